@@ -1,0 +1,36 @@
+"""What the transformers share: numerical input in which NaN marks a gap."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+
+class NumericalTransformer(TransformerMixin, BaseEstimator):
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _read(self, X: Any, *, reset: bool) -> np.ndarray:
+        if not reset:
+            check_is_fitted(self)
+        values = validate_data(self, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
+        if (infinite := np.flatnonzero(np.isinf(values).any(axis=0))).size:
+            names = getattr(self, "feature_names_in_", range(values.shape[1]))
+            raise ValueError(
+                f"Column {names[infinite[0]]!r} contains infinity. Replace it with NaN to treat "
+                "it as missing, or clip the column to a finite range."
+            )
+        return values
+
+    def _input_names(self, input_features: Any) -> np.ndarray:
+        return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+
+
+def present(column: np.ndarray) -> np.ndarray:
+    """Return the values that are not missing; a column of gaps counts as the constant 0."""
+    values = column[~np.isnan(column)]
+    return values if values.size else np.zeros(1)
