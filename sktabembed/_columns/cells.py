@@ -1,0 +1,96 @@
+"""Reduce a column of any dtype to its distinct values, each as canonical text."""
+
+import datetime
+import math
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.table import RawColumn
+
+GAP = ""
+GAP_SPELLINGS = frozenset(
+    {GAP, "-", "--", ".", "?", "#n/a", "#na", "<na>", "\\n", "missing", "n/a", "n.a.", "na"}
+    | {"nan", "-nan", "nat", "nil", "none", "null", "(null)", "\u2013", "\u2014"}
+)
+# A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
+SECONDS = " seconds"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row ``i`` holds ``texts[codes[i]]``. The texts are distinct, and ``GAP`` may be one."""
+
+    name: str
+    texts: list[str]
+    codes: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.texts))
+
+    @property
+    def written(self) -> list[str]:
+        """The texts that do not spell a missing value."""
+        return [text for text in self.texts if not is_gap(text)]
+
+
+def is_gap(text: str) -> bool:
+    return text.casefold() in GAP_SPELLINGS
+
+
+def read_cells(column: RawColumn) -> Cells:
+    """Give equal values equal text, so that ``3``, ``3.0`` and ``" 3"`` are one level."""
+    try:
+        codes, distinct = pd.factorize(column.values)
+    except TypeError:
+        _refuse(column.name, next(v for v in column.values if not pd.api.types.is_hashable(v)))
+    texts = [_as_text(value, column.name) for value in distinct] + [GAP] * bool((codes < 0).any())
+    numbering: dict[str, int] = {}
+    merged = np.array([numbering.setdefault(text, len(numbering)) for text in texts])
+    return Cells(column.name, list(numbering), merged[codes])
+
+
+def number_text(number: float) -> str:
+    if math.isnan(number):
+        return GAP
+    return str(int(number)) if number.is_integer() else repr(number)
+
+
+def _as_text(value: Any, name: str) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, bool | np.bool_):
+        return str(bool(value))
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return number_text(pd.Timedelta(value) / pd.Timedelta(seconds=1)) + SECONDS
+    if isinstance(value, Integral):
+        return str(int(value))
+    if isinstance(value, Real | Decimal):
+        return number_text(float(value))
+    if isinstance(value, datetime.date | np.datetime64):
+        return str(pd.Timestamp(value).isoformat())
+    if isinstance(value, datetime.time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace").strip()
+    if isinstance(value, complex | np.complexfloating):
+        raise ValueError(
+            f"Complex data not supported: column {name!r} holds {value}. Split it into its real "
+            "and imaginary parts."
+        )
+    if isinstance(value, tuple | frozenset):
+        _refuse(name, value)
+    return str(value)
+
+
+def _refuse(name: str, value: Any) -> NoReturn:
+    raise TypeError(
+        f"Column {name!r} holds a {type(value).__name__}, but each cell of the table argument "
+        "must be a string, a number, a boolean or a date. Expand the column into several, or "
+        "drop it."
+    )

@@ -1,0 +1,179 @@
+"""Turn a table into the arrays that a network reads."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from sktabembed._columns.level_statistics import level_statistics
+from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.table import Table
+from sktabembed.preprocessing import FeatureScaler
+
+MAX_ONE_HOT = 64
+# A level of a wide category gets a one-hot column only if it has this many rows.
+MIN_ONE_HOT_ROWS = 50
+# Unbounded scalings stop here, so that an outlier cannot overflow float32 inside a network.
+MAX_SCALED = 1e6
+CHUNK_CELLS = 1 << 21
+
+
+class Encoded(NamedTuple):
+    numbers: np.ndarray
+    """Scaled values to embed, gaps filled: float32 of shape (n_rows, n_numbers)."""
+    skip: np.ndarray
+    """The same features on a scale that keeps distances, to go round the embedding."""
+    flags: np.ndarray
+    """Two-valued numbers as -1 or 1, then 0 or 1 for each column's gaps."""
+    codes: np.ndarray
+    """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
+
+
+class Supervision(NamedTuple):
+    """The targets of the rows that an encoder is fitted on."""
+
+    signal: np.ndarray
+    weights: np.ndarray
+    folds: np.ndarray
+    """A training row's level statistics come from the rows of the other folds."""
+
+
+@dataclass
+class TableEncoder:
+    """Everything learned about the columns at fit.
+
+    Each number, date and wide category yields one or more *features*. Those with more than two
+    distinct values are ``embedded``, and the others are ``binary``.
+    """
+
+    columns: list[Column]
+    labelled: bool
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each wide category, a row of features for each level."""
+    recodes: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each wide category, each level's index among the frequent ones."""
+    frequencies: list[np.ndarray] = field(default_factory=list)
+    """For each column of ``Encoded.codes``, the share of rows that each code has."""
+    medians: np.ndarray = field(default_factory=lambda: np.empty(0))
+    embedded: list[int] = field(default_factory=list)
+    binary: list[int] = field(default_factory=list)
+    gapped: list[int] = field(default_factory=list)
+    scalers: dict[str, FeatureScaler] = field(default_factory=dict)
+
+    def fit_transform(
+        self, table: Table, scaling: str | None, supervision: Supervision | None
+    ) -> Encoded:
+        """Learn from ``table`` and encode it; without ``supervision`` no category is wide."""
+        out_of_fold: dict[str, np.ndarray] = {}
+        for column, raw in zip(self.columns, table.columns, strict=True):
+            if isinstance(column, CategoryColumn):
+                codes = column.codes(raw)
+                if supervision is not None and len(column.levels) > MAX_ONE_HOT:
+                    out_of_fold[column.name] = self._fit_wide(column, codes, supervision)
+                    codes = self.recodes[column.name][codes]
+                if codes.max() != UNSEEN:
+                    self.frequencies.append(np.bincount(codes[codes != UNSEEN]) / len(codes))
+        features, codes = self._read(table, out_of_fold)
+        self._fit_features(features, scaling)
+        return self._encode(features, codes)
+
+    def transform(self, table: Table) -> Encoded:
+        return self._encode(*self._read(table, {}))
+
+    @property
+    def feature_sources(self) -> list[tuple[int, str]]:
+        """For each feature, the position of its column and its own name."""
+        sources: list[tuple[int, str]] = []
+        for j, column in enumerate(self.columns):
+            if column.name in self.statistics:
+                width = self.statistics[column.name].shape[1]
+                sources += [(j, f"{column.name}_statistic{i}") for i in range(width)]
+            elif not isinstance(column, CategoryColumn | IgnoredColumn):
+                sources += [(j, name) for name in column.feature_names]
+        return sources
+
+    @property
+    def n_flags(self) -> int:
+        # A table of ignored columns gets one constant flag, so that a network has an input.
+        return len(self.binary) + len(self.gapped) or int(not (self.embedded or self.frequencies))
+
+    def _fit_wide(
+        self, column: CategoryColumn, codes: np.ndarray, supervision: Supervision
+    ) -> np.ndarray:
+        signal, weights, folds = supervision
+        n_levels = len(column.levels)
+        counts = np.bincount(codes, minlength=n_levels + 1)
+        frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
+        frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
+        self.recodes[column.name] = np.full(n_levels + 1, UNSEEN, dtype=np.int32)
+        self.recodes[column.name][frequent] = np.arange(frequent.size)
+        self.statistics[column.name] = level_statistics(codes, n_levels, signal, weights)
+        # A row's own target must stay out of its features, or the network would learn to read it.
+        features = np.empty(signal.shape)
+        for fold in np.unique(folds):
+            own = folds == fold
+            table = level_statistics(codes[~own], n_levels, signal[~own], weights[~own])
+            features[own] = table[codes[own]]
+        return features
+
+    def _fit_features(self, features: np.ndarray, scaling: str | None) -> None:
+        self.medians = np.zeros(features.shape[1])
+        sources, flagged = self.feature_sources, set()
+        for i, values in enumerate(features.T):
+            known = values[~np.isnan(values)]
+            self.medians[i] = np.quantile(known, 0.5, method="lower")
+            two_valued = ((known == known.min()) | (known == known.max())).all()
+            (self.binary if two_valued else self.embedded).append(i)
+            if known.size < values.size and sources[i][0] not in flagged:
+                self.gapped.append(i)
+                flagged.add(sources[i][0])
+        # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
+        methods = {"numbers": scaling, "skip": "robust" if scaling == "quantile" else None}
+        for part, method in (methods | {"binary": "minmax"}).items():
+            chosen = self.binary if part == "binary" else self.embedded
+            if chosen and method is not None:
+                self.scalers[part] = FeatureScaler(method).fit(features[:, chosen])
+
+    def _read(
+        self, table: Table, out_of_fold: dict[str, np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        features: list[np.ndarray] = []
+        all_codes = []
+        for column, raw in zip(self.columns, table.columns, strict=True):
+            if isinstance(column, CategoryColumn):
+                codes = column.codes(raw)
+                if column.name in self.statistics:
+                    features += list(
+                        out_of_fold.get(column.name, self.statistics[column.name][codes]).T
+                    )
+                    if self.recodes[column.name].max() == UNSEEN:
+                        continue
+                    codes = self.recodes[column.name][codes]
+                all_codes.append(codes)
+            elif not isinstance(column, IgnoredColumn):
+                features += column.features(raw)
+        return (
+            np.array(features, dtype=np.float64).reshape(-1, len(table)).T,
+            np.array(all_codes, dtype=np.int32).reshape(-1, len(table)).T.copy(),
+        )
+
+    def _encode(self, features: np.ndarray, codes: np.ndarray) -> Encoded:
+        n_rows, n_binary = len(features), len(self.binary)
+        numbers = np.empty((n_rows, len(self.embedded)), dtype=np.float32)
+        skip = np.empty_like(numbers) if "skip" in self.scalers else numbers
+        flags = np.zeros((n_rows, self.n_flags), dtype=np.float32)
+        # In chunks, because scaling works in float64 and makes several copies.
+        size = max(1, CHUNK_CELLS // max(1, features.shape[1]))
+        for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
+            gaps = np.isnan(features[rows])
+            filled = np.where(gaps, self.medians, features[rows])
+            for part, out in (("skip", skip), ("numbers", numbers)):
+                out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
+            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], 3)
+            flags[rows, n_binary : n_binary + len(self.gapped)] = gaps[:, self.gapped]
+        return Encoded(numbers, skip, flags, codes)
+
+    def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
+        scaled = self.scalers[part]._scale(values) if part in self.scalers else values
+        return scaled.clip(-limit, limit)

@@ -1,0 +1,69 @@
+"""Columns that are read as categories."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+import numpy as np
+
+from sktabembed._columns.cells import GAP, is_gap, read_cells
+from sktabembed._columns.notation import is_plain_number
+from sktabembed._columns.table import RawColumn
+
+UNSEEN = -1
+MAX_LEVELS = 1_000_000
+
+
+@dataclass
+class CategoryColumn:
+    name: str
+    levels: list[str]
+    """In sorted order: numbers by value, then words, then missing values."""
+
+    role = "category"
+
+    @classmethod
+    def from_texts(cls, name: str, texts: list[str]) -> "CategoryColumn":
+        if len(texts) > MAX_LEVELS:
+            raise ValueError(
+                f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
+                "Merge its rare levels, or drop it."
+            )
+        return cls(name, sorted(texts, key=_sort_key))
+
+    def codes(self, column: RawColumn) -> np.ndarray:
+        """Return each row's index among the levels, or ``UNSEEN``."""
+        cells = read_cells(column)
+        found = [
+            self._exact[text] if text in self._exact else self._loose.get(loose_key(text), UNSEEN)
+            for text in cells.texts
+        ]
+        return np.array(found, dtype=np.int32)[cells.codes]
+
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _loose(self) -> dict[str, int]:
+        """Keys that stand for exactly one level; any spelling of a gap stands for a true gap."""
+        codes: dict[str, int] = {}
+        for code, key in enumerate(map(loose_key, self.levels)):
+            codes[key] = UNSEEN if key in codes else code
+        if GAP in self._exact:
+            codes[GAP] = self._exact[GAP]
+        return codes
+
+
+def loose_key(text: str) -> str:
+    """Drop what saving and reading a file can change: case, spaces and the form of a number."""
+    if is_gap(text):
+        return GAP
+    key = "".join(text.casefold().split())
+    if is_plain_number(key) and "e" not in key:
+        return str(Decimal(key).normalize())
+    return {"true": "1", "false": "0"}.get(key, key)
+
+
+def _sort_key(text: str) -> tuple[bool, float, str, str]:
+    return is_gap(text), float(text) if is_plain_number(text) else np.inf, text.casefold(), text

@@ -1,0 +1,55 @@
+"""Check that a table has the columns that the model was fitted on."""
+
+import warnings
+
+from sktabembed._columns.table import Table
+from sktabembed._parameters import suggestion
+
+MAX_LISTED = 5
+
+
+def check_same_columns(table: Table, fitted: list[str], *, labelled: bool, owner: str) -> None:
+    """Compare with the ``fitted`` names, which were a frame's labels if ``labelled``."""
+    given = [column.name for column in table.columns]
+    if labelled and table.feature_names is not None:
+        _check_names(given, fitted)
+    elif len(given) != len(fitted):
+        raise ValueError(
+            f"X has {len(given)} features, but {owner} is expecting {len(fitted)} features as "
+            "input. Pass the columns it was fitted on, in the same order."
+        )
+    elif labelled and table.labels is not None and sorted(given) == sorted(fitted):
+        _check_names(given, fitted)  # Integer labels can be reordered too.
+
+
+def warn_of_missing_names(table: Table, *, fitted_with_names: bool, owner: str) -> None:
+    """Give scikit-learn's warning when only one of the two tables had names."""
+    if fitted_with_names and table.feature_names is None:
+        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
+        warnings.warn(message, stacklevel=2)
+    elif not fitted_with_names and table.feature_names is not None:
+        message = f"X has feature names, but {owner} was fitted without feature names"
+        warnings.warn(message, stacklevel=2)
+
+
+def _check_names(given: list[str], fitted: list[str]) -> None:
+    if given == fitted:
+        return
+    unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
+    message = "The feature names should match those that were passed during fit.\n"
+    if unseen:
+        message += "Feature names unseen at fit time:\n" + _bullets(unseen)
+    if missing:
+        message += "Feature names seen at fit time, yet now missing:\n" + _bullets(missing)
+    if not unseen and not missing:
+        message += "Feature names must be in the same order as they were in fit.\n"
+    for name in unseen[:MAX_LISTED]:
+        if hint := suggestion(name, missing):
+            message += f"There was no column {name!r}.{hint}\n"
+    cure = "Add or rename the missing columns, then select" if missing else "Select"
+    raise ValueError(f"{message}{cure} the fitted ones with X[list(model.feature_names_in_)].")
+
+
+def _bullets(names: list[str]) -> str:
+    listed = names[:MAX_LISTED] + ["..."] * (len(names) > MAX_LISTED)
+    return "".join(f"- {name}\n" for name in listed)

@@ -1,0 +1,96 @@
+"""Recognise numbers and dates that are written as text."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.cells import SECONDS
+
+_UNIT = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫%]|USD|EUR|GBP|CHF|JPY)"
+_DRESSED = re.compile(
+    rf"(?P<sign>[-+(]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)"
+    rf"(?P<digits>[\d.,][\d.,'\s]*?(?:[eE][-+]?\d+)?)\s*(?P<after>{_UNIT})?(?P<close>\)?)"
+)
+_PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
+_DIGITS = {
+    decimal: re.compile(
+        rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group}'\s]\d{{2,3}})*[{group}'\s]\d{{3}})"
+        rf"(?:[{decimal}]\d*)?(?<=\d)(?:[eE][-+]?\d+)?"
+    )
+    for decimal, group in (".,", ",.")
+}
+_ISO_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_LIKE = re.compile(
+    rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{2,4}}|\d{{1,2}}[-\s]{_MONTH}[-\s,]+\d{{2,4}}"
+    rf"|{_MONTH}\s\d{{1,2}},?\s\d{{4}})(?:[T\s,].*)?|\d{{1,2}}:\d\d(?::\d\d\S*)?(?:\s?[ap]m)?",
+    re.IGNORECASE,
+)
+_DURATION = re.compile(rf"-?\d+ days?,? \+?\d+:\d\d:\d\d(?:\.\d+)?|\S+{SECONDS}")
+_MEASURE = re.compile(r"\W{0,3}\d[\d.,'\s]*[^\d]{0,8}")
+
+
+def read_number(text: str, decimal: str) -> float | None:
+    """Read ``text`` with the given decimal mark; ``None`` if it is not a number that way."""
+    text = text.replace("\u2212", "-")
+    if _PLAIN.fullmatch(text) and (decimal == "." or "." not in text):
+        return float(text)
+    parts = _DRESSED.fullmatch(text)
+    if not parts or not _DIGITS[decimal].fullmatch(parts["digits"]):
+        return None
+    if (parts["sign"] == "(") != bool(parts["close"]):
+        return None
+    digits = re.sub(rf"[^\deE+\-{decimal}]", "", parts["digits"]).replace(",", ".")
+    return -float(digits) if parts["inner"] or parts["sign"] in ("-", "(") else float(digits)
+
+
+def is_plain_number(text: str) -> bool:
+    return bool(_PLAIN.fullmatch(text))
+
+
+def units_of(texts: Iterable[str]) -> set[str]:
+    """Return the currency and per cent signs that the numbers among ``texts`` carry."""
+    matches = filter(None, map(_DRESSED.fullmatch, texts))
+    return {unit for parts in matches if (unit := parts["before"] or parts["after"])}
+
+
+def read_dates(texts: list[str]) -> tuple[np.ndarray, set[bool]]:
+    """Read ISO dates as Unix seconds (NaN for other text), and whether they had time zones."""
+    matches = [_ISO_DATE.fullmatch(text) for text in texts]
+    # Each date gets a zone of its own, or pandas 2 would give it that of the one before.
+    stamps = [parts and _with_zone(parts) for parts in matches]
+    dates = pd.to_datetime(stamps, format="ISO8601", utc=True, errors="coerce")
+    zoned = {parts["zone"] is not None for parts in matches if parts}
+    return unix_seconds(dates.tz_convert(None).to_numpy()), zoned
+
+
+def read_duration(text: str) -> float | None:
+    """Read a duration as pandas and Python print one, in seconds."""
+    if not _DURATION.fullmatch(text):
+        return None
+    if text.endswith(SECONDS):
+        return read_number(text.removesuffix(SECONDS), ".")
+    return float(pd.Timedelta(text) / pd.Timedelta(seconds=1))
+
+
+def unix_seconds(dates: np.ndarray) -> np.ndarray:
+    return (dates.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+
+
+def looks_like_date(text: str) -> bool:
+    return bool(_DATE_LIKE.fullmatch(text) or _ISO_DATE.fullmatch(text))
+
+
+def looks_like_number(text: str) -> bool:
+    return bool(_MEASURE.fullmatch(text))
+
+
+def _with_zone(parts: re.Match[str]) -> str:
+    text = parts[0].removesuffix("UTC").strip()
+    if parts["zone"] not in (None, "UTC"):
+        return text
+    return text + ("Z" if ":" in text else "T00:00Z")

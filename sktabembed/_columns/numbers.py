@@ -1,0 +1,157 @@
+"""Columns that are read as numbers: numbers proper, durations and dates."""
+
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import numpy as np
+
+from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.notation import (
+    is_plain_number,
+    read_dates,
+    read_duration,
+    read_number,
+    unix_seconds,
+)
+from sktabembed._columns.table import RawColumn
+
+DAY = 86_400.0
+PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
+# Unix time starts on a Thursday. Weeks start on a Monday, which keeps the weekend in one piece.
+WEEKDAY_OFFSET = 3
+
+
+@dataclass
+class NumberColumn:
+    name: str
+    decimal: str | None = None
+    """The decimal mark that text had at fit; ``None`` if no text showed it."""
+    gap_words: list[str] = field(default_factory=list)
+    """Words that stood among the numbers at fit, and count as missing."""
+
+    role = "number"
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name]
+
+    def features(self, column: RawColumn) -> list[np.ndarray]:
+        """Return float64 values with NaN for gaps."""
+        if column.values.dtype.kind in "biuf":
+            values = column.values.astype(np.float64)
+        else:
+            cells = read_cells(column)
+            values = self._read_texts(cells)[cells.codes]
+        if (rows := np.flatnonzero(np.isinf(values))).size:
+            raise ValueError(
+                f"Column {self.name!r} contains {values[rows[0]]} (infinite values: {rows.size}). "
+                "Replace them with NaN to treat them as missing, or clip the column to a finite "
+                "range."
+            )
+        return [values]
+
+    def _read_texts(self, cells: Cells) -> np.ndarray:
+        known = dict.fromkeys(self.gap_words, np.nan) | {"True": 1.0, "False": 0.0}
+        texts = [text for text in cells.written if text not in known]
+        decimal = self.decimal or self._find_decimal(texts)
+        for text in texts:
+            if (number := read_number(text, decimal)) is None:
+                _refuse(self.name, "numbers", text)
+            known[text] = number
+        return np.array([known.get(text, np.nan) for text in cells.texts])
+
+    def _find_decimal(self, texts: list[str]) -> str:
+        if all(map(is_plain_number, texts)):
+            return "."
+        point, comma = ([read_number(text, mark) for text in texts] for mark in ".,")
+        if None not in point and None not in comma and point != comma:
+            example = next(text for text in texts if not is_plain_number(text))
+            raise ValueError(
+                f"Column {self.name!r} holds text such as {example!r}, where a comma may mark "
+                "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
+                "thousands=."
+            )
+        return "." if point.count(None) <= comma.count(None) else ","
+
+
+@dataclass
+class DurationColumn:
+    name: str
+
+    role = "number"
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name]
+
+    def features(self, column: RawColumn) -> list[np.ndarray]:
+        """Return seconds."""
+        if column.values.dtype.kind == "m":
+            return [column.values / np.timedelta64(1, "s")]
+        cells = read_cells(column)
+        seconds = [np.nan if is_gap(text) else read_duration(text) for text in cells.texts]
+        if None in seconds:
+            _refuse(self.name, "durations", cells.texts[seconds.index(None)])
+        return [np.array(seconds)[cells.codes]]
+
+
+@dataclass
+class DateColumn:
+    name: str
+    is_zoned: bool
+    cycles: list[str] = field(default_factory=list)
+    gap_words: list[str] = field(default_factory=list)
+
+    role = "date"
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name] + [f"{self.name}_{cycle}" for cycle in self.cycles]
+
+    def features(self, column: RawColumn) -> list[np.ndarray]:
+        """Return the trend (Unix seconds), then the position within each cycle."""
+        seconds = self._seconds(column)
+        return [seconds] + [position_in(cycle, seconds) for cycle in self.cycles]
+
+    def find_cycles(self, column: RawColumn) -> None:
+        """Keep the cycles that the dates go round nearly once or more, and vary within."""
+        seconds = self._seconds(column)
+        seconds = seconds[~np.isnan(seconds)]
+        self.cycles = [
+            cycle
+            for cycle, period in PERIODS.items()
+            if seconds.size and np.ptp(seconds) > 0.8 * period
+            if np.ptp(position_in(cycle, seconds)) > 0
+        ]
+
+    def _seconds(self, column: RawColumn) -> np.ndarray:
+        if column.values.dtype.kind == "M":
+            seconds = unix_seconds(column.values)
+            zoned = set() if np.isnan(seconds).all() else {column.is_zoned}
+        else:
+            cells = read_cells(column)
+            distinct, zoned = read_dates(cells.texts)
+            for text in (cells.texts[i] for i in np.flatnonzero(np.isnan(distinct))):
+                if not is_gap(text) and text not in self.gap_words:
+                    _refuse(self.name, "dates", text)
+            seconds = distinct[cells.codes]
+        if zoned - {self.is_zoned}:
+            raise ValueError(
+                f"Column {self.name!r} has dates with a time zone and dates without one, within "
+                "this table or between fit and now. Give all or none a zone, as with "
+                "Series.dt.tz_localize."
+            )
+        return seconds
+
+
+def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
+    if cycle == "weekday":
+        return (np.floor(seconds / DAY) + WEEKDAY_OFFSET) % 7
+    return seconds % PERIODS[cycle] / PERIODS[cycle]
+
+
+def _refuse(name: str, kind: str, text: str) -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} held {kind} at fit, but now contains {text!r}. Convert the column to "
+        f"{kind}, with a missing value wherever it has none."
+    )

@@ -1,0 +1,192 @@
+"""Decide, at fit, what each column is."""
+
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sktabembed._columns import notation
+from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.table import RawColumn, Table
+from sktabembed._parameters import refuse, suggestion
+
+# With fewer distinct values, a category loses nothing, and "all distinct" proves nothing.
+FEW_VALUES = 20
+MOSTLY = 0.9
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|row[\W_]?(number|num|no)|unnamed: ?\d+)"
+    r"|.*[a-z](Id|ID)|"
+)
+
+
+@dataclass
+class IgnoredColumn:
+    name: str
+
+    role = "ignored"
+
+
+Column = NumberColumn | DurationColumn | DateColumn | CategoryColumn | IgnoredColumn
+
+
+def assign_roles(table: Table, categorical_features: Any, trained: Table) -> list[Column]:
+    """Tell each column's kind from all of ``table``; learn its content from ``trained``."""
+    declared = _declared_categories(table, categorical_features)
+    kinds = (
+        CategoryColumn(column.name, []) if j in declared else _infer(column)
+        for j, column in enumerate(table.columns)
+    )
+    return list(map(_learn, kinds, trained.columns))
+
+
+def _infer(column: RawColumn) -> Column:
+    kind = column.values.dtype.kind
+    if kind in "iuf":
+        return IgnoredColumn(column.name) if _is_row_number(column) else NumberColumn(column.name)
+    if kind == "m":
+        return DurationColumn(column.name)
+    if kind == "M":
+        return DateColumn(column.name, column.is_zoned)
+    cells = read_cells(column)
+    if cells.written and not column.is_categorical:
+        if read := _as_numbers(cells) or _as_dates(cells) or _as_durations(cells):
+            return IgnoredColumn(column.name) if _is_row_number(column) else read
+        _warn_if_unread(cells)
+    return IgnoredColumn(column.name) if _is_identifier(cells) else CategoryColumn(column.name, [])
+
+
+def _learn(role: Column, column: RawColumn) -> Column:
+    """Find the levels or the cycles; a column that turns out constant is ignored."""
+    if isinstance(role, IgnoredColumn):
+        return role
+    if isinstance(role, CategoryColumn):
+        role = CategoryColumn.from_texts(column.name, read_cells(column).texts)
+        varies = len(role.levels) > 1
+    else:
+        if isinstance(role, DateColumn):
+            role.find_cycles(column)
+        values = role.features(column)[0]
+        varies = not (np.isnan(values).all() or (values == values[0]).all())
+    return role if varies else IgnoredColumn(column.name)
+
+
+def _is_row_number(column: RawColumn) -> bool:
+    """Whole numbers, all distinct, under a name such as ``id``: values alone cannot tell."""
+    if len(column.values) < FEW_VALUES or not _IDENTIFIER_NAME.fullmatch(column.name.strip()):
+        return False
+    texts = read_cells(column).texts
+    return len(texts) == len(column.values) and all(text.isdigit() for text in texts)
+
+
+def _is_identifier(cells: Cells) -> bool:
+    counts = cells.counts[[not is_gap(text) for text in cells.texts]]
+    return counts.size >= FEW_VALUES and (counts == 1).sum() > MOSTLY * counts.sum()
+
+
+def _as_numbers(cells: Cells) -> NumberColumn | None:
+    texts = cells.written
+    if all(text.isdigit() for text in texts) and any(re.match(r"0\d", text) for text in texts):
+        return None  # Leading zeros mark a code, such as a postcode.
+    if all(map(notation.is_plain_number, texts)):
+        return NumberColumn(cells.name)
+    point, comma = ([notation.read_number(text, mark) for text in texts] for mark in ".,")
+    decimal, numbers = (".", point) if point.count(None) <= comma.count(None) else (",", comma)
+    words = [text for text, number in zip(texts, numbers, strict=True) if number is None]
+    if len(notation.units_of(texts)) > 1 or not _accept_as_gaps(words, cells, "numbers"):
+        return None
+    if point.count(None) == comma.count(None) and point != comma:
+        example = next(text for text, a, b in zip(texts, point, comma, strict=True) if a != b)
+        _warn(
+            f"Column {cells.name!r} holds text such as {example!r}, whose decimal mark is "
+            "ambiguous; it is read with a decimal point. If that is wrong, convert the column, as "
+            "with read_csv's decimal= and thousands=."
+        )
+    return NumberColumn(cells.name, None if point == comma else decimal, words)
+
+
+def _as_dates(cells: Cells) -> DateColumn | None:
+    texts = cells.written
+    if not _mostly(texts, notation.looks_like_date):
+        return None
+    seconds, zoned = notation.read_dates(texts)
+    words = [texts[i] for i in np.flatnonzero(np.isnan(seconds))]
+    if not _accept_as_gaps(words, cells, "dates"):
+        return None
+    return DateColumn(cells.name, any(zoned), gap_words=words)
+
+
+def _as_durations(cells: Cells) -> DurationColumn | None:
+    readable = all(notation.read_duration(text) is not None for text in cells.written)
+    return DurationColumn(cells.name) if readable else None
+
+
+def _accept_as_gaps(words: list[str], cells: Cells, kind: str) -> bool:
+    """Whether so few texts are unreadable that the rest should still be read; if so, say so."""
+    n_texts = len(cells.written)
+    if words and (n_texts < FEW_VALUES or len(words) > (1 - MOSTLY) * n_texts):
+        return False
+    if words:
+        _warn(
+            f"Column {cells.name!r} is read as {kind}, and {sorted(words)[:5]} as missing. Replace "
+            "such text if it means something else, or list the column in categorical_features."
+        )
+    return True
+
+
+def _warn_if_unread(cells: Cells) -> None:
+    texts = cells.written
+    if _mostly(texts, notation.looks_like_date):
+        kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
+    elif len(texts) >= FEW_VALUES and _mostly(texts, notation.looks_like_number):
+        if all(text.isdigit() for text in texts):
+            return
+        kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
+    else:
+        return
+    _warn(
+        f"Column {cells.name!r} looks like {kind} ({texts[0]!r}) but cannot be read safely, so it "
+        f"is treated as text. Convert it with {cure}, or list it in categorical_features."
+    )
+
+
+def _mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
+    sample = texts[:1000]
+    return sum(map(test, sample)) > len(sample) / 2
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _declared_categories(table: Table, features: Any) -> set[int]:
+    if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
+        return set()
+    if isinstance(features, str) or not np.iterable(features):
+        rule = "a list of column names, of positions or of booleans"
+        refuse("categorical_features", features, rule, ["auto"])
+    items, names = list(features), [column.name for column in table.columns]
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != len(names):
+            raise ValueError(
+                f"categorical_features has {len(items)} booleans, but X has {len(names)} columns. "
+                "Give one for each column."
+            )
+        return set(np.flatnonzero(items).tolist())
+    return {_position(item, names) for item in items}
+
+
+def _position(item: Any, names: list[str]) -> int:
+    if isinstance(item, Integral) and -len(names) <= int(item) < len(names):
+        return int(item) % len(names)
+    if isinstance(item, str) and item in names:
+        return names.index(item)
+    raise ValueError(
+        f"categorical_features lists {item!r}, which is neither the name nor the position of one "
+        f"of the {len(names)} columns of X.{suggestion(item, names)}"
+    )

@@ -1,0 +1,143 @@
+"""Read any supported table into one NumPy array a column."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+MAX_COLUMNS = 100_000
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    """A column's values as they came: numbers, booleans, dates, durations or Python objects."""
+
+    name: str
+    values: np.ndarray
+    is_categorical: bool = False
+    """Whether its dtype declares it a category."""
+    is_zoned: bool = False
+    """Whether its dates had a time zone; they are in UTC here."""
+
+    def take(self, rows: np.ndarray | slice) -> "RawColumn":
+        return replace(self, values=self.values[rows])
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[RawColumn]
+    labels: list[Any] | None
+    """The column labels of a frame; an array has none."""
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values)
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        return Table([column.take(rows) for column in self.columns], self.labels)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """The labels if they are all strings, which is when scikit-learn calls them names."""
+        named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
+        return self.labels if named else None
+
+
+def read_table(X: Any, argument: str = "X") -> Table:
+    if sparse.issparse(X):
+        raise TypeError(
+            f"{argument} is a sparse matrix, and sparse input is not supported. Pass "
+            f"{argument}.toarray(), or the columns before one-hot encoding: categories are read "
+            "as they are."
+        )
+    if isinstance(X, pd.DataFrame):
+        _check_layout(X.shape, list(X.columns), argument)
+        return Table([_from_pandas(str(name), series) for name, series in X.items()], list(X))
+    if nw.dependencies.is_pyarrow_table(X):
+        _check_layout(X.shape, X.column_names, argument)  # Before narwhals refuses repeated names.
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{argument} is a lazy frame. Call its collect() or compute() first.")
+    if isinstance(frame, nw.DataFrame):
+        _check_layout(frame.shape, frame.columns, argument)
+        return Table([_from_narwhals(series) for series in frame.iter_columns()], frame.columns)
+    array = _as_array(X, argument)
+    _check_layout(array.shape, [], argument)
+    return Table([RawColumn(f"x{j}", values) for j, values in enumerate(array.T)], None)
+
+
+def _from_pandas(name: str, series: pd.Series) -> RawColumn:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return RawColumn(name, series.to_numpy())
+    if isinstance(dtype, pd.PeriodDtype):
+        return RawColumn(name, series.dt.to_timestamp().to_numpy())
+    if dtype.kind in "iuf" and not isinstance(dtype, pd.SparseDtype):
+        if series.hasnans:
+            return RawColumn(name, series.to_numpy(np.float64, na_value=np.nan))
+        return RawColumn(name, series.to_numpy(dtype.numpy_dtype))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return RawColumn(name, series.dt.tz_convert(None).to_numpy(), is_zoned=True)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
+        return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
+    declared = isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary")
+    return RawColumn(name, np.asarray(series, dtype=object), is_categorical=declared)
+
+
+def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime | nw.Date):
+        microseconds = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
+        zoned = getattr(dtype, "time_zone", None) is not None
+        return RawColumn(series.name, microseconds.astype("datetime64[us]"), is_zoned=zoned)
+    if isinstance(dtype, nw.Duration):
+        microseconds = series.dt.total_microseconds().cast(nw.Float64).to_numpy()
+        return RawColumn(series.name, microseconds.astype("timedelta64[us]"))
+    if dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
+        return RawColumn(series.name, series.to_numpy())
+    values = np.fromiter(series.to_list(), dtype=object, count=len(series))
+    return RawColumn(series.name, values, isinstance(dtype, nw.Categorical | nw.Enum))
+
+
+def _as_array(X: Any, argument: str) -> np.ndarray:
+    if isinstance(X, np.ma.MaskedArray):
+        numerical = X.dtype.kind in "iuf"
+        return np.ma.filled(X.astype(np.float64 if numerical else object), np.nan)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"The rows of {argument} differ in length. Pass a table.") from error
+    if array.dtype.kind in "US":  # From a list, NumPy has turned the numbers into text too.
+        array = np.asarray(X, dtype=object)
+    if array.ndim == 0:
+        raise TypeError(
+            f"{argument} must be a pandas, polars or pyarrow table or a 2D array; "
+            f"got {type(X).__name__}."
+        )
+    if array.ndim != 2:
+        raise ValueError(
+            f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row; from a "
+            "frame, select with double brackets."
+        )
+    return array
+
+
+def _check_layout(shape: tuple[int, ...], labels: list[Any], argument: str) -> None:
+    for size, noun in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"{argument} has 0 {noun}(s) (shape={shape}) while a minimum of 1 is required."
+            )
+    if shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"{argument} has {shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Select or "
+            "pool columns first, or transpose it if its rows are the features."
+        )
+    if repeated := [name for name, count in Counter(map(str, labels)).items() if count > 1]:
+        raise ValueError(
+            f"{argument} has repeated column names: {repeated}. Drop or rename the repeats."
+        )
