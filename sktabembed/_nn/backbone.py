@@ -1,0 +1,56 @@
+"""What all backbones share."""
+
+from dataclasses import dataclass
+
+from torch import Generator, Tensor, nn
+
+from sktabembed._nn.layers import Dense
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The sizes that a packed backbone has to fit between."""
+
+    rng: Generator
+    n_members: int
+    owners: list[int]
+    """For each flat input, or each token, the feature that it comes from."""
+    d_out: int
+    d_token: int = 0
+    embedded: bool = True
+    """Whether the numbers went through an embedding."""
+    position: str | None = None
+    """A positional embedding to fuse with the output tokens."""
+
+    @property
+    def d_in(self) -> int:
+        return len(self.owners)
+
+    def dense(self, d_in: int, d_out: int) -> Dense:
+        return Dense(self.rng, self.n_members, d_in, d_out)
+
+
+class PackedBackbone(nn.Module):
+    """``hidden`` gives ``(m, n, n_heads, width)``, and ``head`` maps that width to ``d_out``."""
+
+    head: nn.Module
+
+    def hidden(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the mean output of the heads, of shape ``(m, n, d_out)``."""
+        outputs: Tensor = self.head(self.hidden(x))
+        return outputs.mean(2)
+
+
+class WrappedBackbone(PackedBackbone):
+    """A user's backbone. Its inside is unknown, so its output stands for its hidden layer."""
+
+    def __init__(self, members: nn.Module) -> None:
+        super().__init__()
+        self.members, self.head = members, nn.Identity()
+
+    def hidden(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.members(x)
+        return outputs[:, :, None]

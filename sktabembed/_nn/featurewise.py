@@ -1,0 +1,73 @@
+"""What all embeddings of numbers share: parameters for each group of features."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor, nn
+
+from sktabembed._nn.layers import uniform
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sizes of a packed embedding, which maps ``(m, n, k)`` to ``(m, n, k, d)``."""
+
+    rng: Generator
+    n_members: int
+    groups: list[int]
+    """For each of the ``k`` features, which set of parameters it uses."""
+    d: int
+
+    @property
+    def n_groups(self) -> int:
+        return max(self.groups) + 1
+
+    def uniform(self, bound: float | Tensor, *shape: int) -> nn.Parameter:
+        """Draw a parameter of the given shape for each member and group."""
+        return uniform(self.rng, bound, self.n_members, self.n_groups, *shape)
+
+
+class Featurewise(nn.Module):
+    groups: Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.is_private = layout.groups == list(range(len(layout.groups)))
+        self.register_buffer("groups", torch.tensor(layout.groups), persistent=False)
+
+    def by_feature(self, parameter: Tensor) -> Tensor:
+        """Turn ``(m, n_groups, ...)`` into ``(m, k, ...)``."""
+        return parameter if self.is_private else parameter.index_select(1, self.groups)
+
+    def first_rows(self, table: Tensor) -> Tensor:
+        """Find each feature's first row in a flattened ``(m, n_groups, n_rows, d)`` table."""
+        n_members, n_groups, n_rows, _ = table.shape
+        members = torch.arange(n_members, device=table.device).view(-1, 1, 1)
+        return (members * n_groups + self.groups) * n_rows
+
+
+class Trailing(Featurewise):
+    """What follows an embedding's first linear layer: nothing, R, or RLR.
+
+    ``bounds`` are those of the second layer's weight and bias, by default ``1 / sqrt(d)``.
+    """
+
+    def __init__(
+        self, layout: Layout, layers: str, bounds: tuple[float, float] | None = None
+    ) -> None:
+        super().__init__(layout)
+        self.n_activations = layers.count("R")
+        if self.n_activations == 2:
+            weight_bound, bias_bound = bounds or (layout.d**-0.5, layout.d**-0.5)
+            self.weight = layout.uniform(weight_bound, layout.d, layout.d)
+            self.bias = layout.uniform(bias_bound, 1, layout.d)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.n_activations == 2:
+            mixed = x.relu().transpose(1, 2) @ self.by_feature(self.weight)
+            x = (mixed + self.by_feature(self.bias)).transpose(1, 2)
+        return x.relu() if self.n_activations else x
+
+
+def has_bias(layers: str) -> bool:
+    return not layers.startswith("L0")

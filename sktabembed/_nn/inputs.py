@@ -1,0 +1,74 @@
+"""Gather the embedded numbers, the flags and the categories into what a backbone reads."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sktabembed._nn.layers import ACTIVATIONS, Dense
+
+
+class Batch(NamedTuple):
+    """The four parts of an encoded table, each of shape ``(m, n, width)``."""
+
+    numbers: Tensor
+    skip: Tensor
+    flags: Tensor
+    codes: Tensor
+
+
+class Inputs(nn.Module):
+    """Maps a ``Batch`` to tokens ``(m, n, p, d)``, or to a flat ``(m, n, d_in)``.
+
+    Parameters
+    ----------
+    tokens : dict of str to Module
+        For each part of the batch that becomes tokens, the module that makes them.
+    plain : dict of str to Module
+        For each part that is appended to the flattened tokens, the module that encodes it.
+    skip_line : Module or None
+        For a backbone that reads only tokens: what the skip adds to the numbers' tokens.
+    fusions : list of Module
+        Applied to all the tokens, in order.
+    flat : bool
+    """
+
+    def __init__(
+        self,
+        tokens: dict[str, nn.Module],
+        plain: dict[str, nn.Module],
+        skip_line: nn.Module | None,
+        fusions: list[nn.Module],
+        flat: bool,
+    ) -> None:
+        super().__init__()
+        self.tokens, self.plain = nn.ModuleDict(tokens), nn.ModuleDict(plain)
+        self.skip_line, self.fusions, self.flat = skip_line, nn.Sequential(*fusions), flat
+        self.mixer: nn.Module | None = None
+
+    def forward(self, batch: Batch) -> Tensor:
+        tokens = [embed(getattr(batch, part)) for part, embed in self.tokens.items()]
+        if self.skip_line is not None:
+            tokens[0] = tokens[0] + self.skip_line(batch.skip)
+        if self.fusions or not self.flat:
+            tokens = [self.fusions(_join(tokens))]
+        if not self.flat:
+            return tokens[0]
+        plain = [encode(getattr(batch, part)) for part, encode in self.plain.items()]
+        joined = _join([part.flatten(2) for part in tokens] + plain)
+        return joined if self.mixer is None else self.mixer(joined)
+
+
+class Mixer(nn.Module):
+    """One dense layer over all the columns: the tanh paper's controls FR and FT."""
+
+    def __init__(self, dense: Dense, activation: str) -> None:
+        super().__init__()
+        self.dense, self.activation = dense, activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ACTIVATIONS[self.activation](self.dense(x))
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)

@@ -1,0 +1,113 @@
+"""Packed forms of the usual layers."""
+
+import math
+import random
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "tanh": torch.tanh,
+}
+
+
+def uniform(rng: Generator, bound: float | Tensor, *shape: int) -> nn.Parameter:
+    """Draw a parameter from U(-bound, bound)."""
+    return nn.Parameter((2 * torch.rand(shape, generator=rng) - 1) * bound)
+
+
+def draw_seed(rng: Generator) -> int:
+    return int(torch.randint(2**31, (), generator=rng, device="cpu"))
+
+
+class Dense(nn.Module):
+    """A linear layer for each member, from ``(n_members, *, d_in)`` to ``(n_members, *, d_out)``.
+
+    It starts as ``torch.nn.Linear`` does.
+    """
+
+    decayed = ("weight",)
+
+    def __init__(self, rng: Generator, n_members: int, d_in: int, d_out: int) -> None:
+        super().__init__()
+        self.weight = uniform(rng, d_in**-0.5, n_members, d_in, d_out)
+        self.bias = uniform(rng, d_in**-0.5, n_members, 1, d_out)
+
+    def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:
+        """Apply the layer, with its weight multiplied by ``gain`` if that is given."""
+        weight = self.weight if gain is None else self.weight * gain
+        if x.ndim == 3:
+            return torch.baddbmm(self.bias, x, weight)
+        return torch.baddbmm(self.bias, x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])
+
+
+class Dropout(nn.Module):
+    """Dropout whose masks are windows, at random offsets, on one long mask.
+
+    On a CPU, drawing a fresh mask would cost more than the layer that it follows.
+    """
+
+    def __init__(self, rng: Generator, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+        self._offsets = random.Random(draw_seed(rng))
+        self._mask = torch.empty(0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.rate:
+            return x
+        size, mask = x.numel(), self._mask
+        if len(mask) < size + size // 2 or (mask.device, mask.dtype) != (x.device, x.dtype):
+            rng = Generator().manual_seed(self._offsets.getrandbits(31))
+            kept = torch.rand(2 * size + 4096, generator=rng) >= self.rate
+            mask = self._mask = (kept / (1 - self.rate)).to(x)
+        start = self._offsets.randrange(len(mask) - size)
+        return x * mask[start : start + size].view(x.shape)
+
+
+class LayerNorm(nn.Module):
+    def __init__(self, n_members: int, width: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(n_members, width))
+        self.shift = nn.Parameter(torch.zeros(n_members, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if len(x) == 1:  # One fused kernel.
+            return F.layer_norm(x, x.shape[-1:], self.gain[0], self.shift[0])
+        shape = (len(x), *[1] * (x.ndim - 2), -1)
+        return F.layer_norm(x, x.shape[-1:]) * self.gain.view(shape) + self.shift.view(shape)
+
+
+class BatchNorm(nn.Module):
+    """Batch normalisation of ``(n_members, n_rows, width)``, each member on its own rows."""
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, n_members: int, width: int) -> None:
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(n_members, width))
+        self.shift = nn.Parameter(torch.zeros(n_members, width))
+        self.register_buffer("mean", torch.zeros(n_members, width))
+        self.register_buffer("variance", torch.ones(n_members, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        n_members, n_rows, width = x.shape
+        side_by_side = x.transpose(0, 1).reshape(-1, n_members * width)
+        tensors = (self.mean, self.variance, self.gain, self.shift)
+        mean, variance, gain, shift = (tensor.view(-1) for tensor in tensors)
+        # A single row has no variance, so it is normalised as at prediction.
+        training = self.training and n_rows > 1
+        normalised = F.batch_norm(side_by_side, mean, variance, gain, shift, training)
+        return normalised.view(-1, n_members, width).transpose(0, 1)
+
+
+def count_trained(module: nn.Module) -> int:
+    """Count the parameters, less those that only pad a table to the size of the others."""
+    padding = sum(getattr(part, "n_padding", 0) for part in module.modules())
+    return sum(math.prod(parameter.shape) for parameter in module.parameters()) - padding

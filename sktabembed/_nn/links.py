@@ -1,0 +1,30 @@
+"""From a network's outputs to the quantities that members and heads are averaged on."""
+
+import torch
+from torch import Tensor
+
+# exp(30) is 1e13 times the mean target, and far from overflowing float32.
+MAX_LOG = 30.0
+
+
+def apply_link(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
+    """Return probabilities, or values on the scale of the coded target."""
+    if link == "softmax":
+        return outputs.softmax(-1)
+    if link == "sigmoid":
+        return outputs.sigmoid()
+    if link == "log":
+        return outputs.clamp(-MAX_LOG, MAX_LOG).exp()
+    if link == "sorted":  # Sorted quantiles cannot cross, and nor can their averages.
+        return outputs.unflatten(-1, (-1, n_quantiles)).sort(-1).values.flatten(-2)
+    return outputs
+
+
+def pool_heads(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
+    """Return the one output ``(m, n, 1, d_out)`` that predicts what the heads do on average."""
+    if outputs.shape[2] == 1:
+        return outputs
+    mean = apply_link(outputs, link, n_quantiles).mean(2, keepdim=True)
+    if link == "sigmoid":
+        return torch.logit(mean, eps=1e-7)
+    return mean.clamp(min=1e-30).log() if link in ("softmax", "log") else mean

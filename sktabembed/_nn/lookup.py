@@ -1,0 +1,50 @@
+"""Read rows of a table, or points between neighbouring rows."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """Return ``table[index]``, by the operation whose gradient is quick on the device."""
+    if table.device.type == "cpu" and not torch.compiler.is_compiling():
+        return table.index_select(0, index.reshape(-1)).view(*index.shape, table.shape[1])
+    return F.embedding(index, table)
+
+
+def interpolate(table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
+    """Return ``(1 - fraction) * table[cell] + fraction * table[cell + 1]``.
+
+    Only ``table``, of shape ``(n_knots, d)``, gets a gradient.
+    """
+    if table.device.type != "cpu" or torch.compiler.is_compiling():
+        lower = take_rows(table, cell)
+        return lower + fraction[..., None] * (take_rows(table, cell + 1) - lower)
+    rows: Tensor = _Interpolation.apply(table, cell.reshape(-1), fraction.reshape(-1))
+    return rows.view(*cell.shape, -1)
+
+
+class _Interpolation(torch.autograd.Function):
+    """Both directions as ``embedding_bag``, whose own backward pass is ten times slower."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
+        ctx.save_for_backward(cell, fraction)
+        ctx.n_knots = len(table)
+        pairs = torch.stack([cell, cell + 1], dim=1)
+        weights = torch.stack([1 - fraction, fraction], dim=1)
+        return F.embedding_bag(pairs, table.detach(), mode="sum", per_sample_weights=weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cell, fraction = ctx.saved_tensors
+        # The sort is a radix sort, so narrow keys take fewer passes.
+        order = cell.to(torch.int16 if ctx.n_knots < 2**15 else torch.int32).argsort(stable=True)
+        counts = torch.bincount(cell, minlength=ctx.n_knots)
+        bags = order, gradient.contiguous(), counts.cumsum(0) - counts
+        upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])
+        total = F.embedding_bag(*bags, mode="sum").sub_(upper)
+        total[1:] += upper[:-1]
+        return total, None, None

@@ -1,0 +1,47 @@
+"""Move between packed networks and their single members."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class PerMember(nn.Module):
+    """Run one plain module for each member; this is how a user's own modules are packed."""
+
+    draws_globally = True
+
+    def __init__(self, members: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.stack([member(rows) for member, rows in zip(self.members, x, strict=True)])
+
+
+class Unpacked(nn.Module):
+    """A packed module of one member, seen as a plain module."""
+
+    def __init__(self, packed: nn.Module) -> None:
+        super().__init__()
+        self.packed = packed
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.packed(x[None])[0]
+        return output
+
+
+def member_state(module: nn.Module, member: int) -> list[Tensor]:
+    """Return views of everything that training changes in one member."""
+    if isinstance(module, PerMember):
+        return list(module.members[member].state_dict().values())
+    own = [value[member] for name, value in module.state_dict().items() if "." not in name]
+    return own + [view for child in module.children() for view in member_state(child, member)]
+
+
+def member_gradients(module: nn.Module, member: int) -> list[Tensor]:
+    """Return views of one member's gradients."""
+    if isinstance(module, PerMember):
+        return [p.grad for p in module.members[member].parameters() if p.grad is not None]
+    own = [p.grad[member] for p in module.parameters(recurse=False) if p.grad is not None]
+    return own + [view for child in module.children() for view in member_gradients(child, member)]

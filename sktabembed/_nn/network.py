@@ -1,0 +1,73 @@
+"""A whole packed network: inputs, then backbone."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sktabembed._nn.backbone import PackedBackbone
+from sktabembed._nn.bins import Binned
+from sktabembed._nn.inputs import Batch, Inputs
+from sktabembed._nn.members import PerMember
+from sktabembed._nn.tanh import TanhSteps
+
+INPUT_SCALE_RATE = 2.0
+
+
+class Network(nn.Module):
+    """Maps a ``Batch`` to outputs of shape ``(m, n, n_heads, d_out)``."""
+
+    def __init__(self, inputs: Inputs, backbone: PackedBackbone, n_members: int) -> None:
+        super().__init__()
+        self.inputs, self.backbone, self.n_members = inputs, backbone, n_members
+        self.autocasts = False
+
+    @property
+    def embedding(self) -> nn.Module | None:
+        return self.inputs.tokens._modules.get("numbers")
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def needs_global_seed(self) -> bool:
+        """Whether some part takes random numbers from torch's global generator."""
+        return any(getattr(part, "draws_globally", False) for part in self.modules())
+
+    def forward(self, batch: Batch) -> Tensor:
+        # Thresholds and outputs need the digits of float32; the products between them do not.
+        x = self.inputs(batch)
+        if not self.autocasts:
+            return self.backbone.head(self.backbone.hidden(x))
+        with torch.autocast(x.device.type, torch.bfloat16):
+            hidden = self.backbone.hidden(x)
+        return self.backbone.head(hidden.float())
+
+    def penalty(self, n_rows: int) -> Tensor | None:
+        return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None
+
+    def freeze(self) -> "Network":
+        """Prepare to predict, and only to predict."""
+        self.eval().requires_grad_(False)
+        if isinstance(self.embedding, TanhSteps):
+            self.embedding.freeze()
+        return self
+
+    def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
+        """Group the parameters by their factor on the learning rate, and by whether they decay."""
+        rates = {id(p): embedding_rate for p in (self.embedding or nn.Module()).parameters()}
+        rates[id(getattr(self.backbone, "input_scale", None))] = INPUT_SCALE_RATE
+        decaying = set()
+        for part in self.backbone.modules():
+            decaying |= {id(getattr(part, name)) for name in getattr(part, "decayed", ())}
+            if isinstance(part, PerMember):
+                decaying |= {id(p) for p in part.parameters() if p.ndim > 1}
+        groups = defaultdict(list)
+        for parameter in self.parameters():
+            groups[rates.get(id(parameter), 1.0), id(parameter) in decaying].append(parameter)
+        return [
+            {"params": parameters, "factor": factor, "decays": decays}
+            for (factor, decays), parameters in groups.items()
+        ]

@@ -1,0 +1,117 @@
+"""The FT-Transformer of Gorishniy et al."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.layers import Dropout, LayerNorm, uniform
+from sktabembed._nn.meta import PositionFusion
+
+
+class Attention(nn.Module):
+    def __init__(self, frame: Frame, n_heads: int, dropout: float) -> None:
+        super().__init__()
+        d = frame.d_token
+        self.n_heads, self.dropout = n_heads, dropout
+        self.draws_globally = dropout > 0  # torch's attention takes no generator.
+        self.query, self.key, self.value = (frame.dense(d, d) for _ in range(3))
+        self.output = frame.dense(d, d) if n_heads > 1 else None
+        for layer in (self.query, self.key, self.value, self.output):
+            if layer is not None:
+                nn.init.zeros_(layer.bias)
+
+    def forward(self, askers: Tensor, tokens: Tensor) -> Tensor:
+        query, key, value = (
+            x.flatten(0, 1).unflatten(2, (self.n_heads, -1)).transpose(1, 2)
+            for x in (self.query(askers), self.key(tokens), self.value(tokens))
+        )
+        dropout = self.dropout if self.training else 0.0
+        answers = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        answers = answers.transpose(1, 2).reshape(askers.shape)
+        return answers if self.output is None else self.output(answers)
+
+
+class ReGLU(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        values, gates = x.chunk(2, dim=-1)
+        return values * gates.relu()
+
+
+class Block(nn.Module):
+    def __init__(
+        self,
+        frame: Frame,
+        attention: Attention,
+        *,
+        is_first: bool,
+        d_ffn: int,
+        ffn_dropout: float,
+        residual_dropout: float,
+    ) -> None:
+        super().__init__()
+        m, d = frame.n_members, frame.d_token
+        self.norm = nn.Identity() if is_first else LayerNorm(m, d)
+        self.attention = attention
+        self.ffn = nn.Sequential(
+            LayerNorm(m, d),
+            frame.dense(d, 2 * d_ffn),
+            ReGLU(),
+            Dropout(frame.rng, ffn_dropout),
+            frame.dense(d_ffn, d),
+        )
+        self.dropout = Dropout(frame.rng, residual_dropout)
+
+    def forward(self, x: Tensor, wanted: slice) -> Tensor:
+        """Update, and return, only the ``wanted`` tokens."""
+        normalised = self.norm(x)
+        x = x[:, :, wanted] + self.dropout(self.attention(normalised[:, :, wanted], normalised))
+        updated: Tensor = x + self.dropout(self.ffn(x))
+        return updated
+
+
+class PackedTransformer(PackedBackbone):
+    """Reads tokens. Its head sees [CLS] or, with ``frame.position``, the mean feature token."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        *,
+        n_blocks: int,
+        n_heads: int,
+        d_ffn: int,
+        attention_dropout: float,
+        ffn_dropout: float,
+        residual_dropout: float,
+    ) -> None:
+        super().__init__()
+        m, d = frame.n_members, frame.d_token
+        self.cls = uniform(frame.rng, d**-0.5, m, 1, 1, d)
+        self.blocks = nn.ModuleList(
+            Block(
+                frame,
+                Attention(frame, n_heads, attention_dropout),
+                is_first=index == 0,
+                d_ffn=d_ffn,
+                ffn_dropout=ffn_dropout,
+                residual_dropout=residual_dropout,
+            )
+            for index in range(n_blocks)
+        )
+        self.position: nn.Module | None = None
+        if frame.position is not None:
+            fusion = PositionFusion(frame.rng, m, frame.d_in, d, frame.position)
+            self.position, d = nn.Sequential(frame.dense(d, d), fusion), fusion.d_out
+        self.norm = LayerNorm(m, d)
+        self.head = frame.dense(d, frame.d_out)
+
+    def hidden(self, x: Tensor) -> Tensor:
+        x = torch.cat([self.cls.expand(-1, x.shape[1], -1, -1), x], dim=2)
+        read = slice(0, 1) if self.position is None else slice(1, None)
+        for block in self.blocks:
+            x = block(x, read if block is self.blocks[-1] else slice(None))
+        if self.position is not None:
+            x = self.position(x)
+        # The ReLU comes before the mean, or a positional vector would be a mere constant.
+        normalised: Tensor = self.norm(x)
+        return normalised.relu().mean(2, keepdim=True)

@@ -1,0 +1,57 @@
+"""What every built-in backbone description has."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.layers import draw_seed
+from sktabembed._nn.members import Unpacked
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneInfo:
+    """What a backbone's ``build`` is told.
+
+    Attributes
+    ----------
+    d_in : int
+        Width of the flattened input, or of one token for a backbone that reads tokens.
+    d_out : int
+        Number of outputs: one for each target, quantile or class, but one for two classes.
+    """
+
+    d_in: int
+    d_out: int
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a backbone is best trained: what the estimator's ``"auto"`` settings come to."""
+
+    n_members: int = 5
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.01
+    max_epochs: int = 40
+    max_gradient_norm: float | None = None
+    d_token: int | None = None
+    """The default width of its tokens; ``None`` if it reads a flat input."""
+
+
+class Backbone(BaseEstimator):
+    _habits: ClassVar[Habits] = Habits()
+
+    def build(self, info: BackboneInfo) -> nn.Module:
+        """Return a module from the inputs to ``(n, d_out)``, drawn from torch's global seed."""
+        self._check()
+        rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
+        return Unpacked(self._pack(Frame(rng, 1, list(range(info.d_in)), info.d_out, info.d_in)))
+
+    def _check(self) -> None:
+        raise NotImplementedError
+
+    def _pack(self, frame: Frame) -> PackedBackbone:
+        raise NotImplementedError

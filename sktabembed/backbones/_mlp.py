@@ -1,0 +1,47 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.layers import ACTIVATIONS
+from sktabembed._nn.mlp import PackedMLP
+from sktabembed._parameters import as_list, check_choice, check_flag, check_integer, check_number
+from sktabembed.backbones._base import Backbone, Habits
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MLP(Backbone):
+    """A multilayer perceptron on the flattened embeddings.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int, default=(128, 128, 128)
+    activation : {"silu", "relu", "gelu", "tanh"}, default="silu"
+    dropout : float, default=0.2
+    input_scale : bool, default=True
+        Learn a factor for each input, which lets the network mute a feature quickly.
+    """
+
+    hidden_layer_sizes: Sequence[int] = (128, 128, 128)
+    activation: str = "silu"
+    dropout: float = 0.2
+    input_scale: bool = True
+
+    _habits = Habits(learning_rate=1e-2, weight_decay=0.1)
+
+    def _check(self) -> None:
+        for width in as_list(self.hidden_layer_sizes) or [self.hidden_layer_sizes]:
+            check_integer("Each of hidden_layer_sizes", width)
+        check_choice("activation", self.activation, ACTIVATIONS)
+        check_number("dropout", self.dropout, below=1)
+        check_flag("input_scale", self.input_scale)
+
+    def _pack(self, frame: Frame) -> PackedBackbone:
+        return PackedMLP(
+            frame,
+            widths=as_list(self.hidden_layer_sizes),
+            activation=self.activation,
+            dropout=self.dropout,
+            input_scale=self.input_scale,
+        )

@@ -1,0 +1,109 @@
+"""What every built-in embedding description has."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.layers import draw_seed
+from sktabembed._nn.members import Unpacked
+from sktabembed._parameters import check_flag, check_integer, check_number
+from sktabembed.embeddings._sharing import check_sharing, find_groups
+
+LAYERS = ("L0", "L", "L0R", "LR", "LRLR")
+FLAT_WIDTH = 12
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EmbeddingInfo:
+    """What an embedding's ``build`` is told.
+
+    Attributes
+    ----------
+    n_features : int
+        The number ``k`` of features to embed.
+    X : ndarray of shape (n_rows, n_features) or None
+        Scaled training rows, with gaps filled; a sample of them if there are very many.
+    y : ndarray of shape (n_rows, n_targets) or None
+        Their standardised targets, or their class indices.
+    is_classification : bool
+    """
+
+    n_features: int
+    X: np.ndarray | None = field(default=None, repr=False)
+    y: np.ndarray | None = field(default=None, repr=False)
+    is_classification: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that an embedding may look at before training."""
+
+    info: EmbeddingInfo
+    member_rows: list[np.ndarray | slice]
+    """Which of them each member trains on."""
+    seed: int
+    n_rows: int = 0
+    """How many training rows there are in all."""
+    bounded: bool = False
+    """Whether all values, those at prediction too, lie in [-1, 1]."""
+    columns: tuple[np.ndarray, int] | None = None
+    """For each feature the position of its column in the table, and the number of columns."""
+
+
+Plan = dict[str, Any]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Embedding(BaseEstimator):
+    """A description is turned into a module in two steps, so that a stored model needs no rows.
+
+    ``_plan`` reduces what depends on the data to plain values, and ``_pack`` builds from those.
+    """
+
+    d_embedding: int | str = "auto"
+    skip: bool = False
+    sharing: Any = "private"
+    n_groups: float = 0.5
+    learning_rate_factor: float = 3.0
+
+    @property
+    def _has_target_bins(self) -> bool:
+        return False
+
+    def build(self, info: EmbeddingInfo) -> nn.Module:
+        """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
+        self._check()
+        seed = draw_seed(torch.default_generator)
+        plan = self._plan(Sample(info, [slice(None)], seed))
+        d = FLAT_WIDTH if isinstance(self.d_embedding, str) else self.d_embedding
+        layout = Layout(torch.Generator().manual_seed(seed), 1, plan["groups"], d)
+        return Unpacked(self._pack(layout, plan))
+
+    def _check(self) -> None:
+        check_integer("d_embedding", self.d_embedding, also=["auto"])
+        check_flag("skip", self.skip)
+        check_number("learning_rate_factor", self.learning_rate_factor)
+        check_sharing(self.sharing, self.n_groups, binned=self._has_target_bins)
+
+    def _plan(self, sample: Sample) -> Plan:
+        return {"groups": self._groups(sample)}
+
+    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
+        raise NotImplementedError
+
+    def _groups(self, sample: Sample, bin_counts: np.ndarray | None = None) -> list[int]:
+        info = sample.info
+        return find_groups(
+            self.sharing,
+            self.n_groups,
+            info.n_features,
+            X=info.X,
+            columns=sample.columns,
+            bin_counts=bin_counts,
+            seed=sample.seed,
+        )

@@ -1,0 +1,47 @@
+"""The dense controls of the tanh paper."""
+
+from dataclasses import dataclass
+
+import torch
+from sklearn.base import BaseEstimator
+from torch import nn
+
+from sktabembed._nn.inputs import Mixer
+from sktabembed._nn.layers import Dense, draw_seed
+from sktabembed._nn.members import Unpacked
+from sktabembed._parameters import check_choice, check_integer
+from sktabembed.embeddings._base import FLAT_WIDTH, EmbeddingInfo
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DenseEmbedding(BaseEstimator):
+    """One dense layer over all the columns, as wide as a per-feature embedding would be.
+
+    It is a control: it separates the gain of embedding each feature from that of a wider input.
+    It makes no tokens, so the FT-Transformer and the meta-feature embeddings cannot follow it.
+
+    Parameters
+    ----------
+    d_embedding : int or "auto", default="auto"
+        Outputs for each numerical feature; every other input adds one. ``"auto"`` is 12.
+    activation : {"relu", "tanh"}, default="relu"
+        The tanh paper's FR, or its FT.
+    """
+
+    d_embedding: int | str = "auto"
+    activation: str = "relu"
+
+    def build(self, info: EmbeddingInfo) -> nn.Module:
+        """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
+        self._check()
+        k, d = (
+            info.n_features,
+            FLAT_WIDTH if isinstance(self.d_embedding, str) else self.d_embedding,
+        )
+        rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
+        mixer = Mixer(Dense(rng, 1, k, k * d), self.activation)
+        return nn.Sequential(Unpacked(mixer), nn.Unflatten(1, (k, d)))
+
+    def _check(self) -> None:
+        check_integer("d_embedding", self.d_embedding, also=["auto"])
+        check_choice("activation", self.activation, ("relu", "tanh"))

@@ -1,0 +1,105 @@
+"""The tanh embedding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.tanh import TanhSteps
+from sktabembed._parameters import as_list, check_choice, check_integer, check_number
+from sktabembed.embeddings._base import Embedding, Plan, Sample
+
+GRID_THRESHOLDS = 48
+# The members' starting slopes, as multiples of half the number of thresholds.
+SHARPNESS = (1.0, 0.25, 2.0, 0.5, 3.0)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedding(Embedding):
+    """Describe a value by soft answers to "is it above this threshold?", with learned thresholds.
+
+    Each answer is ``tanh(w * x + b)``: a smooth split at ``-b / w``, as sharp as ``w`` is large.
+
+    Parameters
+    ----------
+    d_embedding : int or "auto", default="auto"
+        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+    layers : {"LTLR", "LT"}, default="LTLR"
+        Whether a linear layer and a ReLU follow the thresholds.
+    n_thresholds : int or "auto", default="auto"
+        Thresholds a feature under ``"LTLR"``. ``"auto"`` is 48 for ``init="grid"``, and otherwise
+        ``d_embedding``, as in the paper and as ``"LT"`` always has.
+    init : {"grid", "principled", "standard", "uniform"}, default="grid"
+        Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
+        The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
+    slope : float, sequence of float or "auto", default="auto"
+        Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is dealt to the members in
+        turn. ``"auto"`` is half the number of thresholds, which on a grid the members multiply by
+        1, 0.25, 2, 0.5 and 3.
+    n_knots : int, "auto" or None, default="auto"
+        Evaluate the embedding at this many points of [-1, 1] and interpolate, which is quicker.
+        It needs ``scaling="quantile"``. ``"auto"`` does so where it can, and ``None`` never.
+    skip : bool, default=True
+        Give the backbone the scaled value as well.
+    sharing : str, sequence or grouper, default="private"
+        Which features use the same parameters: ``"private"``, ``"shared"``, groups by
+        ``"correlation"`` or column ``"order"``, a label for each column, or a grouper such as
+        :class:`~sktabembed.preprocessing.SpearmanKMeans`.
+    n_groups : int or float, default=0.5
+        Groups of a named scheme; a float is a share of the number of features.
+    learning_rate_factor : float, default=3.0
+        The embedding's learning rate, as a multiple of the estimator's.
+    """
+
+    layers: str = "LTLR"
+    n_thresholds: int | str = "auto"
+    init: str = "grid"
+    slope: float | Sequence[float] | str = "auto"
+    n_knots: int | str | None = "auto"
+    skip: bool = True
+
+    def _check(self) -> None:
+        super()._check()
+        check_choice("layers", self.layers, ("LTLR", "LT"))
+        check_choice("init", self.init, ("grid", "principled", "standard", "uniform"))
+        check_integer("n_thresholds", self.n_thresholds, also=["auto"])
+        check_integer("n_knots", self.n_knots, 2, also=["auto", None])
+        if not (isinstance(self.slope, str) and self.slope == "auto"):
+            for slope in as_list(self.slope) or [self.slope]:
+                check_number("slope", slope, positive=True)
+        if self.layers == "LT" and self.n_thresholds not in ("auto", self.d_embedding):
+            raise ValueError(
+                "With layers='LT' each threshold is an output, so d_embedding counts them. Set "
+                "d_embedding and leave n_thresholds at 'auto'."
+            )
+
+    def _plan(self, sample: Sample) -> Plan:
+        if self.n_knots not in ("auto", None) and not sample.bounded:
+            raise ValueError(
+                f"n_knots={self.n_knots} interpolates over [-1, 1], and only scaling='quantile' "
+                "keeps new values inside it. Use that scaling, or n_knots=None."
+            )
+        return super()._plan(sample) | {"bounded": sample.bounded}
+
+    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
+        # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
+        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(layout.d))
+        n_knots = self.n_knots
+        if n_knots == "auto":
+            n_knots = max(64, 4 * n_steps // 3) if plan["bounded"] else None
+        sharpness = SHARPNESS if self.init == "grid" else [1.0]
+        automatic = [factor * n_steps / 2 for factor in sharpness]
+        return TanhSteps(
+            layout,
+            n_steps=n_steps,
+            mixed=self.layers == "LTLR",
+            init=self.init,
+            slopes=automatic if isinstance(self.slope, str) else as_list(self.slope),
+            n_knots=plan.setdefault("n_knots", n_knots),
+        )
+
+    def _count_thresholds(self, d: int) -> int:
+        if not isinstance(self.n_thresholds, str):
+            return self.n_thresholds
+        return GRID_THRESHOLDS if (self.layers, self.init) == ("LTLR", "grid") else d
