@@ -1,0 +1,1 @@
+"""The scikit-learn contract: parameters, checks, fitting and prediction."""

@@ -1,0 +1,279 @@
+"""What every estimator has, whatever its task and its network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sktabembed._columns.names import check_same_columns, warn_of_missing_names
+from sktabembed._columns.table import Table, read_table
+from sktabembed._columns.targets import Coding, read_groups
+from sktabembed._estimators.data import Data, explains_holdouts, read_data, read_holdout
+from sktabembed._estimators.fitting import Fit
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.devices import device_or_cpu
+from sktabembed._model.model import Model
+from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._storage.state import model_from_state, model_to_state
+from sktabembed._training.losses import Objective
+from sktabembed._training.schedule import SCHEDULES
+from sktabembed._training.splits import check_cv
+from sktabembed.preprocessing._scaler import METHODS
+
+Self = TypeVar("Self", bound="EmbeddingEstimator")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class EmbeddingEstimator(TransformerMixin, BaseEstimator):
+    """The parameters and attributes that all estimators share.
+
+    Parameters
+    ----------
+    categorical_features : "auto" or list of names, positions or booleans, default="auto"
+        Columns to read as categories, besides those whose dtype or content says so.
+    category_encoding : {"auto", "onehot", "lookup", "codes"}, default="auto"
+        ``"auto"`` is one-hot, or a lookup table where tokens are needed; a column of more than 64
+        levels also gets out-of-fold target statistics, and keeps only its frequent levels.
+    scaling : {"quantile", "minmax", "normal", "robust"} or None, default="quantile"
+        The method of :class:`~sktabembed.preprocessing.FeatureScaler`. Use ``None`` after a
+        scaler of your own; thresholds start in [-1, 1].
+    max_epochs : int or "auto", default="auto"
+        Length of the schedule. ``"auto"`` depends on the number of rows and on the backbone.
+    batch_size : int or "auto", default="auto"
+        Most rows in a step. ``"auto"`` grows with the number of rows.
+    learning_rate, weight_decay : float or "auto", default="auto"
+        AdamW's peak rate, and its decay of the backbone's weight matrices. ``"auto"`` depends on
+        the backbone alone.
+    beta_2 : float, default=0.95
+        AdamW's decay of the squared gradients.
+    schedule : {"cosine", "constant"}, default="cosine"
+        ``"cosine"`` warms up, then falls to zero at ``max_epochs``.
+    ema_decay : float or None, default=0.99
+        Decay, at each step, of the moving average of the weights that is validated and kept.
+    cv : "auto", int, splitter, list of index pairs or None, default="auto"
+        What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
+        another twelfth of the rows, stratified or in whole ``groups``. ``None`` holds out nothing.
+    scoring : str, scorer or None, default=None
+        A scikit-learn scorer that picks each member's epoch, in place of the loss.
+    patience : int, "auto" or None, default="auto"
+        Stop when no member has improved for this many epochs. ``"auto"`` stops once the held-out
+        loss has clearly turned upwards, and ``None`` runs every epoch.
+    time_limit : float or None, default=None
+        Seconds for the whole of ``fit``. The schedule is shortened to end in time.
+    n_members : int or "auto", default="auto"
+        Networks to train side by side and average. ``"auto"`` is the number of splits of a given
+        ``cv``, and otherwise depends on the backbone.
+    representation : {"hidden", "embeddings"}, default="hidden"
+        What ``transform`` returns: the last hidden layer, or what the backbone reads.
+    device : str, default="auto"
+        A torch device. ``"auto"`` is CUDA if it is present, else the CPU.
+    precision : {"auto", "float32", "bfloat16"}, default="auto"
+        Of the backbone's products in training. ``"auto"`` is bfloat16 where that is native.
+    random_state : int, RandomState, Generator or None, default=None
+        A seed repeats the fit exactly, given the same machine and number of threads.
+    verbose : int, default=0
+        1 shows a progress bar.
+    callbacks : list of skorch callbacks or None, default=None
+        Callbacks that observe, such as loggers. Clones of the estimator share them.
+
+    Attributes
+    ----------
+    history_ : list of dict
+        One record an epoch, with means over the members; ready for ``pandas.DataFrame``.
+    best_epochs_ : ndarray of shape (n_members_,)
+        The epoch that each member kept, counting from 1.
+    n_iter_ : int
+        Epochs run.
+    stop_reason_ : {"max_epochs", "patience", "time_limit"}
+    column_roles_ : dict
+        What each column became: ``"number"``, ``"category"``, ``"date"`` or ``"ignored"``.
+    n_parameters_ : int
+        Trained parameters of all the members together.
+    max_epochs_, batch_size_, learning_rate_, weight_decay_, n_members_, device_, precision_
+        The values that were used, ``"auto"`` resolved.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Present if the columns of ``X`` had string names.
+    """
+
+    categorical_features: Any = "auto"
+    category_encoding: str = "auto"
+    scaling: str | None = "quantile"
+    max_epochs: int | str = "auto"
+    batch_size: int | str = "auto"
+    learning_rate: float | str = "auto"
+    weight_decay: float | str = "auto"
+    beta_2: float = 0.95
+    schedule: str = "cosine"
+    ema_decay: float | None = 0.99
+    cv: Any = "auto"
+    scoring: Any = None
+    patience: int | str | None = "auto"
+    time_limit: float | None = None
+    n_members: int | str = "auto"
+    representation: str = "hidden"
+    device: Any = "auto"
+    precision: str = "auto"
+    random_state: Any = None
+    verbose: int = 0
+    callbacks: Sequence[Any] | None = None
+
+    # So that, with routing on, an outer search hands its groups down to our own split.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    @explains_holdouts
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Train the members. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            A pandas, polars or pyarrow table, or an array. It may hold numbers, text, categories,
+            booleans, dates and missing values.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            For a classifier, any labels or a 0/1 matrix.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Weights in the loss. A row of weight zero is left out altogether.
+        X_val, y_val, sample_weight_val : default=None
+            A holdout of your own. It replaces ``cv``, so every row of ``X`` is trained on.
+        groups : array-like of shape (n_rows,), default=None
+            Rows with the same label stay on one side of each split of ``cv``.
+
+        Returns
+        -------
+        self
+        """
+        fit = Fit(self)
+        data = read_data(X, y, sample_weight, self._read_target)
+        holdout = read_holdout(X_val, y_val, sample_weight_val, self._read_target, data)
+        labels = None if groups is None else read_groups(groups, len(data.table))
+        fitted = fit.run(X, data, holdout, labels)
+        fitted["n_features_in_"] = len(data.table.columns)
+        if data.table.feature_names is not None:
+            fitted["feature_names_in_"] = np.array(data.table.feature_names, dtype=object)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fitted)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the members' learned representations side by side, in float32.
+
+        On the training rows they have seen the target, so a model fitted on them would be too
+        confident. Fit that model on other rows.
+        """
+        table, kind = self._read(X), self._representation
+        return self._fitted.map(lambda batch: self._fitted.represent(batch, kind), table)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Name what ``transform`` gives: ``member<i>_hidden<j>``, or ``..._embedding<j>``."""
+        model = self._fitted
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
+        m, stem = model.network.n_members, self._representation.removesuffix("s")
+        width = model.width(self._representation) // m
+        return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
+
+    @property
+    def device_(self) -> str:
+        """The device that the fitted network is on."""
+        return str(self._fitted.network.device)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def __sklearn_clone__(self: Self) -> Self:
+        # Callbacks are shared, since a copied pruning callback would report to a copied study.
+        without_callbacks = object.__new__(type(self))
+        without_callbacks.__dict__.update(vars(self), callbacks=None)
+        twin: Self = BaseEstimator.__sklearn_clone__(without_callbacks)
+        twin.callbacks = self.callbacks
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if "_model" in state:
+            state["_model"] = model_to_state(state["_model"])
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_model" in state:
+            self._model = model_from_state(state["_model"], device_or_cpu(self.device))
+
+    @property
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self._model
+
+    @property
+    def _representation(self) -> str:
+        check_choice("representation", self.representation, ("hidden", "embeddings"))
+        return self.representation
+
+    def _read(self, X: Any) -> Table:
+        encoder, owner = self._fitted.encoder, type(self).__name__
+        table, named = read_table(X), hasattr(self, "feature_names_in_")
+        names = [column.name for column in encoder.columns]
+        labelled = encoder.labelled and (named or table.feature_names is None)
+        check_same_columns(table, names, labelled=labelled, owner=owner)
+        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+        return table
+
+    def _check_parameters(self) -> None:
+        check_choice("scaling", self.scaling, (*METHODS, None))
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("representation", self.representation, ("hidden", "embeddings"))
+        for name in ("max_epochs", "batch_size", "n_members"):
+            check_integer(name, getattr(self, name), also=["auto"])
+        check_integer("patience", self.patience, also=["auto", None])
+        check_number("learning_rate", self.learning_rate, positive=True, also=["auto"])
+        check_number("weight_decay", self.weight_decay, also=["auto"])
+        check_number("beta_2", self.beta_2, below=1)
+        check_number("ema_decay", self.ema_decay, below=1, also=[None])
+        check_number("time_limit", self.time_limit, positive=True, also=[None])
+        if not isinstance(self.verbose, bool):
+            check_integer("verbose", self.verbose, 0)
+        check_cv(self.cv)
+
+    # What a family of networks provides.
+
+    def _architecture(self) -> Architecture:
+        raise NotImplementedError
+
+    # What a task provides.
+
+    @property
+    def _calibrates(self) -> bool:
+        return False
+
+    def _objective(self) -> Objective:
+        raise NotImplementedError
+
+    def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        raise NotImplementedError
+
+    def _weigh(self, data: Data, holdout: Data | None) -> tuple[Data, Data | None]:
+        return data, holdout
+
+    def _coding(self, data: Data, trained: np.ndarray, objective: Objective) -> Coding:
+        raise NotImplementedError

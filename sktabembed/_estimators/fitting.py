@@ -1,0 +1,165 @@
+"""One fit, from checked data to a model. It leaves the estimator as it is."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+
+from sktabembed._estimators import recipe
+from sktabembed._estimators.data import Data
+from sktabembed._estimators.preparation import Prepared, prepare, trained_rows
+from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
+from sktabembed._model.model import Model
+from sktabembed._nn.layers import count_trained
+from sktabembed._storage.state import model_from_state, model_to_state
+from sktabembed._training.batches import Rows, Shuffled
+from sktabembed._training.holdout import Holdout, Scoring
+from sktabembed._training.observers import check_callbacks
+from sktabembed._training.scoring import find_scorer
+from sktabembed._training.splits import Population, split_members
+from sktabembed._training.trainer import Settings, train
+
+if TYPE_CHECKING:
+    from sktabembed._estimators.base import EmbeddingEstimator
+
+
+class Fit:
+    """Its constructor checks the parameters, so that a bad one is refused before X is read."""
+
+    def __init__(self, estimator: EmbeddingEstimator) -> None:
+        self.started = time.perf_counter()
+        self.estimator = estimator
+        estimator._check_parameters()
+        self.architecture = estimator._architecture()
+        self.architecture.check()
+        self.objective = estimator._objective()
+        self.scorer = find_scorer(estimator.scoring)
+        self.callbacks = check_callbacks(estimator.callbacks)
+        self.device = choose_device(estimator.device)
+        self.precision = choose_precision(estimator.precision, self.device)
+        # A stream for each purpose, so that a change of network leaves splits and batches alone.
+        self.split_rng, self.batch_rng, seeds = _generator(estimator.random_state).spawn(3)
+        self.seed = int(seeds.integers(2**31))
+
+    def run(
+        self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
+    ) -> dict[str, Any]:
+        """Return the fitted attributes."""
+        prepared = self._prepare(X, data, holdout, groups)
+        self.architecture.n_members = len(prepared.splits)
+        sample = prepared.sample(self.estimator.scaling, self.seed)
+        batch_size = _chosen(self.estimator.batch_size, recipe.auto_batch_size(prepared.n_trained))
+        members = [split.train for split in prepared.splits]
+        row_loss = self.objective.row_loss(prepared.target[: prepared.n_trained], self.device)
+        with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
+            network = self.architecture.fit(prepared.encoder, prepared.coding.n_outputs, sample)
+            network.to(self.device, torch.float32)
+            network.autocasts = self.precision == "bfloat16"
+            rows = Rows(prepared.encoded, prepared.target, prepared.weights, self.device)
+            judge = None
+            if prepared.splits[0].held.size:
+                held = [split.held for split in prepared.splits]
+                scoring = self._scoring(prepared, holdout or data)
+                calibrate = self.estimator._calibrates
+                judge = Holdout(rows, held, prepared.coding, row_loss, scoring, calibrate)
+            settings = self._settings(prepared, given_holdout=holdout is not None)
+            batches = Shuffled(rows, members, batch_size, self.batch_rng)
+            outcome = train(network, batches, judge, row_loss, settings)
+        model = Model(
+            prepared.encoder,
+            prepared.coding,
+            self.architecture,
+            outcome.network,
+            outcome.temperature,
+        )
+        return {
+            # Through the stored state, so that a model predicts the same before and after pickling.
+            "_model": model_from_state(model_to_state(model), self.device),
+            "history_": outcome.history,
+            "best_epochs_": np.array(outcome.kept_epochs),
+            "n_iter_": len(outcome.history),
+            "stop_reason_": outcome.stop_reason,
+            "column_roles_": {column.name: column.role for column in prepared.encoder.columns},
+            "n_parameters_": count_trained(network),
+            "n_members_": network.n_members,
+            "max_epochs_": settings.max_epochs,
+            "batch_size_": batch_size,
+            "learning_rate_": settings.learning_rate,
+            "weight_decay_": settings.weight_decay,
+            "precision_": self.precision,
+        }
+
+    def _prepare(
+        self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
+    ) -> Prepared:
+        estimator = self.estimator
+        data, holdout = estimator._weigh(data, holdout)
+        stratify = is_classifier(estimator) and data.y.ndim == 1
+        splits = split_members(
+            estimator.cv if holdout is None else None,
+            Population(X, data.y, data.weights, groups, stratify),
+            _chosen(estimator.n_members, None),
+            self.architecture.habits.n_members,
+            self.split_rng,
+        )
+        coding = estimator._coding(data, trained_rows(splits), self.objective)
+        return prepare(
+            data,
+            holdout,
+            splits,
+            coding,
+            groups=groups,
+            categorical_features=estimator.categorical_features,
+            scaling=estimator.scaling,
+            summarise_levels=estimator.category_encoding == "auto",
+            rng=self.split_rng,
+        )
+
+    def _scoring(self, prepared: Prepared, source: Data) -> Scoring | None:
+        if self.scorer is None:
+            return None
+        weights = prepared.given_weights if source.is_weighted else None
+        return Scoring(self.scorer, prepared.y, weights)
+
+    def _settings(self, prepared: Prepared, *, given_holdout: bool) -> Settings:
+        estimator, habits = self.estimator, self.architecture.habits
+        epochs = recipe.auto_epochs(habits, prepared.n_trained, bool(prepared.splits[0].held.size))
+        limit = estimator.time_limit
+        return Settings(
+            max_epochs=_chosen(estimator.max_epochs, epochs),
+            learning_rate=_chosen(estimator.learning_rate, habits.learning_rate),
+            embedding_rate=getattr(self.architecture.embedding, "learning_rate_factor", 1.0),
+            weight_decay=_chosen(estimator.weight_decay, habits.weight_decay),
+            beta_2=float(estimator.beta_2),
+            max_gradient_norm=habits.max_gradient_norm,
+            schedule=estimator.schedule,
+            ema_decay=estimator.ema_decay,
+            patience=estimator.patience,
+            slack=0.0 if given_holdout else recipe.SLACK,
+            deadline=None if limit is None else self.started + limit,
+            verbose=bool(estimator.verbose),
+            callbacks=self.callbacks,
+            seed=self.seed,
+        )
+
+
+def _chosen(value: Any, automatic: Any) -> Any:
+    if isinstance(value, str):
+        return automatic
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _generator(random_state: Any) -> np.random.Generator:
+    if random_state is None:  # Fresh entropy: NumPy's global generator is not ours to advance.
+        return np.random.default_rng()
+    if isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state.integers(2**31))
+    try:
+        return np.random.default_rng(check_random_state(random_state).randint(2**31))
+    except ValueError as error:
+        raise ValueError(f"random_state={random_state!r} is not a seed: {error}") from error

@@ -1,0 +1,136 @@
+"""The tanh embedding in front of each backbone, with flat parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from sktabembed._estimators.base import EmbeddingEstimator
+from sktabembed._estimators.classifier import Classifier
+from sktabembed._estimators.docstrings import with_shared_docs
+from sktabembed._estimators.regressor import Regressor
+from sktabembed._model.architecture import Architecture
+from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
+from sktabembed.embeddings import TanhEmbedding
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Preset(EmbeddingEstimator):
+    """Its fields, and those of each subclass, are the fields of the two descriptions."""
+
+    d_embedding: int | str = TanhEmbedding.d_embedding
+    layers: str = TanhEmbedding.layers
+    n_thresholds: int | str = TanhEmbedding.n_thresholds
+    init: str = TanhEmbedding.init
+    slope: float | Sequence[float] | str = TanhEmbedding.slope
+    n_knots: int | str | None = TanhEmbedding.n_knots
+    skip: bool = TanhEmbedding.skip
+    sharing: Any = TanhEmbedding.sharing
+    n_groups: float = TanhEmbedding.n_groups
+    learning_rate_factor: float = TanhEmbedding.learning_rate_factor
+
+    _descriptions: ClassVar[tuple[type, type]]
+
+    def _architecture(self) -> Architecture:
+        embedding, backbone = (
+            kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
+            for kind in self._descriptions
+        )
+        return Architecture(embedding, backbone, self.category_encoding)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class MLPPreset(Preset):
+    hidden_layer_sizes: Sequence[int] = MLP.hidden_layer_sizes
+    activation: str = MLP.activation
+    dropout: float = MLP.dropout
+    input_scale: bool = MLP.input_scale
+
+    _descriptions = (TanhEmbedding, MLP)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ResNetPreset(Preset):
+    n_blocks: int = ResNet.n_blocks
+    d_block: int = ResNet.d_block
+    hidden_factor: float = ResNet.hidden_factor
+    dropout: float = ResNet.dropout
+    residual_dropout: float = ResNet.residual_dropout
+
+    _descriptions = (TanhEmbedding, ResNet)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FTTransformerPreset(Preset):
+    n_blocks: int = FTTransformer.n_blocks
+    n_heads: int = FTTransformer.n_heads
+    ffn_factor: float = FTTransformer.ffn_factor
+    attention_dropout: float = FTTransformer.attention_dropout
+    ffn_dropout: float = FTTransformer.ffn_dropout
+    residual_dropout: float = FTTransformer.residual_dropout
+
+    _descriptions = (TanhEmbedding, FTTransformer)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabMPreset(Preset):
+    k: int = TabM.k
+    n_blocks: int = TabM.n_blocks
+    d_block: int = TabM.d_block
+    dropout: float = TabM.dropout
+    mini: bool = TabM.mini
+
+    _descriptions = (TanhEmbedding, TabM)
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedMLPRegressor(Regressor, MLPPreset):
+    """Regression with tanh embeddings in front of a multilayer perceptron.
+
+    This is the one to start with: several small networks, trained side by side and averaged.
+    """
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedMLPClassifier(Classifier, MLPPreset):
+    """Classification with tanh embeddings in front of a multilayer perceptron.
+
+    This is the one to start with: several small networks, trained side by side and averaged.
+    """
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedResNetRegressor(Regressor, ResNetPreset):
+    """Regression with tanh embeddings in front of a ResNet."""
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedResNetClassifier(Classifier, ResNetPreset):
+    """Classification with tanh embeddings in front of a ResNet."""
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedFTTransformerRegressor(Regressor, FTTransformerPreset):
+    """Regression with tanh embeddings in front of an FT-Transformer."""
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedFTTransformerClassifier(Classifier, FTTransformerPreset):
+    """Classification with tanh embeddings in front of an FT-Transformer."""
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedTabMRegressor(Regressor, TabMPreset):
+    """Regression with tanh embeddings in front of TabM."""
+
+
+@with_shared_docs
+@dataclass(kw_only=True, eq=False, repr=False)
+class TanhEmbedTabMClassifier(Classifier, TabMPreset):
+    """Classification with tanh embeddings in front of TabM."""

@@ -1,0 +1,55 @@
+"""The regression side of every estimator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from sktabembed._columns.targets import Coding, ValueCoding, read_values
+from sktabembed._estimators.base import EmbeddingEstimator
+from sktabembed._estimators.data import Data
+from sktabembed._training.losses import Objective
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Regressor(RegressorMixin, EmbeddingEstimator):
+    """What a regressor adds.
+
+    Parameters
+    ----------
+    loss : str or callable, default="squared_error"
+        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"poisson"`` or ``"quantile"``; or
+        a function of the tensors ``(prediction, target)``, both standardised, that returns one
+        loss for each row.
+    quantile : float, sequence of float or None, default=None
+        The level, or the increasing levels, of ``loss="quantile"``. Their predictions never cross.
+    """
+
+    loss: Any = "squared_error"
+    quantile: float | Sequence[float] | None = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the members' mean prediction, in the target's units.
+
+        The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
+        quantiles.
+        """
+        return self._fitted.predict(self._read(X))
+
+    def _objective(self) -> Objective:
+        return Objective.for_regression(self.loss, self.quantile)
+
+    def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        values = read_values(y, n_rows, argument)
+        if self.loss == "poisson" and values.min() < 0:
+            raise ValueError(
+                f"loss='poisson' needs counts or rates, but {argument} has the negative value "
+                f"{values.min():g}. Correct it, or use another loss."
+            )
+        return values
+
+    def _coding(self, data: Data, trained: np.ndarray, objective: Objective) -> Coding:
+        n_quantiles = max(1, len(objective.quantiles))
+        return ValueCoding.fit(data.y[trained], data.weights[trained], objective.link, n_quantiles)

@@ -1,0 +1,1 @@
+"""A fitted model: its columns, its target, and the network between them."""

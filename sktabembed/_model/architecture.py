@@ -1,0 +1,235 @@
+"""Assemble a packed network from an embedding, a backbone and the shape of the table."""
+
+import copy
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from sktabembed import backbones, embeddings
+from sktabembed._columns.encoder import TableEncoder
+from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
+from sktabembed._nn import categories, meta
+from sktabembed._nn.backbone import Frame, PackedBackbone, WrappedBackbone
+from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.inputs import Inputs, Mixer
+from sktabembed._nn.layers import Dense
+from sktabembed._nn.linear import LinearLines
+from sktabembed._nn.members import PerMember
+from sktabembed._nn.network import Network
+from sktabembed._parameters import check_choice, refuse
+from sktabembed.backbones._base import Habits
+from sktabembed.embeddings._base import FLAT_WIDTH, Plan, Sample
+
+TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
+MAX_PARAMETERS = 500_000_000
+
+
+def describe(part: str, value: Any) -> Any:
+    """Expand the name of an embedding or a backbone; ``"none"`` becomes ``None``."""
+    table = TABLES[part]
+    if isinstance(value, str) and value in table:
+        return table[value]()
+    if part == "embedding" and (value is None or value == "none"):
+        return None
+    if isinstance(value, type) or not callable(getattr(value, "build", None)):
+        names = [*table, *["none"] * (part == "embedding")]
+        refuse(part, value, "an instance with a build(info) method", names)
+    return value
+
+
+@dataclass
+class Architecture:
+    """Everything but the table's shape and the weights that is needed to rebuild a network."""
+
+    embedding: Any
+    backbone: Any
+    category_encoding: str = "auto"
+    type_embedding: str | None = None
+    positional_embedding: str | None = None
+    n_members: int = 1
+    d: int = 0
+    """The width of a token."""
+    plan: Plan = field(default_factory=dict)
+    custom: dict[str, list[nn.Module]] = field(default_factory=dict)
+    """The modules that a user's own descriptions built, one a member."""
+
+    @property
+    def habits(self) -> Habits:
+        return getattr(self.backbone, "_habits", Habits())
+
+    @property
+    def reads_tokens(self) -> bool:
+        return self.habits.d_token is not None
+
+    @property
+    def needs_tokens(self) -> bool:
+        return bool(self.reads_tokens or self.type_embedding or self.positional_embedding)
+
+    @property
+    def embeds_each_feature(self) -> bool:
+        return self.embedding is not None and not self._is_dense
+
+    @property
+    def _is_dense(self) -> bool:
+        return isinstance(self.embedding, embeddings.DenseEmbedding) and is_built_in(self.embedding)
+
+    def check(self) -> None:
+        """Refuse what cannot be built, whatever the table."""
+        for part in (self.embedding, self.backbone):
+            if is_built_in(part):
+                part._check()
+        encodings = ("auto", "onehot", "lookup", "codes")
+        check_choice("category_encoding", self.category_encoding, encodings)
+        fusions = (None, "additive", "gating", "gating_sum")
+        check_choice("type_embedding", self.type_embedding, fusions)
+        positions = (None, "pre_add", "pre_concat", "post_add", "post_concat")
+        check_choice("positional_embedding", self.positional_embedding, positions)
+        if self._position("post") and not self.reads_tokens:
+            raise ValueError(
+                f"positional_embedding={self.positional_embedding!r} is fused with a Transformer's "
+                "output tokens. Use backbone='ft_transformer', or a 'pre_' variant."
+            )
+        reader = "The FT-Transformer" if self.reads_tokens else "A type or positional embedding"
+        if self.needs_tokens and not self.embeds_each_feature:
+            raise ValueError(
+                f"{reader} needs one token for each feature, and embedding 'none' or 'dense' makes "
+                "none. Use a per-feature embedding, such as 'linear' or 'tanh'."
+            )
+        if self.reads_tokens and self.category_encoding in ("onehot", "codes"):
+            raise ValueError(
+                f"{reader} reads only tokens, and category_encoding={self.category_encoding!r} "
+                "makes none. Use 'lookup' or 'auto'."
+            )
+
+    def fit(self, encoder: TableEncoder, d_out: int, sample: Sample) -> Network:
+        """Settle all that depends on the data, and return a network to train."""
+        if self.category_encoding == "auto":
+            self.category_encoding = "lookup" if self.needs_tokens else "onehot"
+        d = getattr(self.embedding, "d_embedding", "auto")
+        self.d = int(self.habits.d_token or FLAT_WIDTH if isinstance(d, str) else d)
+        if self.embeds_each_feature and encoder.embedded:
+            if is_built_in(self.embedding):
+                self.plan = self.embedding._plan(sample)
+                self._warn_of_interchangeable_tokens()
+            else:
+                self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
+        if not is_built_in(self.backbone):
+            owners = self._inputs(encoder, torch.Generator())[1]
+            self.custom["backbone"] = build_backbones(self.backbone, sample, len(owners), d_out)
+        self._check_size(encoder, d_out)
+        return self.build(encoder, d_out, sample.seed)
+
+    def build(self, encoder: TableEncoder, d_out: int, seed: int) -> Network:
+        # Two generators, so that a change of embedding leaves the backbone's draws alone.
+        inputs, owners = self._inputs(encoder, torch.Generator().manual_seed(seed))
+        if "backbone" in self.custom:
+            backbone: PackedBackbone = WrappedBackbone(self._custom("backbone"))
+        else:
+            frame = Frame(
+                torch.Generator().manual_seed(seed + 1),
+                self.n_members,
+                owners,
+                d_out,
+                d_token=self._d_fused,
+                embedded=self.embedding is not None and bool(encoder.embedded),
+                position=self._position("post"),
+            )
+            backbone = self.backbone._pack(frame)
+        return Network(inputs, backbone, self.n_members)
+
+    @property
+    def _d_fused(self) -> int:
+        return 2 * self.d if self.positional_embedding == "pre_concat" else self.d
+
+    def _position(self, stage: str) -> str | None:
+        position = self.positional_embedding
+        return position if position and position.startswith(stage) else None
+
+    def _custom(self, part: str) -> PerMember:
+        return PerMember(copy.deepcopy(self.custom[part]))
+
+    def _inputs(self, encoder: TableEncoder, rng: torch.Generator) -> tuple[Inputs, list[int]]:
+        """Also return, for each token or flat input, the feature that it comes from."""
+        m, d, k, n_flags = self.n_members, self.d, len(encoder.embedded), encoder.n_flags
+        sizes = [len(shares) for shares in encoder.frequencies]
+        features = {
+            "numbers": range(k),
+            "skip": range(k),
+            "flags": range(k, k + n_flags),
+            "codes": range(k + n_flags, k + n_flags + len(sizes)),
+        }
+
+        def lines(count: int, layers: str) -> nn.Module:
+            return LinearLines(Layout(rng, m, list(range(count)), d), layers=layers)
+
+        tokens: dict[str, nn.Module] = {}
+        plain: dict[str, nn.Module] = {}
+        skip_line = None
+        if k and not self.embeds_each_feature:
+            plain["numbers"] = nn.Identity()
+        elif k and "embedding" in self.custom:
+            tokens["numbers"] = self._custom("embedding")
+        elif k:
+            layout = Layout(rng, m, self.plan["groups"], d)
+            tokens["numbers"] = self.embedding._pack(layout, self.plan)
+        if k and getattr(self.embedding, "skip", False):
+            if self.reads_tokens:
+                skip_line = lines(k, "L0")
+            else:
+                plain["skip"] = nn.Identity()
+        if n_flags and self.needs_tokens:
+            tokens["flags"] = lines(n_flags, "L")
+        elif n_flags:
+            plain["flags"] = nn.Identity()
+        if sizes and self.category_encoding == "lookup":
+            tokens["codes"] = categories.Lookup(rng, m, sizes, d)
+        elif sizes:
+            kind = categories.OneHot if self.category_encoding == "onehot" else categories.Codes
+            plain["codes"] = kind([shares.tolist() for shares in encoder.frequencies])
+
+        owners = [feature for part in tokens for feature in features[part]]
+        types = [meta.NUMERICAL] * k + [meta.BINARY] * n_flags
+        types += [meta.BINARY if size == 2 else meta.CATEGORICAL for size in sizes]
+        fusions = self._fusions(rng, [types[feature] for feature in owners])
+        inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
+        if self.reads_tokens:
+            return inputs, owners
+        owners = [feature for feature in owners for _ in range(self._d_fused)]
+        for part, module in plain.items():
+            widths = getattr(module, "widths", [1] * len(features[part]))
+            owners += [f for f, n in zip(features[part], widths, strict=True) for _ in range(n)]
+        if self._is_dense:
+            width = len(owners) + k * (d - 1)
+            inputs.mixer = Mixer(Dense(rng, m, len(owners), width), self.embedding.activation)
+            owners = list(range(width))
+        return inputs, owners
+
+    def _fusions(self, rng: torch.Generator, types: list[int]) -> list[nn.Module]:
+        m, d = self.n_members, self.d
+        fusions: list[nn.Module] = []
+        if types and self.type_embedding:
+            fusions.append(meta.TypeFusion(rng, m, types, d, self.type_embedding))
+        if types and (position := self._position("pre")):
+            fusions.append(meta.PositionFusion(rng, m, len(types), d, position))
+        return fusions
+
+    def _check_size(self, encoder: TableEncoder, d_out: int) -> None:
+        with torch.device("meta"):  # Shapes only: nothing is allocated.
+            size = sum(p.numel() for p in self.build(encoder, d_out, 0).parameters())
+        if size > MAX_PARAMETERS:
+            raise ValueError(
+                f"This model would have {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+                "Lower n_members, d_embedding or the backbone's width, or select fewer columns."
+            )
+
+    def _warn_of_interchangeable_tokens(self) -> None:
+        groups = self.plan["groups"]
+        if self.reads_tokens and len(set(groups)) < len(groups) and not self._position("pre"):
+            warnings.warn(
+                "A Transformer cannot tell apart features that share an embedding. Use "
+                "positional_embedding='pre_add', or sharing='private'.",
+                stacklevel=2,
+            )

@@ -1,0 +1,79 @@
+"""Prediction with a fitted model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sktabembed._columns.encoder import Encoded, TableEncoder
+from sktabembed._columns.table import Table
+from sktabembed._columns.targets import Coding
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.devices import explain_memory_errors
+from sktabembed._nn.inputs import Batch
+from sktabembed._nn.links import apply_link
+from sktabembed._nn.network import Network
+
+TABLE_ROWS = 65_536
+# Rows are padded to a multiple of this. Kernels treat a remainder apart, and round it differently,
+# which would let a row's prediction depend on its position.
+ROW_MULTIPLE = 16
+
+
+def rows_at_once(device: torch.device) -> int:
+    """How many rows to run without gradients: on a CPU, few enough to stay in its cache."""
+    return 512 if device.type == "cpu" else 4096
+
+
+@dataclass
+class Model:
+    encoder: TableEncoder
+    coding: Coding
+    architecture: Architecture
+    network: Network
+    temperature: float = 1.0
+    """What the outputs of a classifier are divided by."""
+
+    def predict(self, table: Table) -> np.ndarray:
+        """Return values in the target's units, or probabilities."""
+        return self.coding.decode(self.map(self.pooled, table))
+
+    def pooled(self, batch: Batch) -> Tensor:
+        """Average the members' and heads' predictions."""
+        outputs = self.network(batch) / self.temperature
+        return apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean((0, 2))
+
+    def represent(self, batch: Batch, representation: str) -> Tensor:
+        """Return the members' inputs or last hidden layers, side by side."""
+        x = self.network.inputs(batch)
+        if representation == "hidden":
+            x = self.network.backbone.hidden(x).mean(2)
+        return x.transpose(0, 1).flatten(1)
+
+    def width(self, representation: str) -> int:
+        encoder = self.encoder
+        k, n_categories = len(encoder.embedded), len(encoder.frequencies)
+        floats = (np.zeros((1, n), dtype=np.float32) for n in (k, k, encoder.n_flags))
+        row = Encoded._make([*floats, np.zeros((1, n_categories), dtype=np.int32)])
+        return next(self.run(lambda batch: self.represent(batch, representation), row)).shape[1]
+
+    def map(self, function: Callable[[Batch], Tensor], table: Table) -> np.ndarray:
+        """Apply ``function`` to the table in bounded pieces."""
+        pieces = (slice(start, start + TABLE_ROWS) for start in range(0, len(table), TABLE_ROWS))
+        encoded = (self.encoder.transform(table.take(rows)) for rows in pieces)
+        return np.concatenate([part for piece in encoded for part in self.run(function, piece)])
+
+    def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> Iterator[np.ndarray]:
+        device, n_rows = self.network.device, len(encoded.codes)
+        size = rows_at_once(device)
+        for start in range(0, n_rows, size):
+            count = min(size, n_rows - start)
+            padded = count if n_rows == 1 else -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
+            rows = start + np.arange(padded) % count
+            with torch.no_grad(), explain_memory_errors():
+                parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
+                batch = Batch(*(part.expand(self.network.n_members, -1, -1) for part in parts))
+                result = function(batch)[:count].cpu().numpy()
+            yield result

@@ -1,0 +1,103 @@
+"""The plain state that pickle and ``save`` both store."""
+
+from dataclasses import asdict, fields
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktabembed._columns.encoder import TableEncoder
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.roles import IgnoredColumn
+from sktabembed._columns.targets import ClassCoding, ValueCoding
+from sktabembed._model.architecture import TABLES, Architecture
+from sktabembed._model.custom import is_built_in
+from sktabembed._model.model import Model
+from sktabembed.preprocessing import FeatureScaler
+
+FORMAT = 1
+
+State = dict[str, Any]
+
+RECORDS: dict[str, type] = {
+    "number": NumberColumn,
+    "duration": DurationColumn,
+    "date": DateColumn,
+    "category": CategoryColumn,
+    "ignored": IgnoredColumn,
+    "values": ValueCoding,
+    "classes": ClassCoding,
+}
+
+
+def model_to_state(model: Model) -> State:
+    encoder, architecture = _fields(model.encoder), _fields(model.architecture)
+    encoder["columns"] = [_record_to_state(column) for column in encoder["columns"]]
+    encoder["scalers"] = {part: dict(vars(s)) for part, s in encoder["scalers"].items()}
+    for part in TABLES:
+        architecture[part] = _description_to_state(part, architecture[part])
+    return {
+        "format": FORMAT,
+        "encoder": encoder,
+        "coding": _record_to_state(model.coding),
+        "architecture": architecture,
+        "weights": {name: t.cpu().numpy() for name, t in model.network.state_dict().items()},
+        "temperature": model.temperature,
+    }
+
+
+def model_from_state(state: State, device: torch.device) -> Model:
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"This model is stored in format {state['format']}, and this version of sktabembed "
+            f"reads formats up to {FORMAT}. Upgrade sktabembed."
+        )
+    encoder = TableEncoder(**state["encoder"])
+    encoder.columns = [_record_from_state(column) for column in state["encoder"]["columns"]]
+    encoder.scalers = {part: _scaler(s) for part, s in state["encoder"]["scalers"].items()}
+    coding = _record_from_state(state["coding"])
+    stored = state["architecture"]
+    parts = {part: _description_from_state(part, stored[part]) for part in TABLES}
+    architecture = Architecture(**stored | parts)
+    with torch.inference_mode(False):
+        network = architecture.build(encoder, coding.n_outputs, seed=0).float()
+        network.load_state_dict({name: torch.tensor(a) for name, a in state["weights"].items()})
+        network.to(device).freeze()
+    return Model(encoder, coding, architecture, network, state["temperature"])
+
+
+def _fields(record: Any) -> State:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def _record_to_state(record: Any) -> State:
+    return {"kind": next(k for k, kind in RECORDS.items() if type(record) is kind)} | asdict(record)
+
+
+def _record_from_state(state: State) -> Any:
+    return RECORDS[state["kind"]](**{name: v for name, v in state.items() if name != "kind"})
+
+
+def _scaler(state: State) -> FeatureScaler:
+    scaler = FeatureScaler(state["method"])
+    for name in state.keys() & {"center_", "scale_", "knots_", "n_features_in_"}:
+        setattr(scaler, name, state[name])
+    return scaler
+
+
+def _description_to_state(part: str, description: Any) -> State:
+    if not is_built_in(description):
+        return {"own": description}
+    name, kind = next(item for item in TABLES[part].items() if isinstance(description, item[1]))
+    # The plan holds the groups that `sharing` came to, so a grouper need not be stored.
+    names = [field.name for field in fields(kind) if field.name != "sharing"]
+    return {"kind": name, "parameters": {n: _plain(getattr(description, n)) for n in names}}
+
+
+def _description_from_state(part: str, state: State) -> Any:
+    return state["own"] if "own" in state else TABLES[part][state["kind"]](**state["parameters"])
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -1,0 +1,1 @@
+"""Splits, batches, losses, the schedule and stopping. Only this package imports skorch."""

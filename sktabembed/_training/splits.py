@@ -1,0 +1,116 @@
+"""Decide which rows each member trains on, and which it holds out."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import TimeSeriesSplit
+
+from sktabembed._parameters import check_integer, refuse
+
+N_FOLDS = 12
+MAX_HELD_OUT = 10_000
+# With fewer rows, a holdout would take more from training than it could tell about stopping.
+MIN_ROWS = 40
+
+
+@dataclass(frozen=True)
+class Split:
+    train: np.ndarray
+    held: np.ndarray
+
+
+@dataclass(frozen=True)
+class Population:
+    """The rows to be split."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray | None
+    stratify: bool
+
+
+def check_cv(cv: Any) -> None:
+    if isinstance(cv, Integral | str) or cv is None:
+        check_integer("cv", cv, 2, also=["auto", None])
+    elif not hasattr(cv, "split") and not np.iterable(cv):
+        rule = "a splitter, a list of (train, holdout) index pairs, a number of folds"
+        refuse("cv", cv, rule, ["auto", None])
+
+
+def split_members(
+    cv: Any, rows: Population, n_members: int | None, default_members: int, rng: np.random.Generator
+) -> list[Split]:
+    """Return one split for each member. Rows of zero weight are on neither side."""
+    usable = np.flatnonzero(rows.weights)
+    if cv is None or (isinstance(cv, str) and usable.size < MIN_ROWS):
+        return [Split(usable, usable[:0])] * (n_members or default_members)
+    if isinstance(cv, str):
+        count = n_members or default_members
+        splits = _fold_splits(rows, max(N_FOLDS, count), count, rng, MAX_HELD_OUT)
+    elif isinstance(cv, Integral):
+        count = n_members or int(cv)
+        splits = _fold_splits(rows, int(cv), count, rng, usable.size)
+    else:
+        pairs = cv.split(rows.X, rows.y, rows.groups) if hasattr(cv, "split") else cv
+        splits = [_checked_split(pair, rows.weights) for pair in pairs]
+        if not splits:
+            raise ValueError("cv gave no splits. A generator is spent after one fit: pass a list.")
+        count = n_members or len(splits)
+        if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
+            splits = splits[-1:]
+    return [splits[member % len(splits)] for member in range(count)]
+
+
+def deal_folds(
+    n_folds: int, rng: np.random.Generator, strata: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
+    """Give each row a fold at random, keeping groups whole or else spreading each stratum."""
+    if groups is not None:
+        _, members = np.unique(groups, return_inverse=True)
+        return (rng.permutation(members.max() + 1) % n_folds)[members]
+    folds = np.empty(len(strata), dtype=np.int64)
+    folds[np.lexsort([rng.random(len(strata)), strata])] = np.arange(len(strata)) % n_folds
+    return folds
+
+
+def _fold_splits(
+    rows: Population, n_folds: int, count: int, rng: np.random.Generator, max_held: int
+) -> list[Split]:
+    usable = np.flatnonzero(rows.weights)
+    groups = None if rows.groups is None else rows.groups[usable]
+    strata = np.zeros(usable.size, dtype=np.int64)
+    if rows.stratify:
+        strata = np.unique(rows.y[usable], return_inverse=True)[1]
+    folds = deal_folds(max(n_folds, usable.size // max_held), rng, strata, groups)
+    if groups is None:  # A class's only row has to be trained on.
+        folds[np.bincount(strata)[strata] == 1] = -1
+    elif folds.max() == 0:
+        raise ValueError(
+            "All rows are in one group, so none can be held out. Pass other groups, or cv=None."
+        )
+    chosen = np.unique(folds[folds >= 0])[:count]
+    splits = [Split(usable[folds != fold], usable[folds == fold]) for fold in chosen]
+    return splits or [Split(usable, usable[:0])]
+
+
+def _checked_split(pair: Any, weights: np.ndarray) -> Split:
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        raise ValueError(f"Each split of cv must be a pair (train, holdout); got {pair!r}.")
+    sides = []
+    for name, side in zip(("training", "held-out"), map(np.asarray, pair), strict=True):
+        try:
+            positions = np.arange(len(weights))[side if side.size else []].ravel()
+        except IndexError as error:
+            raise ValueError(
+                f"cv must give row positions below {len(weights)}, not index labels ({error})."
+            ) from error
+        sides.append(positions[weights[positions] > 0])
+        if not sides[-1].size:
+            raise ValueError(
+                f"A split of cv has no {name} row of positive weight. Change the splits, or pass "
+                "cv=None for no holdout."
+            )
+    return Split(*sides)

@@ -1,0 +1,114 @@
+"""Keep each member's best epoch, and stop when no more is to be gained."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+
+from sktabembed._nn.members import member_state
+from sktabembed._nn.network import Network
+from sktabembed._training.holdout import Holdout, Verdict
+
+# With patience="auto": how far the members' mean loss must rise above its best, and the fewest
+# epochs to wait beyond twice the best one.
+AUTO_RISE = 0.03
+AUTO_WAIT = 4
+# A loss that never comes below this multiple of the untrained network's has diverged.
+BLOW_UP = 100
+
+
+class KeepBest(Callback):
+    """After each epoch, validate ``network`` and copy its good members into ``self.kept``.
+
+    A member is kept if its loss is within ``slack`` (a share) of its best so far, or if its score
+    is its best so far. Without a holdout, the last epoch is kept.
+    """
+
+    def __init__(self, network: Network, holdout: Holdout | None, slack: float) -> None:
+        self.network, self.holdout, self.slack = network, holdout, slack
+        self.kept = copy.deepcopy(network)
+
+    def initialize(self) -> "KeepBest":
+        m = self.network.n_members
+        self.best_losses_, self.best_scores_ = np.full(m, np.inf), np.full(m, -np.inf)
+        self.kept_epochs_, self.improved_epochs_ = np.zeros(m, int), np.zeros(m, int)
+        self.temperatures_ = np.ones(m)
+        self.views_ = [[member_state(n, i) for n in (self.kept, self.network)] for i in range(m)]
+        return self
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = len(net.history)
+        keep = np.ones(len(self.views_), dtype=bool)
+        if self.holdout is not None:
+            verdict = self.holdout.judge(self.network)
+            _record(net.history, "valid_loss", float(verdict.losses.mean()), sign=1)
+            if verdict.scores is not None:
+                scored = verdict.scores[~np.isnan(verdict.scores)]
+                score = float(scored.mean()) if scored.size else math.nan
+                _record(net.history, "valid_score", score, sign=-1)
+            keep = self._compare(verdict, epoch) | (self.kept_epochs_ == 0)
+            self.temperatures_[keep] = verdict.temperatures[keep]
+        self.kept_epochs_[keep] = epoch
+        for member in np.flatnonzero(keep):
+            kept, current = self.views_[member]
+            torch._foreach_copy_(kept, current)
+
+    def _compare(self, verdict: Verdict, epoch: int) -> np.ndarray:
+        improved = verdict.losses < self.best_losses_
+        self.best_losses_ = np.fmin(self.best_losses_, verdict.losses)
+        keep = verdict.losses <= self.best_losses_ + self.slack * np.abs(self.best_losses_)
+        if verdict.scores is not None:
+            scored = ~np.isnan(verdict.scores)
+            improved = np.where(scored, verdict.scores > self.best_scores_, improved)
+            keep = np.where(scored, improved, keep)
+            self.best_scores_ = np.fmax(self.best_scores_, verdict.scores)
+        self.improved_epochs_[improved] = epoch
+        return keep
+
+
+class Patience(Callback):
+    def __init__(self, keeper: KeepBest, patience: int | str) -> None:
+        self.keeper, self.patience = keeper, patience
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = len(net.history)
+        if isinstance(self.patience, str):
+            losses = np.array(net.history[:, "valid_loss"])
+            best = int(losses.argmin())
+            if "valid_score" in net.history[-1]:
+                best = max(best, int(np.argmax(net.history[:, "valid_score"])))
+            risen = losses[-1] > losses.min() + AUTO_RISE * abs(losses.min())
+            spent = risen and epoch > 2 * best + AUTO_WAIT
+        else:
+            spent = epoch - self.keeper.improved_epochs_.max() >= self.patience
+        if spent and epoch < net.max_epochs:
+            net.stop_reason_ = net.stop_reason_ or "patience"
+
+
+class DivergenceCheck(Callback):
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        _record(net.history, "train_loss", net.history[-1, "train_loss"], sign=1)
+        if not math.isfinite(net.history[-1, "train_loss"]):
+            _report_divergence(net)
+
+    def on_train_end(self, net: Any, **kwargs: Any) -> None:
+        if min(net.history[:, "train_loss"]) > BLOW_UP * max(abs(net.initial_loss_), 1):
+            _report_divergence(net)
+
+
+def _report_divergence(net: Any) -> None:
+    raise ValueError(
+        f"Training diverged: the loss was {net.history[-1, 'train_loss']:.3g} in epoch "
+        f"{len(net.history)}. Lower learning_rate (now {net.lr:g}); if scaling is None, scale the "
+        "columns; if loss is your own, check that it stays finite."
+    )
+
+
+def _record(history: Any, key: str, value: float, *, sign: int) -> None:
+    """Also record ``<key>_best``, which skorch's callbacks, such as Checkpoint, watch."""
+    earlier = (sign * row[key] for row in history[:-1])
+    history.record(key, value)
+    history.record(f"{key}_best", sign * value < min(earlier, default=math.inf))

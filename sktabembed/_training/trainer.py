@@ -1,0 +1,96 @@
+"""Put the net and its callbacks together, and train."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.randomness import global_seed
+from sktabembed._nn.network import Network
+from sktabembed._training.averaging import Averaging
+from sktabembed._training.batches import Shuffled
+from sktabembed._training.calibration import ensemble_temperature
+from sktabembed._training.holdout import Holdout
+from sktabembed._training.losses import RowLoss
+from sktabembed._training.net import MemberLoss, PackedNet
+from sktabembed._training.observers import REPORTED, Progress
+from sktabembed._training.schedule import Schedule
+from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
+
+    max_epochs: int
+    learning_rate: float
+    embedding_rate: float
+    weight_decay: float
+    beta_2: float
+    max_gradient_norm: float | None
+    schedule: str
+    ema_decay: float | None
+    patience: int | str | None
+    slack: float
+    deadline: float | None
+    verbose: bool
+    callbacks: list[Any]
+    seed: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    network: Network
+    temperature: float
+    history: list[dict[str, float]]
+    kept_epochs: list[int]
+    stop_reason: str
+
+
+def train(
+    network: Network,
+    batches: Shuffled,
+    holdout: Holdout | None,
+    row_loss: RowLoss,
+    settings: Settings,
+) -> Outcome:
+    averaging = Averaging(network, settings.ema_decay)
+    keeper = KeepBest(averaging.network, holdout, settings.slack)
+    schedule = Schedule(settings.schedule, settings.max_epochs * len(batches), settings.deadline)
+    callbacks = [schedule, DivergenceCheck(), averaging, keeper]
+    if holdout is not None and settings.patience is not None:
+        callbacks.append(Patience(keeper, settings.patience))
+    progress = Progress()
+    net = PackedNet(
+        network,
+        criterion=MemberLoss(row_loss),
+        optimizer=torch.optim.AdamW,
+        optimizer__betas=(0.9, settings.beta_2),
+        lr=settings.learning_rate,
+        max_epochs=settings.max_epochs,
+        callbacks=callbacks + [progress] * settings.verbose + settings.callbacks,
+        train_split=None,
+        device=None,
+        verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
+        embedding_rate=settings.embedding_rate,
+        weight_decay=settings.weight_decay,
+        max_gradient_norm=settings.max_gradient_norm,
+        observed=bool(settings.callbacks),
+    )
+    seeded = (
+        global_seed(settings.seed, network.device) if network.needs_global_seed else nullcontext()
+    )
+    try:
+        with seeded, explain_memory_errors():
+            net.fit(batches)
+    finally:
+        progress.close()
+    temperature = 1.0
+    if holdout is not None and len(holdout.temperatures) > 1:
+        temperature = ensemble_temperature(keeper.kept, holdout, keeper.temperatures_)
+    keys = ("epoch", *REPORTED, "learning_rate")
+    history = [{key: row[key] for key in keys if key in row} for row in net.history]
+    reason = str(net.stop_reason_)
+    return Outcome(keeper.kept, temperature, history, keeper.kept_epochs_.tolist(), reason)
