@@ -1,0 +1,82 @@
+"""Compare models on the parquet tables of a folder (the target is the column "target").
+
+Each result is appended to --out as it comes, and results already there are not run again.
+"""
+
+import argparse
+import importlib
+import itertools
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks.peers import PEERS
+from benchmarks.protocol import measure
+from benchmarks.report import by_table, summarise
+from benchmarks.tables import load_split, table_names
+
+LIBRARIES = {"catboost_bag5": "catboost", "realmlp": "pytabkit", "tabm": "pytabkit"}
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--out", type=Path, default=Path("results.jsonl"))
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        default=["TanhEmbedMLP", "lightgbm", "catboost", "catboost_bag5", "realmlp"],
+        help=f"peers ({', '.join(PEERS)}) or our families, as in \"TabEmbed(embedding='ple')\"",
+    )
+    parser.add_argument("--tables", nargs="+", help="default: every table in DIR")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="seeds of the split")
+    parser.add_argument("--max-rows", type=int, help="fit on this many rows at most")
+    parser.add_argument("--reference", help="the model that times are divided by; default: last")
+    arguments = parser.parse_args(argv)
+    available = table_names(arguments.data)
+    arguments.tables = arguments.tables or available
+    if missing := sorted(set(arguments.tables) - set(available)) or not available:
+        parser.error(f"{arguments.data} lacks the tables {missing if available else '*.parquet'}")
+    arguments.reference = arguments.reference or arguments.models[-1]
+    if arguments.reference not in arguments.models:
+        parser.error(f"--reference {arguments.reference} is not among --models")
+    return arguments
+
+
+def read_records(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
+    records = map(json.loads, path.read_text().splitlines() if path.exists() else [])
+    return {(r["table"], r["seed"], r["model"], r["max_rows"]): r for r in records}
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = parse_arguments(argv)
+    for model in arguments.models:  # Now, so that no model's fit time includes an import.
+        importlib.import_module(LIBRARIES.get(model, model) if model in PEERS else "sktabembed")
+    records = []
+    for table, seed, model in itertools.product(
+        arguments.tables, arguments.seeds, arguments.models
+    ):
+        record = read_records(arguments.out).get((table, seed, model, arguments.max_rows))
+        if record is None:
+            record = {"table": table, "seed": seed, "model": model, "max_rows": arguments.max_rows}
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                record |= measure(
+                    model, load_split(arguments.data, table, seed, arguments.max_rows)
+                )
+            with arguments.out.open("a") as file:
+                print(json.dumps(record), file=file)
+            print(f"{table}, {model}: {record['error']:.4g} in {record['fit_s']:.1f} s", flush=True)
+        records.append(record)
+    frame = pd.DataFrame(records)
+    print("\nRMSE or log loss")
+    print(by_table(frame, "error").to_string(float_format="{:.4g}".format))
+    print("\nGeometric means of ratios")
+    print(summarise(frame, arguments.reference).to_string(float_format="{:.3f}".format))
+
+
+if __name__ == "__main__":
+    main()
