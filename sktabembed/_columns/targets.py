@@ -1,5 +1,6 @@
 """Check a user's targets and weights, and code them for training."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
 
 MAX_CLASSES = 10_000
 # Level statistics describe this many classes or targets at most: the most frequent, or the first.
@@ -126,7 +128,7 @@ def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:
     """Return a regression target as float64, of shape (n_rows,) or (n_rows, n_targets)."""
     target = _read_target(y, n_rows, argument)
     try:
-        if target.dtype.kind in "cmM":
+        if target.dtype.kind in "mM":
             raise TypeError(f"its dtype is {target.dtype}")
         values = target.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -141,6 +143,9 @@ def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:
 def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     """Return class labels of shape (n_rows,), or a 0/1 matrix."""
     labels = _read_target(y, n_rows, argument)
+    if labels.ndim == 1 and getattr(y, "shape", ())[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
     if labels.dtype == object:
         kind = pd.api.types.infer_dtype(labels.ravel())
         if kind in ("mixed", "mixed-integer"):
@@ -150,9 +155,9 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
             )
         if kind in ("boolean", "integer", "floating", "mixed-integer-float"):
             labels = np.array(labels.tolist())
-    if labels.dtype.kind in "fc":
+    if labels.dtype.kind == "f":
         _check_complete(np.isinf(labels), argument, "infinite")
-        if (fractions := labels[labels != labels.real.round()]).size:
+        if (fractions := labels[labels != labels.round()]).size:
             raise ValueError(
                 f"Unknown label type: {argument} is continuous (it has the value {fractions[0]}). "
                 "Use a regressor, or turn the values into labels."
@@ -197,6 +202,8 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
             f"{argument} must be a column or a matrix of values; got {type(y).__name__} of shape "
             f"{target.shape}."
         )
+    if target.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: pass the real part of {argument}.")
     if len(target) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: {argument} has "

@@ -1,0 +1,139 @@
+"""Bad input is refused by name, before any training."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import sparse
+from sklearn.metrics import mean_absolute_error
+from skorch.callbacks import EarlyStopping, LRScheduler
+
+import sktabembed
+from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    monkeypatch.setattr("sktabembed._estimators.fitting.train", lambda *_: pytest.fail("trained"))
+
+
+def spoil(values, replacement):
+    return values.where(values.index != 7, replacement)
+
+
+BAD_CALLS = {
+    "'weight' contains inf": lambda X, y: {"X": X.assign(weight=spoil(X["weight"], np.inf))},
+    r"y is missing \(NaN\) in 1 of 400 rows, first at position 7": lambda X, y: {
+        "y": spoil(y, np.nan)
+    },
+    "y is missing or infinite": lambda X, y: {"y": spoil(y, np.inf)},
+    "y is None": lambda X, y: {"y": None},
+    "y must hold real numbers": lambda X, y: {"y": X["city"]},
+    "y must be a column": lambda X, y: {"y": "weight"},
+    "y has 399 rows, and its table has 400": lambda X, y: {"y": y[1:]},
+    r"repeated column names: \['city'\]": lambda X, y: {"X": X[[*X, "city"]]},
+    r"repeated column names: \['a'\]": lambda X, y: {"X": pa.table([y, y], names=["a", "a"])},
+    "Column 'tags' holds a list": lambda X, y: {"X": X.assign(tags=[[1]] * 400)},
+    "sparse input is not supported": lambda X, y: {"X": sparse.csr_array(X[["weight"]])},
+    "lazy frame": lambda X, y: {"X": pl.from_pandas(X).lazy()},
+    "double brackets": lambda X, y: {"X": X["weight"]},
+    "the limit is 100,000": lambda X, y: {"X": np.zeros((2, 100_001)), "y": [0, 1]},
+    r"sample_weight must have shape \(400,\)": lambda X, y: {"sample_weight": [1, 2]},
+    "sample_weight is negative": lambda X, y: {"sample_weight": -np.ones(400)},
+    "groups has 3 rows": lambda X, y: {"groups": [1, 2, 3]},
+    "one group": lambda X, y: {"groups": np.zeros(400)},
+    r"both X_val and y_val: call fit\(X, y, X_val=": lambda X, y: {"X_val": X},
+    r"no eval_set=. Call fit\(X, y, X_val=": lambda X, y: {"eval_set": [(X, y)]},
+    "(?s)X_val must have the columns.*missing:\n- city": lambda X, y: {
+        "X_val": X.drop(columns="city"),
+        "y_val": y,
+    },
+    "y_val is missing": lambda X, y: {"X_val": X, "y_val": spoil(y, np.nan)},
+}
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize("message", BAD_CALLS)
+def test_bad_data(orders, message):
+    X, y = orders
+    with pytest.raises((ValueError, TypeError), match=message):
+        TanhEmbedMLPRegressor().fit(**{"X": X, "y": y} | BAD_CALLS[message](X, y))
+
+
+def test_a_holdout_by_position_is_shown_the_right_call(orders):
+    with pytest.raises(TypeError, match=r"Call fit\(X, y, X_val=X_val, y_val=y_val\)"):
+        TanhEmbedMLPRegressor().fit(*orders, *orders)
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize("name", [name for name in sktabembed.__all__ if "Embed" in name])
+def test_every_parameter_refuses_nonsense_by_name_and_is_documented(orders, name):
+    kind, (X, y) = getattr(sktabembed, name), orders
+    for parameter in kind().get_params():
+        assert parameter in kind.__doc__
+        for nonsense in ("nonsense", -1.5):
+            with pytest.raises(ValueError, match=parameter):
+                kind(**{parameter: nonsense}).fit(X, y > 3)
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"categorical_features": ["citty"]}, "Did you mean 'city'"),
+        ({"categorical_features": [True]}, "1 booleans, but X has 5"),
+        ({"device": "cuda:99"}, "device='cuda:99' is not available"),
+        ({"scoring": mean_absolute_error}, "make_scorer"),
+        ({"callbacks": [EarlyStopping()]}, "patience parameter"),
+        ({"callbacks": [("rate", LRScheduler())]}, "schedule parameter"),
+        ({"cv": [([0, 1], [999])]}, "row positions below 400"),
+        ({"loss": "poisson"}, "negative value"),
+        ({"loss": "quantile", "quantile": [0.9, 0.1]}, "increasing"),
+        ({"hidden_layer_sizes": (100_000, 100_000)}, "the limit is 500,000,000"),
+    ],
+)
+def test_a_plausible_mistake_gets_its_cure(orders, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        TanhEmbedMLPRegressor(**parameters).fit(*orders)
+
+
+@pytest.mark.usefixtures("no_training")
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (np.linspace(0, 1, 400), "y is continuous"),
+        (np.arange(400), "continuous target, use a regressor"),
+        (["a"] * 400, "only one class, 'a'"),
+        (["a", np.nan] * 200, "y is missing"),
+        (pd.Series(["a", 1] * 200), "mixes text"),
+        (np.full((400, 2), 3), "multilabel matrix"),
+    ],
+)
+def test_bad_labels(orders, labels, message):
+    with pytest.raises(ValueError, match=message):
+        TanhEmbedMLPClassifier().fit(orders[0], labels)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X: X.drop(columns="city"), "now missing:\n- city"),
+        (lambda X: X.assign(extra=1), r"(?s)unseen at fit time:\n- extra.*feature_names_in_"),
+        (lambda X: X[X.columns[::-1]], "same order"),
+        (lambda X: X.rename(columns={"city": "City "}), "Did you mean 'city'"),
+        (lambda X: X.assign(weight="heavy"), "'weight' held numbers at fit.*'heavy'"),
+        (lambda X: X.assign(weight=-np.inf), "'weight' contains -inf"),
+        (lambda X: X.assign(weight="1,234"), "'weight'.*decimals or thousands"),
+    ],
+)
+def test_a_changed_frame_at_predict(orders, quick, change, message):
+    model = TanhEmbedMLPRegressor(**quick).fit(*orders)
+    with pytest.raises(ValueError, match=message):
+        model.predict(change(orders[0]))
+
+
+def test_reordered_integer_labels_are_noticed(quick):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)))
+    with pytest.raises(ValueError, match="same order"):
+        TanhEmbedMLPRegressor(**quick).fit(X, X[0]).predict(X[[1, 0]])

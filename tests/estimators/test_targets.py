@@ -1,0 +1,147 @@
+"""Labels, weights, losses and several targets."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+
+from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+
+BRIEF = {"max_epochs": 15, "n_members": 2, "hidden_layer_sizes": (32, 32), "random_state": 0}
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([7, 5]),
+        np.array([True, False]),
+        np.array([3.0, -1.0, 8.0]),
+        np.array(["yes", "no", "maybe"]),
+        pd.Series(["yes", "no"], dtype="category"),
+        pd.Series([20, 10], dtype="Int8"),
+        pd.Series([True, False], dtype="boolean"),
+        pl.Series(["b", "a"], dtype=pl.Categorical),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_come_back_as_given(labels):
+    position = np.arange(60) % len(labels)
+    y = labels[position]
+    model = TanhEmbedMLPClassifier(**BRIEF).set_params(max_epochs=40).fit(np.c_[position], y)
+    assert model.predict(np.c_[position]).tolist() == np.asarray(y).tolist()
+    assert model.classes_.tolist() == sorted(np.asarray(labels).tolist())
+    assert model.classes_[model.predict_proba([[0]]).argmax()] == labels[0]
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "expected"), [(None, 0.2), ("balanced", 0.5), ({"yes": 12}, 0.75)]
+)
+def test_class_weights_move_the_probabilities(class_weight, expected):
+    X, y = np.zeros((500, 1)), np.tile(["no"] * 4 + ["yes"], 100)
+    model = TanhEmbedMLPClassifier(class_weight=class_weight, **BRIEF).fit(X, y)
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.04)
+
+
+def test_a_misspelt_class_weight_is_refused(orders):
+    with pytest.raises(ValueError, match=r"class_weight has the labels \['Oslo '\]"):
+        TanhEmbedMLPClassifier(class_weight={"Oslo ": 2}).fit(orders[0], orders[0]["city"])
+
+
+def test_rows_of_zero_weight_are_as_good_as_absent(orders, quick):
+    X, y = orders
+    spoilt = X.assign(weight=X["weight"].where(X.index < 300, 1e6)), y.where(X.index < 300, 1e6)
+    weighted = TanhEmbedMLPRegressor(**quick).fit(*spoilt, sample_weight=X.index < 300)
+    without = TanhEmbedMLPRegressor(**quick).fit(X[:300], y[:300])
+    np.testing.assert_array_equal(weighted.predict(X), without.predict(X))
+
+
+def test_a_class_with_one_row_is_trained_on(rng):
+    X = np.r_[rng.normal(size=(99, 2)), [[9, 9]]]
+    y = np.r_[X[:99, 0] > 0, 2]
+    model = TanhEmbedMLPClassifier(**BRIEF).fit(X, y)
+    assert model.predict_proba(X)[:, 2].argmax() == 99
+
+
+@pytest.mark.parametrize(
+    ("loss", "low", "high"),
+    [
+        ("squared_error", 7, 13),
+        ("absolute_error", -0.7, 0.7),
+        ("huber", -0.7, 1),
+        (lambda prediction, target: (prediction - target).abs(), -0.7, 0.7),
+    ],
+)
+def test_robust_losses_ignore_outliers(rng, loss, low, high):
+    y = rng.normal(size=1000) + 100 * (np.arange(1000) % 10 == 0)  # Mean 10, median near 0.
+    X = np.zeros((1000, 1))
+    assert low < TanhEmbedMLPRegressor(loss=loss, **BRIEF).fit(X, y).predict(X[:1])[0] < high
+
+
+def test_a_callable_loss_must_not_reduce(orders):
+    with pytest.raises(ValueError, match="one value for each row"):
+        TanhEmbedMLPRegressor(loss=torch.nn.MSELoss()).fit(*orders)
+
+
+def test_a_callable_loss_of_a_classifier_gets_logits_and_indices(orders):
+    X, y = orders[0], orders[0]["city"]
+    loss = torch.nn.CrossEntropyLoss(reduction="none")
+    assert TanhEmbedMLPClassifier(loss=loss, **BRIEF).fit(X, y).score(X, y) == 1
+
+
+def test_poisson_predictions_are_positive_and_recover_the_rate(rng):
+    X = rng.uniform(-2, 2, (2000, 1))
+    model = TanhEmbedMLPRegressor(loss="poisson", **BRIEF).fit(X, rng.poisson(np.exp(X[:, 0])))
+    np.testing.assert_allclose(model.predict([[0], [1.5]]), np.exp([0, 1.5]), rtol=0.2)
+    assert model.predict([[-1e9]]) > 0
+
+
+def test_quantiles_cover_new_rows_and_never_cross(rng):
+    X = rng.uniform(size=(8000, 1))
+    y = 1000 + 10 * X[:, 0] * (1 + rng.normal(size=8000))
+    model = TanhEmbedMLPRegressor(loss="quantile", quantile=[0.1, 0.5, 0.9], **BRIEF)
+    quantiles = model.fit(X[:4000], y[:4000]).predict(X[4000:])
+    np.testing.assert_allclose((y[4000:, None] < quantiles).mean(0), [0.1, 0.5, 0.9], atol=0.03)
+    assert (np.diff(model.predict(np.c_[-5:5:0.01])) >= 0).all()
+
+
+def test_a_large_target_does_not_drown_a_small_one(rng):
+    X = rng.normal(size=(500, 2))
+    y = np.c_[1e9 + 1e6 * X[:, 0], 1e-9 * X[:, 1], np.full(500, 4.0)]
+    predictions = TanhEmbedMLPRegressor(**BRIEF).fit(X, y).predict(X)
+    assert ((predictions - y).std(0)[:2] < 0.2 * y.std(0)[:2]).all()
+    np.testing.assert_allclose(predictions[:, 2], 4, atol=1e-9)
+
+
+def test_several_targets_of_several_quantiles_get_an_axis_each(rng, quick):
+    model = TanhEmbedMLPRegressor(loss="quantile", quantile=[0.1, 0.5, 0.9], **quick)
+    X = rng.normal(size=(50, 2))
+    predictions = model.fit(X, X + np.array([0, 100])).predict(X)
+    assert predictions.shape == (50, 2, 3)
+    assert predictions[:, 0].max() < 50 < predictions[:, 1].min()
+
+
+def test_multilabel(rng):
+    X = rng.normal(size=(500, 2))
+    y = np.c_[X > 0, X.sum(1) > 0].astype(int)
+    model = TanhEmbedMLPClassifier(**BRIEF).fit(X, y)
+    assert model.predict_proba(X).shape == (500, 3)
+    assert (model.predict(X) == y).mean() > 0.95
+
+
+def test_calibration_softens_a_network_that_has_learnt_noise(rng):
+    X, y = rng.normal(size=(900, 5)), rng.integers(2, size=900)
+
+    def confidence(calibrate):
+        # Rising scores keep the last epoch, by which the network knows its rows by heart.
+        clock = iter(range(10_000))
+        model = TanhEmbedMLPClassifier(calibrate=calibrate, scoring=lambda *_: next(clock), **BRIEF)
+        model.set_params(max_epochs=40, dropout=0).fit(X[:400], y[:400])
+        return model.predict_proba(X[400:]).max(1).mean()
+
+    assert confidence(True) < confidence(False) - 0.05

@@ -1,0 +1,73 @@
+"""Each fast path against the plain formula, for outputs and gradients."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sktabembed._nn.bins import PiecewiseLinear
+from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.layers import Dropout
+from sktabembed._nn.lookup import interpolate
+from sktabembed._nn.tanh import TanhSteps
+from sktabembed.preprocessing import PiecewiseLinearEncoder
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def assert_same(fast, plain, parameters, tolerance=1e-4):
+    probe = torch.randn(plain.shape, generator=seeded())
+    gradients = [torch.autograd.grad((y * probe).sum(), parameters) for y in (fast, plain)]
+    for a, b in [(fast, plain), *zip(*gradients, strict=True)]:
+        assert (a - b).norm() <= tolerance * b.norm() + 1e-6
+
+
+@given(st.sampled_from([2, 7, 40_000]), st.integers(1, 50), st.integers(0, 99))
+def test_interpolation(n_knots, n_points, seed):
+    rng = seeded(seed)
+    table = torch.randn(n_knots, 3, generator=rng, requires_grad=True)
+    cell = torch.randint(n_knots - 1, (2, n_points), generator=rng)
+    fraction = 3 * torch.rand(2, n_points, generator=rng) - 1
+    plain = torch.lerp(table[cell], table[cell + 1], fraction[..., None])
+    assert_same(interpolate(table, cell, fraction), plain, [table])
+
+
+# Between knots the gradients differ where the ReLU bends inside a cell.
+@pytest.mark.parametrize("groups", [[0, 1, 2], [0, 1, 0]])
+@pytest.mark.parametrize(
+    ("n_knots", "on_knots", "tolerance"),
+    [(None, False, 1e-4), (65, True, 1e-4), (4097, False, 0.1)],
+)
+def test_tanh(groups, n_knots, on_knots, tolerance):
+    layout = Layout(seeded(), 2, groups, 4)
+    steps = TanhSteps(layout, n_steps=48, mixed=True, init="grid", slopes=[6, 72], n_knots=n_knots)
+    x = 2 * torch.rand(2, 200, 3, generator=seeded()) - 1
+    x = (32 * x).round() / 32 if on_knots else x
+    weight, bias, mix, mix_bias = (p[:, groups] for p in steps.parameters())
+    plain = (torch.tanh(weight * x.mT[..., None] + bias) @ mix + mix_bias).relu().transpose(1, 2)
+    assert_same(steps(x), plain, list(steps.parameters()), tolerance)
+    steps.freeze()
+    assert (steps(x) - plain).norm() <= tolerance * plain.norm()
+
+
+def test_piecewise_linear_against_the_public_encoder():
+    values = np.random.default_rng(0).normal(size=(50, 1))
+    encoder = PiecewiseLinearEncoder(6).fit(values[:30])
+    edges = torch.tensor(encoder.bin_edges_[0], dtype=torch.float32).view(1, 1, -1)
+    module = PiecewiseLinear(Layout(seeded(), 1, [0], 4), edges, "L")
+    plain = (
+        torch.tensor(encoder.transform(values)).float() @ module.weight[0, 0] + module.bias[0, 0]
+    )
+    fast = module(torch.tensor(values).float()[None])[0, :, 0]
+    assert_same(fast, plain, list(module.parameters()))
+
+
+def test_dropout_drops_each_unit_at_its_rate_and_keeps_the_mean():
+    dropout, ones = Dropout(seeded(), 0.25), torch.ones(40, 50)
+    outputs = torch.stack([dropout(ones) for _ in range(2000)])
+    assert outputs.unique().tolist() == pytest.approx([0, 4 / 3])
+    np.testing.assert_allclose((outputs == 0).float().mean(0), 0.25, atol=0.06)
+    assert dropout.eval()(ones) is ones
