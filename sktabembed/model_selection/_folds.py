@@ -1,0 +1,200 @@
+"""Fit an estimator on each fold, and keep what a competition needs of them."""
+
+import copy
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.model_selection import GroupKFold, check_cv, cross_validate
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+
+def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
+    return lambda self: hasattr(self.estimator, method)
+
+
+class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
+    """One clone of an estimator for each fold: out-of-fold predictions, and their average.
+
+    A fold's held-out rows are never shown to its model, so they do not pick its epoch either, and
+    the scores are not flattered by early stopping.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        Any regressor or classifier that ``sklearn.base.clone`` accepts.
+    cv : int, splitter or list of index pairs, default=5
+        As in ``cross_validate``, so a number of folds does not shuffle. With ``groups`` it keeps
+        them whole.
+    scoring : str, scorer or None, default=None
+        Of ``fold_scores_``; by default the estimator's own ``score``.
+    n_jobs : int or None, default=None
+        Folds to fit at once.
+
+    Attributes
+    ----------
+    oof_prediction_ : ndarray of shape (n_rows, ...)
+        In the order of the input: values, or probabilities in the order of ``classes_``. A row
+        held out several times gets their mean, and one never held out gets NaN.
+    fold_scores_ : ndarray of shape (n_splits,)
+    estimators_ : list of estimators
+    classes_ : ndarray
+        Of a classifier. A fold that lacks a class gives it the probability 0, and a classifier
+        without ``predict_proba`` gives 1 to its prediction.
+    n_features_in_, feature_names_in_
+        Those of the folds' models.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyRegressor
+    >>> folds = FoldEnsemble(DummyRegressor(), cv=2).fit([[0]] * 4, [1, 3, 5, 7])
+    >>> folds.oof_prediction_.tolist(), folds.predict([[0]]).tolist()
+    ([6.0, 6.0, 2.0, 2.0], [4.0])
+    """
+
+    def __init__(
+        self, estimator: Any, *, cv: Any = 5, scoring: Any = None, n_jobs: int | None = None
+    ) -> None:
+        self.estimator = estimator
+        self.cv = cv
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, **params: Any) -> "FoldEnsemble":
+        """Fit the folds.
+
+        Parameters
+        ----------
+        X, y
+            As the estimator takes them.
+        **params
+            ``groups`` goes to the splitter, and to an estimator whose ``fit`` takes it. The rest,
+            such as ``sample_weight``, goes to the estimator; with metadata routing on, each goes
+            wherever it is requested. Values with one entry a row are split with the rows.
+        """
+        if y is None:
+            raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
+        X, y = indexable(X, y)
+        splits, params = self._split(X, y, params)
+        results = cross_validate(
+            self.estimator,
+            X,
+            y,
+            cv=splits,
+            scoring=self.scoring,
+            n_jobs=self.n_jobs,
+            params=params,
+            return_estimator=True,
+            error_score="raise",
+        )
+        if "test_score" not in results:
+            raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
+        self.estimators_, self.fold_scores_ = results["estimator"], results["test_score"]
+        if is_classifier(self):
+            self._multilabel = type_of_target(y) == "multilabel-indicator"
+            self.classes_ = np.arange(np.shape(y)[1]) if self._multilabel else np.unique(y)
+        self.oof_prediction_ = self._out_of_fold(X, len(np.asarray(y)), splits)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the folds' mean prediction, or the label of their highest mean probability."""
+        mean = self._mean(X)
+        if not is_classifier(self):
+            return mean
+        return (mean > 0.5).astype(int) if self._multilabel else self.classes_[mean.argmax(axis=1)]
+
+    @available_if(_has("predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the folds' mean probabilities."""
+        return self._mean(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy or the R² of ``predict``."""
+        metric = accuracy_score if is_classifier(self) else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimators_[0].n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.estimators_[0].feature_names_in_
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Route the metadata of ``fit`` to the estimator and the splitter."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(
+            estimator=self.estimator, method_mapping=MethodMapping().add(caller="fit", callee="fit")
+        )
+        splitter = GroupKFold() if isinstance(self.cv, Integral) else self.cv
+        return router.add(
+            splitter=splitter, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self.estimator))
+        for name in ("estimator_type", "classifier_tags", "regressor_tags", "target_tags"):
+            setattr(tags, name, getattr(inner, name))
+        tags.input_tags.allow_nan = inner.input_tags.allow_nan
+        tags.input_tags.sparse = inner.input_tags.sparse
+        return tags
+
+    def _split(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Return the splits, and the parameters that are left for the estimator."""
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, "fit", **params)
+            groups = routed.splitter.split.get("groups")
+            wanted = "groups" in routed.estimator.fit
+        else:
+            groups, wanted = params.get("groups"), has_fit_parameter(self.estimator, "groups")
+        grouped = isinstance(self.cv, Integral) and groups is not None
+        cv = (
+            GroupKFold(self.cv) if grouped else check_cv(self.cv, y, classifier=is_classifier(self))
+        )
+        left = {name: value for name, value in params.items() if name != "groups" or wanted}
+        return list(cv.split(X, y, groups)), left
+
+    def _out_of_fold(self, X: Any, n_rows: int, splits: list[Any]) -> np.ndarray:
+        held = [np.arange(n_rows)[rows] for _, rows in splits]
+        parts = zip(self.estimators_, held, strict=True)
+        predictions = np.concatenate([self._output(m, _safe_indexing(X, r)) for m, r in parts])
+        rows = np.concatenate(held)
+        totals = np.zeros((n_rows, *predictions.shape[1:]))
+        np.add.at(totals, rows, predictions)
+        counts = np.bincount(rows, minlength=n_rows)
+        return (totals.T / np.where(counts > 0, counts, np.nan)).T
+
+    def _mean(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.mean([self._output(model, X) for model in self.estimators_], axis=0)
+
+    def _output(self, model: Any, X: Any) -> np.ndarray:
+        if not is_classifier(self):
+            return np.asarray(model.predict(X), dtype=np.float64)
+        if not hasattr(model, "predict_proba"):
+            labels = np.asarray(model.predict(X))
+            return 1.0 * (labels if self._multilabel else labels.reshape(-1, 1) == self.classes_)
+        own = model.predict_proba(X)
+        if self._multilabel:
+            return _label_probabilities(model, own)
+        probabilities = np.zeros((len(own), len(self.classes_)))
+        probabilities[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
+        return probabilities
+
+
+def _label_probabilities(model: Any, own: Any) -> np.ndarray:
+    """Trees and neighbours give a list with a matrix for each label, in place of one matrix."""
+    if not isinstance(own, list):
+        return np.asarray(own)
+    pairs = zip(own, model.classes_, strict=True)
+    return np.column_stack([matrix @ (classes == 1) for matrix, classes in pairs])
