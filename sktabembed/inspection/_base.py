@@ -1,0 +1,95 @@
+"""What the analyses share: access to one member's embedding, and a Display's axes."""
+
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from sktabembed._columns.encoder import MAX_SCALED
+from sktabembed._extras import require
+from sktabembed._model.model import Model
+from sktabembed._parameters import refuse, suggestion
+
+Self = TypeVar("Self", bound="Display")
+
+
+class Display:
+    def plot(self: Self, ax: Any = None) -> Self:
+        """Draw on ``ax``, or on a new figure, and keep them as ``ax_`` and ``figure_``."""
+        if ax is None:
+            _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")
+        self.ax_, self.figure_ = ax, ax.figure
+        self._draw(ax)
+        return self
+
+    def _draw(self, ax: Any) -> None:
+        raise NotImplementedError
+
+
+def fitted_model(estimator: Any) -> Model:
+    if not hasattr(type(estimator), "_fitted"):
+        raise TypeError(
+            f"estimator must be one of sktabembed's; got {type(estimator).__name__}. From a "
+            "Pipeline pass its last step, and from a FoldEnsemble one of its estimators_."
+        )
+    model: Model = estimator._fitted
+    return model
+
+
+class Embedded:
+    """One member's embedding of the numerical features, in the features' own units."""
+
+    def __init__(self, estimator: Any, member: int) -> None:
+        self.estimator, self.member = estimator, member
+        model = fitted_model(estimator)
+        self.encoder, self.network = model.encoder, model.network
+        if self.network.embedding is None:
+            raise ValueError(
+                "This model embeds no feature on its own: its embedding is 'none' or 'dense', or "
+                "it has no numerical column of more than two values."
+            )
+        self.module = self.network.embedding
+        if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:
+            refuse("member", member, f"from 0 to {self.network.n_members - 1}")
+        sources = self.encoder.feature_sources
+        self.names: list[str] = [sources[i][1] for i in self.encoder.embedded]
+
+    def position(self, feature: str | int) -> int:
+        """Find a feature, given by name or by its column's position, among the embedded ones."""
+        columns, name = self.encoder.columns, feature
+        if isinstance(feature, Integral) and -len(columns) <= int(feature) < len(columns):
+            name = columns[int(feature)].name
+        if name not in self.names:
+            raise ValueError(
+                f"feature={feature!r} is not among the embedded features {self.names[:20]}. Only "
+                f"numbers of more than two values are embedded.{suggestion(name, self.names)}"
+            )
+        return self.names.index(str(name))
+
+    def values(self, X: Any) -> np.ndarray:
+        """Return the embedded features of ``X``, with NaN for gaps."""
+        return self.encoder.features(self.estimator._read(X))[:, self.encoder.embedded]
+
+    def scale(self, values: np.ndarray) -> np.ndarray:
+        filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
+        return self.encoder._scaled("numbers", filled, MAX_SCALED)
+
+    def unscale(self, position: int, scaled: np.ndarray) -> np.ndarray:
+        scaler = self.encoder.scalers.get("numbers")
+        if scaler is None:
+            return scaled
+        return scaler.inverse_transform(self.alone(position, scaled))[:, position]
+
+    def alone(self, position: int, values: np.ndarray) -> np.ndarray:
+        """Return rows in which every other feature is missing."""
+        rows = np.full((len(values), len(self.names)), np.nan)
+        rows[:, position] = values
+        return rows
+
+    @torch.no_grad()
+    def embed(self, values: np.ndarray) -> np.ndarray:
+        """Map ``(n, k)`` in own units to ``(n, k, d)``."""
+        scaled = torch.tensor(self.scale(values), dtype=torch.float32, device=self.network.device)
+        pieces = (piece.expand(self.network.n_members, -1, -1) for piece in scaled.split(512))
+        return torch.cat([self.module(piece)[self.member].cpu() for piece in pieces]).numpy()

@@ -1,0 +1,141 @@
+"""How a score falls when the numerical cells of new rows are corrupted."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from sklearn.metrics import check_scoring
+from sklearn.utils import check_random_state
+
+from sktabembed._columns.table import read_table
+from sktabembed._parameters import as_list, check_choice, check_integer, refuse
+from sktabembed.inspection._base import Display
+
+NOISES = ("gaussian", "swap", "zero")
+
+
+def noise_scores(
+    estimators: Any,
+    X: Any,
+    y: Any,
+    *,
+    noise: str | Sequence[str] = NOISES,
+    rates: Sequence[float] = (0, 0.1, 0.2, 0.3, 0.4, 0.5),
+    scoring: Any = None,
+    X_train: Any = None,
+    n_repeats: int = 3,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """Score fitted models on copies of ``X`` in which random numerical cells are replaced.
+
+    Parameters
+    ----------
+    estimators : estimator or dict of estimators by name
+        Of any library. All see the same corrupted tables.
+    X, y
+        Rows that the models were not trained on. Columns of a numerical dtype are corrupted.
+    noise : str or sequence of str, default=("gaussian", "swap", "zero")
+        The replacement: a draw around zero with the column's standard deviation, another row's
+        value, or zero.
+    rates : sequence of float
+        The chances of a cell being replaced.
+    scoring : str, scorer or None, default=None
+    X_train : table or None, default=None
+        Where the standard deviations are measured; by default in ``X``.
+    n_repeats : int, default=3
+    random_state : int, RandomState or None, default=0
+
+    Returns
+    -------
+    DataFrame
+        With the columns ``model``, ``noise``, ``rate``, ``repeat`` and ``score``.
+    """
+    models = (
+        estimators if isinstance(estimators, Mapping) else {type(estimators).__name__: estimators}
+    )
+    for kind in as_list(noise):
+        check_choice("noise", kind, NOISES)
+    if not all(0 <= rate <= 1 for rate in rates):
+        refuse("rates", rates, "numbers from 0 to 1")
+    check_integer("n_repeats", n_repeats)
+    numbers = _numbers(X)
+    if not numbers:
+        raise ValueError("X has no column of a numerical dtype to corrupt. Pass a frame that has.")
+    reference = numbers if X_train is None else _numbers(X_train)
+    rng, records = check_random_state(random_state), []
+    for kind, rate, repeat in itertools.product(as_list(noise), rates, range(n_repeats)):
+        noisy = {
+            j: _corrupt(v, kind, rate, np.nanstd(reference[j]), rng) for j, v in numbers.items()
+        }
+        table = _with_columns(X, noisy)
+        for name, model in models.items():
+            records.append(
+                (name, kind, rate, repeat, check_scoring(model, scoring)(model, table, y))
+            )
+    return pd.DataFrame(records, columns=["model", "noise", "rate", "repeat", "score"])
+
+
+class NoiseDisplay(Display):
+    """Score against the share of corrupted cells: a colour a model, a line style a noise.
+
+    Parameters
+    ----------
+    scores : DataFrame
+        As :func:`noise_scores` returns it. The bands are one standard deviation over its repeats.
+    """
+
+    def __init__(self, *, scores: pd.DataFrame) -> None:
+        self.scores = scores
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
+    ) -> "NoiseDisplay":
+        """Draw one estimator, or a dict of them; ``options`` go to :func:`noise_scores`."""
+        return cls(scores=noise_scores(estimator, X, y, **options)).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        models = list(self.scores["model"].unique())
+        styles = dict(zip(NOISES, ("-", "--", ":"), strict=True))
+        for (model, noise), rows in self.scores.groupby(["model", "noise"], sort=False):
+            by_rate = rows.groupby("rate")["score"]
+            mean, spread, color = by_rate.mean(), by_rate.std(ddof=0), f"C{models.index(model)}"
+            ax.plot(mean, styles[noise], color=color, label=f"{model}, {noise}")
+            ax.fill_between(mean.index, mean - spread, mean + spread, color=color, alpha=0.15)
+        ax.set(xlabel="Share of cells replaced", ylabel="Score")
+        ax.legend()
+
+
+def _numbers(X: Any) -> dict[int, np.ndarray]:
+    columns = enumerate(read_table(X).columns)
+    numbers = {j: c.values.astype(np.float64) for j, c in columns if c.values.dtype.kind in "iuf"}
+    return {j: values for j, values in numbers.items() if not np.isnan(values).all()}
+
+
+def _corrupt(
+    values: np.ndarray, kind: str, rate: float, spread: float, rng: np.random.RandomState
+) -> np.ndarray:
+    if kind == "swap":
+        replacements = rng.permutation(values)
+    else:
+        replacements = rng.normal(0, spread if kind == "gaussian" else 0, len(values))
+    return np.where(rng.random_sample(len(values)) < rate, replacements, values)
+
+
+def _with_columns(X: Any, columns: dict[int, np.ndarray]) -> Any:
+    if isinstance(X, pd.DataFrame):
+        X = X.copy()
+        for j, values in columns.items():
+            X.isetitem(j, values)
+        return X
+    frame = nw.from_native(X, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        array = np.array(X, dtype=np.float64)
+        array[:, list(columns)] = np.column_stack(list(columns.values()))
+        return array
+    backend = frame.implementation
+    series = [nw.new_series(frame.columns[j], v, backend=backend) for j, v in columns.items()]
+    return frame.with_columns(*series).to_native()
