@@ -11,6 +11,7 @@ from sktabembed._estimators.presets import (
     TanhEmbedTabMClassifier,
     TanhEmbedTabMRegressor,
 )
+from sktabembed._estimators.saving import load
 from sktabembed._public import publish
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "TanhEmbedResNetRegressor",
     "TanhEmbedTabMClassifier",
     "TanhEmbedTabMRegressor",
+    "load",
 ]
 
 publish(globals())

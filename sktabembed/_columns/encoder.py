@@ -16,6 +16,8 @@ MAX_ONE_HOT = 64
 MIN_ONE_HOT_ROWS = 50
 # Unbounded scalings stop here, so that an outlier cannot overflow float32 inside a network.
 MAX_SCALED = 1e6
+# A two-valued number, coded -1 and 1, may take a third value later.
+MAX_FLAG = 3.0
 CHUNK_CELLS = 1 << 21
 
 
@@ -80,6 +82,16 @@ class TableEncoder:
 
     def transform(self, table: Table) -> Encoded:
         return self._encode(*self._read(table, {}))
+
+    def blank(self, n_rows: int) -> Encoded:
+        """Return rows of zeros, for finding shapes."""
+        widths = len(self.embedded), len(self.embedded), self.n_flags
+        floats = (np.zeros((n_rows, width), dtype=np.float32) for width in widths)
+        return Encoded._make([*floats, np.zeros((n_rows, len(self.frequencies)), dtype=np.int32)])
+
+    def features(self, table: Table) -> np.ndarray:
+        """Return all the features in their own units, with NaN for gaps."""
+        return self._read(table, {})[0]
 
     @property
     def feature_sources(self) -> list[tuple[int, str]]:
@@ -170,7 +182,7 @@ class TableEncoder:
             filled = np.where(gaps, self.medians, features[rows])
             for part, out in (("skip", skip), ("numbers", numbers)):
                 out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
-            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], 3)
+            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], MAX_FLAG)
             flags[rows, n_binary : n_binary + len(self.gapped)] = gaps[:, self.gapped]
         return Encoded(numbers, skip, flags, codes)
 

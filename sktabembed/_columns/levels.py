@@ -1,10 +1,11 @@
 """Columns that are read as categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from sktabembed._columns.cells import GAP, is_gap, read_cells
 from sktabembed._columns.notation import is_plain_number
@@ -19,17 +20,21 @@ class CategoryColumn:
     name: str
     levels: list[str]
     """In sorted order: numbers by value, then words, then missing values."""
+    padded: list[str] = field(default_factory=list)
+    """Levels as they were written at fit with spaces around them, for a graph to match exactly."""
 
     role = "category"
 
     @classmethod
-    def from_texts(cls, name: str, texts: list[str]) -> "CategoryColumn":
+    def fit(cls, column: RawColumn) -> "CategoryColumn":
+        name, texts = column.name, read_cells(column).texts
         if len(texts) > MAX_LEVELS:
             raise ValueError(
                 f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
                 "Merge its rare levels, or drop it."
             )
-        return cls(name, sorted(texts, key=_sort_key))
+        padded = [v for v in pd.unique(column.values) if isinstance(v, str) and v != v.strip()]
+        return cls(name, sorted(texts, key=_sort_key), padded)
 
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""

@@ -66,7 +66,7 @@ def _learn(role: Column, column: RawColumn) -> Column:
     if isinstance(role, IgnoredColumn):
         return role
     if isinstance(role, CategoryColumn):
-        role = CategoryColumn.from_texts(column.name, read_cells(column).texts)
+        role = CategoryColumn.fit(column)
         varies = len(role.levels) > 1
     else:
         if isinstance(role, DateColumn):
@@ -143,14 +143,16 @@ def _warn_if_unread(cells: Cells) -> None:
     texts = cells.written
     if _mostly(texts, notation.looks_like_date):
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
+        example = next(filter(notation.looks_like_date, texts))
     elif len(texts) >= FEW_VALUES and _mostly(texts, notation.looks_like_number):
         if all(text.isdigit() for text in texts):
             return
         kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
+        example = next(filter(notation.looks_like_number, texts))
     else:
         return
     _warn(
-        f"Column {cells.name!r} looks like {kind} ({texts[0]!r}) but cannot be read safely, so it "
+        f"Column {cells.name!r} looks like {kind} ({example!r}) but cannot be read safely, so it "
         f"is treated as text. Convert it with {cure}, or list it in categorical_features."
     )
 

@@ -1,5 +1,6 @@
 """What every estimator has, whatever its task and its network."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
@@ -14,6 +15,8 @@ from sktabembed._columns.table import Table, read_table
 from sktabembed._columns.targets import Coding, read_groups
 from sktabembed._estimators.data import Data, explains_holdouts, read_data, read_holdout
 from sktabembed._estimators.fitting import Fit
+from sktabembed._estimators.saving import save
+from sktabembed._extras import require
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
@@ -67,6 +70,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     n_members : int or "auto", default="auto"
         Networks to train side by side and average. ``"auto"`` is the number of splits of a given
         ``cv``, and otherwise depends on the backbone.
+    n_neighbors : int, default=0
+        If positive (try 16), blend in the targets of the nearest training rows in the learned
+        representation, by a weight chosen on the held-out rows. **The model, its pickle and its
+        saved file then hold training rows**, 30,000 at most.
     representation : {"hidden", "embeddings"}, default="hidden"
         What ``transform`` returns: the last hidden layer, or what the backbone reads.
     device : str, default="auto"
@@ -91,6 +98,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     stop_reason_ : {"max_epochs", "patience", "time_limit"}
     column_roles_ : dict
         What each column became: ``"number"``, ``"category"``, ``"date"`` or ``"ignored"``.
+    neighbor_weight_ : float
+        The neighbours' share of a prediction.
     n_parameters_ : int
         Trained parameters of all the members together.
     max_epochs_, batch_size_, learning_rate_, weight_decay_, n_members_, device_, precision_
@@ -115,6 +124,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     patience: int | str | None = "auto"
     time_limit: float | None = None
     n_members: int | str = "auto"
+    n_neighbors: int = 0
     representation: str = "hidden"
     device: Any = "auto"
     precision: str = "auto"
@@ -186,6 +196,29 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         width = model.width(self._representation) // m
         return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
+
+        The file appears whole or not at all. What is not plain data, such as a callable or a module
+        of your own, raises a ValueError that names it.
+        """
+        check_is_fitted(self)
+        save(self, path)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write one ONNX graph from raw columns to predictions, to serve without torch.
+
+        Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
+        for text categories, and float64 for all else, with dates as Unix seconds. The outputs are
+        ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra.
+        """
+        model = self._fitted
+        for module in ("onnx", "onnxscript"):
+            require(module, "onnx")
+        from sktabembed._onnx.export import export
+
+        export(model, path)
+
     @property
     def device_(self) -> str:
         """The device that the fitted network is on."""
@@ -245,6 +278,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         check_choice("representation", self.representation, ("hidden", "embeddings"))
         for name in ("max_epochs", "batch_size", "n_members"):
             check_integer(name, getattr(self, name), also=["auto"])
+        check_integer("n_neighbors", self.n_neighbors, 0)
         check_integer("patience", self.patience, also=["auto", None])
         check_number("learning_rate", self.learning_rate, positive=True, also=["auto"])
         check_number("weight_decay", self.weight_decay, also=["auto"])

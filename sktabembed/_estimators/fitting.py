@@ -18,6 +18,7 @@ from sktabembed._model.model import Model
 from sktabembed._nn.layers import count_trained
 from sktabembed._storage.state import model_from_state, model_to_state
 from sktabembed._training.batches import Rows, Shuffled
+from sktabembed._training.blending import MEAN_LOSSES, fit_neighbors
 from sktabembed._training.holdout import Holdout, Scoring
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.scoring import find_scorer
@@ -38,6 +39,11 @@ class Fit:
         self.architecture = estimator._architecture()
         self.architecture.check()
         self.objective = estimator._objective()
+        if estimator.n_neighbors and self.objective.loss not in MEAN_LOSSES:
+            raise ValueError(
+                f"n_neighbors averages targets, which suits only the losses {MEAN_LOSSES}; got "
+                f"loss={self.objective.loss!r}. Use n_neighbors=0."
+            )
         self.scorer = find_scorer(estimator.scoring)
         self.callbacks = check_callbacks(estimator.callbacks)
         self.device = choose_device(estimator.device)
@@ -70,13 +76,16 @@ class Fit:
             settings = self._settings(prepared, given_holdout=holdout is not None)
             batches = Shuffled(rows, members, batch_size, self.batch_rng)
             outcome = train(network, batches, judge, row_loss, settings)
-        model = Model(
-            prepared.encoder,
-            prepared.coding,
-            self.architecture,
-            outcome.network,
-            outcome.temperature,
-        )
+            model = Model(
+                prepared.encoder,
+                prepared.coding,
+                self.architecture,
+                outcome.network.freeze(),
+                outcome.temperature,
+            )
+            if self.estimator.n_neighbors and judge is not None:
+                count = int(self.estimator.n_neighbors)
+                model.neighbors = fit_neighbors(model, judge, members, count, self.batch_rng)
         return {
             # Through the stored state, so that a model predicts the same before and after pickling.
             "_model": model_from_state(model_to_state(model), self.device),
@@ -85,6 +94,7 @@ class Fit:
             "n_iter_": len(outcome.history),
             "stop_reason_": outcome.stop_reason,
             "column_roles_": {column.name: column.role for column in prepared.encoder.columns},
+            "neighbor_weight_": model.neighbors.weight if model.neighbors else 0.0,
             "n_parameters_": count_trained(network),
             "n_members_": network.n_members,
             "max_epochs_": settings.max_epochs,
@@ -98,6 +108,11 @@ class Fit:
         self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
     ) -> Prepared:
         estimator = self.estimator
+        if estimator.n_neighbors and estimator.cv is None and holdout is None:
+            raise ValueError(
+                "n_neighbors chooses its weight on held-out rows, and cv=None leaves none. Pass "
+                "X_val and y_val, or use cv='auto' or n_neighbors=0."
+            )
         data, holdout = estimator._weigh(data, holdout)
         stratify = is_classifier(estimator) and data.y.ndim == 1
         splits = split_members(

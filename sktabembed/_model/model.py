@@ -12,6 +12,7 @@ from sktabembed._columns.table import Table
 from sktabembed._columns.targets import Coding
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link
 from sktabembed._nn.network import Network
@@ -35,6 +36,7 @@ class Model:
     network: Network
     temperature: float = 1.0
     """What the outputs of a classifier are divided by."""
+    neighbors: Neighbors | None = None
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""
@@ -43,7 +45,12 @@ class Model:
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
         outputs = self.network(batch) / self.temperature
-        return apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean((0, 2))
+        mean = apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean((0, 2))
+        if self.neighbors is None:
+            return mean
+        return mean.lerp(
+            self.neighbors.predict(self.network, batch, mean.shape[1]), self.neighbors.weight
+        )
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
         """Return the members' inputs or last hidden layers, side by side."""
@@ -53,10 +60,7 @@ class Model:
         return x.transpose(0, 1).flatten(1)
 
     def width(self, representation: str) -> int:
-        encoder = self.encoder
-        k, n_categories = len(encoder.embedded), len(encoder.frequencies)
-        floats = (np.zeros((1, n), dtype=np.float32) for n in (k, k, encoder.n_flags))
-        row = Encoded._make([*floats, np.zeros((1, n_categories), dtype=np.int32)])
+        row = self.encoder.blank(1)
         return next(self.run(lambda batch: self.represent(batch, representation), row)).shape[1]
 
     def map(self, function: Callable[[Batch], Tensor], table: Table) -> np.ndarray:

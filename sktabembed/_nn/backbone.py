@@ -38,6 +38,10 @@ class PackedBackbone(nn.Module):
     def hidden(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def keys(self, x: Tensor) -> Tensor:
+        """Return the points ``(m, n, width)`` among which neighbours are sought."""
+        return self.hidden(x).mean(2)
+
     def forward(self, x: Tensor) -> Tensor:
         """Return the mean output of the heads, of shape ``(m, n, d_out)``."""
         outputs: Tensor = self.head(self.hidden(x))

@@ -24,7 +24,11 @@ def pool_heads(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
     """Return the one output ``(m, n, 1, d_out)`` that predicts what the heads do on average."""
     if outputs.shape[2] == 1:
         return outputs
-    mean = apply_link(outputs, link, n_quantiles).mean(2, keepdim=True)
+    return invert_link(apply_link(outputs, link, n_quantiles).mean(2, keepdim=True), link)
+
+
+def invert_link(mean: Tensor, link: str) -> Tensor:
+    """Return outputs that ``apply_link`` would turn into ``mean``."""
     if link == "sigmoid":
         return torch.logit(mean, eps=1e-7)
     return mean.clamp(min=1e-30).log() if link in ("softmax", "log") else mean

@@ -37,3 +37,8 @@ class PackedMLP(PackedBackbone):
             x = self.dropout(ACTIVATIONS[self.activation](layer(x, gain)))
             gain = None
         return x[:, :, None]
+
+    def keys(self, x: Tensor) -> Tensor:
+        # Deeper layers keep little but the prediction, so their neighbours would only repeat it.
+        keys: Tensor = self.layers[0](x, self.input_scale)
+        return keys

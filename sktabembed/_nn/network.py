@@ -51,6 +51,7 @@ class Network(nn.Module):
     def freeze(self) -> "Network":
         """Prepare to predict, and only to predict."""
         self.eval().requires_grad_(False)
+        self.autocasts = False
         if isinstance(self.embedding, TanhSteps):
             self.embedding.freeze()
         return self

@@ -14,6 +14,7 @@ from sktabembed._columns.targets import ClassCoding, ValueCoding
 from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.custom import is_built_in
 from sktabembed._model.model import Model
+from sktabembed._model.neighbors import Neighbors
 from sktabembed.preprocessing import FeatureScaler
 
 FORMAT = 1
@@ -44,6 +45,7 @@ def model_to_state(model: Model) -> State:
         "architecture": architecture,
         "weights": {name: t.cpu().numpy() for name, t in model.network.state_dict().items()},
         "temperature": model.temperature,
+        "neighbors": model.neighbors and _fields(model.neighbors),
     }
 
 
@@ -64,7 +66,8 @@ def model_from_state(state: State, device: torch.device) -> Model:
         network = architecture.build(encoder, coding.n_outputs, seed=0).float()
         network.load_state_dict({name: torch.tensor(a) for name, a in state["weights"].items()})
         network.to(device).freeze()
-    return Model(encoder, coding, architecture, network, state["temperature"])
+    neighbors = state["neighbors"] and Neighbors(**state["neighbors"])
+    return Model(encoder, coding, architecture, network, state["temperature"], neighbors)
 
 
 def _fields(record: Any) -> State:

@@ -1,0 +1,104 @@
+"""Write an ONNX graph one operation at a time."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+OPSET = 18
+ML_OPSET = 2
+IR_VERSION = 10
+
+
+class Graph:
+    """Values are referred to by name; a number or an array stands for a constant."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.inputs: list[onnx.ValueInfoProto] = []
+        self.outputs: list[onnx.ValueInfoProto] = []
+        # Inputs are named by the user, so every other name has a prefix that no column has.
+        self.prefix = f"{uuid.uuid5(uuid.NAMESPACE_OID, 'sktabembed').hex[:8]}/"
+
+    def input(self, name: str, element_type: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, element_type, ["n_rows"]))
+        return name
+
+    def output(self, name: str, value: str, element_type: int, shape: tuple[int, ...]) -> None:
+        while any(name == column.name for column in self.inputs):
+            name += "_"
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, element_type, ["n_rows", *shape]))
+
+    def op(self, kind: str, *arguments: Any, **attributes: Any) -> str:
+        names = [a if isinstance(a, str) else self._constant(a) for a in arguments]
+        result = f"{self.prefix}{kind}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [result], **attributes))
+        return result
+
+    def stack(self, columns: list[str]) -> str:
+        """Turn values of shape ``(n,)`` or ``(n, width)`` into one matrix."""
+        return self.op("Concat", *(self.op("Flatten", c, axis=1) for c in columns), axis=1)
+
+    def clip(self, value: str, limit: float) -> str:
+        return self.op("Min", self.op("Max", value, -float(limit)), float(limit))
+
+    def search(self, values: str, tables: list[np.ndarray]) -> tuple[str, int]:
+        """Binary-search each column of ``values`` in its own sorted table.
+
+        Returns the position of the last entry that is not larger (or of the first entry), in the
+        tables as ``padded`` lays them out, and the length that they are padded to.
+        """
+        size = 2 ** max(1, (max(map(len, tables)) - 1).bit_length())
+        entries = self._constant(padded(tables, size, np.inf))
+        position = self.op("Expand", size * np.arange(len(tables)), self.op("Shape", values))
+        for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:
+            further = self.op("Add", position, step)
+            reached = self.op("GreaterOrEqual", values, self.op("Gather", entries, further))
+            position = self.op("Where", reached, further, position)
+        return position, size
+
+    def interpolate(self, values: str, knots: list[np.ndarray]) -> str:
+        """Do as ``numpy.interp`` does, with other knots for each column."""
+        sources, images = [k[0] for k in knots], [k[1] for k in knots]
+        lowest, highest = (np.array([source[end] for source in sources]) for end in (0, -1))
+        values = self.op("Min", self.op("Max", values, lowest), highest)
+        position, size = self.search(values, sources)
+        slopes = [np.diff(image) / np.diff(source) for source, image in knots]
+        source, image, slope = (
+            self.op("Gather", padded(tables, size, 0), position)
+            for tables in (sources, images, slopes)
+        )
+        return self.op("Add", image, self.op("Mul", slope, self.op("Sub", values, source)))
+
+    def include(self, model: onnx.ModelProto, arguments: list[str]) -> str:
+        """Run another graph on ``arguments``, and return its only output."""
+        inner = onnx.compose.add_prefix(model, self.prefix + "network/").graph
+        for argument, declared in zip(arguments, inner.input, strict=True):
+            self.nodes.append(helper.make_node("Identity", [argument], [declared.name]))
+        self.nodes += inner.node
+        self.constants += inner.initializer
+        return str(inner.output[0].name)
+
+    def finish(self) -> onnx.ModelProto:
+        for node in self.nodes:
+            del node.metadata_props[:]  # torch's exporter leaves stack traces, with local paths.
+        graph = helper.make_graph(self.nodes, "model", self.inputs, self.outputs, self.constants)
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        model = helper.make_model(
+            graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="sktabembed"
+        )
+        onnx.checker.check_model(model)
+        return model
+
+    def _constant(self, value: Any) -> str:
+        name = f"{self.prefix}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def padded(tables: list[np.ndarray], size: int, filler: float) -> np.ndarray:
+    return np.concatenate([np.r_[table, np.full(size - len(table), filler)] for table in tables])

@@ -1,0 +1,115 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from torch import nn
+
+import sktabembed
+from sktabembed import TabEmbedClassifier, TabEmbedRegressor, TanhEmbedMLPRegressor
+from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding
+
+TOLERANCE = 1e-4  # Of the target's standard deviation, or of a probability.
+
+
+@pytest.fixture
+def tables(orders):
+    """Rows to fit on, their target, and new rows with unseen levels, new gaps and outliers."""
+    X, y = orders
+    rng = np.random.default_rng(1)
+    X = X.assign(
+        city=(" " + X["city"]).where(X.index % 11 > 0),
+        shop=np.where(X.index % 3, [f"shop {i}" for i in rng.integers(150, size=400)], "main"),
+        aisle=pd.Categorical(rng.choice([3, 10, 200], 400)),
+        sent=pd.Timestamp("1969") + pd.to_timedelta(rng.integers(30_000, size=400), unit="h"),
+        prediction=rng.integers(2, size=400),
+        same=1,
+    )
+    new = X[:60].astype({"aisle": float, "gift": object})
+    new.loc[0, ["weight", "city", "shop", "aisle"]] = [1e30, "Rome", "new", 4]
+    new.loc[1, ["weight", "city", "aisle", "gift", "sent", "prediction"]] = None
+    return X, y, new
+
+
+def serve(model, X, folder):
+    model.to_onnx(folder / "model.onnx")
+    columns = {
+        name: X[name].to_numpy(float, na_value=np.nan)
+        for name in X.columns.difference(["city", "shop", "sent"])
+    }
+    columns |= {name: X[name].fillna("").to_numpy(str) for name in ("city", "shop") if name in X}
+    if "sent" in X:
+        columns["sent"] = (X["sent"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
+    np.savez(folder / "columns.npz", **columns)
+    script = Path(__file__).with_name("serve.py")
+    subprocess.run(
+        [sys.executable, script, "model.onnx", "columns.npz", "out.npz"], cwd=folder, check=True
+    )
+    return np.load(folder / "out.npz")
+
+
+REGRESSORS = {
+    **{
+        f: getattr(sktabembed, f"TanhEmbed{f}Regressor")()
+        for f in ("MLP", "ResNet", "FTTransformer", "TabM")
+    },
+    "exact tanh": TabEmbedRegressor(embedding=TanhEmbedding(sharing="order"), scaling="robust"),
+    "linear": TabEmbedRegressor(embedding="linear", category_encoding="lookup", loss="poisson"),
+    "ple": TabEmbedRegressor(
+        embedding=PiecewiseLinearEmbedding(strategy="target"), scaling="normal"
+    ),
+    "token": TabEmbedRegressor(embedding="token", loss="quantile", quantile=[0.1, 0.9]),
+    "periodic": TabEmbedRegressor(embedding="periodic", type_embedding="gating"),
+    "dense": TabEmbedRegressor(embedding="dense", category_encoding="codes"),
+}
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_a_regressor_is_served_without_torch(tables, quick, tmp_path, name, capfd):
+    X, y, new = tables
+    model = REGRESSORS[name].set_params(**quick).fit(X, 1000 + 100 * y)
+    served, expected = serve(model, new, tmp_path), model.predict(new)
+    # A column is called "prediction", so the output gives way.
+    np.testing.assert_allclose(served["prediction_"], expected, atol=TOLERANCE * 100 * y.std())
+    np.testing.assert_allclose(served["first_prediction_"], served["prediction_"][:1], rtol=1e-5)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("columns", "labelling"),
+    [
+        (["weight", "price"], lambda y: y > 3),
+        (["city"], lambda y: pd.cut(y, 3, labels=["low", "mid", "high"])),
+        (["weight", "city"], lambda y: np.c_[y > 2, y > 4].astype(int)),
+    ],
+)
+def test_a_classifier_is_served_with_its_labels(tables, quick, tmp_path, columns, labelling):
+    X, y, new = tables
+    model = TabEmbedClassifier(embedding="none", scaling="minmax", **quick).fit(
+        X[columns], labelling(y)
+    )
+    served = serve(model, new[columns], tmp_path)
+    np.testing.assert_allclose(
+        served["probabilities"], model.predict_proba(new[columns]), atol=TOLERANCE
+    )
+    assert served["label"].tolist() == model.predict(new[columns]).tolist()
+
+
+class Branching(nn.Linear):
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
+
+
+class Unexportable:
+    def build(self, info):
+        return Branching(info.d_in, info.d_out)
+
+
+def test_what_cannot_be_exported_is_named(orders, quick, tmp_path):
+    with pytest.raises(ValueError, match="cannot export .*Unexportable"):
+        TabEmbedRegressor(backbone=Unexportable(), **quick).fit(*orders).to_onnx(tmp_path / "m")
+    with pytest.raises(ValueError, match="n_neighbors cannot be exported"):
+        TanhEmbedMLPRegressor(n_neighbors=4, **quick).fit(*orders).to_onnx(tmp_path / "m")
+    assert not list(tmp_path.iterdir())
