@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
@@ -16,6 +17,7 @@ GAP = ""
 GAP_SPELLINGS = frozenset(
     {GAP, "-", "--", ".", "?", "#n/a", "#na", "<na>", "\\n", "missing", "n/a", "n.a.", "na"}
     | {"nan", "-nan", "nat", "nil", "none", "null", "(null)", "\u2013", "\u2014"}
+    | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
 # A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
 SECONDS = " seconds"
@@ -55,6 +57,11 @@ def read_cells(column: RawColumn) -> Cells:
     return Cells(column.name, list(numbering), merged[codes])
 
 
+def tidy(text: str) -> str:
+    """Drop outer spaces, and compose accents, which some systems store apart from their letters."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def number_text(number: float) -> str:
     if math.isnan(number):
         return GAP
@@ -63,7 +70,7 @@ def number_text(number: float) -> str:
 
 def _as_text(value: Any, name: str) -> str:
     if isinstance(value, str):
-        return value.strip()
+        return tidy(value)
     if isinstance(value, bool | np.bool_):
         return str(bool(value))
     if isinstance(value, datetime.timedelta | np.timedelta64):
@@ -77,7 +84,7 @@ def _as_text(value: Any, name: str) -> str:
     if isinstance(value, datetime.time):
         return value.isoformat()
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace").strip()
+        return tidy(value.decode(errors="backslashreplace"))
     if isinstance(value, complex | np.complexfloating):
         raise ValueError(
             f"Complex data not supported: column {name!r} holds {value}. Split it into its real "

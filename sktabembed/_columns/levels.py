@@ -1,5 +1,6 @@
 """Columns that are read as categories."""
 
+import warnings
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -7,11 +8,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import GAP, is_gap, read_cells
+from sktabembed._columns.cells import GAP, is_gap, read_cells, tidy
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
 
 UNSEEN = -1
+MANY_ROWS = 20
 MAX_LEVELS = 1_000_000
 
 
@@ -21,7 +23,7 @@ class CategoryColumn:
     levels: list[str]
     """In sorted order: numbers by value, then words, then missing values."""
     padded: list[str] = field(default_factory=list)
-    """Levels as they were written at fit with spaces around them, for a graph to match exactly."""
+    """Levels as they were written at fit if that was not tidy, for a graph to match exactly."""
 
     role = "category"
 
@@ -33,7 +35,7 @@ class CategoryColumn:
                 f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
                 "Merge its rare levels, or drop it."
             )
-        padded = [v for v in pd.unique(column.values) if isinstance(v, str) and v != v.strip()]
+        padded = [v for v in pd.unique(column.values) if isinstance(v, str) and v != tidy(v)]
         return cls(name, sorted(texts, key=_sort_key), padded)
 
     def codes(self, column: RawColumn) -> np.ndarray:
@@ -43,7 +45,18 @@ class CategoryColumn:
             self._exact[text] if text in self._exact else self._loose.get(loose_key(text), UNSEEN)
             for text in cells.texts
         ]
+        if len(cells.codes) >= MANY_ROWS and max(found) == UNSEEN and len(cells.written) > 1:
+            self._warn_of_recoding(cells.written)
         return np.array(found, dtype=np.int32)[cells.codes]
+
+    def _warn_of_recoding(self, texts: list[str]) -> None:
+        """Among few levels, none being known suggests another coding rather than new levels."""
+        if len(self.levels) <= MANY_ROWS:
+            warnings.warn(
+                f"No level of column {self.name!r} was seen at fit: it has {texts[:3]}, and had "
+                f"{self.levels[:3]}. If they are the same things, write them as they were then.",
+                stacklevel=2,
+            )
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -67,7 +80,7 @@ def loose_key(text: str) -> str:
     key = "".join(text.casefold().split())
     if is_plain_number(key) and "e" not in key:
         return str(Decimal(key).normalize())
-    return {"true": "1", "false": "0"}.get(key, key)
+    return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
 
 
 def _sort_key(text: str) -> tuple[bool, float, str, str]:

@@ -1,6 +1,7 @@
 """Recognise numbers and dates that are written as text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -36,7 +37,9 @@ _MEASURE = re.compile(r"\W{0,3}\d[\d.,'\s]*[^\d]{0,8}")
 
 def read_number(text: str, decimal: str) -> float | None:
     """Read ``text`` with the given decimal mark; ``None`` if it is not a number that way."""
-    text = text.replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    if text.endswith("-") and not text.startswith("-"):  # As accounting systems write it.
+        text = "-" + text[:-1]
     if _PLAIN.fullmatch(text) and (decimal == "." or "." not in text):
         return float(text)
     parts = _DRESSED.fullmatch(text)

@@ -38,10 +38,16 @@ Column = NumberColumn | DurationColumn | DateColumn | CategoryColumn | IgnoredCo
 def assign_roles(table: Table, categorical_features: Any, trained: Table) -> list[Column]:
     """Tell each column's kind from all of ``table``; learn its content from ``trained``."""
     declared = _declared_categories(table, categorical_features)
-    kinds = (
+    kinds = [
         CategoryColumn(column.name, []) if j in declared else _infer(column)
         for j, column in enumerate(table.columns)
-    )
+    ]
+    if all(isinstance(kind, IgnoredColumn) for kind in kinds):
+        raise ValueError(
+            f"Every column of X is an identifier or free text, as {kinds[0].name!r} is, so there "
+            "is nothing to learn from. If a file's columns were not split, give read_csv its sep=; "
+            "to use such a column anyway, list it in categorical_features."
+        )
     return list(map(_learn, kinds, trained.columns))
 
 

@@ -42,7 +42,9 @@ class Rows:
         parts = [t.index_select(0, flat).view(*index.shape, *t.shape[1:]) for t in tensors]
         if self.home == self.device:
             return parts
-        return [part.pin_memory().to(self.device, non_blocking=True) for part in parts]
+        if self.device.type == "cuda":  # Only a copy from pinned memory lets the host run ahead.
+            parts = [part.pin_memory() for part in parts]
+        return [part.to(self.device, non_blocking=True) for part in parts]
 
 
 class Shuffled:

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -57,6 +59,7 @@ def test_categories_are_declared_by_name_position_or_mask(orders, quick, declare
         ("1 234,5 €", ",", 1234.5),
         ("-$12", ".", -12),
         ("($1,200)", ".", -1200),
+        ("12.5-", ".", -12.5),
         ("12.5%", ".", 12.5),
         ("1,5e-3", ",", 0.0015),
         ("1,5", ".", None),
@@ -99,6 +102,26 @@ def test_an_unseen_level_gets_a_neutral_prediction(rng):
     new, respelt, ambiguous = model.predict(pd.DataFrame({"city": ["c", " B", "Ab"]}))
     assert new == ambiguous == pytest.approx(5, abs=2)
     assert respelt == pytest.approx(10, abs=1)
+
+
+def test_an_accent_matches_however_it_is_stored(quick):
+    model = TanhEmbedMLPRegressor(**quick).fit([["S\u00e3o"], ["Rio"]], [0, 1])
+    assert (
+        model.predict([["Sa\u0303o"]]) == model.predict([["S\u00e3o"]]) != model.predict([["Sao"]])
+    )
+
+
+def test_a_column_in_another_coding_gets_a_warning(orders, quick):
+    X, y = orders
+    model = TanhEmbedMLPRegressor(**quick).fit(X, y)
+    with pytest.warns(UserWarning, match="No level of column 'city' was seen"):
+        model.predict(X.assign(city=X["city"].factorize()[0]))
+
+
+def test_a_file_whose_columns_were_not_split_is_refused(orders):
+    X, y = orders
+    with pytest.raises(ValueError, match="'weight;price;items;city;gift'.*sep="):
+        TanhEmbedMLPRegressor().fit(pd.read_csv(io.StringIO(X.to_csv(sep=";", index=False))), y)
 
 
 def test_a_gap_carries_information(rng):

@@ -1,0 +1,35 @@
+import runpy
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+from nbclient import NotebookClient
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run_notebook(name, folder, check):
+    notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import torch; torch.set_num_threads(1)"))
+    notebook.cells.append(nbformat.v4.new_code_cell(check))
+    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+
+
+def test_the_competition_ends_in_a_submission(tmp_path):
+    run_notebook("competition", tmp_path, "assert network.fold_scores_.mean() > 0.72")
+    submission = pd.read_csv(tmp_path / "submission.csv")
+    assert submission["id"].tolist() == list(range(1500, 2000))
+    assert submission["churned"].between(0, 1).all()
+
+
+def test_the_ablation_fills_its_table(tmp_path):
+    check = "assert len(records) == 24 and min(record['r2'] for record in records) > 0.2"
+    run_notebook("ablation", tmp_path, check)
+
+
+def test_the_demo_prints_both_models_for_both_tasks(capsys):
+    runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith(" ")]
+    errors = {words[0]: float(words[1]) for words in lines}
+    assert errors["TanhEmbedMLPRegressor"] < 1.1 * errors["HistGradientBoostingRegressor"]
+    assert errors["TanhEmbedMLPClassifier"] < errors["HistGradientBoostingClassifier"] + 0.05

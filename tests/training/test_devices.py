@@ -1,0 +1,113 @@
+"""Placement on a device: with shapes alone on every run, and for real where there is a GPU."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from sktabembed import TabEmbedClassifier, TabEmbedRegressor
+from sktabembed._columns.encoder import Encoded
+from sktabembed._training.batches import Rows
+from sktabembed._training.net import PackedNet
+from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
+
+CASES = [
+    {},
+    {"backbone": "resnet", "embedding": "periodic", "category_encoding": "codes", "loss": "huber"},
+    {"backbone": "tabm", "embedding": PiecewiseLinearEmbedding(order_penalty=1, sharing="order")},
+    {"backbone": "ft_transformer", "type_embedding": "gating", "positional_embedding": "post_add"},
+    {"embedding": TokenEmbedding(order_penalty=1), "loss": "quantile", "quantile": [0.1, 0.9]},
+    {"embedding": "dense"},
+]
+gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuse an operation on tensors of two devices, as CUDA does; meta alone would allow some."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x) and x.ndim]
+        assert len({tensor.device for tensor in tensors}) <= 1, function
+        return function(*args, **kwargs or {})
+
+
+class StepsDone(Exception):
+    pass
+
+
+@pytest.mark.parametrize("parameters", CASES, ids=str)
+def test_steps_stay_on_the_device_and_never_read_a_value_back(
+    orders, quick, monkeypatch, parameters
+):
+    """Meta tensors have no values, so waiting for one raises; a stray CPU tensor is looked for."""
+    monkeypatch.setattr(
+        "sktabembed._estimators.fitting.choose_device", lambda _: torch.device("meta")
+    )
+    run_epoch = PackedNet.run_single_epoch
+
+    def steps_only(net, batches, **options):
+        def then_stop():
+            with OneDevice():
+                yield from batches
+            raise StepsDone
+
+        run_epoch(net, then_stop(), **options)
+
+    monkeypatch.setattr(PackedNet, "run_single_epoch", steps_only)
+    with pytest.raises(StepsDone):
+        TabEmbedRegressor(**parameters, **quick).fit(*orders)
+
+
+def test_running_out_of_memory_says_what_to_lower(orders, quick, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(PackedNet, "train_step", exhausted)
+    with pytest.raises(MemoryError, match="Lower batch_size"):
+        TabEmbedRegressor(**quick).fit(*orders)
+
+
+def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkeypatch):
+    monkeypatch.setattr("sktabembed._training.batches._room", lambda device: 100)
+    for n_rows, home in ((2, "meta"), (50, "cpu")):
+        part = np.zeros((n_rows, 1), dtype=np.float32)
+        rows = Rows(Encoded(part, part, part, part), part, part[:, 0], torch.device("meta"))
+        inputs, *labels = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
+        assert rows.home.type == home
+        assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}
+
+
+class TestOnAGpu:
+    pytestmark = gpu
+
+    @pytest.mark.parametrize("parameters", CASES, ids=str)
+    def test_it_learns_as_on_the_cpu(self, orders, parameters):
+        model = TabEmbedRegressor(max_epochs=10, random_state=0, **parameters)
+        assert model.fit(*orders).device_.startswith("cuda")
+        on_gpu = model.history_[-1]["train_loss"]
+        on_cpu = model.set_params(device="cpu").fit(*orders).history_[-1]["train_loss"]
+        assert on_gpu == pytest.approx(on_cpu, rel=0.3)
+
+    def test_streaming_gives_the_resident_result(self, orders, quick, monkeypatch):
+        X, y = orders
+        resident = TabEmbedRegressor(n_neighbors=4, **quick).fit(X, y).predict(X)
+        monkeypatch.setattr("sktabembed._training.batches._room", lambda device: 0)
+        streamed = TabEmbedRegressor(n_neighbors=4, **quick).fit(X, y).predict(X)
+        np.testing.assert_allclose(streamed, resident, atol=0.05)
+
+    def test_a_pickle_predicts_where_there_is_no_gpu(self, orders, quick, tmp_path):
+        X, y = orders
+        model = TabEmbedClassifier(device="cuda", **quick).fit(X, y > 3)
+        (tmp_path / "case").write_bytes(pickle.dumps((model, X, model.predict_proba(X))))
+        code = (
+            "import pickle; model, X, expected = pickle.load(open('case', 'rb'));"
+            "assert model.device_ == 'cpu' and abs(model.predict_proba(X) - expected).max() < 1e-4"
+        )
+        hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=hidden, check=True)
