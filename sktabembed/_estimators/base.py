@@ -45,7 +45,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         The method of :class:`~sktabembed.preprocessing.FeatureScaler`. Use ``None`` after a
         scaler of your own; thresholds start in [-1, 1].
     max_epochs : int or "auto", default="auto"
-        Length of the schedule. ``"auto"`` depends on the number of rows and on the backbone.
+        Length of the schedule. ``"auto"`` starts from the number of rows, and doubles a trapezoid
+        while the held-out loss is still falling fast.
     batch_size : int or "auto", default="auto"
         Most rows in a step. ``"auto"`` grows with the number of rows.
     learning_rate, weight_decay : float or "auto", default="auto"
@@ -53,8 +54,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         the backbone alone.
     beta_2 : float, default=0.95
         AdamW's decay of the squared gradients.
-    schedule : {"cosine", "constant"}, default="cosine"
-        ``"cosine"`` warms up, then falls to zero at ``max_epochs``.
+    schedule : {"trapezoid", "cosine", "constant"}, default="trapezoid"
+        ``"trapezoid"`` warms up, stays flat, and falls to zero over the last 30% of the epochs.
     ema_decay : float or None, default=0.99
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
@@ -98,6 +99,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     stop_reason_ : {"max_epochs", "patience", "time_limit"}
     column_roles_ : dict
         What each column became: ``"number"``, ``"category"``, ``"date"`` or ``"ignored"``.
+    member_weights_ : ndarray of shape (n_members_,)
+        The members' shares of a prediction: equal, unless their held-out losses clearly differ.
     neighbor_weight_ : float
         The neighbours' share of a prediction.
     n_parameters_ : int
@@ -117,7 +120,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     learning_rate: float | str = "auto"
     weight_decay: float | str = "auto"
     beta_2: float = 0.95
-    schedule: str = "cosine"
+    schedule: str = "trapezoid"
     ema_decay: float | None = 0.99
     cv: Any = "auto"
     scoring: Any = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,14 +17,16 @@ from sktabembed._estimators.preparation import Prepared, prepare, trained_rows
 from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
 from sktabembed._model.model import Model
 from sktabembed._nn.layers import count_trained
+from sktabembed._nn.network import Network
 from sktabembed._storage.state import model_from_state, model_to_state
 from sktabembed._training.batches import Rows, Shuffled
 from sktabembed._training.blending import MEAN_LOSSES, fit_neighbors
 from sktabembed._training.holdout import Holdout, Scoring
+from sktabembed._training.losses import RowLoss
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.scoring import find_scorer
 from sktabembed._training.splits import Population, split_members
-from sktabembed._training.trainer import Settings, train
+from sktabembed._training.trainer import Outcome, Settings, train
 
 if TYPE_CHECKING:
     from sktabembed._estimators.base import EmbeddingEstimator
@@ -56,36 +59,33 @@ class Fit:
         self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
     ) -> dict[str, Any]:
         """Return the fitted attributes."""
+        estimator = self.estimator
         prepared = self._prepare(X, data, holdout, groups)
-        self.architecture.n_members = len(prepared.splits)
-        sample = prepared.sample(self.estimator.scaling, self.seed)
-        batch_size = _chosen(self.estimator.batch_size, recipe.auto_batch_size(prepared.n_trained))
-        members = [split.train for split in prepared.splits]
-        row_loss = self.objective.row_loss(prepared.target[: prepared.n_trained], self.device)
+        batch_size = _chosen(estimator.batch_size, recipe.auto_batch_size(prepared.n_trained))
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
-            network = self.architecture.fit(prepared.encoder, prepared.coding.n_outputs, sample)
-            network.to(self.device, torch.float32)
-            network.autocasts = self.precision == "bfloat16"
+            network = self._network(prepared)
             rows = Rows(prepared.encoded, prepared.target, prepared.weights, self.device)
-            judge = None
-            if prepared.splits[0].held.size:
-                held = [split.held for split in prepared.splits]
-                scoring = self._scoring(prepared, holdout or data)
-                calibrate = self.estimator._calibrates
-                judge = Holdout(rows, held, prepared.coding, row_loss, scoring, calibrate)
-            settings = self._settings(prepared, given_holdout=holdout is not None)
-            batches = Shuffled(rows, members, batch_size, self.batch_rng)
+            batches = Shuffled(rows, [s.train for s in prepared.splits], batch_size, self.batch_rng)
+            row_loss = self.objective.row_loss(prepared.target[: prepared.n_trained], self.device)
+            judge = self._judge(prepared, rows, row_loss, holdout or data)
+            settings = self._settings(prepared, len(batches), holdout, groups)
             outcome = train(network, batches, judge, row_loss, settings)
             model = Model(
                 prepared.encoder,
                 prepared.coding,
                 self.architecture,
                 outcome.network.freeze(),
+                outcome.member_weights,
                 outcome.temperature,
             )
-            if self.estimator.n_neighbors and judge is not None:
-                count = int(self.estimator.n_neighbors)
-                model.neighbors = fit_neighbors(model, judge, members, count, self.batch_rng)
+            if estimator.n_neighbors and judge is not None:
+                count = int(estimator.n_neighbors)
+                model.neighbors = fit_neighbors(
+                    model, judge, batches.members, count, self.batch_rng
+                )
+        return self._attributes(model, outcome, settings) | {"batch_size_": batch_size}
+
+    def _attributes(self, model: Model, outcome: Outcome, settings: Settings) -> dict[str, Any]:
         return {
             # Through the stored state, so that a model predicts the same before and after pickling.
             "_model": model_from_state(model_to_state(model), self.device),
@@ -93,16 +93,23 @@ class Fit:
             "best_epochs_": np.array(outcome.kept_epochs),
             "n_iter_": len(outcome.history),
             "stop_reason_": outcome.stop_reason,
-            "column_roles_": {column.name: column.role for column in prepared.encoder.columns},
+            "column_roles_": {column.name: column.role for column in model.encoder.columns},
+            "member_weights_": model.member_weights.copy(),
             "neighbor_weight_": model.neighbors.weight if model.neighbors else 0.0,
-            "n_parameters_": count_trained(network),
-            "n_members_": network.n_members,
-            "max_epochs_": settings.max_epochs,
-            "batch_size_": batch_size,
+            "n_parameters_": count_trained(model.network),
+            "n_members_": model.network.n_members,
+            "max_epochs_": outcome.n_epochs,
             "learning_rate_": settings.learning_rate,
             "weight_decay_": settings.weight_decay,
             "precision_": self.precision,
         }
+
+    def _network(self, prepared: Prepared) -> Network:
+        self.architecture.n_members = len(prepared.splits)
+        sample = prepared.sample(self.estimator.scaling, self.seed)
+        network = self.architecture.fit(prepared.encoder, prepared.coding.n_outputs, sample)
+        network.autocasts = self.precision == "bfloat16"
+        return network.to(self.device, torch.float32)
 
     def _prepare(
         self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
@@ -135,18 +142,28 @@ class Fit:
             rng=self.split_rng,
         )
 
-    def _scoring(self, prepared: Prepared, source: Data) -> Scoring | None:
-        if self.scorer is None:
+    def _judge(
+        self, prepared: Prepared, rows: Rows, row_loss: RowLoss, source: Data
+    ) -> Holdout | None:
+        if not prepared.has_holdout:
             return None
         weights = prepared.given_weights if source.is_weighted else None
-        return Scoring(self.scorer, prepared.y, weights)
+        scoring = self.scorer and Scoring(self.scorer, prepared.y, weights)
+        held = [split.held for split in prepared.splits]
+        return Holdout(rows, held, prepared.coding, row_loss, scoring, self.estimator._calibrates)
 
-    def _settings(self, prepared: Prepared, *, given_holdout: bool) -> Settings:
+    def _settings(
+        self, prepared: Prepared, n_batches: int, holdout: Data | None, groups: np.ndarray | None
+    ) -> Settings:
         estimator, habits = self.estimator, self.architecture.habits
-        epochs = recipe.auto_epochs(habits, prepared.n_trained, bool(prepared.splits[0].held.size))
+        can_grow = prepared.has_holdout and estimator.schedule == "trapezoid"
+        planned, longest = recipe.auto_epochs(habits, prepared.n_trained, n_batches, can_grow)
+        # Only then are the members' holdouts alike enough for their losses to be compared.
+        dealt = isinstance(estimator.cv, str | Integral) and holdout is None and groups is None
         limit = estimator.time_limit
         return Settings(
-            max_epochs=_chosen(estimator.max_epochs, epochs),
+            n_epochs=_chosen(estimator.max_epochs, planned),
+            max_epochs=_chosen(estimator.max_epochs, longest),
             learning_rate=_chosen(estimator.learning_rate, habits.learning_rate),
             embedding_rate=getattr(self.architecture.embedding, "learning_rate_factor", 1.0),
             weight_decay=_chosen(estimator.weight_decay, habits.weight_decay),
@@ -155,7 +172,8 @@ class Fit:
             schedule=estimator.schedule,
             ema_decay=estimator.ema_decay,
             patience=estimator.patience,
-            slack=0.0 if given_holdout else recipe.SLACK,
+            exact=holdout is not None,
+            weigh_members=dealt,
             deadline=None if limit is None else self.started + limit,
             verbose=bool(estimator.verbose),
             callbacks=self.callbacks,

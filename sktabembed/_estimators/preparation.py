@@ -31,6 +31,10 @@ class Prepared:
     splits: list[Split]
     n_trained: int
 
+    @property
+    def has_holdout(self) -> bool:
+        return bool(self.splits[0].held.size)
+
     def sample(self, scaling: str | None, seed: int) -> Sample:
         """Return the rows that an embedding may look at."""
         rows = np.arange(self.n_trained)
@@ -49,7 +53,6 @@ class Prepared:
             info,
             [np.flatnonzero(np.isin(rows, split.train)) for split in self.splits],
             seed,
-            n_rows=self.n_trained,
             bounded=scaling == "quantile",
             columns=(positions, len(self.encoder.columns)),
         )

@@ -44,6 +44,7 @@ class MLPPreset(Preset):
     activation: str = MLP.activation
     dropout: float = MLP.dropout
     input_scale: bool = MLP.input_scale
+    sparse_first_layer: bool = MLP.sparse_first_layer
 
     _descriptions = (TanhEmbedding, MLP)
 

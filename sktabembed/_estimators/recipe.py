@@ -1,17 +1,29 @@
 """What ``"auto"`` comes to for a table of a given size."""
 
+import math
+
 from sktabembed.backbones._base import Habits
 
-# A member keeps its latest epoch within this share of its best loss. Small holdouts are noisy, and
-# an average of members gains from longer training than any one of them does.
-SLACK = 0.01
+# Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
+USUAL_ROWS = 20_000
+MIN_EPOCHS = 3
+# A small table gets more epochs, up to a limit, so that it still has this many steps.
+MIN_STEPS = 400
+MAX_SMALL_EPOCHS = 200
+# How far a schedule may be doubled: as a factor, and in rows seen by a member.
+MAX_GROWTH = 8
+MAX_ROWS_SEEN = 20_000_000
 
 
 def auto_batch_size(n_rows: int) -> int:
     if n_rows <= 3000:
         return 64
-    return 256 if n_rows <= 100_000 else 512
+    return 256 if n_rows <= 30_000 else 512
 
 
-def auto_epochs(habits: Habits, n_rows: int, has_holdout: bool) -> int:
-    return habits.max_epochs
+def auto_epochs(habits: Habits, n_rows: int, n_batches: int, can_grow: bool) -> tuple[int, int]:
+    """Return the length that a schedule starts with, and the longest that it may become."""
+    epochs = habits.max_epochs * min(1, math.sqrt(USUAL_ROWS / n_rows))
+    planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
+    longest = min(MAX_GROWTH * planned, MAX_ROWS_SEEN // n_rows) if can_grow else planned
+    return planned, max(planned, longest)

@@ -134,7 +134,7 @@ class Architecture:
                 owners,
                 d_out,
                 d_token=self._d_fused,
-                embedded=self.embedding is not None and bool(encoder.embedded),
+                n_embedded=len(encoder.embedded) * self._d_fused * (self.embedding is not None),
                 position=self._position("post"),
             )
             backbone = self.backbone._pack(frame)

@@ -34,6 +34,7 @@ class Model:
     coding: Coding
     architecture: Architecture
     network: Network
+    member_weights: np.ndarray
     temperature: float = 1.0
     """What the outputs of a classifier are divided by."""
     neighbors: Neighbors | None = None
@@ -45,7 +46,8 @@ class Model:
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
         outputs = self.network(batch) / self.temperature
-        mean = apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean((0, 2))
+        linked = apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean(2)
+        mean = (linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)).sum(0)
         if self.neighbors is None:
             return mean
         return mean.lerp(

@@ -17,8 +17,8 @@ class Frame:
     """For each flat input, or each token, the feature that it comes from."""
     d_out: int
     d_token: int = 0
-    embedded: bool = True
-    """Whether the numbers went through an embedding."""
+    n_embedded: int = 0
+    """How many of the first inputs are embeddings of numbers."""
     position: str | None = None
     """A positional embedding to fuse with the output tokens."""
 

@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from sktabembed._nn.backbone import Frame, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS, Dropout
 
+# A first-layer unit sees between this many features, on average, and all of them.
+FEWEST_FEATURES = 1.5
+
 
 class PackedMLP(PackedBackbone):
     """``Dropout(activation(Linear(x)))`` for each width, then a linear head."""
@@ -21,6 +24,7 @@ class PackedMLP(PackedBackbone):
         activation: str,
         dropout: float,
         input_scale: bool,
+        sparse: bool,
     ) -> None:
         super().__init__()
         self.activation = activation
@@ -30,9 +34,22 @@ class PackedMLP(PackedBackbone):
         self.layers = nn.ModuleList(frame.dense(a, b) for a, b in pairwise([frame.d_in, *widths]))
         self.dropout = Dropout(frame.rng, dropout)
         self.head = frame.dense(widths[-1], frame.d_out)
+        self.sparse = sparse and frame.n_embedded > 0
+        self._links: Tensor | None = None
+        if self.sparse:
+            _thin_out(self._first_weight.data, frame)
+
+    @property
+    def _first_weight(self) -> Tensor:
+        return self.get_parameter("layers.0.weight")
 
     def hidden(self, x: Tensor) -> Tensor:
         gain: Tensor | None = self.input_scale
+        if self.sparse and self.training:
+            # A missing link is a weight of zero that gets no gradient, so it needs no stored mask.
+            if self._links is None:
+                self._links = (self._first_weight != 0).to(x.dtype)
+            gain = self._links if gain is None else gain * self._links
         for layer in self.layers:
             x = self.dropout(ACTIVATIONS[self.activation](layer(x, gain)))
             gain = None
@@ -42,3 +59,12 @@ class PackedMLP(PackedBackbone):
         # Deeper layers keep little but the prediction, so their neighbours would only repeat it.
         keys: Tensor = self.layers[0](x, self.input_scale)
         return keys
+
+
+def _thin_out(weight: Tensor, frame: Frame) -> None:
+    """Cut the links from random features, at a rate that differs from unit to unit."""
+    owners = frame.owners[: frame.n_embedded]
+    n_members, n_features, n_units = frame.n_members, max(owners) + 1, weight.shape[2]
+    rates = (FEWEST_FEATURES / n_features) ** torch.rand(n_members, 1, n_units, generator=frame.rng)
+    linked = torch.rand(n_members, n_features, n_units, generator=frame.rng) < rates
+    weight[:, : len(owners)] *= linked[:, owners]

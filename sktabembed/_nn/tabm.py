@@ -49,7 +49,9 @@ class PackedTabM(PackedBackbone):
         super().__init__()
         # One draw for each head and feature, repeated over that feature's inputs.
         draws = torch.randn(frame.n_members, 1, k, max(frame.owners) + 1, generator=frame.rng)
-        self.adapter = nn.Parameter((draws if frame.embedded else draws.sign())[..., frame.owners])
+        self.adapter = nn.Parameter(
+            (draws if frame.n_embedded else draws.sign())[..., frame.owners]
+        )
         self.layers = nn.ModuleList(
             frame.dense(d_in, d_block)
             if mini

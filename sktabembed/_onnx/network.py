@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import onnx
 import torch
@@ -12,7 +13,6 @@ from torch import Tensor, nn
 
 from sktabembed._model.model import Model
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.links import apply_link
 from sktabembed._onnx.graph import OPSET
 
 # The exporter would take a size that it meets twice, or a size of 1, for a constant.
@@ -22,9 +22,8 @@ N_EXAMPLE_ROWS = 251
 class _Pooled(nn.Module):
     def __init__(self, model: Model, parts: list[str]) -> None:
         super().__init__()
-        self.network = copy.deepcopy(model.network).cpu()
-        self.parts, self.temperature = parts, model.temperature
-        self.link, self.n_quantiles = model.coding.link, model.coding.n_quantiles
+        self.network, self.parts = copy.deepcopy(model.network).cpu(), parts
+        self.model = replace(model, network=self.network)
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
         packed = [tensor.expand(self.network.n_members, -1, -1) for tensor in tensors]
@@ -32,8 +31,7 @@ class _Pooled(nn.Module):
         batch = Batch(
             *(given.get(part, packed[0]) for part in Batch._fields)
         )  # The rest is unread.
-        outputs = self.network(batch) / self.temperature
-        return apply_link(outputs, self.link, self.n_quantiles).mean((0, 2))
+        return self.model.pooled(batch)
 
 
 def network_graph(model: Model, parts: list[str]) -> onnx.ModelProto:

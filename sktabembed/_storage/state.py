@@ -44,6 +44,7 @@ def model_to_state(model: Model) -> State:
         "coding": _record_to_state(model.coding),
         "architecture": architecture,
         "weights": {name: t.cpu().numpy() for name, t in model.network.state_dict().items()},
+        "member_weights": model.member_weights,
         "temperature": model.temperature,
         "neighbors": model.neighbors and _fields(model.neighbors),
     }
@@ -67,7 +68,8 @@ def model_from_state(state: State, device: torch.device) -> Model:
         network.load_state_dict({name: torch.tensor(a) for name, a in state["weights"].items()})
         network.to(device).freeze()
     neighbors = state["neighbors"] and Neighbors(**state["neighbors"])
-    return Model(encoder, coding, architecture, network, state["temperature"], neighbors)
+    combining = state["member_weights"], state["temperature"]
+    return Model(encoder, coding, architecture, network, *combining, neighbors)
 
 
 def _fields(record: Any) -> State:

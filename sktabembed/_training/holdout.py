@@ -16,7 +16,8 @@ from sktabembed._training.batches import Rows
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.scoring import apply_scorer
 
-TEMPERATURES = 1.1 ** np.arange(16)
+TEMPERATURES = 1.15 ** np.arange(12)
+FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,22 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One value a member."""
+    """How each member does on its holdout, at the temperature that suits it best."""
 
-    losses: np.ndarray
+    row_losses: np.ndarray
+    shares: np.ndarray
+    """Each row's share of its member's loss; like ``row_losses``, of shape ``(m, n)``."""
     temperatures: np.ndarray
     scores: np.ndarray | None
+
+    @property
+    def losses(self) -> np.ndarray:
+        return (self.row_losses * self.shares).sum(1)
+
+    def standard_errors(self, values: np.ndarray) -> np.ndarray:
+        """Return those of the weighted means of ``values``, one a member."""
+        deviations = values - (values * self.shares).sum(1, keepdims=True)
+        return np.sqrt(((self.shares * deviations) ** 2).sum(1))
 
 
 class Holdout:
@@ -71,17 +83,22 @@ class Holdout:
         outputs = torch.cat([network(self.rows.take(index).inputs) for index in pieces], dim=1)
         return pool_heads(outputs, self.coding.link, self.coding.n_quantiles)
 
-    def judge(self, network: Network) -> Verdict:
+    def judge(self, network: Network, *, scored: bool = True) -> Verdict:
         outputs = self.outputs(network)
-        losses = torch.stack([self.losses(outputs / t) for t in self.temperatures]).cpu().numpy()
-        temperatures = self.temperatures[losses.argmin(axis=0)]
-        scores = None
-        if self.scoring is not None:
+        rows = torch.stack([self._row_losses(outputs / t) for t in self.temperatures])
+        best = (rows * self.shares).sum(2).argmin(0)
+        row_losses = rows.take_along_dim(best[None, :, None], 0)[0].nan_to_num(nan=FLOAT32_MAX)
+        temperatures, scores = self.temperatures[best.cpu().numpy()], None
+        if scored and self.scoring is not None:
             scores = self._scores(self.scoring, outputs, temperatures)
-        return Verdict(losses.min(axis=0), temperatures, scores)
+        shares = self.shares.cpu().numpy()
+        return Verdict(row_losses.cpu().double().numpy(), shares, temperatures, scores)
 
     def losses(self, outputs: Tensor) -> Tensor:
-        return (self.row_loss(outputs, self.target[:, :, None])[..., 0] * self.shares).sum(1)
+        return (self._row_losses(outputs) * self.shares).sum(1)
+
+    def _row_losses(self, outputs: Tensor) -> Tensor:
+        return self.row_loss(outputs, self.target[:, :, None])[..., 0]
 
     def _scores(self, scoring: Scoring, outputs: Tensor, temperatures: np.ndarray) -> np.ndarray:
         """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""

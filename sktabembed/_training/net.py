@@ -1,6 +1,7 @@
 """The skorch net that trains a packed network."""
 
 import time
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -74,12 +75,8 @@ class PackedNet(NeuralNet):
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **_: Any) -> "PackedNet":
         """Train as skorch does, but let Ctrl-C through to the caller."""
         self.notify("on_train_begin", X=X, y=y)
-        try:
+        with suppress(_Finished):
             self.fit_loop(X, y)
-        except _Finished:
-            pass
-        else:
-            self.stop_reason_ = self.stop_reason_ or "max_epochs"
         self.notify("on_train_end", X=X, y=y)
         return self
 

@@ -7,6 +7,7 @@ from skorch import callbacks as skorch_callbacks
 from skorch.callbacks import Callback
 
 from sktabembed._parameters import is_sequence, refuse
+from sktabembed._training.schedule import Schedule
 
 REPORTED = ("train_loss", "valid_loss", "valid_score")
 REPLACED = {
@@ -22,15 +23,18 @@ class Progress(Callback):
 
     bar_: Any = None
 
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Without ipywidgets it falls back to text, noisily.
             from tqdm.auto import tqdm
 
-        self.bar_ = tqdm(total=net.max_epochs, unit="epoch")
+        self.bar_ = tqdm(total=self.schedule.n_epochs, unit="epoch")
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        row = net.history[-1]
+        row, self.bar_.total = net.history[-1], self.schedule.n_epochs
         self.bar_.set_postfix({key: row[key] for key in REPORTED if key in row}, refresh=False)
         self.bar_.update()
 

@@ -1,4 +1,4 @@
-"""Set the learning rate at each step, and fit the whole schedule into a time limit."""
+"""Set the learning rate; lengthen the schedule while that pays, or fit it into a time limit."""
 
 import math
 import time
@@ -6,51 +6,69 @@ from typing import Any
 
 from skorch.callbacks import Callback
 
-WARM_UP = 0.05
+# The rate rises over this many epochs, or over this share of a schedule that is too short for it.
+WARM_UP_EPOCHS = 2
+WARM_UP_SHARE = 0.1
+DECAY_SHARE = 0.3
+# A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
+WORTHWHILE_GAIN = 0.08
 # The pace is not trusted before this share of the time has gone: first steps are always slow.
 SETTLING = 0.05
 # This share of the time is left for the last validation and for storing the model.
 RESERVE = 0.03
 
-
-def cosine(progress: float) -> float:
-    """Rise linearly to 1, then fall to 0 along half a cosine."""
-    if progress < WARM_UP:
-        return progress / WARM_UP
-    return 0.5 + 0.5 * math.cos(math.pi * (progress - WARM_UP) / (1 - WARM_UP))
+SCHEDULES = ("trapezoid", "cosine", "constant")
 
 
-def constant(progress: float) -> float:
-    return 1.0
-
-
-SCHEDULES = {"cosine": cosine, "constant": constant}
+def rate_factor(shape: str, progress: float, epochs: float) -> float:
+    """Return the share of the peak rate, ``epochs`` into a schedule that is ``progress`` done."""
+    if shape == "constant":
+        return 1.0
+    rise = min(1, max(epochs / WARM_UP_EPOCHS, progress / WARM_UP_SHARE))
+    if shape == "cosine":
+        return rise * (1 + math.cos(math.pi * progress)) / 2
+    return rise * min(1, (1 - progress) / DECAY_SHARE)
 
 
 class Schedule(Callback):
-    """Move from 0 to 1 in ``n_steps``, or in as many as there is time for before ``deadline``."""
+    """Move from 0 to 1 in ``n_epochs``, or in as many steps as fit before ``deadline``.
 
-    def __init__(self, shape: str, n_steps: int, deadline: float | None) -> None:
-        self.shape, self.n_steps, self.deadline = shape, n_steps, deadline
+    A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
+    ``max_epochs``, and still be the schedule that the longer length would have had from the start.
+    """
+
+    def __init__(self, shape: str, n_epochs: int, n_batches: int, deadline: float | None) -> None:
+        self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
+        self.deadline = deadline
 
     def initialize(self) -> "Schedule":
         self.step_, self.progress_, self.rate_, self.hurried_ = 0, 0.0, 0.0, False
         self.started_ = time.perf_counter()
         return self
 
+    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
+        done = len(net.history) - 1
+        last_chance = done == int((1 - DECAY_SHARE) * self.n_epochs) > 1
+        if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.hurried_:
+            losses = [row["valid_loss"] for row in net.history[:done]]
+            earlier = min(losses[: done // 2])
+            if earlier - min(losses) > WORTHWHILE_GAIN * abs(earlier):
+                self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
+
     def on_batch_begin(self, net: Any, **kwargs: Any) -> None:
-        planned = self.n_steps - self.step_
+        planned = self.n_epochs * self.n_batches - self.step_
         remaining = min(planned, self._affordable_steps())
         self.hurried_ |= remaining < planned
         stride = (1 - self.progress_) / max(remaining, 1)
         # The middle of the step, so that neither the first rate nor the last is zero.
-        self.rate_ = net.lr * SCHEDULES[self.shape](self.progress_ + stride / 2)
+        middle = self.progress_ + stride / 2, (self.step_ + 0.5) / self.n_batches
+        self.rate_ = net.lr * rate_factor(self.shape, *middle)
         for group in net.optimizer_.param_groups:
             group["lr"] = self.rate_ * group["factor"]
         self.step_ += 1
         self.progress_ += stride
-        if remaining <= 1 and self.hurried_:
-            net.stop_reason_ = "time_limit"
+        if remaining <= 1:
+            net.stop_reason_ = "time_limit" if remaining < planned else "max_epochs"
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         net.history.record("learning_rate", self.rate_)

@@ -12,9 +12,12 @@ from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
 from sktabembed._training.holdout import Holdout, Verdict
 
-# With patience="auto": how far the members' mean loss must rise above its best, and the fewest
-# epochs to wait beyond twice the best one.
-AUTO_RISE = 0.03
+# An epoch is as good as the best if its loss is higher by no more than this many standard errors
+# of the difference. Holdouts are small, and an average gains from longer training than a member.
+TOLERANCE = 0.75
+# With patience="auto": the share of members that must have had no such epoch for a third of the
+# run, and for this many epochs besides.
+AUTO_SHARE = 0.75
 AUTO_WAIT = 4
 # A loss that never comes below this multiple of the untrained network's has diverged.
 BLOW_UP = 100
@@ -23,19 +26,19 @@ BLOW_UP = 100
 class KeepBest(Callback):
     """After each epoch, validate ``network`` and copy its good members into ``self.kept``.
 
-    A member is kept if its loss is within ``slack`` (a share) of its best so far, or if its score
-    is its best so far. Without a holdout, the last epoch is kept.
+    A member is kept if it is as good as at its best, as far as the holdout can tell. With
+    ``exact``, or by a score, it must be better. Without a holdout, the last epoch is kept.
     """
 
-    def __init__(self, network: Network, holdout: Holdout | None, slack: float) -> None:
-        self.network, self.holdout, self.slack = network, holdout, slack
+    def __init__(self, network: Network, holdout: Holdout | None, exact: bool) -> None:
+        self.network, self.holdout, self.exact = network, holdout, exact
         self.kept = copy.deepcopy(network)
 
     def initialize(self) -> "KeepBest":
         m = self.network.n_members
         self.best_losses_, self.best_scores_ = np.full(m, np.inf), np.full(m, -np.inf)
-        self.kept_epochs_, self.improved_epochs_ = np.zeros(m, int), np.zeros(m, int)
-        self.temperatures_ = np.ones(m)
+        self.best_row_losses_ = np.zeros((m, 1))
+        self.kept_epochs_, self.improved_epochs_, self.good_epochs_ = np.zeros((3, m), dtype=int)
         self.views_ = [[member_state(n, i) for n in (self.kept, self.network)] for i in range(m)]
         return self
 
@@ -50,7 +53,6 @@ class KeepBest(Callback):
                 score = float(scored.mean()) if scored.size else math.nan
                 _record(net.history, "valid_score", score, sign=-1)
             keep = self._compare(verdict, epoch) | (self.kept_epochs_ == 0)
-            self.temperatures_[keep] = verdict.temperatures[keep]
         self.kept_epochs_[keep] = epoch
         for member in np.flatnonzero(keep):
             kept, current = self.views_[member]
@@ -59,13 +61,19 @@ class KeepBest(Callback):
     def _compare(self, verdict: Verdict, epoch: int) -> np.ndarray:
         improved = verdict.losses < self.best_losses_
         self.best_losses_ = np.fmin(self.best_losses_, verdict.losses)
-        keep = verdict.losses <= self.best_losses_ + self.slack * np.abs(self.best_losses_)
+        self.best_row_losses_ = np.where(
+            improved[:, None], verdict.row_losses, self.best_row_losses_
+        )
+        noise = verdict.standard_errors(verdict.row_losses - self.best_row_losses_)
+        good = verdict.losses <= self.best_losses_ + TOLERANCE * noise
+        keep = improved if self.exact else good
         if verdict.scores is not None:
             scored = ~np.isnan(verdict.scores)
             improved = np.where(scored, verdict.scores > self.best_scores_, improved)
             keep = np.where(scored, improved, keep)
             self.best_scores_ = np.fmax(self.best_scores_, verdict.scores)
         self.improved_epochs_[improved] = epoch
+        self.good_epochs_[good | improved] = epoch
         return keep
 
 
@@ -76,15 +84,11 @@ class Patience(Callback):
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = len(net.history)
         if isinstance(self.patience, str):
-            losses = np.array(net.history[:, "valid_loss"])
-            best = int(losses.argmin())
-            if "valid_score" in net.history[-1]:
-                best = max(best, int(np.argmax(net.history[:, "valid_score"])))
-            risen = losses[-1] > losses.min() + AUTO_RISE * abs(losses.min())
-            spent = risen and epoch > 2 * best + AUTO_WAIT
+            idle = epoch > 1.5 * self.keeper.good_epochs_ + AUTO_WAIT
+            spent = idle.mean() >= AUTO_SHARE
         else:
             spent = epoch - self.keeper.improved_epochs_.max() >= self.patience
-        if spent and epoch < net.max_epochs:
+        if spent:
             net.stop_reason_ = net.stop_reason_ or "patience"
 
 

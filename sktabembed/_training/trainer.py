@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from sktabembed._model.devices import explain_memory_errors
@@ -11,7 +12,7 @@ from sktabembed._model.randomness import global_seed
 from sktabembed._nn.network import Network
 from sktabembed._training.averaging import Averaging
 from sktabembed._training.batches import Shuffled
-from sktabembed._training.calibration import ensemble_temperature
+from sktabembed._training.combining import ensemble_temperature, member_weights
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.net import MemberLoss, PackedNet
@@ -24,7 +25,9 @@ from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 class Settings:
     """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
 
+    n_epochs: int
     max_epochs: int
+    """What the schedule may grow to."""
     learning_rate: float
     embedding_rate: float
     weight_decay: float
@@ -33,7 +36,9 @@ class Settings:
     schedule: str
     ema_decay: float | None
     patience: int | str | None
-    slack: float
+    exact: bool
+    """Whether a member keeps exactly its best epoch."""
+    weigh_members: bool
     deadline: float | None
     verbose: bool
     callbacks: list[Any]
@@ -44,6 +49,8 @@ class Settings:
 class Outcome:
     network: Network
     temperature: float
+    member_weights: np.ndarray
+    n_epochs: int
     history: list[dict[str, float]]
     kept_epochs: list[int]
     stop_reason: str
@@ -57,12 +64,12 @@ def train(
     settings: Settings,
 ) -> Outcome:
     averaging = Averaging(network, settings.ema_decay)
-    keeper = KeepBest(averaging.network, holdout, settings.slack)
-    schedule = Schedule(settings.schedule, settings.max_epochs * len(batches), settings.deadline)
+    keeper = KeepBest(averaging.network, holdout, settings.exact)
+    schedule = Schedule(settings.schedule, settings.n_epochs, len(batches), settings.deadline)
     callbacks = [schedule, DivergenceCheck(), averaging, keeper]
     if holdout is not None and settings.patience is not None:
         callbacks.append(Patience(keeper, settings.patience))
-    progress = Progress()
+    progress = Progress(schedule)
     net = PackedNet(
         network,
         criterion=MemberLoss(row_loss),
@@ -87,10 +94,19 @@ def train(
             net.fit(batches)
     finally:
         progress.close()
-    temperature = 1.0
-    if holdout is not None and len(holdout.temperatures) > 1:
-        temperature = ensemble_temperature(keeper.kept, holdout, keeper.temperatures_)
+    temperature, weights = 1.0, np.full(network.n_members, 1 / network.n_members)
+    if holdout is not None:
+        verdict = holdout.judge(keeper.kept, scored=False)
+        temperature = ensemble_temperature(keeper.kept, holdout, verdict)
+        weights = member_weights(verdict) if settings.weigh_members else weights
     keys = ("epoch", *REPORTED, "learning_rate")
     history = [{key: row[key] for key in keys if key in row} for row in net.history]
-    reason = str(net.stop_reason_)
-    return Outcome(keeper.kept, temperature, history, keeper.kept_epochs_.tolist(), reason)
+    return Outcome(
+        network=keeper.kept,
+        temperature=temperature,
+        member_weights=weights,
+        n_epochs=schedule.n_epochs,
+        history=history,
+        kept_epochs=keeper.kept_epochs_.tolist(),
+        stop_reason=str(net.stop_reason_),
+    )

@@ -21,12 +21,16 @@ class MLP(Backbone):
     dropout : float, default=0.2
     input_scale : bool, default=True
         Learn a factor for each input, which lets the network mute a feature quickly.
+    sparse_first_layer : bool, default=True
+        Let each first-layer unit see a random subset of the numbers' embeddings, from one or two
+        to all. The skip and the categories reach every unit.
     """
 
     hidden_layer_sizes: Sequence[int] = (128, 128, 128)
     activation: str = "silu"
     dropout: float = 0.2
     input_scale: bool = True
+    sparse_first_layer: bool = True
 
     _habits = Habits(learning_rate=1e-2, weight_decay=0.1)
 
@@ -36,6 +40,7 @@ class MLP(Backbone):
         check_choice("activation", self.activation, ACTIVATIONS)
         check_number("dropout", self.dropout, below=1)
         check_flag("input_scale", self.input_scale)
+        check_flag("sparse_first_layer", self.sparse_first_layer)
 
     def _pack(self, frame: Frame) -> PackedBackbone:
         return PackedMLP(
@@ -44,4 +49,5 @@ class MLP(Backbone):
             activation=self.activation,
             dropout=self.dropout,
             input_scale=self.input_scale,
+            sparse=self.sparse_first_layer,
         )

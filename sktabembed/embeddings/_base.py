@@ -47,8 +47,6 @@ class Sample:
     member_rows: list[np.ndarray | slice]
     """Which of them each member trains on."""
     seed: int
-    n_rows: int = 0
-    """How many training rows there are in all."""
     bounded: bool = False
     """Whether all values, those at prediction too, lie in [-1, 1]."""
     columns: tuple[np.ndarray, int] | None = None

@@ -15,7 +15,9 @@ from sktabembed.embeddings import LinearEmbedding, TanhEmbedding
 
 
 def plain_mlp(widths):
-    return MLP(hidden_layer_sizes=widths, activation="relu", input_scale=False)
+    return MLP(
+        hidden_layer_sizes=widths, activation="relu", input_scale=False, sparse_first_layer=False
+    )
 
 
 def frame(n_members=1, owners=(0, 1, 2), **sizes):
@@ -47,7 +49,7 @@ def test_parameter_counts_match_the_reference_code(embedding, backbone, expected
 @pytest.mark.parametrize(
     ("backbone", "sizes"),
     [
-        (MLP(dropout=0), {}),
+        (MLP(dropout=0), {"n_embedded": 3}),
         (ResNet(dropout=0, residual_dropout=0), {}),
         (TabM(dropout=0), {}),
         (TabM(dropout=0, mini=True), {}),
@@ -62,7 +64,7 @@ def test_a_packed_member_equals_the_same_network_alone(backbone, sizes):
     packed, alone = (backbone._pack(frame(n, **sizes)).double() for n in (3, 1))
     for single, member in zip(member_state(alone, 0), member_state(packed, 1), strict=True):
         single.copy_(member)
-    x = torch.randn(3, 7, 3, *[8] * bool(sizes), dtype=torch.float64)
+    x = torch.randn(3, 7, 3, *[8] * ("d_token" in sizes), dtype=torch.float64)
     outputs = packed(x), alone(x[1:2])
     torch.testing.assert_close(outputs[0][1], outputs[1][0])
     for output in outputs:
@@ -84,6 +86,14 @@ def test_the_mlp_equals_torchs_own_layers():
     first, second, head = map(linear, [*module.packed.layers, module.packed.head])
     x = torch.randn(7, 3)
     torch.testing.assert_close(module(x), head(second(first(x).relu()).relu()))
+
+
+def test_a_sparse_first_layer_stays_sparse_in_whole_features(orders, quick):
+    model = TabEmbedRegressor(embedding=TanhEmbedding(d_embedding=2), **quick).fit(*orders)
+    linked = model._model.network.backbone.layers[0].weight != 0
+    assert torch.equal(linked[:, 0:6:2], linked[:, 1:6:2])
+    assert 0.5 < linked[:, :6].float().mean() < 0.9
+    assert linked[:, 6:].all()
 
 
 def test_the_resnet_equals_torchs_own_layers():
@@ -127,10 +137,10 @@ def test_tabm_trains_on_the_mean_of_its_heads_losses():
 
 
 def test_tabms_first_scaling_has_one_draw_a_feature():
-    embedded = TabM()._pack(frame(owners=[0, 0, 1])).adapter
+    embedded = TabM()._pack(frame(owners=[0, 0, 1], n_embedded=3)).adapter
     assert torch.equal(embedded[..., 0], embedded[..., 1])
     assert not torch.equal(embedded[..., 0], embedded[..., 2])
-    assert TabM()._pack(frame(embedded=False)).adapter.unique().tolist() == [-1, 1]
+    assert TabM()._pack(frame()).adapter.unique().tolist() == [-1, 1]
 
 
 @pytest.mark.parametrize("position", ["post_add", "post_concat"])

@@ -115,6 +115,25 @@ def test_a_time_limit_shortens_the_schedule(noisy, monkeypatch):
     assert rates[-1] < 1e-4
 
 
+def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkeypatch):
+    monkeypatch.setattr("sktabembed._estimators.recipe.auto_epochs", lambda *_: (20, 45))
+    X = np.random.default_rng(0).uniform(size=(300, 2))
+    clean, noise = np.sin(9 * X).prod(1), np.random.default_rng(1).normal(size=300)
+    assert single(max_epochs="auto").fit(X, noise).max_epochs_ == 20
+    grown, fixed = (single(max_epochs=epochs).fit(X, clean) for epochs in ("auto", 40))
+    assert (grown.max_epochs_, grown.n_iter_, grown.stop_reason_) == (40, 40, "max_epochs")
+    np.testing.assert_allclose(grown.predict(X), fixed.predict(X), atol=1e-4)
+
+
+def test_a_clearly_worse_member_gets_less_weight_and_chance_does_not():
+    X = np.random.default_rng(0).uniform(size=(3000, 1))
+    model = single(n_members=2, slope=[0.01, 50], skip=False, max_epochs=5)
+    assert model.fit(X, np.sin(60 * X[:, 0])).member_weights_[0] < 0.1
+    assert model.score(X, np.sin(60 * X[:, 0])) > 0.8
+    noise = np.random.default_rng(1).normal(size=3000)
+    np.testing.assert_allclose(model.fit(X, noise).member_weights_, 0.5, atol=0.1)
+
+
 def test_a_generous_time_limit_changes_nothing(noisy):
     X, y = noisy[:2]
     free, limited = (single(max_epochs=3, time_limit=t).fit(X, y) for t in (None, 1e4))

@@ -1,0 +1,40 @@
+"""Decide, from the held-out rows, how the members' predictions are put together."""
+
+import numpy as np
+
+from sktabembed._nn.links import pool_heads
+from sktabembed._nn.network import Network
+from sktabembed._training.holdout import Holdout, Verdict
+
+# Averaging very many members softens their probabilities about as much as this temperature does.
+AVERAGING_EFFECT = 1.4
+# A member's weight falls as this power of its loss.
+WEIGHT_POWER = 4
+
+
+def ensemble_temperature(network: Network, holdout: Holdout, verdict: Verdict) -> float:
+    """Return what to divide the logits by."""
+    m = network.n_members
+    if holdout.is_shared and len(holdout.temperatures) > 1:
+        outputs = holdout.outputs(network).transpose(0, 2)
+        pooled = (pool_heads(outputs / t, holdout.coding.link) for t in holdout.temperatures)
+        losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in pooled]
+        return float(holdout.temperatures[np.argmin(losses)])
+    # No row is held out by all, so the average cannot be measured, only its members.
+    typical = np.exp(np.log(verdict.temperatures).mean())
+    return max(1.0, float(typical / AVERAGING_EFFECT ** (1 - 1 / m)))
+
+
+def member_weights(verdict: Verdict) -> np.ndarray:
+    """Favour the better members, as far as their losses differ by more than chance.
+
+    The holdouts must be random samples of the same rows. On most tables the weights stay equal.
+    """
+    losses = verdict.losses
+    if len(losses) == 1 or losses.min() <= 0 or np.ptp(losses) == 0:
+        return np.full(len(losses), 1 / len(losses))
+    logs = np.log(losses) - np.log(losses).mean()
+    chance = np.mean((verdict.standard_errors(verdict.row_losses) / losses) ** 2)
+    trust = max(0, 1 - chance / logs.var(ddof=1))
+    weights = np.exp(-WEIGHT_POWER * trust * logs)
+    return weights / weights.sum()
