@@ -105,8 +105,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         The neighbours' share of a prediction.
     n_parameters_ : int
         Trained parameters of all the members together.
-    max_epochs_, batch_size_, learning_rate_, weight_decay_, n_members_, device_, precision_
+    max_epochs_, batch_size_, learning_rate_, weight_decay_, n_members_, d_embedding_, precision_
         The values that were used, ``"auto"`` resolved.
+    device_ : str
+        Where the fitted network is.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Present if the columns of ``X`` had string names.
@@ -224,7 +226,6 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
 
     @property
     def device_(self) -> str:
-        """The device that the fitted network is on."""
         return str(self._fitted.network.device)
 
     def __sklearn_is_fitted__(self) -> bool:

@@ -98,6 +98,7 @@ class Fit:
             "neighbor_weight_": model.neighbors.weight if model.neighbors else 0.0,
             "n_parameters_": count_trained(model.network),
             "n_members_": model.network.n_members,
+            "d_embedding_": model.architecture.d,
             "max_epochs_": outcome.n_epochs,
             "learning_rate_": settings.learning_rate,
             "weight_decay_": settings.weight_decay,

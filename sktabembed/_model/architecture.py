@@ -21,7 +21,7 @@ from sktabembed._nn.members import PerMember
 from sktabembed._nn.network import Network
 from sktabembed._parameters import check_choice, refuse
 from sktabembed.backbones._base import Habits
-from sktabembed.embeddings._base import FLAT_WIDTH, Plan, Sample
+from sktabembed.embeddings._base import Plan, Sample, choose_width
 
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
 MAX_PARAMETERS = 500_000_000
@@ -109,7 +109,9 @@ class Architecture:
         if self.category_encoding == "auto":
             self.category_encoding = "lookup" if self.needs_tokens else "onehot"
         d = getattr(self.embedding, "d_embedding", "auto")
-        self.d = int(self.habits.d_token or FLAT_WIDTH if isinstance(d, str) else d)
+        if self.habits.d_token and isinstance(d, str):
+            d = self.habits.d_token
+        self.d = choose_width(d, len(encoder.embedded))
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
                 self.plan = self.embedding._plan(sample)

@@ -40,8 +40,10 @@ class _Interpolation(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         cell, fraction = ctx.saved_tensors
-        # The sort is a radix sort, so narrow keys take fewer passes.
-        order = cell.to(torch.int16 if ctx.n_knots < 2**15 else torch.int32).argsort(stable=True)
+        if ctx.n_knots <= 2**16:  # NumPy sorts keys this narrow by radix, several times quicker.
+            order = torch.from_numpy(cell.numpy().astype("uint16").argsort(kind="stable"))
+        else:
+            order = cell.int().argsort(stable=True)
         counts = torch.bincount(cell, minlength=ctx.n_knots)
         bags = order, gradient.contiguous(), counts.cumsum(0) - counts
         upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])

@@ -12,7 +12,7 @@ from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.members import PerMember
 from sktabembed._nn.tanh import TanhSteps
 
-INPUT_SCALE_RATE = 2.0
+INPUT_SCALE_RATE = 6.0
 
 
 class Network(nn.Module):

@@ -16,9 +16,9 @@ class MLP(Backbone):
 
     Parameters
     ----------
-    hidden_layer_sizes : sequence of int, default=(128, 128, 128)
+    hidden_layer_sizes : sequence of int, default=(128, 128, 64)
     activation : {"silu", "relu", "gelu", "tanh"}, default="silu"
-    dropout : float, default=0.2
+    dropout : float, default=0.1
     input_scale : bool, default=True
         Learn a factor for each input, which lets the network mute a feature quickly.
     sparse_first_layer : bool, default=True
@@ -26,13 +26,13 @@ class MLP(Backbone):
         to all. The skip and the categories reach every unit.
     """
 
-    hidden_layer_sizes: Sequence[int] = (128, 128, 128)
+    hidden_layer_sizes: Sequence[int] = (128, 128, 64)
     activation: str = "silu"
-    dropout: float = 0.2
+    dropout: float = 0.1
     input_scale: bool = True
     sparse_first_layer: bool = True
 
-    _habits = Habits(learning_rate=1e-2, weight_decay=0.1)
+    _habits = Habits(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
 
     def _check(self) -> None:
         for width in as_list(self.hidden_layer_sizes) or [self.hidden_layer_sizes]:

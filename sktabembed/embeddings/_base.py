@@ -1,7 +1,7 @@
 """What every built-in embedding description has."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,25 @@ from sktabembed._parameters import check_flag, check_integer, check_number
 from sktabembed.embeddings._sharing import check_sharing, find_groups
 
 LAYERS = ("L0", "L", "L0R", "LR", "LRLR")
-FLAT_WIDTH = 12
+
+
+class Sizes(NamedTuple):
+    d_embedding: int
+    n_thresholds: int
+    n_knots: int
+
+
+def auto_sizes(n_features: int) -> Sizes:
+    """Fine detail pays where there are few features, and would cost most where there are many."""
+    if n_features <= 12:
+        return Sizes(16, 64, 160)
+    if n_features <= 24:
+        return Sizes(12, 48, 96)
+    return Sizes(8, 48, 64) if n_features <= 200 else Sizes(4, 24, 32)
+
+
+def choose_width(d_embedding: int | str, n_features: int) -> int:
+    return auto_sizes(n_features).d_embedding if isinstance(d_embedding, str) else int(d_embedding)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,7 +96,7 @@ class Embedding(BaseEstimator):
         self._check()
         seed = draw_seed(torch.default_generator)
         plan = self._plan(Sample(info, [slice(None)], seed))
-        d = FLAT_WIDTH if isinstance(self.d_embedding, str) else self.d_embedding
+        d = choose_width(self.d_embedding, info.n_features)
         layout = Layout(torch.Generator().manual_seed(seed), 1, plan["groups"], d)
         return Unpacked(self._pack(layout, plan))
 

@@ -64,7 +64,7 @@ class PiecewiseLinearEmbedding(BinnedEmbedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_bins, strategy, min_samples_leaf, min_impurity_decrease
         As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
         target-aware bins on its own training rows.
@@ -102,7 +102,7 @@ class TokenEmbedding(BinnedEmbedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_bins, strategy, min_samples_leaf, min_impurity_decrease
         As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
         target-aware bins on its own training rows.

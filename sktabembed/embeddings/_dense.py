@@ -10,7 +10,7 @@ from sktabembed._nn.inputs import Mixer
 from sktabembed._nn.layers import Dense, draw_seed
 from sktabembed._nn.members import Unpacked
 from sktabembed._parameters import check_choice, check_integer
-from sktabembed.embeddings._base import FLAT_WIDTH, EmbeddingInfo
+from sktabembed.embeddings._base import EmbeddingInfo, choose_width
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -23,7 +23,8 @@ class DenseEmbedding(BaseEstimator):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs for each numerical feature; every other input adds one. ``"auto"`` is 12.
+        Outputs for each numerical feature; every other input adds one. ``"auto"`` is as in
+        :class:`TanhEmbedding`.
     activation : {"relu", "tanh"}, default="relu"
         The tanh paper's FR, or its FT.
     """
@@ -34,10 +35,7 @@ class DenseEmbedding(BaseEstimator):
     def build(self, info: EmbeddingInfo) -> nn.Module:
         """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
         self._check()
-        k, d = (
-            info.n_features,
-            FLAT_WIDTH if isinstance(self.d_embedding, str) else self.d_embedding,
-        )
+        k, d = info.n_features, choose_width(self.d_embedding, info.n_features)
         rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
         mixer = Mixer(Dense(rng, 1, k, k * d), self.activation)
         return nn.Sequential(Unpacked(mixer), nn.Unflatten(1, (k, d)))

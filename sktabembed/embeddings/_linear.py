@@ -17,7 +17,7 @@ class LinearEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     layers : {"L0", "L", "L0R", "LR", "LRLR"}, default="LR"
         ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU.
     init : {"uniform", "standard", "principled"}, default="uniform"

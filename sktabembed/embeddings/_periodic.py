@@ -17,7 +17,7 @@ class PeriodicEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_frequencies : int, default=16
         Each gives a sine and a cosine.
     sigma : float, default=1.0

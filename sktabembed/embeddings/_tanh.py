@@ -8,11 +8,10 @@ from torch import nn
 from sktabembed._nn.featurewise import Layout
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import as_list, check_choice, check_integer, check_number
-from sktabembed.embeddings._base import Embedding, Plan, Sample
+from sktabembed.embeddings._base import Embedding, Plan, Sample, Sizes, auto_sizes
 
-GRID_THRESHOLDS = 48
 # The members' starting slopes, as multiples of half the number of thresholds.
-SHARPNESS = (1.0, 0.25, 2.0, 0.5, 3.0)
+SHARPNESS = (0.75, 4.0, 0.2, 1.5, 9.0)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -24,22 +23,24 @@ class TanhEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 12, or 64 for the FT-Transformer.
+        Outputs a feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200 and
+        then 4; for the FT-Transformer it is 64.
     layers : {"LTLR", "LT"}, default="LTLR"
         Whether a linear layer and a ReLU follow the thresholds.
     n_thresholds : int or "auto", default="auto"
-        Thresholds a feature under ``"LTLR"``. ``"auto"`` is 48 for ``init="grid"``, and otherwise
-        ``d_embedding``, as in the paper and as ``"LT"`` always has.
+        Thresholds a feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up to 12
+        features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
     init : {"grid", "principled", "standard", "uniform"}, default="grid"
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
     slope : float, sequence of float or "auto", default="auto"
         Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is dealt to the members in
         turn. ``"auto"`` is half the number of thresholds, which on a grid the members multiply by
-        1, 0.25, 2, 0.5 and 3.
+        0.75, 4, 0.2, 1.5 and 9.
     n_knots : int, "auto" or None, default="auto"
         Evaluate the embedding at this many points of [-1, 1] and interpolate, which is quicker.
-        It needs ``scaling="quantile"``. ``"auto"`` does so where it can, and ``None`` never.
+        It needs ``scaling="quantile"``. ``"auto"`` does so where it can, at 32 to 160 points, more
+        for fewer features or more thresholds. ``None`` never does.
     skip : bool, default=True
         Give the backbone the scaled value as well.
     sharing : str, sequence or grouper, default="private"
@@ -84,10 +85,11 @@ class TanhEmbedding(Embedding):
 
     def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
-        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(layout.d))
+        sizes = auto_sizes(len(layout.groups))
+        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(layout.d, sizes))
         n_knots = self.n_knots
         if n_knots == "auto":
-            n_knots = max(64, 4 * n_steps // 3) if plan["bounded"] else None
+            n_knots = max(sizes.n_knots, 4 * n_steps // 3) if plan["bounded"] else None
         sharpness = SHARPNESS if self.init == "grid" else [1.0]
         automatic = [factor * n_steps / 2 for factor in sharpness]
         return TanhSteps(
@@ -99,7 +101,7 @@ class TanhEmbedding(Embedding):
             n_knots=plan.setdefault("n_knots", n_knots),
         )
 
-    def _count_thresholds(self, d: int) -> int:
+    def _count_thresholds(self, d: int, sizes: Sizes) -> int:
         if not isinstance(self.n_thresholds, str):
             return self.n_thresholds
-        return GRID_THRESHOLDS if (self.layers, self.init) == ("LTLR", "grid") else d
+        return sizes.n_thresholds if (self.layers, self.init) == ("LTLR", "grid") else d

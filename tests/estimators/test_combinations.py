@@ -99,10 +99,10 @@ def test_an_invalid_combination_is_refused_with_the_reason(orders, parameters, r
 
 
 def test_the_dense_control_mixes_every_column(orders, quick):
-    # Three numbers of 12 outputs each; a gap flag and two category codes add one each.
+    # Three numbers of 16 outputs each; a gap flag and two category codes add one each.
     model = TabEmbedRegressor(embedding="dense", category_encoding="codes", **quick)
     model.set_params(representation="embeddings").fit(*orders)
-    assert model.transform(orders[0]).shape == (400, 2 * (3 * 12 + 3))
+    assert model.transform(orders[0]).shape == (400, 2 * (3 * 16 + 3))
 
 
 def test_target_aware_bins_never_see_a_members_held_out_targets(quick):

@@ -25,7 +25,7 @@ def assert_same(fast, plain, parameters, tolerance=1e-4):
         assert (a - b).norm() <= tolerance * b.norm() + 1e-6
 
 
-@given(st.sampled_from([2, 7, 40_000]), st.integers(1, 50), st.integers(0, 99))
+@given(st.sampled_from([2, 7, 70_000]), st.integers(1, 50), st.integers(0, 99))
 def test_interpolation(n_knots, n_points, seed):
     rng = seeded(seed)
     table = torch.randn(n_knots, 3, generator=rng, requires_grad=True)
