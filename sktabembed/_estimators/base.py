@@ -60,7 +60,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
-        another twelfth of the rows, stratified or in whole ``groups``. ``None`` holds out nothing.
+        another twelfth of the rows (up to a fifth of a small table), stratified or in whole
+        ``groups``. ``None`` holds out nothing.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.
     patience : int, "auto" or None, default="auto"

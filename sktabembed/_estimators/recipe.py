@@ -9,8 +9,8 @@ USUAL_ROWS = 20_000
 MIN_EPOCHS = 3
 # A small table gets more epochs, up to a limit, so that it still has this many steps.
 MIN_STEPS = 400
-MAX_SMALL_EPOCHS = 200
-# How far a schedule may be doubled: as a factor, and in rows seen by a member.
+MAX_SMALL_EPOCHS = 80
+# How far a schedule may be doubled: as a factor on the usual epochs, and in rows seen by a member.
 MAX_GROWTH = 8
 MAX_ROWS_SEEN = 20_000_000
 
@@ -25,5 +25,5 @@ def auto_epochs(habits: Habits, n_rows: int, n_batches: int, can_grow: bool) -> 
     """Return the length that a schedule starts with, and the longest that it may become."""
     epochs = habits.max_epochs * min(1, math.sqrt(USUAL_ROWS / n_rows))
     planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
-    longest = min(MAX_GROWTH * planned, MAX_ROWS_SEEN // n_rows) if can_grow else planned
-    return planned, max(planned, longest)
+    longest = min(MAX_GROWTH * habits.max_epochs, MAX_ROWS_SEEN // n_rows)
+    return planned, max(planned, longest * can_grow)

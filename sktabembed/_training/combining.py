@@ -21,8 +21,7 @@ def ensemble_temperature(network: Network, holdout: Holdout, verdict: Verdict) -
         losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in pooled]
         return float(holdout.temperatures[np.argmin(losses)])
     # No row is held out by all, so the average cannot be measured, only its members.
-    typical = np.exp(np.log(verdict.temperatures).mean())
-    return max(1.0, float(typical / AVERAGING_EFFECT ** (1 - 1 / m)))
+    return max(1.0, float(verdict.temperature / AVERAGING_EFFECT ** (1 - 1 / m)))
 
 
 def member_weights(verdict: Verdict) -> np.ndarray:

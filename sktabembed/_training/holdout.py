@@ -16,7 +16,7 @@ from sktabembed._training.batches import Rows
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.scoring import apply_scorer
 
-TEMPERATURES = 1.15 ** np.arange(12)
+TEMPERATURES = 1.2 ** np.arange(16)
 FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
@@ -31,12 +31,12 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Verdict:
-    """How each member does on its holdout, at the temperature that suits it best."""
+    """How each member does on its holdout, at the temperature that suits them all best."""
 
     row_losses: np.ndarray
     shares: np.ndarray
     """Each row's share of its member's loss; like ``row_losses``, of shape ``(m, n)``."""
-    temperatures: np.ndarray
+    temperature: float
     scores: np.ndarray | None
 
     @property
@@ -86,13 +86,14 @@ class Holdout:
     def judge(self, network: Network, *, scored: bool = True) -> Verdict:
         outputs = self.outputs(network)
         rows = torch.stack([self._row_losses(outputs / t) for t in self.temperatures])
-        best = (rows * self.shares).sum(2).argmin(0)
-        row_losses = rows.take_along_dim(best[None, :, None], 0)[0].nan_to_num(nan=FLOAT32_MAX)
-        temperatures, scores = self.temperatures[best.cpu().numpy()], None
+        # One temperature for all: a small holdout with no mistakes in it would ask for none.
+        best = int((rows * self.shares).sum((1, 2)).argmin())
+        row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
+        temperature, scores = float(self.temperatures[best]), None
         if scored and self.scoring is not None:
-            scores = self._scores(self.scoring, outputs, temperatures)
+            scores = self._scores(self.scoring, outputs / temperature)
         shares = self.shares.cpu().numpy()
-        return Verdict(row_losses.cpu().double().numpy(), shares, temperatures, scores)
+        return Verdict(row_losses.cpu().double().numpy(), shares, temperature, scores)
 
     def losses(self, outputs: Tensor) -> Tensor:
         return (self._row_losses(outputs) * self.shares).sum(1)
@@ -100,11 +101,11 @@ class Holdout:
     def _row_losses(self, outputs: Tensor) -> Tensor:
         return self.row_loss(outputs, self.target[:, :, None])[..., 0]
 
-    def _scores(self, scoring: Scoring, outputs: Tensor, temperatures: np.ndarray) -> np.ndarray:
+    def _scores(self, scoring: Scoring, outputs: Tensor) -> np.ndarray:
         """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
         scores, failure = np.full(len(self.members), np.nan), None
         for member, own in enumerate(self.members):
-            logits = outputs[member, : len(own), 0] / temperatures[member]
+            logits = outputs[member, : len(own), 0]
             linked = apply_link(logits, self.coding.link, self.coding.n_quantiles)
             predictions = self.coding.decode(linked.cpu().numpy())
             weights = None if scoring.weights is None else scoring.weights[own]

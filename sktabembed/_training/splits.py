@@ -9,10 +9,12 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._parameters import check_integer, refuse
 
-N_FOLDS = 12
+MIN_FOLDS, MAX_FOLDS = 5, 12
+# Between those, a fold has this many rows. A label says less than a value, so it takes more.
+FOLD_VALUES, FOLD_LABELS = 60, 150
 MAX_HELD_OUT = 10_000
 # With fewer rows, a holdout would take more from training than it could tell about stopping.
-MIN_ROWS = 40
+MIN_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def split_members(
         return [Split(usable, usable[:0])] * (n_members or default_members)
     if isinstance(cv, str):
         count = n_members or default_members
-        splits = _fold_splits(rows, max(N_FOLDS, count), count, rng, MAX_HELD_OUT)
+        n_folds = min(usable.size // (FOLD_LABELS if rows.stratify else FOLD_VALUES), MAX_FOLDS)
+        splits = _fold_splits(rows, max(n_folds, MIN_FOLDS, count), count, rng, MAX_HELD_OUT)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
         splits = _fold_splits(rows, int(cv), count, rng, usable.size)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
+from sktabembed._columns.targets import ClassCoding
 from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
 from sktabembed._training.holdout import Holdout, Verdict
@@ -15,6 +16,9 @@ from sktabembed._training.holdout import Holdout, Verdict
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
 # of the difference. Holdouts are small, and an average gains from longer training than a member.
 TOLERANCE = 0.75
+# Confident mistakes raise a classifier's standard error as fast as its loss, and would excuse
+# themselves, so its tolerance is also held to this share of the best loss.
+MAX_CLASS_TOLERANCE = 0.03
 # With patience="auto": the share of members that must have had no such epoch for a third of the
 # run, and for this many epochs besides.
 AUTO_SHARE = 0.75
@@ -65,7 +69,10 @@ class KeepBest(Callback):
             improved[:, None], verdict.row_losses, self.best_row_losses_
         )
         noise = verdict.standard_errors(verdict.row_losses - self.best_row_losses_)
-        good = verdict.losses <= self.best_losses_ + TOLERANCE * noise
+        allowed = TOLERANCE * noise
+        if self.holdout is not None and isinstance(self.holdout.coding, ClassCoding):
+            allowed = np.minimum(allowed, MAX_CLASS_TOLERANCE * np.abs(self.best_losses_))
+        good = verdict.losses <= self.best_losses_ + allowed
         keep = improved if self.exact else good
         if verdict.scores is not None:
             scored = ~np.isnan(verdict.scores)

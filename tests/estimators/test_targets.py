@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from sklearn.metrics import log_loss
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 
@@ -132,6 +133,13 @@ def test_multilabel(rng):
     model = TanhEmbedMLPClassifier(**BRIEF).fit(X, y)
     assert model.predict_proba(X).shape == (500, 3)
     assert (model.predict(X) == y).mean() > 0.95
+
+
+def test_the_default_is_not_overconfident_on_a_hundred_noisy_rows(rng):
+    X = rng.normal(size=(2100, 8))
+    y = X[:, 0] + rng.logistic(size=2100) > 0  # The best possible log loss is 0.60.
+    model = TanhEmbedMLPClassifier(random_state=0).fit(X[:100], y[:100])
+    assert log_loss(y[100:], model.predict_proba(X[100:])) < 0.72
 
 
 def test_calibration_softens_a_network_that_has_learnt_noise(rng):

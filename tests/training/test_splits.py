@@ -25,9 +25,14 @@ def test_members_hold_out_different_rows_and_train_on_all_the_others(n, n_member
         assert sorted([*s.train, *s.held]) == list(range(n))
 
 
+@pytest.mark.parametrize(("n", "held"), [(100, 20), (600, 60), (2400, 200), (200_000, 10_000)])
+def test_a_holdout_is_between_a_fifth_and_a_twelfth_and_bounded(n, held):
+    assert {len(s.held) for s in split("auto", n)} == {held}
+
+
 def test_a_holdout_has_its_share_of_each_class():
-    y = np.repeat([0, 1], [96, 24])
-    assert [np.bincount(y[s.held]).tolist() for s in split("auto", y=y)] == [[8, 2]] * 5
+    y = np.repeat([0, 1], [100, 20])
+    assert [np.bincount(y[s.held]).tolist() for s in split("auto", y=y)] == [[20, 4]] * 5
 
 
 @pytest.mark.parametrize("cv", ["auto", 3, GroupKFold(3)])
