@@ -1,11 +1,9 @@
 """What ``"auto"`` comes to for a table of a given size."""
 
-import math
-
 from sktabembed.backbones._base import Habits
 
 # Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
-USUAL_ROWS = 20_000
+USUAL_ROWS = 4500
 MIN_EPOCHS = 3
 # A small table gets more epochs, up to a limit, so that it still has this many steps.
 MIN_STEPS = 400
@@ -23,7 +21,7 @@ def auto_batch_size(n_rows: int) -> int:
 
 def auto_epochs(habits: Habits, n_rows: int, n_batches: int, can_grow: bool) -> tuple[int, int]:
     """Return the length that a schedule starts with, and the longest that it may become."""
-    epochs = habits.max_epochs * min(1, math.sqrt(USUAL_ROWS / n_rows))
+    epochs = habits.max_epochs * min(1, (USUAL_ROWS / n_rows) ** (1 / 3))
     planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
     longest = min(MAX_GROWTH * habits.max_epochs, MAX_ROWS_SEEN // n_rows)
     return planned, max(planned, longest * can_grow)

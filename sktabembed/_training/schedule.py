@@ -14,7 +14,7 @@ DECAY_SHARE = 0.3
 WORTHWHILE_GAIN = 0.08
 # The pace is not trusted before this share of the time has gone: first steps are always slow.
 SETTLING = 0.05
-# This share of the time is left for the last validation and for storing the model.
+# This share of the time is left for storing the model.
 RESERVE = 0.03
 
 SCHEDULES = ("trapezoid", "cosine", "constant")
@@ -35,16 +35,26 @@ class Schedule(Callback):
 
     A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
     ``max_epochs``, and still be the schedule that the longer length would have had from the start.
+    ``closing_steps`` is the cost of the last validations, as a number of steps.
     """
 
-    def __init__(self, shape: str, n_epochs: int, n_batches: int, deadline: float | None) -> None:
+    def __init__(
+        self,
+        shape: str,
+        n_epochs: int,
+        n_batches: int,
+        deadline: float | None,
+        closing_steps: float,
+    ) -> None:
         self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
-        self.deadline = deadline
+        self.deadline, self.closing_steps = deadline, closing_steps
 
     def initialize(self) -> "Schedule":
         self.step_, self.progress_, self.rate_, self.hurried_ = 0, 0.0, 0.0, False
-        self.started_ = time.perf_counter()
         return self
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.started_ = time.perf_counter()
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         done = len(net.history) - 1
@@ -82,4 +92,4 @@ class Schedule(Callback):
             return 0
         if spent < SETTLING * budget or not self.step_:
             return math.inf
-        return (budget - spent) / spent * self.step_
+        return (budget - spent) / spent * self.step_ - self.closing_steps

@@ -76,7 +76,9 @@ class KeepBest(Callback):
         keep = improved if self.exact else good
         if verdict.scores is not None:
             scored = ~np.isnan(verdict.scores)
-            improved = np.where(scored, verdict.scores > self.best_scores_, improved)
+            # The loss breaks ties, or a score that is perfect at once would keep the first epoch.
+            tied = (verdict.scores == self.best_scores_) & improved
+            improved = np.where(scored, (verdict.scores > self.best_scores_) | tied, improved)
             keep = np.where(scored, improved, keep)
             self.best_scores_ = np.fmax(self.best_scores_, verdict.scores)
         self.improved_epochs_[improved] = epoch

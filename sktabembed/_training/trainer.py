@@ -65,7 +65,11 @@ def train(
 ) -> Outcome:
     averaging = Averaging(network, settings.ema_decay)
     keeper = KeepBest(averaging.network, holdout, settings.exact)
-    schedule = Schedule(settings.schedule, settings.n_epochs, len(batches), settings.deadline)
+    # Two or three passes over the holdout end a fit, each at about a third of a step's cost a row.
+    closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
+    schedule = Schedule(
+        settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
+    )
     callbacks = [schedule, DivergenceCheck(), averaging, keeper]
     if holdout is not None and settings.patience is not None:
         callbacks.append(Patience(keeper, settings.patience))

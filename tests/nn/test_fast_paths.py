@@ -46,9 +46,10 @@ def test_tanh(groups, n_knots, on_knots, tolerance):
     steps = TanhSteps(layout, n_steps=48, mixed=True, init="grid", slopes=[6, 72], n_knots=n_knots)
     x = 2 * torch.rand(2, 200, 3, generator=seeded()) - 1
     x = (32 * x).round() / 32 if on_knots else x
+    x.requires_grad_(n_knots is None)
     weight, bias, mix, mix_bias = (p[:, groups] for p in steps.parameters())
     plain = (torch.tanh(weight * x.mT[..., None] + bias) @ mix + mix_bias).relu().transpose(1, 2)
-    assert_same(steps(x), plain, list(steps.parameters()), tolerance)
+    assert_same(steps(x), plain, [*steps.parameters(), *[x] * (n_knots is None)], tolerance)
     steps.freeze()
     assert (steps(x) - plain).norm() <= tolerance * plain.norm()
 

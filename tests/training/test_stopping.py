@@ -73,6 +73,13 @@ def test_each_member_keeps_the_epoch_of_its_own_best_score(noisy):
     assert [row["valid_score"] for row in model.history_] == [0, 5, 1.5, 5.5, 3]
 
 
+def test_the_loss_decides_between_equal_scores(noisy):
+    X, y, X_val, y_val = noisy
+    models = (single(scoring=scoring, max_epochs=10) for scoring in (None, lambda *_: 1))
+    by_loss, tied = (model.fit(X, y, X_val=X_val, y_val=y_val).best_epochs_ for model in models)
+    assert tied == by_loss > 1
+
+
 def test_the_scorer_changes_the_epoch_and_sees_the_users_units(noisy):
     X, y, X_val, y_val = noisy
     holdout = {"X_val": X_val, "y_val": 100 * y_val}
