@@ -47,7 +47,8 @@ def main() -> None:
         kind = TanhEmbedMLPRegressor if split.regression else TanhEmbedMLPClassifier
         model = kind(max_epochs=1, device="cpu", random_state=0).fit(split.X_train, split.y_train)
         row = split.X_test[:1]
-        ours, served = map(milliseconds, [partial(model.predict, row), onnx_call(model, row)])
+        ours = milliseconds(partial(model.predict, row))
+        served = milliseconds(onnx_call(model, row))
         print(f"{table}: predict {ours:.2f} ms, ONNX {served:.2f} ms, ratio {served / ours:.2f}")
 
 

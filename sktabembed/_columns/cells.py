@@ -30,6 +30,8 @@ class Cells:
     name: str
     texts: list[str]
     codes: np.ndarray
+    numbers: dict[str, float]
+    """The texts of cells that were numbers already, and so are in no notation."""
 
     @property
     def counts(self) -> np.ndarray:
@@ -54,7 +56,9 @@ def read_cells(column: RawColumn) -> Cells:
     texts = [_as_text(value, column.name) for value in distinct] + [GAP] * bool((codes < 0).any())
     numbering: dict[str, int] = {}
     merged = np.array([numbering.setdefault(text, len(numbering)) for text in texts])
-    return Cells(column.name, list(numbering), merged[codes])
+    pairs = zip(texts, distinct, strict=False)
+    numbers = {text: float(value) for text, value in pairs if _is_number(value)}
+    return Cells(column.name, list(numbering), merged[codes], numbers)
 
 
 def tidy(text: str) -> str:
@@ -68,6 +72,10 @@ def number_text(number: float) -> str:
     return str(int(number)) if number.is_integer() else repr(number)
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64)
+
+
 def _as_text(value: Any, name: str) -> str:
     if isinstance(value, str):
         return tidy(value)
@@ -77,6 +85,8 @@ def _as_text(value: Any, name: str) -> str:
         return number_text(pd.Timedelta(value) / pd.Timedelta(seconds=1)) + SECONDS
     if isinstance(value, Integral):
         return str(int(value))
+    if isinstance(value, np.float32):  # By its shortest digits, to equal the float64 it came from.
+        return number_text(float(str(value)))
     if isinstance(value, Real | Decimal):
         return number_text(float(value))
     if isinstance(value, datetime.date | np.datetime64):

@@ -24,6 +24,8 @@ class CategoryColumn:
     """In sorted order: numbers by value, then words, then missing values."""
     padded: list[str] = field(default_factory=list)
     """Levels as they were written at fit if that was not tidy, for a graph to match exactly."""
+    is_text: bool = False
+    """Whether they came as strings, even if those spell numbers."""
 
     role = "category"
 
@@ -35,8 +37,9 @@ class CategoryColumn:
                 f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
                 "Merge its rare levels, or drop it."
             )
-        padded = [v for v in pd.unique(column.values) if isinstance(v, str) and v != tidy(v)]
-        return cls(name, sorted(texts, key=_sort_key), padded)
+        strings = [value for value in pd.unique(column.values) if isinstance(value, str)]
+        padded = [string for string in strings if string != tidy(string)]
+        return cls(name, sorted(texts, key=_sort_key), padded, bool(strings))
 
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""

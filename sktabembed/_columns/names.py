@@ -9,17 +9,18 @@ MAX_LISTED = 5
 
 
 def check_same_columns(table: Table, fitted: list[str], *, labelled: bool, owner: str) -> None:
-    """Compare with the ``fitted`` names, which were a frame's labels if ``labelled``."""
-    given = [column.name for column in table.columns]
-    if labelled and table.feature_names is not None:
-        _check_names(given, fitted)
+    """Compare with the ``fitted`` names, which were a frame's own labels if ``labelled``."""
+    given, positions = [column.name for column in table.columns], list(map(str, range(len(fitted))))
+    # Labels that are not strings can be changed or reordered too.
+    unnamed_before = not labelled and fitted == positions and table.feature_names is None
+    shifted = labelled and given == positions and all(name.isdigit() for name in fitted)
+    if (table.is_labelled and (labelled or unnamed_before)) or shifted:
+        _check_names(given, fitted, named=table.feature_names is not None)
     elif len(given) != len(fitted):
         raise ValueError(
             f"X has {len(given)} features, but {owner} is expecting {len(fitted)} features as "
             "input. Pass the columns it was fitted on, in the same order."
         )
-    elif labelled and table.labels is not None and sorted(given) == sorted(fitted):
-        _check_names(given, fitted)  # Integer labels can be reordered too.
 
 
 def warn_of_missing_names(table: Table, *, fitted_with_names: bool, owner: str) -> None:
@@ -32,7 +33,7 @@ def warn_of_missing_names(table: Table, *, fitted_with_names: bool, owner: str) 
         warnings.warn(message, stacklevel=2)
 
 
-def _check_names(given: list[str], fitted: list[str]) -> None:
+def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
     if given == fitted:
         return
     unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
@@ -47,7 +48,8 @@ def _check_names(given: list[str], fitted: list[str]) -> None:
         if hint := suggestion(name, missing):
             message += f"There was no column {name!r}.{hint}\n"
     cure = "Add or rename the missing columns, then select" if missing else "Select"
-    raise ValueError(f"{message}{cure} the fitted ones with X[list(model.feature_names_in_)].")
+    how = "with X[list(model.feature_names_in_)]" if named else "in the order of column_roles_"
+    raise ValueError(f"{message}{cure} the fitted ones {how}.")
 
 
 def _bullets(names: list[str]) -> str:

@@ -23,16 +23,25 @@ _DIGITS = {
     for decimal, group in (".,", ",.")
 }
 _ISO_DATE = re.compile(
-    r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+    r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d{4}-\d\d-\d\d"
+    r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])"
+)
+# Sought anywhere in a short text: three numbers, a month's name beside a number, or a time.
 _DATE_LIKE = re.compile(
-    rf"(?:\d{{1,4}}([-/.])\d{{1,2}}\1\d{{2,4}}|\d{{1,2}}[-\s]{_MONTH}[-\s,]+\d{{2,4}}"
-    rf"|{_MONTH}\s\d{{1,2}},?\s\d{{4}})(?:[T\s,].*)?|\d{{1,2}}:\d\d(?::\d\d\S*)?(?:\s?[ap]m)?",
+    rf"^\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?![\d.-])|\d\W?{_MONTH}|{_MONTH}\W{{0,2}}\d"
+    r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}/\d{4}$",
     re.IGNORECASE,
 )
-_DURATION = re.compile(rf"-?\d+ days?,? \+?\d+:\d\d:\d\d(?:\.\d+)?|\S+{SECONDS}")
-_MEASURE = re.compile(r"\W{0,3}\d[\d.,'\s]*[^\d]{0,8}")
+MAX_DATE_LENGTH = 40
+_DURATION = re.compile(
+    rf"(?P<d>-?\d+) days?,? \+?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)|\S+{SECONDS}"
+)
+# A number with a unit after it, or a decimal number with a short word before it.
+_MEASURE = re.compile(r"\W{0,3}\d[\d.,'\s]*[^\d]{0,16}|[^\W\d]{1,4}\.?\s?\d[\d.,'\s]*[.,]\d+")
 
 
 def read_number(text: str, decimal: str) -> float | None:
@@ -73,11 +82,13 @@ def read_dates(texts: list[str]) -> tuple[np.ndarray, set[bool]]:
 
 def read_duration(text: str) -> float | None:
     """Read a duration as pandas and Python print one, in seconds."""
-    if not _DURATION.fullmatch(text):
+    if not (parts := _DURATION.fullmatch(text)):
         return None
     if text.endswith(SECONDS):
         return read_number(text.removesuffix(SECONDS), ".")
-    return float(pd.Timedelta(text) / pd.Timedelta(seconds=1))
+    return ((int(parts["d"]) * 24 + int(parts["h"])) * 60 + int(parts["m"])) * 60 + float(
+        parts["s"]
+    )
 
 
 def unix_seconds(dates: np.ndarray) -> np.ndarray:
@@ -85,7 +96,9 @@ def unix_seconds(dates: np.ndarray) -> np.ndarray:
 
 
 def looks_like_date(text: str) -> bool:
-    return bool(_DATE_LIKE.fullmatch(text) or _ISO_DATE.fullmatch(text))
+    return len(text) <= MAX_DATE_LENGTH and bool(
+        _ISO_DATE.fullmatch(text) or _DATE_LIKE.search(text)
+    )
 
 
 def looks_like_number(text: str) -> bool:
@@ -96,4 +109,4 @@ def _with_zone(parts: re.Match[str]) -> str:
     text = parts[0].removesuffix("UTC").strip()
     if parts["zone"] not in (None, "UTC"):
         return text
-    return text + ("Z" if ":" in text else "T00:00Z")
+    return text + ("Z" if ":" in text else "-01" * (text.count("-") == 1) + "T00:00Z")

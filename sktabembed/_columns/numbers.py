@@ -11,6 +11,7 @@ from sktabembed._columns.notation import (
     read_dates,
     read_duration,
     read_number,
+    units_of,
     unix_seconds,
 )
 from sktabembed._columns.table import RawColumn
@@ -28,6 +29,8 @@ class NumberColumn:
     """The decimal mark that text had at fit; ``None`` if no text showed it."""
     gap_words: list[str] = field(default_factory=list)
     """Words that stood among the numbers at fit, and count as missing."""
+    units: list[str] = field(default_factory=list)
+    """The currency or per cent sign that text had at fit, if any."""
 
     role = "number"
 
@@ -51,8 +54,13 @@ class NumberColumn:
         return [values]
 
     def _read_texts(self, cells: Cells) -> np.ndarray:
-        known = dict.fromkeys(self.gap_words, np.nan) | {"True": 1.0, "False": 0.0}
+        known = dict.fromkeys(self.gap_words, np.nan) | {"True": 1.0, "False": 0.0} | cells.numbers
         texts = [text for text in cells.written if text not in known]
+        if len(units := units_of(texts) | set(self.units)) > 1:
+            raise ValueError(
+                f"Column {self.name!r} mixes the units {sorted(units)}, within this table or "
+                "between fit and now. Convert it to numbers in one unit."
+            )
         decimal = self.decimal or self._find_decimal(texts)
         for text in texts:
             if (number := read_number(text, decimal)) is None:

@@ -60,7 +60,8 @@ def _infer(column: RawColumn) -> Column:
     if kind == "M":
         return DateColumn(column.name, column.is_zoned)
     cells = read_cells(column)
-    if cells.written and not column.is_categorical:
+    # A categorical dtype is believed, unless its levels are too many to learn anything from.
+    if cells.written and (not column.is_categorical or _is_identifier(cells)):
         if read := _as_numbers(cells) or _as_dates(cells) or _as_durations(cells):
             return IgnoredColumn(column.name) if _is_row_number(column) else read
         _warn_if_unread(cells)
@@ -96,15 +97,21 @@ def _is_identifier(cells: Cells) -> bool:
 
 
 def _as_numbers(cells: Cells) -> NumberColumn | None:
-    texts = cells.written
-    if all(text.isdigit() for text in texts) and any(re.match(r"0\d", text) for text in texts):
+    texts = [text for text in cells.written if text not in cells.numbers]
+    padded = all(map(str.isdigit, texts)) and any(re.match(r"0\d", text) for text in texts)
+    if padded and not _is_identifier(cells):
         return None  # Leading zeros mark a code, such as a postcode.
     if all(map(notation.is_plain_number, texts)):
         return NumberColumn(cells.name)
     point, comma = ([notation.read_number(text, mark) for text in texts] for mark in ".,")
     decimal, numbers = (".", point) if point.count(None) <= comma.count(None) else (",", comma)
     words = [text for text, number in zip(texts, numbers, strict=True) if number is None]
-    if len(notation.units_of(texts)) > 1 or not _accept_as_gaps(words, cells, "numbers"):
+    units = notation.units_of(texts)
+    # Beside "50%", a bare 0.5 may mean either.
+    mixed = len(units) > 1 or (
+        units == {"%"} and any(n and "%" not in t for t, n in zip(texts, numbers, strict=True))
+    )
+    if mixed or not _accept_as_gaps(words, cells, "numbers"):
         return None
     if point.count(None) == comma.count(None) and point != comma:
         example = next(text for text, a, b in zip(texts, point, comma, strict=True) if a != b)
@@ -113,7 +120,7 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
             "ambiguous; it is read with a decimal point. If that is wrong, convert the column, as "
             "with read_csv's decimal= and thousands=."
         )
-    return NumberColumn(cells.name, None if point == comma else decimal, words)
+    return NumberColumn(cells.name, None if point == comma else decimal, words, sorted(units))
 
 
 def _as_dates(cells: Cells) -> DateColumn | None:
@@ -157,9 +164,10 @@ def _warn_if_unread(cells: Cells) -> None:
         example = next(filter(notation.looks_like_number, texts))
     else:
         return
+    outcome = "ignored" if _is_identifier(cells) else "treated as a category"
     _warn(
         f"Column {cells.name!r} looks like {kind} ({example!r}) but cannot be read safely, so it "
-        f"is treated as text. Convert it with {cure}, or list it in categorical_features."
+        f"is {outcome}. Convert it with {cure}, or list it in categorical_features."
     )
 
 
@@ -190,6 +198,11 @@ def _declared_categories(table: Table, features: Any) -> set[int]:
 
 
 def _position(item: Any, names: list[str]) -> int:
+    if isinstance(item, Integral) and str(item) in names and names.index(str(item)) != item:
+        raise ValueError(
+            f"categorical_features lists {item}, which is one column's label and may be another's "
+            f"position. Write the label as {str(item)!r}, or give a list of booleans."
+        )
     if isinstance(item, Integral) and -len(names) <= int(item) < len(names):
         return int(item) % len(names)
     if isinstance(item, str) and item in names:

@@ -10,6 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 MAX_COLUMNS = 100_000
+# Integers with gaps become floats, unless they are codes too long for a float to tell apart.
+MAX_EXACT_INTEGER = 2**53
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Table:
         return Table([column.take(rows) for column in self.columns], self.labels)
 
     @property
+    def is_labelled(self) -> bool:
+        """Whether the labels say more than the columns' positions do."""
+        return self.labels is not None and self.labels != list(range(len(self.labels)))
+
+    @property
     def feature_names(self) -> list[str] | None:
         """The labels if they are all strings, which is when scikit-learn calls them names."""
         named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
@@ -56,6 +63,8 @@ def read_table(X: Any, argument: str = "X") -> Table:
     if isinstance(X, pd.DataFrame):
         _check_layout(X.shape, list(X.columns), argument)
         return Table([_from_pandas(str(name), series) for name, series in X.items()], list(X))
+    if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
+        X = pyarrow.table(X)
     if nw.dependencies.is_pyarrow_table(X):
         _check_layout(X.shape, X.column_names, argument)  # Before narwhals refuses repeated names.
     frame = nw.from_native(X, pass_through=True)
@@ -76,9 +85,13 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
     if isinstance(dtype, pd.PeriodDtype):
         return RawColumn(name, series.dt.to_timestamp().to_numpy())
     if dtype.kind in "iuf" and not isinstance(dtype, pd.SparseDtype):
-        if series.hasnans:
-            return RawColumn(name, series.to_numpy(np.float64, na_value=np.nan))
-        return RawColumn(name, series.to_numpy(dtype.numpy_dtype))
+        if dtype.kind == "f":
+            return RawColumn(name, series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
+        if not series.hasnans:
+            return RawColumn(name, series.to_numpy(dtype.numpy_dtype))
+        values = series.to_numpy(np.float64, na_value=np.nan)
+        exact = not (np.abs(values) >= MAX_EXACT_INTEGER).any()
+        return RawColumn(name, values if exact else series.to_numpy(object))
     if isinstance(dtype, pd.DatetimeTZDtype):
         return RawColumn(name, series.dt.tz_convert(None).to_numpy(), is_zoned=True)
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
@@ -90,14 +103,18 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
 def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime | nw.Date):
-        microseconds = series.dt.timestamp("us").cast(nw.Float64).to_numpy()
+        microseconds = series.dt.timestamp("us").to_numpy()
         zoned = getattr(dtype, "time_zone", None) is not None
         return RawColumn(series.name, microseconds.astype("datetime64[us]"), is_zoned=zoned)
     if isinstance(dtype, nw.Duration):
-        microseconds = series.dt.total_microseconds().cast(nw.Float64).to_numpy()
-        return RawColumn(series.name, microseconds.astype("timedelta64[us]"))
+        fine = dtype.time_unit == "ns"
+        ticks = series.dt.total_nanoseconds() if fine else series.dt.total_microseconds()
+        return RawColumn(series.name, ticks.to_numpy().astype("m8[ns]" if fine else "m8[us]"))
     if dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
-        return RawColumn(series.name, series.to_numpy())
+        numbers = series.to_numpy()
+        rounded = dtype.is_integer() and numbers.dtype.kind == "f"
+        if not (rounded and (np.abs(numbers) >= MAX_EXACT_INTEGER).any()):
+            return RawColumn(series.name, numbers)
     values = np.fromiter(series.to_list(), dtype=object, count=len(series))
     return RawColumn(series.name, values, isinstance(dtype, nw.Categorical | nw.Enum))
 

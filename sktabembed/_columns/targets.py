@@ -184,7 +184,7 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     _check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
     if not values.any():
         raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
-    return values
+    return values / values.max()  # Only their ratios matter, and their sum must stay finite.
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray:
@@ -214,6 +214,8 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
 
 
 def _to_numpy(values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        return np.ma.filled(values.astype(object), np.nan)
     if sparse.issparse(values):
         return values.toarray()
     if isinstance(values, list | tuple) and not all(isinstance(v, str) for v in values):

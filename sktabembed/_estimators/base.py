@@ -177,7 +177,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         data = read_data(X, y, sample_weight, self._read_target)
         holdout = read_holdout(X_val, y_val, sample_weight_val, self._read_target, data)
         labels = None if groups is None else read_groups(groups, len(data.table))
-        fitted = fit.run(X, data, holdout, labels)
+        fitted = fit.run(data, holdout, labels)
         fitted["n_features_in_"] = len(data.table.columns)
         if data.table.feature_names is not None:
             fitted["feature_names_in_"] = np.array(data.table.feature_names, dtype=object)
@@ -272,8 +272,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         encoder, owner = self._fitted.encoder, type(self).__name__
         table, named = read_table(X), hasattr(self, "feature_names_in_")
         names = [column.name for column in encoder.columns]
-        labelled = encoder.labelled and (named or table.feature_names is None)
-        check_same_columns(table, names, labelled=labelled, owner=owner)
+        check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
         return table
 

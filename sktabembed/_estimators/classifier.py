@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
 from sktabembed._columns.targets import ClassCoding, Coding, read_labels
@@ -48,6 +49,12 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the members' mean probabilities, with columns in the order of ``classes_``."""
         return self._fitted.predict(self._read(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy; for a multilabel target, the share of rows that are all right."""
+        predicted = self.predict(X)
+        labels = read_labels(y, len(predicted), "y")
+        return float(accuracy_score(labels, predicted, sample_weight=sample_weight))
 
     @property
     def classes_(self) -> np.ndarray:

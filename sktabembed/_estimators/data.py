@@ -1,6 +1,7 @@
 """Read and check everything that is passed to ``fit``."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -12,6 +13,10 @@ from sktabembed._columns.table import Table, read_table
 from sktabembed._columns.targets import read_weights
 
 HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
+PIPELINE_HINT = (
+    "At the end of a Pipeline, it has to go through the earlier steps too: enable metadata routing "
+    "and use Pipeline(..., transform_input=['X_val'])."
+)
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -20,6 +25,8 @@ TargetReader = Callable[[Any, int, str], np.ndarray]
 
 @dataclass(frozen=True)
 class Data:
+    X: Any
+    """The table as it was given, for a splitter or a scorer."""
     table: Table
     y: np.ndarray
     weights: np.ndarray
@@ -27,6 +34,7 @@ class Data:
     given_weights: np.ndarray
     """The user's sample weights alone, for a scorer."""
     is_weighted: bool
+    target_names: list[Any]
 
 
 def read_data(
@@ -37,7 +45,8 @@ def read_data(
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = read_target(y, len(table), "y" + suffix)
     weights = read_weights(sample_weight, len(table), "sample_weight" + suffix)
-    return Data(table, target, weights, weights, sample_weight is not None)
+    names = (read_table(y).feature_names or []) if hasattr(y, "columns") and target.ndim > 1 else []
+    return Data(X, table, target, weights, weights, sample_weight is not None, names)
 
 
 def read_holdout(
@@ -50,20 +59,35 @@ def read_holdout(
     holdout = read_data(X_val, y_val, sample_weight_val, read_target, "_val")
     names = [column.name for column in training.table.columns]
     try:
-        labelled = training.table.labels is not None
-        check_same_columns(holdout.table, names, labelled=labelled, owner="fit")
+        check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
     except ValueError as error:
+        raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
+    if _looks_untransformed(training.table, holdout.table):
+        warnings.warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}", stacklevel=2)
+    if holdout.target_names and training.target_names not in ([], holdout.target_names):
         raise ValueError(
-            "X_val must have the columns of X. At the end of a Pipeline, it has to go through the "
-            "earlier steps too: enable metadata routing and use Pipeline(..., "
-            f"transform_input=['X_val']).\n{error}"
-        ) from None
+            f"y_val has the columns {holdout.target_names}, and y has {training.target_names}. "
+            "Give both the same, in the same order."
+        )
     if holdout.y.shape[1:] != training.y.shape[1:]:
         raise ValueError(
             f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
             "target columns."
         )
     return holdout
+
+
+def _looks_untransformed(training: Table, holdout: Table) -> bool:
+    """A frame beside an array, or several columns, and most, that lie beyond the training range."""
+    if holdout.is_labelled and training.labels is None:
+        return True
+    beyond = []
+    for columns in zip(training.columns, holdout.columns, strict=True):
+        if all(column.values.dtype.kind in "iuf" for column in columns):
+            old, new = (column.values[np.isfinite(column.values)] for column in columns)
+            if old.size and new.size:
+                beyond.append(not old.min() <= np.median(new) <= old.max())
+    return sum(beyond) > max(1, len(beyond) / 2)
 
 
 def explains_holdouts(fit: Method) -> Method:

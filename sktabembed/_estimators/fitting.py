@@ -21,10 +21,10 @@ from sktabembed._nn.network import Network
 from sktabembed._storage.state import model_from_state, model_to_state
 from sktabembed._training.batches import Rows, Shuffled
 from sktabembed._training.blending import MEAN_LOSSES, fit_neighbors
-from sktabembed._training.holdout import Holdout, Scoring
+from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.observers import check_callbacks
-from sktabembed._training.scoring import find_scorer
+from sktabembed._training.scoring import Scoring, find_scorer
 from sktabembed._training.splits import Population, split_members
 from sktabembed._training.trainer import Outcome, Settings, train
 
@@ -55,12 +55,10 @@ class Fit:
         self.split_rng, self.batch_rng, seeds = _generator(estimator.random_state).spawn(3)
         self.seed = int(seeds.integers(2**31))
 
-    def run(
-        self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
-    ) -> dict[str, Any]:
+    def run(self, data: Data, holdout: Data | None, groups: np.ndarray | None) -> dict[str, Any]:
         """Return the fitted attributes."""
         estimator = self.estimator
-        prepared = self._prepare(X, data, holdout, groups)
+        prepared = self._prepare(data, holdout, groups)
         batch_size = _chosen(estimator.batch_size, recipe.auto_batch_size(prepared.n_trained))
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
             network = self._network(prepared)
@@ -112,9 +110,7 @@ class Fit:
         network.autocasts = self.precision == "bfloat16"
         return network.to(self.device, torch.float32)
 
-    def _prepare(
-        self, X: Any, data: Data, holdout: Data | None, groups: np.ndarray | None
-    ) -> Prepared:
+    def _prepare(self, data: Data, holdout: Data | None, groups: np.ndarray | None) -> Prepared:
         estimator = self.estimator
         if estimator.n_neighbors and estimator.cv is None and holdout is None:
             raise ValueError(
@@ -125,7 +121,7 @@ class Fit:
         stratify = is_classifier(estimator) and data.y.ndim == 1
         splits = split_members(
             estimator.cv if holdout is None else None,
-            Population(X, data.y, data.weights, groups, stratify),
+            Population(data.X, data.y, data.weights, groups, stratify),
             _chosen(estimator.n_members, None),
             self.architecture.habits.n_members,
             self.split_rng,
@@ -148,9 +144,11 @@ class Fit:
     ) -> Holdout | None:
         if not prepared.has_holdout:
             return None
-        weights = prepared.given_weights if source.is_weighted else None
-        scoring = self.scorer and Scoring(self.scorer, prepared.y, weights)
-        held = [split.held for split in prepared.splits]
+        held, scoring = [split.held for split in prepared.splits], None
+        if self.scorer is not None:
+            weights = source.given_weights if source.is_weighted else None
+            origins = [prepared.origins[own] for own in held]
+            scoring = Scoring(self.scorer, source.X, source.y, weights, origins)
         return Holdout(rows, held, prepared.coding, row_loss, scoring, self.estimator._calibrates)
 
     def _settings(

@@ -24,10 +24,10 @@ class Prepared:
     encoder: TableEncoder
     coding: Coding
     encoded: Encoded
-    y: np.ndarray
     target: np.ndarray
     weights: np.ndarray
-    given_weights: np.ndarray
+    origins: np.ndarray
+    """Each row's position in the table that it came from."""
     splits: list[Split]
     n_trained: int
 
@@ -78,7 +78,7 @@ def prepare(
     others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
     table = data.table if len(trained) == len(data.table) else data.table.take(trained)
     columns = assign_roles(data.table, categorical_features, table)
-    encoder = TableEncoder(columns, labelled=table.labels is not None)
+    encoder = TableEncoder(columns, labelled=table.is_labelled)
     supervision = None
     if summarise_levels:
         own_groups = None if groups is None else groups[trained]
@@ -91,8 +91,8 @@ def prepare(
     position = np.zeros(len(data.table), dtype=np.int64)
     position[np.r_[trained, others]] = np.arange(len(trained) + len(others))
     splits = [Split(position[split.train], position[split.held]) for split in splits]
-    y, weights = data.y[trained], data.weights[trained] / data.weights[trained].mean()
-    target, given = coding.encode(y), data.given_weights[trained]
+    target = coding.encode(data.y[trained])
+    weights = data.weights[trained] / data.weights[trained].mean()
     if holdout is not None:
         others = np.flatnonzero(holdout.weights)
         splits = [Split(split.train, len(trained) + np.arange(len(others))) for split in splits]
@@ -101,8 +101,7 @@ def prepare(
         extra = encoder.transform(source.table.take(others))
         encoded = Encoded._make(map(np.concatenate, zip(encoded, extra, strict=True)))
         target = np.concatenate([target, coding.encode(source.y[others])])
-        y = np.concatenate([y, source.y[others]])
-        given = np.concatenate([given, source.given_weights[others]])
         unit = (data.weights[trained] if holdout is None else holdout.weights).mean()
         weights = np.concatenate([weights, source.weights[others] / unit])
-    return Prepared(encoder, coding, encoded, y, target, weights, given, splits, len(trained))
+    origins = np.r_[trained, others]
+    return Prepared(encoder, coding, encoded, target, weights, origins, splits, len(trained))

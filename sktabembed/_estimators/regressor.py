@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_pinball_score
 
 from sktabembed._columns.targets import Coding, ValueCoding, read_values
 from sktabembed._estimators.base import EmbeddingEstimator
@@ -37,6 +38,14 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
         quantiles.
         """
         return self._fitted.predict(self._read(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² or, for several quantiles, their mean share of pinball loss explained."""
+        if self._fitted.coding.n_quantiles == 1:
+            return float(RegressorMixin.score(self, X, y, sample_weight))
+        levels = zip(self._objective().quantiles, np.moveaxis(self.predict(X), -1, 0), strict=True)
+        shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for q, p in levels]
+        return float(np.mean(shares))
 
     def _objective(self) -> Objective:
         return Objective.for_regression(self.loss, self.quantile)

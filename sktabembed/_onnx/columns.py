@@ -75,7 +75,7 @@ def _codes(graph: Graph, column: CategoryColumn) -> str:
         return column.codes(RawColumn(column.name, np.array(texts, dtype=object))).astype(np.int64)
 
     written = [level for level in column.levels if not is_gap(level)]
-    numbers = _as_numbers(written)
+    numbers = None if column.is_text else _as_numbers(written)
     if numbers is None:
         spelt = [case(gap) for gap in GAP_SPELLINGS for case in (str.lower, str.upper, str.title)]
         keys = sorted({*column.levels, *column.padded, *spelt, "NaN", "NaT"})

@@ -95,7 +95,7 @@ def _encode(value: Any, tensors: dict[str, np.ndarray], where: tuple[str, ...]) 
         return dict(map(tuple, pairs)) if plain else {PAIRS: pairs}
     raise ValueError(
         f"save() stores plain data only, and {'.'.join(where)} holds {value!r}. Use pickle or "
-        "joblib; or, if it only steered the training, remove it with set_params first."
+        "joblib; or, if it is a parameter that only steered the training, reset it with set_params."
     )
 
 

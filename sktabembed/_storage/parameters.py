@@ -40,6 +40,8 @@ def parameter_to_state(value: Any) -> Any:
     """Return known objects as their class's name and arguments, and anything else as it is."""
     if isinstance(value, torch.device):
         return str(value)
+    if isinstance(value, list | tuple | set):
+        return (tuple if isinstance(value, tuple) else list)(map(parameter_to_state, value))
     if hasattr(value, "__array__"):  # Such as the pandas Index of `select_dtypes(...).columns`.
         return value if np.isscalar(value) else np.asarray(value)
     if CLASSES.get(type(value).__name__) is not type(value):

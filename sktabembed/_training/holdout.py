@@ -1,8 +1,6 @@
 """Measure each member on the rows that it holds out."""
 
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +12,10 @@ from sktabembed._nn.links import apply_link, pool_heads
 from sktabembed._nn.network import Network
 from sktabembed._training.batches import Rows
 from sktabembed._training.losses import RowLoss
-from sktabembed._training.scoring import apply_scorer
+from sktabembed._training.scoring import Scoring
 
 TEMPERATURES = 1.2 ** np.arange(16)
 FLOAT32_MAX = torch.finfo(torch.float32).max
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """A user's scorer, and what it is to see for every encoded row."""
-
-    scorer: Any
-    y: np.ndarray
-    weights: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -91,7 +80,7 @@ class Holdout:
         row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
         temperature, scores = float(self.temperatures[best]), None
         if scored and self.scoring is not None:
-            scores = self._scores(self.scoring, outputs / temperature)
+            scores = self.scoring.scores(self._predictions(outputs / temperature), self.coding)
         shares = self.shares.cpu().numpy()
         return Verdict(row_losses.cpu().double().numpy(), shares, temperature, scores)
 
@@ -101,25 +90,8 @@ class Holdout:
     def _row_losses(self, outputs: Tensor) -> Tensor:
         return self.row_loss(outputs, self.target[:, :, None])[..., 0]
 
-    def _scores(self, scoring: Scoring, outputs: Tensor) -> np.ndarray:
-        """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
-        scores, failure = np.full(len(self.members), np.nan), None
-        for member, own in enumerate(self.members):
-            logits = outputs[member, : len(own), 0]
-            linked = apply_link(logits, self.coding.link, self.coding.n_quantiles)
-            predictions = self.coding.decode(linked.cpu().numpy())
-            weights = None if scoring.weights is None else scoring.weights[own]
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    scores[member] = apply_scorer(
-                        scoring.scorer, self.coding, predictions, scoring.y[own], weights
-                    )
-            except (ValueError, AttributeError) as error:
-                failure = error
-        if failure is not None and np.isnan(scores).all() and outputs.isfinite().all():
-            raise ValueError(
-                f"scoring={scoring.scorer!r} cannot score the held-out rows ({failure}). Choose a "
-                "scorer for this kind of target, or a cv whose holdouts have every class."
-            ) from failure
-        return scores
+    def _predictions(self, outputs: Tensor) -> list[np.ndarray]:
+        """Return each member's predictions for its own rows, in the user's units."""
+        linked = apply_link(outputs[:, :, 0], self.coding.link, self.coding.n_quantiles)
+        pairs = zip(linked.cpu().numpy(), self.members, strict=True)
+        return [self.coding.decode(rows[: len(own)]) for rows, own in pairs]

@@ -13,6 +13,7 @@ REPORTED = ("train_loss", "valid_loss", "valid_score")
 REPLACED = {
     skorch_callbacks.EarlyStopping: "patience",
     skorch_callbacks.LRScheduler: "schedule",
+    skorch_callbacks.ParamMapper: "embedding or backbone",
     skorch_callbacks.EpochScoring: "scoring",
     skorch_callbacks.BatchScoring: "scoring",
 }

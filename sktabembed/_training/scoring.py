@@ -1,32 +1,75 @@
 """Apply a scikit-learn scorer to predictions that are already made."""
 
+import inspect
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._columns.targets import ClassCoding, Coding
 from sktabembed._parameters import refuse, suggestion
 
 
 class _Values(RegressorMixin, BaseEstimator):
-    """Stands in for the estimator: ``X`` holds the predictions themselves."""
+    """Stands in for the estimator, on the one table that it has predictions for."""
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return X
+    def __init__(self, X: Any, predictions: np.ndarray) -> None:
+        self.X, self.predictions = X, predictions
+
+    def predict(self, X: Any) -> np.ndarray:
+        if X is not self.X:
+            raise ValueError("during fit, a scorer can predict only the table that it is given")
+        return self.predictions
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
-    def __init__(self, coding: ClassCoding) -> None:
-        self.coding = coding
+    def __init__(self, values: _Values, coding: ClassCoding) -> None:
+        self.values, self.coding = values, coding
         self.classes_ = coding.classes
 
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.coding.labels(X)
+    def predict(self, X: Any) -> np.ndarray:
+        return self.coding.labels(self.predict_proba(X))
 
-    def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        return X
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.values.predict(X)
+
+
+class Scoring:
+    """A user's scorer, and the ``rows`` of the user's own table that each member holds out."""
+
+    def __init__(
+        self, scorer: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, rows: list[np.ndarray]
+    ) -> None:
+        self.scorer, (table,) = scorer, indexable(X)
+        self.holdouts = [(_safe_indexing(table, own), y[own]) for own in rows]
+        self.options = [{} if weights is None else {"sample_weight": weights[own]} for own in rows]
+        if not _accepts(scorer, **self.options[0]):
+            raise ValueError(
+                "The held-out rows have weights, so scoring must take them: give it the signature "
+                "(estimator, X, y, sample_weight=None)."
+            )
+
+    def scores(self, predictions: list[np.ndarray], coding: Coding) -> np.ndarray:
+        """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
+        scores, failure = np.full(len(predictions), np.nan), None
+        for member, (X, y) in enumerate(self.holdouts):
+            values = _Values(X, predictions[member])
+            stand_in = _Probabilities(values, coding) if isinstance(coding, ClassCoding) else values
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    scores[member] = self.scorer(stand_in, X, y, **self.options[member])
+            except (ValueError, AttributeError) as error:
+                failure = error
+        if failure is not None and np.isnan(scores).all() and np.isfinite(predictions[0]).all():
+            raise ValueError(
+                f"scoring={self.scorer!r} cannot score the held-out rows ({failure}). Choose a "
+                "scorer for this kind of target, or a cv whose holdouts have every class."
+            ) from failure
+        return scores
 
 
 def find_scorer(scoring: Any) -> Any:
@@ -42,18 +85,18 @@ def find_scorer(scoring: Any) -> Any:
         return get_scorer(scoring)
     if not callable(scoring):
         refuse("scoring", scoring, "a scorer or its name", [None])
-    module = getattr(scoring, "__module__", "")
-    if module.startswith("sklearn.metrics.") and not module.endswith("_scorer"):
+    if not _accepts(scoring):
         raise ValueError(
-            f"scoring={scoring.__name__} is a metric, which does not say whether more is better. "
-            "Wrap it in sklearn.metrics.make_scorer, with greater_is_better."
+            f"scoring={scoring!r} takes no (estimator, X, y). A metric does not say whether more "
+            "is better: "
+            "wrap it in sklearn.metrics.make_scorer, with greater_is_better."
         )
     return scoring
 
 
-def apply_scorer(
-    scorer: Any, coding: Coding, predictions: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-) -> float:
-    stand_in = _Probabilities(coding) if isinstance(coding, ClassCoding) else _Values()
-    weighting = {} if weights is None else {"sample_weight": weights}
-    return float(scorer(stand_in, predictions, y, **weighting))
+def _accepts(scorer: Any, **options: Any) -> bool:
+    try:
+        inspect.signature(scorer).bind("estimator", "X", "y", **options)
+    except TypeError:
+        return False
+    return True

@@ -116,4 +116,9 @@ def _checked_split(pair: Any, weights: np.ndarray) -> Split:
                 f"A split of cv has no {name} row of positive weight. Change the splits, or pass "
                 "cv=None for no holdout."
             )
+    if np.isin(sides[1], sides[0]).any():
+        raise ValueError(
+            "A split of cv trains on rows that it also holds out, so it would never show "
+            "overfitting. Make its two sides disjoint, or pass cv=None for no holdout."
+        )
     return Split(*sides)

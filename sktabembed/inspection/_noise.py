@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
+from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.table import read_table
 from sktabembed._parameters import as_list, check_choice, check_integer, refuse
 from sktabembed.inspection._base import Display
@@ -64,16 +65,21 @@ def noise_scores(
     numbers = _numbers(X)
     if not numbers:
         raise ValueError("X has no column of a numerical dtype to corrupt. Pass a frame that has.")
-    reference = numbers if X_train is None else _numbers(X_train)
+    reference = numbers
+    if X_train is not None:
+        table, reference = read_table(X), _numbers(X_train)
+        names = [column.name for column in table.columns]
+        check_same_columns(read_table(X_train), names, labelled=table.is_labelled, owner="X_train")
     rng, records = check_random_state(random_state), []
     for kind, rate, repeat in itertools.product(as_list(noise), rates, range(n_repeats)):
         noisy = {
-            j: _corrupt(v, kind, rate, np.nanstd(reference[j]), rng) for j, v in numbers.items()
+            j: _corrupt(v, kind, rate, np.nanstd(reference.get(j, v)), rng)
+            for j, v in numbers.items()
         }
-        table = _with_columns(X, noisy)
+        rows = _with_columns(X, noisy)
         for name, model in models.items():
             records.append(
-                (name, kind, rate, repeat, check_scoring(model, scoring)(model, table, y))
+                (name, kind, rate, repeat, check_scoring(model, scoring)(model, rows, y))
             )
     return pd.DataFrame(records, columns=["model", "noise", "rate", "repeat", "score"])
 

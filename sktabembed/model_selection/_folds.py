@@ -1,16 +1,18 @@
 """Fit an estimator on each fold, and keep what a competition needs of them."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import accuracy_score, check_scoring, r2_score
 from sklearn.model_selection import GroupKFold, check_cv, cross_validate
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
@@ -46,6 +48,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         In the order of the input: values, or probabilities in the order of ``classes_``. A row
         held out several times gets their mean, and one never held out gets NaN.
     fold_scores_ : ndarray of shape (n_splits,)
+        Weighted by ``sample_weight``, if that is given.
     estimators_ : list of estimators
     classes_ : ndarray
         Of a classifier. A fold that lacks a class gives it the probability 0, and a classifier
@@ -77,28 +80,35 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         X, y
             As the estimator takes them.
         **params
-            ``groups`` goes to the splitter, and to an estimator whose ``fit`` takes it. The rest,
-            such as ``sample_weight``, goes to the estimator; with metadata routing on, each goes
-            wherever it is requested. Values with one entry a row are split with the rows.
+            ``groups`` goes to the splitter, and to an estimator or last step whose ``fit`` takes
+            it. The rest, such as ``sample_weight``, goes to the estimator; with metadata routing
+            on, each goes wherever it is requested. Values with one entry a row are split with the
+            rows.
         """
         if y is None:
             raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
         X, y = indexable(X, y)
         splits, params = self._split(X, y, params)
-        results = cross_validate(
+        if isinstance(self.scoring, list | tuple | set | dict):
+            raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
+        scorer = check_scoring(self.estimator, self.scoring)
+        # The folds are scored apart, so that one that cannot be scored does not lose the fit.
+        self.estimators_ = cross_validate(
             self.estimator,
             X,
             y,
             cv=splits,
-            scoring=self.scoring,
+            scoring=_no_score,
             n_jobs=self.n_jobs,
             params=params,
             return_estimator=True,
             error_score="raise",
+        )["estimator"]
+        folds = zip(self.estimators_, splits, strict=True)
+        weights = params.get("sample_weight")
+        self.fold_scores_ = np.array(
+            [_score(scorer, m, X, y, weights, held) for m, (_, held) in folds]
         )
-        if "test_score" not in results:
-            raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
-        self.estimators_, self.fold_scores_ = results["estimator"], results["test_score"]
         if is_classifier(self):
             self._multilabel = type_of_target(y) == "multilabel-indicator"
             self.classes_ = np.arange(np.shape(y)[1]) if self._multilabel else np.unique(y)
@@ -151,17 +161,20 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
 
     def _split(self, X: Any, y: Any, params: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Return the splits, and the parameters that are left for the estimator."""
+        left = {name: value for name, value in params.items() if name != "groups"}
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
             groups = routed.splitter.split.get("groups")
-            wanted = "groups" in routed.estimator.fit
-        else:
-            groups, wanted = params.get("groups"), has_fit_parameter(self.estimator, "groups")
-        grouped = isinstance(self.cv, Integral) and groups is not None
-        cv = (
-            GroupKFold(self.cv) if grouped else check_cv(self.cv, y, classifier=is_classifier(self))
-        )
-        left = {name: value for name, value in params.items() if name != "groups" or wanted}
+            left = params if "groups" in routed.estimator.fit else left
+        elif (groups := params.get("groups")) is not None:
+            last, prefix = self.estimator, ""
+            while isinstance(last, Pipeline):
+                last, prefix = last.steps[-1][1], f"{prefix}{last.steps[-1][0]}__"
+            if has_fit_parameter(last, "groups"):
+                left.setdefault(prefix + "groups", groups)
+        if isinstance(self.cv, Integral) and groups is not None:
+            return list(GroupKFold(self.cv).split(X, y, groups)), left
+        cv = check_cv(self.cv, y, classifier=is_classifier(self))
         return list(cv.split(X, y, groups)), left
 
     def _out_of_fold(self, X: Any, n_rows: int, splits: list[Any]) -> np.ndarray:
@@ -190,6 +203,23 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         probabilities = np.zeros((len(own), len(self.classes_)))
         probabilities[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
         return probabilities
+
+
+def _no_score(estimator: Any, X: Any, y: Any) -> float:
+    return np.nan
+
+
+def _score(scorer: Any, model: Any, X: Any, y: Any, weights: Any, rows: np.ndarray) -> float:
+    options = {} if np.ndim(weights) == 0 else {"sample_weight": np.asarray(weights)[rows]}
+    try:
+        with config_context(enable_metadata_routing=False):
+            return float(scorer(model, _safe_indexing(X, rows), _safe_indexing(y, rows), **options))
+    except ValueError as error:
+        message = (
+            f"A fold cannot be scored, as may happen if it lacks a class; it gets NaN: {error}"
+        )
+        warnings.warn(message, stacklevel=3)
+        return np.nan
 
 
 def _label_probabilities(model: Any, own: Any) -> np.ndarray:

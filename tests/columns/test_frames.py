@@ -29,6 +29,7 @@ VARIANTS = {
     "polars categorical": lambda X: pl.from_pandas(X).cast({"city": pl.Categorical}),
     "pyarrow": pa.Table.from_pandas,
     "pyarrow dictionary": lambda X: pa.Table.from_pandas(X.astype({"city": "category"})),
+    "record batch": pa.RecordBatch.from_pandas,
     "nullable": lambda X: X.convert_dtypes(),
     "arrow-backed": lambda X: X.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda X: X.astype(object),

@@ -1,7 +1,11 @@
+import datetime
 import io
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import r2_score
 
@@ -77,6 +81,11 @@ def test_notation(text, decimal, expected):
     ("pattern", "message"),
     [
         ("{}/03/2021", "looks like dates"),
+        ("Mon, {} Mar 2021 10:00:00 GMT", "looks like dates"),
+        ("{}Mar2021", "looks like dates"),
+        ("202103{:02}T101500", "looks like dates"),
+        ("CAD {}.45", "looks like numbers"),
+        ("{} square feet", "looks like numbers"),
         ("{} kg", "looks like numbers"),
         ("{},250", "decimal mark is ambiguous"),
     ],
@@ -122,6 +131,44 @@ def test_a_file_whose_columns_were_not_split_is_refused(orders):
     X, y = orders
     with pytest.raises(ValueError, match="'weight;price;items;city;gift'.*sep="):
         TanhEmbedMLPRegressor().fit(pd.read_csv(io.StringIO(X.to_csv(sep=";", index=False))), y)
+
+
+@pytest.mark.parametrize("library", [partial(pd.DataFrame, dtype="Int64"), pl.DataFrame, pa.table])
+def test_a_gap_does_not_merge_long_integer_codes(quick, library):
+    codes = [10**18 + 1, 10**18 + 2]
+    model = TanhEmbedMLPRegressor(categorical_features=["s"], **quick)
+    model.fit(library({"s": codes}), [0, 1])
+    with_gap = model.predict(library({"s": [*codes, None]}))
+    np.testing.assert_array_equal(with_gap[:2], model.predict(library({"s": codes})))
+
+
+def test_a_level_survives_a_cast_to_float32(quick):
+    X = np.c_[[0.1, 0.2, 0.5]]
+    model = TanhEmbedMLPRegressor(categorical_features=[0], **quick).fit(X, [0, 1, 2])
+    np.testing.assert_array_equal(model.predict(X.astype(np.float32)), model.predict(X))
+
+
+def test_a_real_number_is_not_read_in_the_notation_of_its_column(quick):
+    model = TanhEmbedMLPRegressor(**quick).fit([["0,5 €"], [1.125], ["2,5 €"]], [0, 1, 2])
+    assert model.predict([[1.125], [None]])[0] == model.predict([["1,125 €"], [None]])[0]
+    with pytest.raises(ValueError, match="'x0' mixes the units"):
+        model.predict([["$1,5"]])
+
+
+@pytest.mark.parametrize(
+    ("column", "role"),
+    [
+        ([f"{i:06}" for i in range(30)], "number"),
+        (pd.Categorical(np.arange(30) / 7), "number"),
+        (pd.period_range("2020", periods=30, freq="M").astype(str), "date"),
+        (pd.array([datetime.date(9999, 12, i + 1) for i in range(30)], "date32[pyarrow]"), "date"),
+        (pd.array(np.arange(30).astype("m8[ns]"), "duration[ns][pyarrow]"), "number"),
+        ([f"{200_000 + i} days 00:00:00" for i in range(30)], "number"),
+    ],
+)
+def test_distinct_values_with_an_order_are_not_taken_for_identifiers(quick, column, role):
+    model = TanhEmbedMLPRegressor(**quick).fit(pd.DataFrame({"v": column}), np.arange(30))
+    assert model.column_roles_ == {"v": role}
 
 
 def test_a_gap_carries_information(rng):

@@ -28,6 +28,12 @@ BAD_CALLS = {
         "y": spoil(y, np.nan)
     },
     "y is missing or infinite": lambda X, y: {"y": spoil(y, np.inf)},
+    r"y is missing \(NaN\) in 400": lambda X, y: {"y": np.ma.masked_all(400)},
+    "y_val has the columns": lambda X, y: {
+        "y": X[["weight", "items"]],
+        "X_val": X,
+        "y_val": X[["items", "weight"]],
+    },
     "y is None": lambda X, y: {"y": None},
     "y must hold real numbers": lambda X, y: {"y": X["city"]},
     "y must be a column": lambda X, y: {"y": "weight"},
@@ -88,6 +94,8 @@ def test_every_parameter_refuses_nonsense_by_name_and_is_documented(orders, name
         ({"callbacks": [EarlyStopping()]}, "patience parameter"),
         ({"callbacks": [("rate", LRScheduler())]}, "schedule parameter"),
         ({"cv": [([0, 1], [999])]}, "row positions below 400"),
+        ({"cv": [([0, 1], [1, 2])]}, "also holds out"),
+        ({"scoring": lambda truth, prediction: 0}, "make_scorer"),
         ({"loss": "poisson"}, "negative value"),
         ({"loss": "quantile", "quantile": [0.9, 0.1]}, "increasing"),
         ({"hidden_layer_sizes": (100_000, 100_000)}, "the limit is 500,000,000"),
@@ -133,7 +141,24 @@ def test_a_changed_frame_at_predict(orders, quick, change, message):
         model.predict(change(orders[0]))
 
 
-def test_reordered_integer_labels_are_noticed(quick):
-    X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 2)))
-    with pytest.raises(ValueError, match="same order"):
-        TanhEmbedMLPRegressor(**quick).fit(X, X[0]).predict(X[[1, 0]])
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [
+        ([0, 1], [1, 0]),
+        ([1, 2], [0, 1]),
+        ([0, 1], [1, 2]),
+        (["a", 0], ["a", 1]),
+        ([("a", 1), ("a", 2)], [("a", 1), ("b", 2)]),
+    ],
+)
+def test_changed_labels_are_noticed_even_if_they_are_not_strings(quick, fitted, given):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    model = TanhEmbedMLPRegressor(**quick).fit(pd.DataFrame(X, columns=fitted), X[:, 0])
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(pd.DataFrame(X, columns=given))
+
+
+def test_a_holdout_that_skipped_the_scaler_gets_a_warning(quick):
+    X = np.random.default_rng(0).normal(size=(20, 2))
+    with pytest.warns(UserWarning, match="X_val does not look prepared.*transform_input"):
+        TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0], X_val=1000 + X, y_val=X[:, 0])

@@ -108,6 +108,7 @@ def test_quantiles_cover_new_rows_and_never_cross(rng):
     model = TanhEmbedMLPRegressor(loss="quantile", quantile=[0.1, 0.5, 0.9], **BRIEF)
     quantiles = model.fit(X[:4000], y[:4000]).predict(X[4000:])
     np.testing.assert_allclose((y[4000:, None] < quantiles).mean(0), [0.1, 0.5, 0.9], atol=0.03)
+    assert 0.05 < model.score(X, y) < 0.5
     assert (np.diff(model.predict(np.c_[-5:5:0.01])) >= 0).all()
 
 

@@ -55,14 +55,16 @@ def test_groups_and_weights_follow_their_rows(cv, routing):
         model = DummyRegressor()
         if routing:
             model.set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
-        folds = FoldEnsemble(model, cv=cv)
+        folds = FoldEnsemble(model, cv=cv, scoring="neg_mean_absolute_error")
         folds.fit(X6, Y6, groups=[0, 1] * 3, sample_weight=np.array([1, 1, 0, 0, 0, 1]))
     assert folds.oof_prediction_.tolist() == [6, 0] * 3
+    assert sorted(folds.fold_scores_) == [-6, -6]
 
 
 @pytest.mark.parametrize("routing", [False, True])
-def test_groups_also_reach_the_inner_split(orders, quick, routing):
-    model = TanhEmbedMLPRegressor(cv=GroupKFold(2), **quick)  # It fails without groups.
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_groups_also_reach_the_inner_split(orders, quick, routing, wrap):
+    model = wrap(TanhEmbedMLPRegressor(cv=GroupKFold(2), **quick))  # It fails without groups.
     with sklearn.config_context(enable_metadata_routing=routing):
         folds = FoldEnsemble(model, cv=GroupKFold(2)).fit(*orders, groups=np.arange(400) // 10)
     assert np.isfinite(folds.oof_prediction_).all()
@@ -74,6 +76,14 @@ def test_a_class_that_a_fold_lacks_gets_no_probability():
         folds.oof_prediction_[[0, 5]], [[0, 2 / 3, 1 / 3], [2 / 3, 1 / 3, 0]]
     )
     assert folds.predict([[0]]).tolist() == ["b"]
+
+
+def test_a_fold_that_cannot_be_scored_gets_nan_and_keeps_the_rest():
+    folds = FoldEnsemble(DummyClassifier(), cv=KFold(2), scoring="neg_log_loss")
+    with pytest.warns(UserWarning, match="A fold cannot be scored"):
+        folds.fit(X6, list("abcabb"))
+    assert np.isnan(folds.fold_scores_).all()
+    assert np.isfinite(folds.oof_prediction_).all()
 
 
 def test_out_of_fold_predictions_of_pure_noise_score_at_chance():

@@ -104,6 +104,18 @@ def test_a_scorer_sees_the_users_labels(noisy, scoring):
     assert max(row["valid_score"] for row in model.history_) == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_scorer_gets_the_held_out_rows_with_their_own_weights(orders):
+    X, y = orders
+
+    def scorer(estimator, rows, truth, sample_weight=None):
+        assert rows.index.tolist() == [5, 399, 7]
+        assert (truth.tolist(), estimator.predict(rows).shape) == (y[rows.index].tolist(), (3,))
+        return sample_weight[1] / sample_weight[0]
+
+    model = single(cv=[(np.arange(10, 300), [5, 399, 7])], scoring=scorer, max_epochs=1)
+    assert model.fit(X, y, X.index + 1).history_[0]["valid_score"] == pytest.approx(400 / 6)
+
+
 def test_a_scorer_of_the_wrong_task_is_named(noisy):
     with pytest.raises(ValueError, match="cannot score the held-out rows"):
         single(scoring="accuracy").fit(*noisy[:2])
