@@ -1,0 +1,121 @@
+"""The rows of the stored models; run this file to store models in a new format."""
+
+import gzip
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import sktabembed
+from sktabembed import TabEmbedClassifier, TabEmbedRegressor
+from sktabembed._storage.state import FORMAT
+from sktabembed.backbones import MLP, FTTransformer
+from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
+from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, SpearmanKMeans
+
+
+def make_rows():
+    """Arithmetic only, so that no library's random numbers can change them."""
+    i = np.arange(240)
+    X = pd.DataFrame(
+        {
+            "size": np.where(i % 7, i * 37 % 23, np.nan),
+            "price": [f"{n},5 €" for n in i * 11 % 17],
+            "open": i % 2,
+            "city": np.array(["Lyon", "Oslo", None])[i % 3],
+            "shop": [f"shop {n}" if n < 70 else "main" for n in i % 120],
+            "day": pd.Timestamp("2020", tz="UTC") + pd.to_timedelta(i % 30 * 401, unit="h"),
+            "wait": pd.to_timedelta(i % 5, unit="m"),
+            "id": i,
+        }
+    )
+    return X, X["size"].fillna(30) + 5 * X["open"] + i % 3
+
+
+def outputs(model, X):
+    method = next(
+        name for name in ("predict_proba", "predict", "transform") if hasattr(model, name)
+    )
+    return getattr(model, method)(X if method != "transform" else X[["size", "open", "id"]])
+
+
+def fit_models(X, y):
+    small, narrow = (
+        {"max_epochs": 3, "n_members": 2, "random_state": 0},
+        MLP(hidden_layer_sizes=[4]),
+    )
+    for family, sizes in {
+        "MLP": {"hidden_layer_sizes": [4, 4], "n_neighbors": 3},
+        "ResNet": {"d_block": 4, "n_blocks": 1},
+        "FTTransformer": {"n_blocks": 1, "n_heads": 2},
+        "TabM": {"k": 2, "d_block": 4, "n_blocks": 2},
+    }.items():
+        for task, target in (
+            ("Regressor", y),
+            ("Classifier", np.array(list("abc"))[(y // 13).astype(int)]),
+        ):
+            kind = getattr(sktabembed, f"TanhEmbed{family}{task}")
+            yield (
+                family + task,
+                kind(d_embedding=4, n_thresholds=4, **sizes, **small).fit(X, target),
+            )
+    ple = PiecewiseLinearEmbedding(strategy="target", layers="L+L0", sharing=SpearmanKMeans(2))
+    transformer = FTTransformer(n_blocks=1, n_heads=1)
+    for name, kind, target, parameters in [
+        ("ple", TabEmbedClassifier, y > 15, {"embedding": ple, "scaling": "normal"}),
+        (
+            "token",
+            TabEmbedRegressor,
+            y,
+            {"embedding": TokenEmbedding(n_bins=4, order_penalty=1), "loss": "poisson"},
+        ),
+        (
+            "periodic",
+            TabEmbedClassifier,
+            np.c_[y > 9, y > 20],
+            {"embedding": "periodic", "scaling": "minmax"},
+        ),
+        (
+            "dense",
+            TabEmbedRegressor,
+            y,
+            {"embedding": "dense", "loss": "quantile", "quantile": [0.1, 0.9]},
+        ),
+        (
+            "none",
+            TabEmbedRegressor,
+            np.c_[y, -y],
+            {"embedding": "none", "category_encoding": "codes"},
+        ),
+        (
+            "linear",
+            TabEmbedRegressor,
+            y,
+            {
+                "embedding": "linear",
+                "backbone": transformer,
+                "type_embedding": "gating",
+                "positional_embedding": "post_concat",
+            },
+        ),
+    ]:
+        model = kind(**{"backbone": narrow} | parameters | small)
+        if name != "none":
+            model.set_params(embedding__d_embedding=3)
+        yield name, model.fit(X, target)
+    for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
+        yield type(transformer).__name__, transformer.fit(X[["size", "open", "id"]])
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"format{FORMAT}")
+    folder.mkdir()  # It fails if the folder is there: stored models are never rewritten.
+    X, y = make_rows()
+    expected = {}
+    for name, model in fit_models(X, y):
+        (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model, 4), mtime=0))
+        if hasattr(model, "save"):
+            model.save(folder / f"{name}.safetensors")
+        expected[name] = outputs(model, X[:20])
+    np.savez_compressed(folder / "expected.npz", **expected)

@@ -1,0 +1,29 @@
+"""Every model that a release stored opens, and predicts what it did then."""
+
+import gzip
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sktabembed
+from sktabembed._storage.state import FORMAT
+
+HERE = Path(__file__).parent
+FILES = sorted([*HERE.glob("format*/*.pickle.gz"), *HERE.glob("format*/*.safetensors")])
+HELPERS = runpy.run_path(str(HERE / "stored_models.py"))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_stored_model_predicts_as_it_did(path):
+    pickled = path.suffix == ".gz"
+    model = pickle.loads(gzip.decompress(path.read_bytes())) if pickled else sktabembed.load(path)
+    expected = np.load(path.with_name("expected.npz"))[path.name.split(".")[0]]
+    X, _ = HELPERS["make_rows"]()
+    np.testing.assert_allclose(HELPERS["outputs"](model, X[:20]), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_every_format_has_stored_models():
+    assert {path.parent.name for path in FILES} == {f"format{n + 1}" for n in range(FORMAT)}
