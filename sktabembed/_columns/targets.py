@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 MAX_CLASSES = 10_000
 # Level statistics describe this many classes or targets at most: the most frequent, or the first.
 MAX_SIGNALS = 8
+MIN_PROBABILITY = 1e-7
 
 
 @dataclass
@@ -103,6 +104,8 @@ class ClassCoding:
     def decode(self, pooled: np.ndarray) -> np.ndarray:
         """Return probabilities, a column for each class."""
         probabilities = pooled.astype(np.float64)
+        if self.link == "sigmoid":  # float32 rounds a confident answer up to certainty.
+            probabilities = probabilities.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
         if self.multilabel:
             return probabilities
         if self.link == "sigmoid":

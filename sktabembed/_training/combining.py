@@ -10,6 +10,10 @@ from sktabembed._training.holdout import Holdout, Verdict
 AVERAGING_EFFECT = 1.4
 # A member's weight falls as this power of its loss.
 WEIGHT_POWER = 4
+# The losses must vary this many times as much as chance explains: about 98% sure, for five members.
+SIGNIFICANCE = 3
+# On fewer rows a lucky holdout has a small loss and a small standard error too.
+MIN_COMPARED_ROWS = 200
 
 
 def ensemble_temperature(network: Network, holdout: Holdout, verdict: Verdict) -> float:
@@ -29,11 +33,10 @@ def member_weights(verdict: Verdict) -> np.ndarray:
 
     The holdouts must be random samples of the same rows. On most tables the weights stay equal.
     """
-    losses = verdict.losses
-    if len(losses) == 1 or losses.min() <= 0 or np.ptp(losses) == 0:
-        return np.full(len(losses), 1 / len(losses))
-    logs = np.log(losses) - np.log(losses).mean()
-    chance = np.mean((verdict.standard_errors(verdict.row_losses) / losses) ** 2)
-    trust = max(0, 1 - chance / logs.var(ddof=1))
-    weights = np.exp(-WEIGHT_POWER * trust * logs)
+    losses, equal = verdict.losses, np.full(len(verdict.losses), 1 / len(verdict.losses))
+    if verdict.shares.shape[1] < MIN_COMPARED_ROWS or losses.min() <= 0 or np.ptp(losses) == 0:
+        return equal
+    chance = np.mean(verdict.standard_errors(verdict.row_losses) ** 2)
+    trust = max(0, 1 - SIGNIFICANCE * chance / losses.var(ddof=1))
+    weights = (1 + trust * (losses / losses.mean() - 1)) ** -WEIGHT_POWER
     return weights / weights.sum()

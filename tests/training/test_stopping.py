@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_wine
 from sklearn.metrics import (
     cohen_kappa_score,
     get_scorer,
@@ -151,6 +152,11 @@ def test_a_clearly_worse_member_gets_less_weight_and_chance_does_not():
     assert model.score(X, np.sin(60 * X[:, 0])) > 0.8
     noise = np.random.default_rng(1).normal(size=3000)
     np.testing.assert_allclose(model.fit(X, noise).member_weights_, 0.5, atol=0.1)
+
+
+def test_members_count_equally_where_holdouts_are_too_small_to_compare():
+    model = TanhEmbedMLPClassifier(max_epochs=10, random_state=0).fit(*load_wine(return_X_y=True))
+    assert model.member_weights_.tolist() == [0.2] * 5
 
 
 def test_a_generous_time_limit_changes_nothing(noisy):
