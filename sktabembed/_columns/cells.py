@@ -5,6 +5,7 @@ import math
 import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -37,7 +38,7 @@ class Cells:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.texts))
 
-    @property
+    @cached_property
     def written(self) -> list[str]:
         """The texts that do not spell a missing value."""
         return [text for text in self.texts if not is_gap(text)]

@@ -103,6 +103,8 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
         return None  # Leading zeros mark a code, such as a postcode.
     if all(map(notation.is_plain_number, texts)):
         return NumberColumn(cells.name)
+    if not _mostly(texts, _is_number_somehow) and not cells.numbers:
+        return None  # From a sample, since a million identifiers would take seconds to parse.
     point, comma = ([notation.read_number(text, mark) for text in texts] for mark in ".,")
     decimal, numbers = (".", point) if point.count(None) <= comma.count(None) else (",", comma)
     words = [text for text, number in zip(texts, numbers, strict=True) if number is None]
@@ -121,6 +123,10 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
             "with read_csv's decimal= and thousands=."
         )
     return NumberColumn(cells.name, None if point == comma else decimal, words, sorted(units))
+
+
+def _is_number_somehow(text: str) -> bool:
+    return any(notation.read_number(text, mark) is not None for mark in ".,")
 
 
 def _as_dates(cells: Cells) -> DateColumn | None:

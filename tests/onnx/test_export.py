@@ -1,9 +1,12 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 from torch import nn
 
@@ -113,3 +116,29 @@ def test_what_cannot_be_exported_is_named(orders, quick, tmp_path):
     with pytest.raises(ValueError, match="n_neighbors cannot be exported"):
         TanhEmbedMLPRegressor(n_neighbors=4, **quick).fit(*orders).to_onnx(tmp_path / "m")
     assert not list(tmp_path.iterdir())
+
+
+def test_orders_go_from_parquet_to_a_graph_that_scores_json(tmp_path):
+    rng, n = np.random.default_rng(0), 1500
+    price, product = rng.lognormal(2, 0.5, n), rng.integers(90, size=n)
+    pl.DataFrame(
+        {
+            "price": pl.Series(np.where(rng.random(n) < 0.1, np.nan, price), nan_to_null=True),
+            "product": [f"P{code}" for code in product],
+            "time": np.datetime64("2023-01-01", "ms") + np.arange(n) * np.timedelta64(11, "h"),
+            "units": rng.poisson(20 / price * (1 + product % 3)),
+        }
+    ).write_parquet(tmp_path / "orders.parquet")
+    X = pl.read_parquet(tmp_path / "orders.parquet")
+    y, recency = X.drop_in_place("units"), np.linspace(0.5, 1, n)
+    model = TanhEmbedMLPRegressor(loss="poisson", max_epochs=6, n_members=2, random_state=0)
+    model.fit(X[:-100], y[:-100], recency[:-100], X_val=X[-100:], y_val=y[-100:])
+    assert model.score(X[-100:], y[-100:]) > 0.4
+    model.set_params(cv=None).fit(X, y, recency).save(tmp_path / "model")
+    sktabembed.load(tmp_path / "model").to_onnx(tmp_path / "model.onnx")
+
+    request = json.loads('{"price": [null, 4.5], "product": ["P999", null], "time": [1.8e9, null]}')
+    feed = {k: np.array(v, object if k == "product" else float) for k, v in request.items()}
+    (served,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    rows = pd.DataFrame(request).assign(time=lambda rows: pd.to_datetime(rows["time"], unit="s"))
+    np.testing.assert_allclose(served, model.predict(rows), atol=TOLERANCE * y.std())
