@@ -9,6 +9,12 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def float32_by_default(monkeypatch):
+    """So that the tests compute alike on every processor; those of bfloat16 ask for it."""
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+
+
 @pytest.fixture
 def orders():
     """A mixed frame, and a target that depends on each of its columns."""

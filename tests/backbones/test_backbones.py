@@ -101,7 +101,7 @@ def test_the_resnet_equals_torchs_own_layers():
     module = description.build(BackboneInfo(d_in=3, d_out=2))
     net, x = module.packed, torch.randn(7, 3)
     first, up, down, head = map(linear, [net.first, net.blocks[0][1], net.blocks[0][4], net.head])
-    inner, last = nn.BatchNorm1d(4), nn.BatchNorm1d(4)
+    inner, last = nn.BatchNorm1d(4, momentum=None), nn.BatchNorm1d(4, momentum=None)
     for training in (True, False):
         for part in (module, inner, last):
             part.train(training)

@@ -19,7 +19,7 @@ BRIEF = {"max_epochs": 10, "n_members": 2, "random_state": 0}
 
 
 def test_two_jobs_give_the_scores_of_one(orders):
-    model = TanhEmbedMLPRegressor(**BRIEF)
+    model = TanhEmbedMLPRegressor(precision="float32", **BRIEF)
     serial, parallel = (cross_val_score(model, *orders, cv=2, n_jobs=n) for n in (1, 2))
     assert serial.min() > 0.8
     np.testing.assert_allclose(parallel, serial, atol=1e-3)

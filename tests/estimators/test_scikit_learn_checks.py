@@ -11,12 +11,12 @@ from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, Spea
 SMALL = {
     "TabEmbed": {"embedding": "ple", "backbone": MLP(hidden_layer_sizes=[16]), "n_members": 1},
     "TanhEmbedMLP": {"hidden_layer_sizes": [16], "n_members": 2},
-    "TanhEmbedResNet": {"d_block": 16, "n_blocks": 1, "n_members": 1},
+    "TanhEmbedResNet": {"d_block": 16, "n_blocks": 1, "n_members": 1, "max_epochs": 20},
     "TanhEmbedFTTransformer": {"d_embedding": 16, "n_blocks": 1},
     "TanhEmbedTabM": {"d_block": 16, "n_blocks": 1, "k": 2},
 }
 ESTIMATORS = [
-    getattr(sktabembed, family + task)(max_epochs=8, learning_rate=0.02, **parameters)
+    getattr(sktabembed, family + task)(**{"max_epochs": 8, "learning_rate": 0.02} | parameters)
     for family, parameters in SMALL.items()
     for task in ("Regressor", "Classifier")
 ]
