@@ -158,9 +158,9 @@ def test_bfloat16_is_chosen_only_where_it_is_native(monkeypatch, capabilities, e
 @pytest.mark.parametrize("family", ["MLP", "ResNet", "FTTransformer", "TabM"])
 def test_bfloat16_trains_nearly_as_float32_does(orders, family):
     kind = getattr(sktabembed, f"TanhEmbed{family}Regressor")
-    model = kind(max_epochs=2, n_members=1, d_embedding=8, random_state=0)
+    model = kind(max_epochs=10, n_members=1, d_embedding=8, random_state=0)
     low, full = (
-        model.set_params(precision=precision).fit(*orders).history_[-1]["valid_loss"]
+        model.set_params(precision=precision).fit(*orders).history_[-1]["train_loss"]
         for precision in ("bfloat16", "float32")
     )
     assert low != full
