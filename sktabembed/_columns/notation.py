@@ -60,6 +60,12 @@ def read_number(text: str, decimal: str) -> float | None:
     return -float(digits) if parts["inner"] or parts["sign"] in ("-", "(") else float(digits)
 
 
+def read_both_ways(texts: list[str]) -> tuple[str, list[float | None], list[float | None]]:
+    """Return the decimal mark that reads most of ``texts``, and their readings with "." and ","."""
+    point, comma = ([read_number(text, mark) for text in texts] for mark in ".,")
+    return "." if point.count(None) <= comma.count(None) else ",", point, comma
+
+
 def is_plain_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text))
 

@@ -8,6 +8,7 @@ import numpy as np
 from sktabembed._columns.cells import Cells, is_gap, read_cells
 from sktabembed._columns.notation import (
     is_plain_number,
+    read_both_ways,
     read_dates,
     read_duration,
     read_number,
@@ -71,7 +72,7 @@ class NumberColumn:
     def _find_decimal(self, texts: list[str]) -> str:
         if all(map(is_plain_number, texts)):
             return "."
-        point, comma = ([read_number(text, mark) for text in texts] for mark in ".,")
+        decimal, point, comma = read_both_ways(texts)
         if None not in point and None not in comma and point != comma:
             example = next(text for text in texts if not is_plain_number(text))
             raise ValueError(
@@ -79,7 +80,7 @@ class NumberColumn:
                 "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
                 "thousands=."
             )
-        return "." if point.count(None) <= comma.count(None) else ","
+        return decimal
 
 
 @dataclass

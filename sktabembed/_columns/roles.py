@@ -105,8 +105,8 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
         return NumberColumn(cells.name)
     if not _mostly(texts, _is_number_somehow) and not cells.numbers:
         return None  # From a sample, since a million identifiers would take seconds to parse.
-    point, comma = ([notation.read_number(text, mark) for text in texts] for mark in ".,")
-    decimal, numbers = (".", point) if point.count(None) <= comma.count(None) else (",", comma)
+    decimal, point, comma = notation.read_both_ways(texts)
+    numbers = point if decimal == "." else comma
     words = [text for text, number in zip(texts, numbers, strict=True) if number is None]
     units = notation.units_of(texts)
     # Beside "50%", a bare 0.5 may mean either.
@@ -192,7 +192,7 @@ def _declared_categories(table: Table, features: Any) -> set[int]:
     if isinstance(features, str) or not np.iterable(features):
         rule = "a list of column names, of positions or of booleans"
         refuse("categorical_features", features, rule, ["auto"])
-    items, names = list(features), [column.name for column in table.columns]
+    items, names = list(features), table.names
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != len(names):
             raise ValueError(

@@ -42,6 +42,10 @@ class Table:
         return Table([column.take(rows) for column in self.columns], self.labels)
 
     @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
     def is_labelled(self) -> bool:
         """Whether the labels say more than the columns' positions do."""
         return self.labels is not None and self.labels != list(range(len(self.labels)))

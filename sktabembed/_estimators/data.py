@@ -57,7 +57,7 @@ def read_holdout(
     if X_val is None or y_val is None:
         raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
     holdout = read_data(X_val, y_val, sample_weight_val, read_target, "_val")
-    names = [column.name for column in training.table.columns]
+    names = training.table.names
     try:
         check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
     except ValueError as error:

@@ -79,20 +79,18 @@ def prepare(
     table = data.table if len(trained) == len(data.table) else data.table.take(trained)
     columns = assign_roles(data.table, categorical_features, table)
     encoder = TableEncoder(columns, labelled=table.is_labelled)
+    target = coding.encode(data.y[trained])
+    weights = data.weights[trained] / data.weights[trained].mean()
     supervision = None
     if summarise_levels:
         own_groups = None if groups is None else groups[trained]
         folds = deal_folds(STATISTIC_FOLDS, rng, np.zeros(len(trained)), own_groups)
-        weights = data.weights[trained]
-        signal = coding.signal(coding.encode(data.y[trained]))
-        supervision = Supervision(signal, weights / weights.mean(), folds)
+        supervision = Supervision(coding.signal(target), weights, folds)
     encoded = encoder.fit_transform(table, scaling, supervision)
 
     position = np.zeros(len(data.table), dtype=np.int64)
     position[np.r_[trained, others]] = np.arange(len(trained) + len(others))
     splits = [Split(position[split.train], position[split.held]) for split in splits]
-    target = coding.encode(data.y[trained])
-    weights = data.weights[trained] / data.weights[trained].mean()
     if holdout is not None:
         others = np.flatnonzero(holdout.weights)
         splits = [Split(split.train, len(trained) + np.arange(len(others))) for split in splits]

@@ -80,6 +80,6 @@ class Model:
             rows = start + np.arange(padded) % count
             with torch.no_grad(), explain_memory_errors():
                 parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
-                batch = Batch(*(part.expand(self.network.n_members, -1, -1) for part in parts))
+                batch = Batch.for_all(self.network.n_members, parts)
                 result = function(batch)[:count].cpu().numpy()
             yield result

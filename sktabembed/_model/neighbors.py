@@ -30,9 +30,8 @@ class Neighbors:
     def keys(self, network: Network) -> Tensor:
         if self._keys is None:  # Two threads may both compute them, to the same result.
             parts = (torch.tensor(part, device=network.device).split(PIECE) for part in self.rows)
-            m = network.n_members
             batches = (
-                Batch(*(p.expand(m, -1, -1) for p in piece)) for piece in zip(*parts, strict=True)
+                Batch.for_all(network.n_members, piece) for piece in zip(*parts, strict=True)
             )
             self._keys = torch.cat([find_keys(network, batch) for batch in batches], dim=1)
         return self._keys

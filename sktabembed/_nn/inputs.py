@@ -1,5 +1,6 @@
 """Gather the embedded numbers, the flags and the categories into what a backbone reads."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,11 @@ class Batch(NamedTuple):
     skip: Tensor
     flags: Tensor
     codes: Tensor
+
+    @classmethod
+    def for_all(cls, n_members: int, parts: Iterable[Tensor]) -> "Batch":
+        """Give every member the same rows; each part is of shape ``(n, width)``."""
+        return cls(*(part.expand(n_members, -1, -1) for part in parts))
 
 
 class Inputs(nn.Module):

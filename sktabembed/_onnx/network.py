@@ -26,12 +26,10 @@ class _Pooled(nn.Module):
         self.model = replace(model, network=self.network)
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
-        packed = [tensor.expand(self.network.n_members, -1, -1) for tensor in tensors]
-        given = dict(zip(self.parts, packed, strict=True))
-        batch = Batch(
-            *(given.get(part, packed[0]) for part in Batch._fields)
-        )  # The rest is unread.
-        return self.model.pooled(batch)
+        given = dict(zip(self.parts, tensors, strict=True))
+        # A part of no width is never read, so any tensor can stand for it.
+        parts = (given.get(part, tensors[0]) for part in Batch._fields)
+        return self.model.pooled(Batch.for_all(self.network.n_members, parts))
 
 
 def network_graph(model: Model, parts: list[str]) -> onnx.ModelProto:

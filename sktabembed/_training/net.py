@@ -125,9 +125,7 @@ class PackedNet(NeuralNet):
             parameters = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
         self.optimizer_.step()
-        for group in self.optimizer_.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
+        self.optimizer_.zero_grad()
         return {"loss": losses.detach().mean(), "y_pred": outputs}
 
     def _clip_gradients(self, limit: float) -> None:

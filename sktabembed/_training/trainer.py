@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.randomness import global_seed
 from sktabembed._nn.network import Network
 from sktabembed._training.averaging import Averaging
@@ -94,7 +93,7 @@ def train(
         global_seed(settings.seed, network.device) if network.needs_global_seed else nullcontext()
     )
     try:
-        with seeded, explain_memory_errors():
+        with seeded:
             net.fit(batches)
     finally:
         progress.close()

@@ -11,7 +11,7 @@ from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
 from sktabembed._columns.names import check_same_columns
-from sktabembed._columns.table import read_table
+from sktabembed._columns.table import Table, read_table
 from sktabembed._parameters import as_list, check_choice, check_integer, refuse
 from sktabembed.inspection._base import Display
 
@@ -62,20 +62,19 @@ def noise_scores(
     if not all(0 <= rate <= 1 for rate in rates):
         refuse("rates", rates, "numbers from 0 to 1")
     check_integer("n_repeats", n_repeats)
-    numbers = _numbers(X)
+    table = read_table(X)
+    numbers = _numbers(table)
     if not numbers:
         raise ValueError("X has no column of a numerical dtype to corrupt. Pass a frame that has.")
     reference = numbers
     if X_train is not None:
-        table, reference = read_table(X), _numbers(X_train)
-        names = [column.name for column in table.columns]
-        check_same_columns(read_table(X_train), names, labelled=table.is_labelled, owner="X_train")
+        training = read_table(X_train)
+        check_same_columns(training, table.names, labelled=table.is_labelled, owner="X_train")
+        reference = _numbers(training)
+    spreads = {j: np.nanstd(reference.get(j, values)) for j, values in numbers.items()}
     rng, records = check_random_state(random_state), []
     for kind, rate, repeat in itertools.product(as_list(noise), rates, range(n_repeats)):
-        noisy = {
-            j: _corrupt(v, kind, rate, np.nanstd(reference.get(j, v)), rng)
-            for j, v in numbers.items()
-        }
+        noisy = {j: _corrupt(v, kind, rate, spreads[j], rng) for j, v in numbers.items()}
         rows = _with_columns(X, noisy)
         for name, model in models.items():
             records.append(
@@ -115,8 +114,8 @@ class NoiseDisplay(Display):
         ax.legend()
 
 
-def _numbers(X: Any) -> dict[int, np.ndarray]:
-    columns = enumerate(read_table(X).columns)
+def _numbers(table: Table) -> dict[int, np.ndarray]:
+    columns = enumerate(table.columns)
     numbers = {j: c.values.astype(np.float64) for j, c in columns if c.values.dtype.kind in "iuf"}
     return {j: values for j, values in numbers.items() if not np.isnan(values).all()}
 
