@@ -45,13 +45,14 @@ class Model:
 
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
-        outputs = self.network(batch) / self.temperature
+        inputs, backbone = self.network.inputs(batch), self.network.backbone
+        outputs = backbone.head(backbone.hidden(inputs)) / self.temperature
         linked = apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean(2)
         mean = (linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)).sum(0)
         if self.neighbors is None:
             return mean
         return mean.lerp(
-            self.neighbors.predict(self.network, batch, mean.shape[1]), self.neighbors.weight
+            self.neighbors.predict(self.network, inputs, mean.shape[1]), self.neighbors.weight
         )
 
     def represent(self, batch: Batch, representation: str) -> Tensor:

@@ -12,6 +12,25 @@ from sktabembed._nn.network import Network
 PIECE = 512
 
 
+class Index:
+    """Each member's points, ready for many searches; ``allowed`` is a mask of shape ``(m, n)``."""
+
+    def __init__(self, keys: Tensor, allowed: Tensor | None = None) -> None:
+        self.keys, self.norms = keys, keys.square().sum(2)
+        if allowed is not None:
+            self.norms.masked_fill_(~allowed, torch.inf)
+
+    def nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Return squared distances beyond the nearest's, and positions, both ``(m, n, count)``."""
+        # A query's own squared norm is the same for every key, so it is left out.
+        found = [
+            torch.addmm(norms, own, keys.T, alpha=-2).topk(count, largest=False)
+            for own, keys, norms in zip(queries, self.keys, self.norms, strict=True)
+        ]
+        distances, index = (torch.stack(parts) for parts in zip(*found, strict=True))
+        return distances - distances[..., :1], index
+
+
 @dataclass
 class Neighbors:
     """The rows are stored encoded, which is far smaller than their keys."""
@@ -25,19 +44,18 @@ class Neighbors:
     weight: float
 
     def __post_init__(self) -> None:
-        self._keys: Tensor | None = None
+        self._index: Index | None = None
 
     def keys(self, network: Network) -> Tensor:
-        if self._keys is None:  # Two threads may both compute them, to the same result.
-            parts = (torch.tensor(part, device=network.device).split(PIECE) for part in self.rows)
-            batches = (
-                Batch.for_all(network.n_members, piece) for piece in zip(*parts, strict=True)
-            )
-            self._keys = torch.cat([find_keys(network, batch) for batch in batches], dim=1)
-        return self._keys
+        parts = (torch.tensor(part, device=network.device).split(PIECE) for part in self.rows)
+        batches = (Batch.for_all(network.n_members, piece) for piece in zip(*parts, strict=True))
+        return torch.cat([find_keys(network, batch) for batch in batches], dim=1)
 
-    def predict(self, network: Network, batch: Batch, d_out: int) -> Tensor:
-        distances, index = nearest(find_keys(network, batch), self.keys(network), self.count)
+    def predict(self, network: Network, inputs: Tensor, d_out: int) -> Tensor:
+        """Vote for the rows that the network's backbone reads as ``inputs``."""
+        if self._index is None:  # Two threads may both build it, to the same result.
+            self._index = Index(self.keys(network))
+        distances, index = self._index.nearest(network.backbone.keys(inputs), self.count)
         return self.vote(distances, index, self.bandwidths, d_out).mean(0)
 
     def vote(self, distances: Tensor, index: Tensor, bandwidths: np.ndarray, d_out: int) -> Tensor:
@@ -53,20 +71,3 @@ class Neighbors:
 
 def find_keys(network: Network, batch: Batch) -> Tensor:
     return network.backbone.keys(network.inputs(batch))
-
-
-def nearest(
-    queries: Tensor, keys: Tensor, count: int, allowed: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Return squared distances beyond the nearest one's, and positions, both ``(m, n, count)``."""
-    found = []
-    for member, (own_queries, own_keys) in enumerate(zip(queries, keys, strict=True)):
-        norms = own_keys.square().sum(1)
-        if allowed is not None:
-            norms = norms.masked_fill(~allowed[member], torch.inf)
-        # A query's own squared norm is the same for every key, so it is left out.
-        found.append(
-            torch.addmm(norms, own_queries, own_keys.T, alpha=-2).topk(count, largest=False)
-        )
-    distances, index = (torch.stack(parts) for parts in zip(*found, strict=True))
-    return distances - distances[..., :1], index

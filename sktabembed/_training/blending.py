@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sktabembed._model.model import Model
-from sktabembed._model.neighbors import PIECE, Neighbors, find_keys, nearest
+from sktabembed._model.neighbors import PIECE, Index, Neighbors, find_keys
 from sktabembed._nn.links import apply_link, invert_link
 from sktabembed._training.holdout import Holdout
 
@@ -30,9 +30,9 @@ def fit_neighbors(
     count = min(count, int(allowed.sum(1).min()))
     arrays = [tensor.cpu().numpy() for tensor in (*inputs, targets, weights)]
     neighbors = Neighbors(arrays[:4], arrays[4], arrays[5], count, np.empty(0), 0.0)
-    keys, allowed = neighbors.keys(network), allowed.to(network.device)
+    known = Index(neighbors.keys(network), allowed.to(network.device))
     pieces = [
-        nearest(find_keys(network, holdout.rows.take(index).inputs), keys, count, allowed)
+        known.nearest(find_keys(network, holdout.rows.take(index).inputs), count)
         for index in holdout.index.split(PIECE, dim=1)
     ]
     distances, index = (torch.cat(parts, dim=1) for parts in zip(*pieces, strict=True))

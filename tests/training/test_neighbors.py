@@ -7,12 +7,12 @@ from sklearn.metrics import get_scorer
 from sklearn.neighbors import NearestNeighbors
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._model.neighbors import nearest
+from sktabembed._model.neighbors import Index
 
 
 def test_the_search_matches_scikit_learn():
     keys, queries = torch.randn(2, 1, 50, 4, generator=torch.Generator().manual_seed(0))
-    distances, index = nearest(queries, keys, 3)
+    distances, index = Index(keys).nearest(queries, 3)
     expected, positions = NearestNeighbors(n_neighbors=3).fit(keys[0]).kneighbors(queries[0])
     np.testing.assert_array_equal(index[0], positions)
     np.testing.assert_allclose(distances[0], expected**2 - expected[:, :1] ** 2, atol=1e-4)
