@@ -176,6 +176,9 @@ class Fit:
             deadline=None if limit is None else self.started + limit,
             verbose=bool(estimator.verbose),
             callbacks=self.callbacks,
+            runs_users_code=bool(
+                self.callbacks or self.architecture.custom or callable(self.objective.loss)
+            ),
             seed=self.seed,
         )
 

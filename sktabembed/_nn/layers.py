@@ -62,6 +62,8 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
+        if x.is_cuda:
+            return F.dropout(x, self.rate)
         size, mask = x.numel(), self._mask
         if len(mask) < size + size // 2 or (mask.device, mask.dtype) != (x.device, x.dtype):
             rng = Generator().manual_seed(self._offsets.getrandbits(31))

@@ -19,9 +19,12 @@ def interpolate(table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
 
     Only ``table``, of shape ``(n_knots, d)``, gets a gradient.
     """
-    if table.device.type != "cpu" or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():
         lower = take_rows(table, cell)
         return lower + fraction[..., None] * (take_rows(table, cell + 1) - lower)
+    if table.device.type != "cpu":  # One lookup, since its gradient has to sort the cells.
+        lower, rise = take_rows(torch.cat([table[:-1], table.diff(dim=0)], 1), cell).chunk(2, -1)
+        return torch.addcmul(lower, fraction[..., None], rise)
     rows: Tensor = _Interpolation.apply(table, cell.reshape(-1), fraction.reshape(-1))
     return rows.view(*cell.shape, -1)
 

@@ -34,7 +34,8 @@ class Network(nn.Module):
     @property
     def needs_global_seed(self) -> bool:
         """Whether some part takes random numbers from torch's global generator."""
-        return any(getattr(part, "draws_globally", False) for part in self.modules())
+        parts = (getattr(part, "draws_globally", False) for part in self.modules())
+        return self.device.type == "cuda" or any(parts)
 
     def forward(self, batch: Batch) -> Tensor:
         # Thresholds and outputs need the digits of float32; the products between them do not.

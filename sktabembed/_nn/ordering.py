@@ -4,6 +4,8 @@ Each takes the vectors ``(m, n_tables, n_bins, d)``, the number of real bins in 
 size of the batch, and returns one weighted penalty for each member.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
@@ -39,7 +41,10 @@ class TripletPenalty(nn.Module):
         self._draws = Generator().manual_seed(draw_seed(layout.rng))
 
     def forward(self, vectors: Tensor, sizes: Tensor, n_rows: int) -> Tensor:
-        draws = torch.rand(3, *sizes.shape, n_rows, generator=self._draws)
+        source: dict[str, Any] = (
+            {"device": sizes.device} if sizes.is_cuda else {"generator": self._draws}
+        )
+        draws = torch.rand(3, *sizes.shape, n_rows, **source)
         triplets = (draws.to(sizes.device, non_blocking=True) * sizes[..., None]).long()
         points = self.norm(self.projection(vectors))
         return self.strength * triplet_loss(points, triplets, sizes, self.anchor)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sktabembed._nn.members import member_gradients
 from sktabembed._training.batches import Labelled
 from sktabembed._training.losses import RowLoss
+from sktabembed._training.replay import Replayed
 
 
 class MemberLoss(nn.Module):
@@ -38,6 +39,8 @@ class PackedNet(NeuralNet):
     """
 
     stop_reason_: str | None = None
+    _rate: float | None = None
+    _outputs: Tensor | None = None
 
     def __init__(
         self,
@@ -46,6 +49,7 @@ class PackedNet(NeuralNet):
         weight_decay: float,
         max_gradient_norm: float | None,
         observed: bool,
+        replays: bool,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
@@ -53,18 +57,32 @@ class PackedNet(NeuralNet):
         self.weight_decay = weight_decay
         self.max_gradient_norm = max_gradient_norm
         self.observed = observed
+        self.replays = replays
 
     def get_default_callbacks(self) -> list[Any]:
         return []
 
     def initialize_optimizer(self, triggered_directly: Any = None) -> "PackedNet":
         groups = self.module_.parameter_groups(self.embedding_rate)
+        device = self.module_.device
         for group in groups:
             group["weight_decay"] = self.weight_decay * group["decays"]
-        fused = self.module_.device.type in ("cpu", "cuda") or None
+            if self.replays:  # A recording would keep a plain number as it was.
+                group |= {"lr": torch.zeros((), device=device), "capturable": True}
+        fused = device.type in ("cpu", "cuda") or None
         settings = self.get_params_for("optimizer")
         self.optimizer_ = self.optimizer(groups, lr=self.lr, fused=fused, **settings)
         return self
+
+    def set_rate(self, rate: float) -> None:
+        if rate == self._rate:
+            return
+        self._rate = rate
+        for group in self.optimizer_.param_groups:
+            if self.replays:
+                group["lr"].fill_(rate * group["factor"])
+            else:
+                group["lr"] = rate * group["factor"]
 
     def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> tuple[Any, None]:
         return X, None
@@ -75,8 +93,12 @@ class PackedNet(NeuralNet):
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, **_: Any) -> "PackedNet":
         """Train as skorch does, but let Ctrl-C through to the caller."""
         self.notify("on_train_begin", X=X, y=y)
-        with suppress(_Finished):
-            self.fit_loop(X, y)
+        self._descend = Replayed(self._step, self.module_.device) if self.replays else self._step
+        try:
+            with suppress(_Finished):
+                self.fit_loop(X, y)
+        finally:
+            del self._descend  # Its recordings hold memory on the device.
         self.notify("on_train_end", X=X, y=y)
         return self
 
@@ -113,7 +135,10 @@ class PackedNet(NeuralNet):
         self.history.record("train_batch_count", len(losses))
         self.history.record("dur", time.perf_counter() - started)
 
-    def train_step(self, batch: Labelled, **fit_params: Any) -> dict[str, Tensor]:
+    def train_step(self, batch: Labelled, **fit_params: Any) -> dict[str, Tensor | None]:
+        return {"loss": self._descend(batch), "y_pred": self._outputs}
+
+    def _step(self, batch: Labelled) -> Tensor:
         outputs = self.module_(batch.inputs)
         losses = self.criterion_(outputs, batch.target, batch.weights)
         penalties = self.module_.penalty(outputs.shape[1])
@@ -122,11 +147,12 @@ class PackedNet(NeuralNet):
         if self.max_gradient_norm is not None:
             self._clip_gradients(self.max_gradient_norm)
         if self.observed:
+            self._outputs = outputs.detach()
             parameters = list(self.module_.named_parameters())
             self.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
         self.optimizer_.step()
         self.optimizer_.zero_grad()
-        return {"loss": losses.detach().mean(), "y_pred": outputs}
+        return losses.detach().mean()
 
     def _clip_gradients(self, limit: float) -> None:
         for member in range(self.module_.n_members):

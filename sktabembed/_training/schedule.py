@@ -73,8 +73,7 @@ class Schedule(Callback):
         # The middle of the step, so that neither the first rate nor the last is zero.
         middle = self.progress_ + stride / 2, (self.step_ + 0.5) / self.n_batches
         self.rate_ = net.lr * rate_factor(self.shape, *middle)
-        for group in net.optimizer_.param_groups:
-            group["lr"] = self.rate_ * group["factor"]
+        net.set_rate(self.rate_)
         self.step_ += 1
         self.progress_ += stride
         if remaining <= 1:

@@ -41,6 +41,8 @@ class Settings:
     deadline: float | None
     verbose: bool
     callbacks: list[Any]
+    runs_users_code: bool
+    """Whether a step calls a user's own module, loss or callback."""
     seed: int
 
 
@@ -88,6 +90,7 @@ def train(
         weight_decay=settings.weight_decay,
         max_gradient_norm=settings.max_gradient_norm,
         observed=bool(settings.callbacks),
+        replays=network.device.type == "cuda" and not settings.runs_users_code,
     )
     seeded = (
         global_seed(settings.seed, network.device) if network.needs_global_seed else nullcontext()

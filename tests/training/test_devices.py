@@ -1,5 +1,6 @@
 """Placement on a device: with shapes alone on every run, and for real where there is a GPU."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -93,6 +94,23 @@ class TestOnAGpu:
         on_gpu = model.history_[-1]["train_loss"]
         on_cpu = model.set_params(device="cpu").fit(*orders).history_[-1]["train_loss"]
         assert on_gpu == pytest.approx(on_cpu, rel=0.3)
+
+    @pytest.mark.parametrize("parameters", CASES, ids=str)
+    def test_replayed_steps_do_what_plain_ones_do(self, orders, parameters, monkeypatch):
+        X, y = orders
+        model = TabEmbedRegressor(max_epochs=5, precision="float32", random_state=0, **parameters)
+        replayed = model.fit(X, y).predict(X)
+        np.testing.assert_array_equal(model.fit(X, y).predict(X), replayed)
+        monkeypatch.setattr("sktabembed._training.replay.PLAIN_STEPS", 10**6)
+        np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-3)
+
+    def test_fits_leave_the_generator_and_the_memory_as_they_were(self, orders):
+        def fit():
+            TabEmbedRegressor(max_epochs=5).fit(*orders)
+            gc.collect()
+            return torch.cuda.memory_allocated(), torch.cuda.get_rng_state().tolist()
+
+        assert fit() == fit()
 
     def test_streaming_gives_the_resident_result(self, orders, quick, monkeypatch):
         X, y = orders

@@ -1,0 +1,61 @@
+"""Replay a training step as a CUDA graph: launching its small kernels one by one takes longer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from sktabembed._nn.inputs import Batch
+from sktabembed._training.batches import Labelled
+
+# By then the optimiser has its state, and batch normalisation its lasting momentum.
+PLAIN_STEPS = 12
+
+Step = Callable[[Labelled], Tensor]
+
+
+@dataclass(frozen=True)
+class Recording:
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    loss: Tensor
+
+
+class Replayed:
+    """Stands for a ``step`` that does the same work whenever its batch has the same size."""
+
+    def __init__(self, step: Step, device: torch.device) -> None:
+        self.step, self.device = step, device
+        self.n_steps = 0
+        self.recordings: dict[int, Recording] = {}
+
+    def __call__(self, batch: Labelled) -> Tensor:
+        self.n_steps += 1
+        if self.n_steps <= PLAIN_STEPS:
+            return self.step(batch)
+        size, tensors = batch.target.shape[1], [*batch.inputs, batch.target, batch.weights]
+        with torch.cuda.device(self.device):
+            if size not in self.recordings:
+                self.recordings[size] = self._record([tensor.clone() for tensor in tensors])
+            recording = self.recordings[size]
+            for fixed, tensor in zip(recording.inputs, tensors, strict=True):
+                fixed.copy_(tensor)
+            recording.graph.replay()
+        return recording.loss.clone()
+
+    def _record(self, inputs: list[Tensor]) -> Recording:
+        graph = torch.cuda.CUDAGraph()
+        # Another thread may predict on this device meanwhile.
+        with torch.cuda.graph(
+            graph, stream=_stream(self.device), capture_error_mode="thread_local"
+        ):
+            loss = self.step(Labelled(Batch(*inputs[:4]), *inputs[4:]))
+        return Recording(graph, inputs, loss)
+
+
+@cache
+def _stream(device: torch.device) -> torch.cuda.Stream:
+    """One for each device, since every stream keeps a workspace of its own for good."""
+    return torch.cuda.Stream(device)
