@@ -6,15 +6,12 @@ Each result is appended to --out as it comes, and results already there are not 
 import argparse
 import importlib
 import itertools
-import json
-import warnings
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from benchmarks.peers import PEERS
 from benchmarks.protocol import measure
+from benchmarks.records import Record, run_missing
 from benchmarks.report import by_table, summarise
 from benchmarks.tables import load_split, table_names
 
@@ -35,6 +32,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--seeds", nargs="+", type=int, default=[0], help="seeds of the split")
     parser.add_argument("--max-rows", type=int, help="fit on this many rows at most")
     parser.add_argument("--reference", help="the model that times are divided by; default: last")
+    parser.add_argument("--jobs", type=int, default=1, help="fits to run at once")
     arguments = parser.parse_args(argv)
     available = table_names(arguments.data)
     arguments.tables = arguments.tables or available
@@ -46,32 +44,21 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def read_records(path: Path) -> dict[tuple[Any, ...], dict[str, Any]]:
-    records = map(json.loads, path.read_text().splitlines() if path.exists() else [])
-    return {(r["table"], r["seed"], r["model"], r["max_rows"]): r for r in records}
+def run(folder: Path, table: str, seed: int, model: str, max_rows: int | None) -> Record:
+    # Now, so that no fit time includes an import.
+    importlib.import_module(LIBRARIES.get(model, model) if model in PEERS else "sktabembed")
+    return measure(model, load_split(folder, table, seed, max_rows))
 
 
 def main(argv: list[str] | None = None) -> None:
     arguments = parse_arguments(argv)
-    for model in arguments.models:  # Now, so that no model's fit time includes an import.
-        importlib.import_module(LIBRARIES.get(model, model) if model in PEERS else "sktabembed")
-    records = []
-    for table, seed, model in itertools.product(
-        arguments.tables, arguments.seeds, arguments.models
-    ):
-        record = read_records(arguments.out).get((table, seed, model, arguments.max_rows))
-        if record is None:
-            record = {"table": table, "seed": seed, "model": model, "max_rows": arguments.max_rows}
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                record |= measure(
-                    model, load_split(arguments.data, table, seed, arguments.max_rows)
-                )
-            with arguments.out.open("a") as file:
-                print(json.dumps(record), file=file)
-            print(f"{table}, {model}: {record['error']:.4g} in {record['fit_s']:.1f} s", flush=True)
-        records.append(record)
-    frame = pd.DataFrame(records)
+    jobs = (
+        {"table": table, "seed": seed, "model": model, "max_rows": arguments.max_rows}
+        for table, seed, model in itertools.product(
+            arguments.tables, arguments.seeds, arguments.models
+        )
+    )
+    frame = run_missing(jobs, partial(run, arguments.data), arguments.out, arguments.jobs)
     print("\nRMSE or log loss")
     print(by_table(frame, "error").to_string(float_format="{:.4g}".format))
     print("\nGeometric means of ratios")

@@ -26,11 +26,16 @@ def table_names(folder: Path) -> list[str]:
     return sorted(path.stem for path in folder.glob("*.parquet"))
 
 
+def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series, bool]:
+    """Return the features, the target, and whether the task is regression."""
+    X = pd.read_parquet(folder / f"{name}.parquet").reset_index(drop=True)
+    y = X.pop("target")
+    return X, y, _is_regression(folder, name, y)
+
+
 def load_split(folder: Path, name: str, seed: int = 0, max_rows: int | None = None) -> Split:
     """Split ``folder/name.parquet``; ``max_rows`` keeps only that many of the training rows."""
-    X = pd.read_parquet(folder / f"{name}.parquet")
-    y = X.pop("target")
-    regression = _is_regression(folder, name, y)
+    X, y, regression = load_table(folder, name)
     X_train, X_test, y_train, y_test = train_test_split(
         X, y, test_size=0.2, random_state=seed, stratify=None if regression else y
     )
