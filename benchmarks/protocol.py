@@ -44,14 +44,14 @@ def measure(text: str, split: Split) -> dict[str, float]:
     for _ in range(N_SINGLE_ROWS):
         predict(row)
     return {
-        "error": _error(split, prediction),
+        "error": error(split, prediction),
         "fit_s": fitted - started,
         "predict_s": predicted - fitted,
         "one_row_s": (time.process_time() - predicted) / N_SINGLE_ROWS,
     }
 
 
-def _error(split: Split, prediction: np.ndarray) -> float:
+def error(split: Split, prediction: np.ndarray) -> float:
     if split.regression:
         return float(root_mean_squared_error(split.y_test, prediction))
     probabilities = prediction / prediction.sum(axis=1, keepdims=True)

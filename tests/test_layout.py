@@ -12,7 +12,7 @@ LAYERS = [
     {"_training", "_storage", "_onnx"},
     {"_model"},
     {"embeddings", "backbones"},
-    {"_nn", "_columns"},
+    {"_nn", "_columns", "_sources"},
     {"preprocessing"},
 ]
 BARRED = {
@@ -20,6 +20,7 @@ BARRED = {
     "_onnx": {"_training"},
     "_nn": {"_columns", "preprocessing", "sklearn", "pandas"},
     "_columns": {"_nn", "torch"},
+    "_sources": {"_nn", "torch"},
     "preprocessing": {"torch"},
 }
 

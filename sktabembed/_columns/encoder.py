@@ -1,9 +1,10 @@
 """Turn a table into the arrays that a network reads."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sktabembed._columns.level_statistics import level_statistics
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
@@ -18,12 +19,14 @@ MIN_ONE_HOT_ROWS = 50
 MAX_SCALED = 1e6
 # A two-valued number, coded -1 and 1, may take a third value later.
 MAX_FLAG = 3.0
-CHUNK_CELLS = 1 << 21
+CHUNK_CELLS = 1 << 17
+MIN_CHUNK_ROWS = 1024
+MAX_SCALED_ROWS = 500_000
 
 
 class Encoded(NamedTuple):
     numbers: np.ndarray
-    """Scaled values to embed, gaps filled: float32 of shape (n_rows, n_numbers)."""
+    """Scaled values to embed, gaps filled, of shape (n_rows, n_numbers)."""
     skip: np.ndarray
     """The same features on a scale that keeps distances, to go round the embedding."""
     flags: np.ndarray
@@ -64,7 +67,7 @@ class TableEncoder:
     scalers: dict[str, FeatureScaler] = field(default_factory=dict)
 
     def fit_transform(
-        self, table: Table, scaling: str | None, supervision: Supervision | None
+        self, table: Table, scaling: str | None, supervision: Supervision | None, dtype: DTypeLike
     ) -> Encoded:
         """Learn from ``table`` and encode it; without ``supervision`` no category is wide."""
         out_of_fold: dict[str, np.ndarray] = {}
@@ -78,10 +81,10 @@ class TableEncoder:
                     self.frequencies.append(np.bincount(codes[codes != UNSEEN]) / len(codes))
         features, codes = self._read(table, out_of_fold)
         self._fit_features(features, scaling)
-        return self._encode(features, codes)
+        return self._encode(features, codes, dtype)
 
-    def transform(self, table: Table) -> Encoded:
-        return self._encode(*self._read(table, {}))
+    def transform(self, table: Table, dtype: DTypeLike = np.float32) -> Encoded:
+        return self._encode(*self._read(table, {}), dtype)
 
     def blank(self, n_rows: int) -> Encoded:
         """Return rows of zeros, for finding shapes."""
@@ -91,7 +94,7 @@ class TableEncoder:
 
     def features(self, table: Table) -> np.ndarray:
         """Return all the features in their own units, with NaN for gaps."""
-        return self._read(table, {})[0]
+        return _stack(self._read(table, {})[0], slice(0, len(table)))
 
     @property
     def feature_sources(self) -> list[tuple[int, str]]:
@@ -104,6 +107,10 @@ class TableEncoder:
             elif not isinstance(column, CategoryColumn | IgnoredColumn):
                 sources += [(j, name) for name in column.feature_names]
         return sources
+
+    @property
+    def has_wide_categories(self) -> bool:
+        return any(len(getattr(column, "levels", ())) > MAX_ONE_HOT for column in self.columns)
 
     @property
     def n_flags(self) -> int:
@@ -129,27 +136,32 @@ class TableEncoder:
             features[own] = table[codes[own]]
         return features
 
-    def _fit_features(self, features: np.ndarray, scaling: str | None) -> None:
-        self.medians = np.zeros(features.shape[1])
+    def _fit_features(self, features: list[np.ndarray], scaling: str | None) -> None:
+        self.medians = np.zeros(len(features))
         sources, flagged = self.feature_sources, set()
-        for i, values in enumerate(features.T):
+        # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
+        skip = "robust" if scaling == "quantile" else None
+        methods = {"numbers": scaling, "skip": skip, "binary": "minmax"}
+        scales: dict[str, list[Any]] = {part: [] for part in methods}
+        for i, values in enumerate(features):
             known = values[~np.isnan(values)]
-            self.medians[i] = np.quantile(known, 0.5, method="lower")
-            two_valued = ((known == known.min()) | (known == known.max())).all()
-            (self.binary if two_valued else self.embedded).append(i)
             if known.size < values.size and sources[i][0] not in flagged:
                 self.gapped.append(i)
                 flagged.add(sources[i][0])
-        # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
-        methods = {"numbers": scaling, "skip": "robust" if scaling == "quantile" else None}
-        for part, method in (methods | {"binary": "minmax"}).items():
-            chosen = self.binary if part == "binary" else self.embedded
-            if chosen and method is not None:
-                self.scalers[part] = FeatureScaler(method).fit(features[:, chosen])
+            two_valued = ((known == known.min()) | (known == known.max())).all()
+            (self.binary if two_valued else self.embedded).append(i)
+            known = _thinned(known).astype(np.float64)
+            self.medians[i] = np.quantile(known, 0.5, method="lower")
+            for part in ["binary"] if two_valued else ["numbers", "skip"]:
+                if method := methods[part]:
+                    scales[part].append(FeatureScaler(method)._measure(known))
+        for part, method in methods.items():
+            if scales[part] and method:
+                self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
 
     def _read(
         self, table: Table, out_of_fold: dict[str, np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         features: list[np.ndarray] = []
         all_codes = []
         for column, raw in zip(self.columns, table.columns, strict=True):
@@ -165,21 +177,19 @@ class TableEncoder:
                 all_codes.append(codes)
             elif not isinstance(column, IgnoredColumn):
                 features += column.features(raw)
-        return (
-            np.array(features, dtype=np.float64).reshape(-1, len(table)).T,
-            np.array(all_codes, dtype=np.int32).reshape(-1, len(table)).T.copy(),
-        )
+        return features, np.array(all_codes, dtype=np.int32).reshape(-1, len(table)).T.copy()
 
-    def _encode(self, features: np.ndarray, codes: np.ndarray) -> Encoded:
-        n_rows, n_binary = len(features), len(self.binary)
-        numbers = np.empty((n_rows, len(self.embedded)), dtype=np.float32)
+    def _encode(self, features: list[np.ndarray], codes: np.ndarray, dtype: DTypeLike) -> Encoded:
+        n_rows, n_binary = len(codes), len(self.binary)
+        numbers = np.empty((n_rows, len(self.embedded)), dtype)
         skip = np.empty_like(numbers) if "skip" in self.scalers else numbers
-        flags = np.zeros((n_rows, self.n_flags), dtype=np.float32)
+        flags = np.zeros((n_rows, self.n_flags), dtype)
         # In chunks, because scaling works in float64 and makes several copies.
-        size = max(1, CHUNK_CELLS // max(1, features.shape[1]))
-        for rows in (slice(start, start + size) for start in range(0, n_rows, size)):
-            gaps = np.isnan(features[rows])
-            filled = np.where(gaps, self.medians, features[rows])
+        size = max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(features)))
+        for rows in (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)):
+            values = _stack(features, rows)
+            gaps = np.isnan(values)
+            filled = np.where(gaps, self.medians, values)
             for part, out in (("skip", skip), ("numbers", numbers)):
                 out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
             flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], MAX_FLAG)
@@ -189,3 +199,16 @@ class TableEncoder:
     def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
         scaled = self.scalers[part]._scale(values) if part in self.scalers else values
         return scaled.clip(-limit, limit)
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Keep evenly spaced ranks of a long column, both ends included."""
+    if len(values) <= MAX_SCALED_ROWS:
+        return values
+    values.sort()
+    return values[np.linspace(0, len(values) - 1, MAX_SCALED_ROWS).round().astype(np.int64)]
+
+
+def _stack(features: list[np.ndarray], rows: slice) -> np.ndarray:
+    stacked = np.array([values[rows] for values in features], dtype=np.float64)
+    return stacked.reshape(len(features), rows.stop - rows.start).T

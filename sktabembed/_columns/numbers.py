@@ -40,9 +40,9 @@ class NumberColumn:
         return [self.name]
 
     def features(self, column: RawColumn) -> list[np.ndarray]:
-        """Return float64 values with NaN for gaps."""
+        """Return the values, with NaN for gaps; numbers keep their dtype, and are not copied."""
         if column.values.dtype.kind in "biuf":
-            values = column.values.astype(np.float64)
+            values = column.values
         else:
             cells = read_cells(column)
             values = self._read_texts(cells)[cells.codes]

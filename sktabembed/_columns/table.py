@@ -56,6 +56,23 @@ class Table:
         named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
         return self.labels if named else None
 
+    def to_pandas(self) -> pd.DataFrame:
+        return pd.DataFrame({column.name: column.values for column in self.columns})
+
+
+def join_tables(tables: list[Table]) -> Table:
+    """Stack the rows of tables that have the same columns."""
+    by_column = zip(*(table.columns for table in tables), strict=True)
+    columns = [replace(parts[0], values=_join([p.values for p in parts])) for parts in by_column]
+    return Table(columns, tables[0].labels)
+
+
+def _join(parts: list[np.ndarray]) -> np.ndarray:
+    kinds = {part.dtype.kind for part in parts}
+    if len(kinds) > 1 and not kinds <= set("iuf"):  # NumPy would turn dates into integers.
+        parts = [pd.Series(part).to_numpy(object) for part in parts]
+    return np.concatenate(parts)
+
 
 def read_table(X: Any, argument: str = "X") -> Table:
     if sparse.issparse(X):
@@ -73,7 +90,10 @@ def read_table(X: Any, argument: str = "X") -> Table:
         _check_layout(X.shape, X.column_names, argument)  # Before narwhals refuses repeated names.
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{argument} is a lazy frame. Call its collect() or compute() first.")
+        raise TypeError(
+            f"{argument} is a lazy frame. Call its collect() or compute() first; or, if it is too "
+            "large for that, give fit its parquet files as a pyarrow.dataset."
+        )
     if isinstance(frame, nw.DataFrame):
         _check_layout(frame.shape, frame.columns, argument)
         return Table([_from_narwhals(series) for series in frame.iter_columns()], frame.columns)

@@ -67,20 +67,25 @@ class ClassCoding:
     n_quantiles = 1
 
     @classmethod
-    def fit(cls, y: np.ndarray) -> "ClassCoding":
+    def fit(cls, y: np.ndarray, declared: np.ndarray | None = None) -> "ClassCoding":
+        """Find the classes of ``y``, unless it is part of a target whose are ``declared``."""
         if y.ndim == 2:
             return cls(np.arange(y.shape[1]), multilabel=True)
-        classes = np.unique(y)
+        classes = np.unique(y if declared is None else declared)
         if classes.size == 1:
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}. A classifier needs rows of two."
             )
-        if classes.size > min(MAX_CLASSES, max(100, len(y) // 2)):
-            raise ValueError(
-                f"y has {classes.size:,} classes in {len(y):,} rows (the limit is {MAX_CLASSES:,} "
-                "classes, of two rows on average). If it is a continuous target, use a regressor."
-            )
+        cls.check_count(classes.size, len(y) if declared is None else None)
         return cls(classes)
+
+    @staticmethod
+    def check_count(n_classes: int, n_rows: int | None = None) -> None:
+        if n_classes > MAX_CLASSES or (n_rows and n_classes > max(100, n_rows // 2)):
+            raise ValueError(
+                f"y has {n_classes:,} classes (the limit is {MAX_CLASSES:,} classes, of two rows "
+                "on average). If it is a continuous target, use a regressor."
+            )
 
     @property
     def link(self) -> str:
@@ -133,7 +138,7 @@ def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:
     try:
         if target.dtype.kind in "mM":
             raise TypeError(f"its dtype is {target.dtype}")
-        values = target.astype(np.float64)
+        values = target.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{argument} must hold real numbers for a regressor ({error}). Convert it, or use a "
@@ -173,9 +178,17 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     return labels
 
 
-def read_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
+def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, float]:
+    """Return them as shares of the largest, since their sum must stay finite, and that one."""
+    values = read_raw_weights(weights, n_rows, argument)
+    if not values.any():
+        raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
+    return values if weights is None else values / values.max(), float(values.max())
+
+
+def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
-        return np.ones(n_rows)
+        return np.broadcast_to(1.0, n_rows)
     try:
         values = np.array(_to_numpy(weights), dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -185,9 +198,7 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
         hint = " A holdout goes by keyword: fit(X, y, X_val=..., y_val=...)." * (values.ndim > 1)
         raise ValueError(f"{argument} must have shape ({n_rows},); got {values.shape}.{hint}")
     _check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
-    if not values.any():
-        raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
-    return values / values.max()  # Only their ratios matter, and their sum must stay finite.
+    return values
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray:
@@ -199,6 +210,11 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray:
 
 
 def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
+    if isinstance(y, str):
+        raise ValueError(
+            f"{argument}={y!r} is a name, and for a table in memory it must be the values. Pass "
+            f"X[{y!r}], and drop that column from X."
+        )
     target = _to_numpy(y)
     if target.ndim not in (1, 2) or target.size == 0:
         raise ValueError(

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.table import Table, read_table
-from sktabembed._columns.targets import Coding, read_groups
-from sktabembed._estimators.data import Data, explains_holdouts, read_data, read_holdout
+from sktabembed._columns.targets import Coding
+from sktabembed._estimators.applying import apply, keeps_dask_lazy
+from sktabembed._estimators.data import Data, explains_holdouts, read_data
 from sktabembed._estimators.fitting import Fit
+from sktabembed._estimators.partial import PartialFit
+from sktabembed._estimators.reading import read_given
 from sktabembed._estimators.saving import save
 from sktabembed._extras import require
 from sktabembed._model.architecture import Architecture
@@ -88,6 +92,9 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         1 shows a progress bar.
     callbacks : list of skorch callbacks or None, default=None
         Callbacks that observe, such as loggers. Clones of the estimator share them.
+    checkpoint_dir : str, path or None, default=None
+        A folder in which ``fit`` keeps its state, and from which the same call goes on after an
+        interruption. A checkpoint of other data or parameters is refused.
 
     Attributes
     ----------
@@ -137,6 +144,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     random_state: Any = None
     verbose: int = 0
     callbacks: Sequence[Any] | None = None
+    checkpoint_dir: str | os.PathLike[str] | None = None
 
     # So that, with routing on, an outer search hands its groups down to our own split.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
@@ -159,9 +167,11 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         ----------
         X : DataFrame or array-like of shape (n_rows, n_columns)
             A pandas, polars or pyarrow table, or an array. It may hold numbers, text, categories,
-            booleans, dates and missing values.
+            booleans, dates and missing values. A pyarrow dataset, a Dask DataFrame or a large
+            ``numpy.memmap`` is read in chunks, and need not fit in memory.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            For a classifier, any labels or a 0/1 matrix.
+            For a classifier, any labels or a 0/1 matrix. For a dataset or a Dask DataFrame, the
+            name of the target's column, or a list of names; ``sample_weight`` is then a name too.
         sample_weight : array-like of shape (n_rows,), default=None
             Weights in the loss. A row of weight zero is left out altogether.
         X_val, y_val, sample_weight_val : default=None
@@ -173,26 +183,18 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         -------
         self
         """
-        fit = Fit(self)
-        data = read_data(X, y, sample_weight, self._read_target)
-        holdout = read_holdout(X_val, y_val, sample_weight_val, self._read_target, data)
-        labels = None if groups is None else read_groups(groups, len(data.table))
-        fitted = fit.run(data, holdout, labels)
-        fitted["n_features_in_"] = len(data.table.columns)
-        if data.table.feature_names is not None:
-            fitted["feature_names_in_"] = np.array(data.table.feature_names, dtype=object)
-        self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(fitted)
+        fit, validation = Fit(self), (X_val, y_val, sample_weight_val)
+        given = read_given(self, (X, y, sample_weight), validation, groups, fit.sample_rng)
+        self._adopt(fit.run(given), given.data.table)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """Return the members' learned representations side by side, in float32.
 
         On the training rows they have seen the target, so a model fitted on them would be too
         confident. Fit that model on other rows.
         """
-        table, kind = self._read(X), self._representation
-        return self._fitted.map(lambda batch: self._fitted.represent(batch, kind), table)
+        return apply(self, "_represent", X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name what ``transform`` gives: ``member<i>_hidden<j>``, or ``..._embedding<j>``."""
@@ -268,9 +270,44 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         check_choice("representation", self.representation, ("hidden", "embeddings"))
         return self.representation
 
+    def _adopt(self, fitted: dict[str, Any], table: Table) -> None:
+        fitted["n_features_in_"] = len(table.columns)
+        if table.feature_names is not None:
+            fitted["feature_names_in_"] = np.array(table.feature_names, dtype=object)
+        for name in ("feature_names_in_", "_progress"):
+            self.__dict__.pop(name, None)
+        self.__dict__.update(fitted)
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
+        fit, data = PartialFit(self), read_data(X, y, sample_weight, self._read_target)
+        if self.__sklearn_is_fitted__():
+            self._check_columns(data.table)
+            self.__dict__.update(fit.advance(self._declare(data, classes)))
+        else:
+            self._adopt(fit.advance(self._declare(data, classes)), data.table)
+
+    def _predict(self, table: Table) -> np.ndarray:
+        return self._fitted.predict(table)
+
+    def _represent(self, table: Table) -> np.ndarray:
+        model, kind = self._fitted, self._representation
+        return model.map(lambda batch: model.represent(batch, kind), table)
+
+    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
+        """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
+        if method == "_represent":
+            return pd.DataFrame(columns=self.get_feature_names_out(), dtype=np.float32)
+        if (width := self._fitted.coding.n_outputs) == 1:
+            return pd.Series(name="prediction", dtype=np.float64)
+        return pd.DataFrame(columns=range(width), dtype=np.float64)
+
     def _read(self, X: Any) -> Table:
+        check_is_fitted(self)
+        return self._check_columns(read_table(X))
+
+    def _check_columns(self, table: Table) -> Table:
         encoder, owner = self._fitted.encoder, type(self).__name__
-        table, named = read_table(X), hasattr(self, "feature_names_in_")
+        named = hasattr(self, "feature_names_in_")
         names = [column.name for column in encoder.columns]
         check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
@@ -310,8 +347,17 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         raise NotImplementedError
 
-    def _weigh(self, data: Data, holdout: Data | None) -> tuple[Data, Data | None]:
-        return data, holdout
+    def _weigh(self, data: Data, training: Data | None = None) -> Data:
+        """Apply the class weights of the ``training`` rows, or of ``data`` itself."""
+        return data
 
-    def _coding(self, data: Data, trained: np.ndarray, objective: Objective) -> Coding:
+    def _declare(self, data: Data, classes: Any) -> Data:
+        """Check a chunk's targets against the earlier ones, and its ``classes``."""
         raise NotImplementedError
+
+    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
+        raise NotImplementedError
+
+
+# Only here, since scikit-learn wraps the method when the class is made.
+EmbeddingEstimator.transform = keeps_dask_lazy(EmbeddingEstimator.transform)  # type: ignore[method-assign]

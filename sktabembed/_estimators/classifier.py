@@ -10,8 +10,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
+from sktabembed._columns.table import Table
 from sktabembed._columns.targets import ClassCoding, Coding, read_labels
-from sktabembed._estimators.base import EmbeddingEstimator
+from sktabembed._estimators.applying import apply, predictions_and_truth
+from sktabembed._estimators.base import EmbeddingEstimator, Self
+from sktabembed._estimators.classes import class_factors, declare_classes
 from sktabembed._estimators.data import Data
 from sktabembed._parameters import check_choice, check_flag, check_number, refuse
 from sktabembed._training.losses import Objective
@@ -42,19 +45,37 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
     class_weight: Mapping[Any, float] | str | None = None
     calibrate: bool = True
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the most probable label of each row, or a 0/1 matrix for a multilabel target."""
-        return self._class_coding.labels(self.predict_proba(X))
+    def partial_fit(
+        self: Self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Train on one chunk of rows. The first call needs ``classes``: every label to come.
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the members' mean probabilities, with columns in the order of ``classes_``."""
-        return self._fitted.predict(self._read(X))
+        The first call fixes the columns' roles and scaling, so give it a random sample of the
+        whole. Each call is one pass at a constant learning rate, with no holdout, and goes on from
+        the last call or from ``fit``.
+        """
+        self._partial_fit(X, y, sample_weight, classes)
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Return the most probable label of each row, or a 0/1 matrix for a multilabel target.
+
+        For a Dask DataFrame the result is lazy.
+        """
+        return apply(self, "_predict", X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the members' mean probabilities, with columns in the order of ``classes_``.
+
+        For a Dask DataFrame the result is lazy.
+        """
+        return apply(self, "_probabilities", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy; for a multilabel target, the share of rows that are all right."""
-        predicted = self.predict(X)
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
         labels = read_labels(y, len(predicted), "y")
-        return float(accuracy_score(labels, predicted, sample_weight=sample_weight))
+        return float(accuracy_score(labels, predicted, sample_weight=weights))
 
     @property
     def classes_(self) -> np.ndarray:
@@ -91,31 +112,39 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
     def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         return read_labels(y, n_rows, argument)
 
-    def _weigh(self, data: Data, holdout: Data | None) -> tuple[Data, Data | None]:
+    def _predict(self, table: Table) -> np.ndarray:
+        return self._class_coding.labels(self._probabilities(table))
+
+    def _probabilities(self, table: Table) -> np.ndarray:
+        return self._fitted.predict(table)
+
+    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
+        if method == "_probabilities":
+            return pd.DataFrame(columns=self.classes_, dtype=np.float64)
+        if method != "_predict":
+            return EmbeddingEstimator._empty_result(self, method)
+        if self._class_coding.multilabel:
+            return pd.DataFrame(columns=self.classes_, dtype=np.int64)
+        return pd.Series(self.classes_, name="prediction").iloc[:0]
+
+    def _weigh(self, data: Data, training: Data | None = None) -> Data:
         if self.class_weight is None:
-            return data, holdout
-        if data.y.ndim > 1:
-            raise ValueError("class_weight has no meaning for a multilabel y. Use sample_weight.")
-        totals = pd.Series(data.weights).groupby(data.y).sum()
+            return data
+        factors = class_factors(self.class_weight, training or data)
+        weights = data.weights * pd.Series(data.y).map(factors).fillna(1).to_numpy(np.float64)
+        if not weights.any() and (training or data.class_totals is None):
+            raise ValueError("class_weight leaves every row a weight of zero. Make one positive.")
+        return replace(data, weights=weights)
+
+    def _declare(self, data: Data, classes: Any) -> Data:
         if isinstance(self.class_weight, str):
-            factors = (totals.mean() / totals).where(totals > 0, 1).to_dict()
-        else:
-            factors = dict(self.class_weight)
-            unknown = set(factors) - set(totals.index)
-            # A fold may lack a rare class, so a spare key is a fault only if a class has none.
-            if unknown and set(totals.index) - set(factors):
-                raise ValueError(
-                    f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. Use "
-                    f"its own: {totals.index.tolist()}."
-                )
-        return _weighted(data, factors), holdout and _weighted(holdout, factors)
+            raise ValueError(
+                "class_weight='balanced' needs all of y, and partial_fit sees a part. Pass a dict, "
+                "as from sklearn.utils.class_weight.compute_class_weight."
+            )
+        known = self._class_coding if self.__sklearn_is_fitted__() else None
+        return declare_classes(data, classes, known)
 
-    def _coding(self, data: Data, trained: np.ndarray, objective: Objective) -> Coding:
-        return ClassCoding.fit(data.y)
-
-
-def _weighted(data: Data, factors: dict[Any, float]) -> Data:
-    weights = data.weights * pd.Series(data.y).map(factors).fillna(1).to_numpy(np.float64)
-    if not weights.any():
-        raise ValueError("class_weight leaves every row a weight of zero. Make one positive.")
-    return replace(data, weights=weights)
+    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
+        totals = data.class_totals
+        return ClassCoding.fit(data.y, None if totals is None else totals.index.to_numpy())

@@ -3,10 +3,11 @@
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 
 from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.table import Table, read_table
@@ -26,7 +27,7 @@ TargetReader = Callable[[Any, int, str], np.ndarray]
 @dataclass(frozen=True)
 class Data:
     X: Any
-    """The table as it was given, for a splitter or a scorer."""
+    """The table as it was given, for a splitter or a scorer; ``None`` if these are part of it."""
     table: Table
     y: np.ndarray
     weights: np.ndarray
@@ -35,6 +36,14 @@ class Data:
     """The user's sample weights alone, for a scorer."""
     is_weighted: bool
     target_names: list[Any]
+    class_totals: pd.Series | None = None
+    """If these rows are part of more, the total weight of each class among them all."""
+    weight_unit: float = 1.0
+    """What the user's weights were divided by."""
+
+    def take(self, rows: np.ndarray | slice) -> "Data":
+        arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
+        return replace(self, X=None, table=self.table.take(rows), **arrays)
 
 
 def read_data(
@@ -44,19 +53,12 @@ def read_data(
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = read_target(y, len(table), "y" + suffix)
-    weights = read_weights(sample_weight, len(table), "sample_weight" + suffix)
+    weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
     names = (read_table(y).feature_names or []) if hasattr(y, "columns") and target.ndim > 1 else []
-    return Data(X, table, target, weights, weights, sample_weight is not None, names)
+    return Data(X, table, target, weights, weights, sample_weight is not None, names, None, unit)
 
 
-def read_holdout(
-    X_val: Any, y_val: Any, sample_weight_val: Any, read_target: TargetReader, training: Data
-) -> Data | None:
-    if X_val is None and y_val is None and sample_weight_val is None:
-        return None
-    if X_val is None or y_val is None:
-        raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
-    holdout = read_data(X_val, y_val, sample_weight_val, read_target, "_val")
+def check_holdout(holdout: Data, training: Data) -> None:
     names = training.table.names
     try:
         check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
@@ -74,7 +76,13 @@ def read_holdout(
             f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
             "target columns."
         )
-    return holdout
+
+
+def check_target_count(y: np.ndarray, expected: int) -> None:
+    if (count := y.size // len(y)) != expected:
+        raise ValueError(
+            f"y has {count} column(s), and had {expected} before. Pass the same targets each time."
+        )
 
 
 def _looks_untransformed(training: Table, holdout: Table) -> bool:

@@ -1,8 +1,11 @@
-"""One fit, from checked data to a model. It leaves the estimator as it is."""
+"""One fit, from a user's arguments to a model. It leaves the estimator as it is."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +15,10 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from sktabembed._estimators import recipe
+from sktabembed._estimators.checkpoints import Checkpoint
 from sktabembed._estimators.data import Data
 from sktabembed._estimators.preparation import Prepared, prepare, trained_rows
+from sktabembed._estimators.reading import Given
 from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
 from sktabembed._model.model import Model
 from sktabembed._nn.layers import count_trained
@@ -25,8 +30,9 @@ from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.scoring import Scoring, find_scorer
+from sktabembed._training.spill import Batches, Spill, Streamed
 from sktabembed._training.splits import Population, split_members
-from sktabembed._training.trainer import Outcome, Settings, train
+from sktabembed._training.trainer import Outcome, Settings, Trainer
 
 if TYPE_CHECKING:
     from sktabembed._estimators.base import EmbeddingEstimator
@@ -51,23 +57,36 @@ class Fit:
         self.callbacks = check_callbacks(estimator.callbacks)
         self.device = choose_device(estimator.device)
         self.precision = choose_precision(estimator.precision, self.device)
+        self.entropy, self.checkpoint = _draw_entropy(estimator.random_state), None
+        if estimator.checkpoint_dir is not None:
+            parameters = estimator.get_params(deep=False) | {"class": type(estimator).__name__}
+            self.checkpoint = Checkpoint(estimator.checkpoint_dir, parameters)
+            self.entropy = self.checkpoint.stored.get("seed", self.entropy)
         # A stream for each purpose, so that a change of network leaves splits and batches alone.
-        self.split_rng, self.batch_rng, seeds = _generator(estimator.random_state).spawn(3)
+        streams = np.random.default_rng(self.entropy).spawn(4)
+        self.split_rng, self.batch_rng, seeds, self.sample_rng = streams
         self.seed = int(seeds.integers(2**31))
 
-    def run(self, data: Data, holdout: Data | None, groups: np.ndarray | None) -> dict[str, Any]:
+    def run(self, given: Given) -> dict[str, Any]:
         """Return the fitted attributes."""
-        estimator = self.estimator
-        prepared = self._prepare(data, holdout, groups)
-        batch_size = _chosen(estimator.batch_size, recipe.auto_batch_size(prepared.n_trained))
+        estimator, prepared = self.estimator, self._prepare(given)
+        if self.checkpoint is not None:
+            self.checkpoint.claim(given.digest(prepared.splits), self.entropy)
+        n_rows = prepared.n_trained + given.n_streamed
+        batch_size = chosen(estimator.batch_size, recipe.auto_batch_size(n_rows))
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
             network = self._network(prepared)
             rows = Rows(prepared.encoded, prepared.target, prepared.weights, self.device)
-            batches = Shuffled(rows, [s.train for s in prepared.splits], batch_size, self.batch_rng)
+            members = [split.train for split in prepared.splits]
             row_loss = self.objective.row_loss(prepared.target[: prepared.n_trained], self.device)
-            judge = self._judge(prepared, rows, row_loss, holdout or data)
-            settings = self._settings(prepared, len(batches), holdout, groups)
-            outcome = train(network, batches, judge, row_loss, settings)
+            judge = self._judge(prepared, rows, row_loss, given.holdout or given.data)
+            in_memory = Shuffled(rows, members, batch_size, self.batch_rng)
+            with self._with_streamed_rows(in_memory, prepared, given) as batches:
+                settings = self._full_settings(given, n_rows, len(batches), judge is not None)
+                trainer = Trainer(network, batches, judge, row_loss, settings)
+                if self.checkpoint is not None and self.checkpoint.training:
+                    trainer.resume(self.checkpoint.training)
+                outcome = trainer.run()
             model = Model(
                 prepared.encoder,
                 prepared.coding,
@@ -78,12 +97,12 @@ class Fit:
             )
             if estimator.n_neighbors and judge is not None:
                 count = int(estimator.n_neighbors)
-                model.neighbors = fit_neighbors(
-                    model, judge, batches.members, count, self.batch_rng
-                )
-        return self._attributes(model, outcome, settings) | {"batch_size_": batch_size}
+                model.neighbors = fit_neighbors(model, judge, members, count, self.batch_rng)
+        return self._attributes(model, outcome, settings, batch_size)
 
-    def _attributes(self, model: Model, outcome: Outcome, settings: Settings) -> dict[str, Any]:
+    def _attributes(
+        self, model: Model, outcome: Outcome, settings: Settings, batch_size: int
+    ) -> dict[str, Any]:
         return {
             # Through the stored state, so that a model predicts the same before and after pickling.
             "_model": model_from_state(model_to_state(model), self.device),
@@ -98,6 +117,7 @@ class Fit:
             "n_members_": model.network.n_members,
             "d_embedding_": model.architecture.d,
             "max_epochs_": outcome.n_epochs,
+            "batch_size_": batch_size,
             "learning_rate_": settings.learning_rate,
             "weight_decay_": settings.weight_decay,
             "precision_": self.precision,
@@ -110,34 +130,50 @@ class Fit:
         network.autocasts = self.precision == "bfloat16"
         return network.to(self.device, torch.float32)
 
-    def _prepare(self, data: Data, holdout: Data | None, groups: np.ndarray | None) -> Prepared:
-        estimator = self.estimator
+    def _prepare(self, given: Given) -> Prepared:
+        estimator, holdout = self.estimator, given.holdout
         if estimator.n_neighbors and estimator.cv is None and holdout is None:
             raise ValueError(
                 "n_neighbors chooses its weight on held-out rows, and cv=None leaves none. Pass "
                 "X_val and y_val, or use cv='auto' or n_neighbors=0."
             )
-        data, holdout = estimator._weigh(data, holdout)
+        data, holdout = (
+            estimator._weigh(given.data),
+            holdout and estimator._weigh(holdout, given.data),
+        )
         stratify = is_classifier(estimator) and data.y.ndim == 1
         splits = split_members(
             estimator.cv if holdout is None else None,
-            Population(data.X, data.y, data.weights, groups, stratify),
-            _chosen(estimator.n_members, None),
+            Population(data.X, data.y, data.weights, given.groups, stratify),
+            chosen(estimator.n_members, None),
             self.architecture.habits.n_members,
             self.split_rng,
         )
-        coding = estimator._coding(data, trained_rows(splits), self.objective)
+        coding = estimator._coding(data, trained_rows(splits, len(data.y)), self.objective)
         return prepare(
+            estimator,
             data,
             holdout,
             splits,
             coding,
-            groups=groups,
-            categorical_features=estimator.categorical_features,
-            scaling=estimator.scaling,
-            summarise_levels=estimator.category_encoding == "auto",
-            rng=self.split_rng,
+            given.groups,
+            self.split_rng,
+            n_streamed=given.n_streamed,
         )
+
+    @contextmanager
+    def _with_streamed_rows(
+        self, in_memory: Shuffled, prepared: Prepared, given: Given
+    ) -> Iterator[Batches]:
+        if given.stream is None or not given.n_streamed:
+            yield in_memory
+            return
+        with closing(Spill(self.sample_rng)) as spill:
+            for chunk, data in given.stream.rest():
+                with chunk.named_in_errors():
+                    spill.add(*prepared.encode(self.estimator._weigh(data)))
+            spill.flush()
+            yield Streamed(in_memory, spill)
 
     def _judge(
         self, prepared: Prepared, rows: Rows, row_loss: RowLoss, source: Data
@@ -148,31 +184,38 @@ class Fit:
         if self.scorer is not None:
             weights = source.given_weights if source.is_weighted else None
             origins = [prepared.origins[own] for own in held]
-            scoring = Scoring(self.scorer, source.X, source.y, weights, origins)
+            X = source.table.to_pandas() if source.X is None else source.X
+            scoring = Scoring(self.scorer, X, source.y, weights, origins)
         return Holdout(rows, held, prepared.coding, row_loss, scoring, self.estimator._calibrates)
 
-    def _settings(
-        self, prepared: Prepared, n_batches: int, holdout: Data | None, groups: np.ndarray | None
-    ) -> Settings:
-        estimator, habits = self.estimator, self.architecture.habits
-        can_grow = prepared.has_holdout and estimator.schedule == "trapezoid"
-        planned, longest = recipe.auto_epochs(habits, prepared.n_trained, n_batches, can_grow)
+    def _full_settings(self, given: Given, n_rows: int, n_batches: int, judged: bool) -> Settings:
+        estimator = self.estimator
+        can_grow = judged and estimator.schedule == "trapezoid"
+        epochs = recipe.auto_epochs(self.architecture.habits, n_rows, n_batches, can_grow)
         # Only then are the members' holdouts alike enough for their losses to be compared.
-        dealt = isinstance(estimator.cv, str | Integral) and holdout is None and groups is None
+        dealt = isinstance(estimator.cv, str | Integral) and given.groups is None
+        return replace(
+            self._settings(epochs),
+            exact=given.holdout is not None,
+            weigh_members=dealt and given.holdout is None,
+            write_checkpoint=None if self.checkpoint is None else self.checkpoint.write,
+        )
+
+    def _settings(self, epochs: tuple[int, int]) -> Settings:
+        """``epochs`` are the automatic first length of the schedule, and its greatest."""
+        estimator, habits = self.estimator, self.architecture.habits
         limit = estimator.time_limit
         return Settings(
-            n_epochs=_chosen(estimator.max_epochs, planned),
-            max_epochs=_chosen(estimator.max_epochs, longest),
-            learning_rate=_chosen(estimator.learning_rate, habits.learning_rate),
+            n_epochs=chosen(estimator.max_epochs, epochs[0]),
+            max_epochs=chosen(estimator.max_epochs, epochs[1]),
+            learning_rate=chosen(estimator.learning_rate, habits.learning_rate),
             embedding_rate=getattr(self.architecture.embedding, "learning_rate_factor", 1.0),
-            weight_decay=_chosen(estimator.weight_decay, habits.weight_decay),
+            weight_decay=chosen(estimator.weight_decay, habits.weight_decay),
             beta_2=float(estimator.beta_2),
             max_gradient_norm=habits.max_gradient_norm,
             schedule=estimator.schedule,
             ema_decay=estimator.ema_decay,
             patience=estimator.patience,
-            exact=holdout is not None,
-            weigh_members=dealt,
             deadline=None if limit is None else self.started + limit,
             verbose=bool(estimator.verbose),
             callbacks=self.callbacks,
@@ -183,18 +226,18 @@ class Fit:
         )
 
 
-def _chosen(value: Any, automatic: Any) -> Any:
+def chosen(value: Any, automatic: Any) -> Any:
     if isinstance(value, str):
         return automatic
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _generator(random_state: Any) -> np.random.Generator:
+def _draw_entropy(random_state: Any) -> int:
     if random_state is None:  # Fresh entropy: NumPy's global generator is not ours to advance.
-        return np.random.default_rng()
+        random_state = np.random.default_rng()
     if isinstance(random_state, np.random.Generator):
-        return np.random.default_rng(random_state.integers(2**31))
+        return int(random_state.integers(2**31))
     try:
-        return np.random.default_rng(check_random_state(random_state).randint(2**31))
+        return int(check_random_state(random_state).randint(2**31))
     except ValueError as error:
         raise ValueError(f"random_state={random_state!r} is not a seed: {error}") from error

@@ -1,7 +1,9 @@
 """From checked data and splits to encoded rows."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,12 +11,17 @@ from sktabembed._columns.encoder import Encoded, Supervision, TableEncoder
 from sktabembed._columns.roles import assign_roles
 from sktabembed._columns.targets import ClassCoding, Coding
 from sktabembed._estimators.data import Data
-from sktabembed._training.splits import Split, deal_folds
+from sktabembed._training.splits import Split, deal_folds, positions
 from sktabembed.embeddings import EmbeddingInfo
 from sktabembed.embeddings._base import Sample
 
+if TYPE_CHECKING:
+    from sktabembed._estimators.base import EmbeddingEstimator
+
 STATISTIC_FOLDS = 10
 MAX_SAMPLE = 100_000
+# Beyond this many rows, ranks and the skip are kept in float16, which resolves 4,000 ranks or more.
+MANY_ROWS = 500_000
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,7 @@ class Prepared:
     encoded: Encoded
     target: np.ndarray
     weights: np.ndarray
+    weight_unit: float
     origins: np.ndarray
     """Each row's position in the table that it came from."""
     splits: list[Split]
@@ -35,71 +43,104 @@ class Prepared:
     def has_holdout(self) -> bool:
         return bool(self.splits[0].held.size)
 
+    def encode(self, data: Data) -> tuple[Encoded, np.ndarray, np.ndarray]:
+        """Return the inputs, targets and weights of more rows."""
+        encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype)
+        weights = (data.weights / self.weight_unit).astype(np.float32)
+        return encoded, self.coding.encode(data.y), weights
+
     def sample(self, scaling: str | None, seed: int) -> Sample:
         """Return the rows that an embedding may look at."""
-        rows = np.arange(self.n_trained)
+        rows = positions(self.n_trained)
         if self.n_trained > MAX_SAMPLE:
             rows = np.sort(np.random.default_rng(seed).choice(rows, MAX_SAMPLE, replace=False))
         classes = isinstance(self.coding, ClassCoding)
         info = EmbeddingInfo(
             n_features=len(self.encoder.embedded),
-            X=self.encoded.numbers[rows],
+            X=self.encoded.numbers[rows].astype(np.float32, copy=False),
             y=self.target[rows],
             is_classification=classes,
         )
         sources = self.encoder.feature_sources
-        positions = np.array([sources[i][0] for i in self.encoder.embedded], dtype=int)
+        columns = np.array([sources[i][0] for i in self.encoder.embedded], dtype=int)
         return Sample(
             info,
-            [np.flatnonzero(np.isin(rows, split.train)) for split in self.splits],
+            [np.flatnonzero(_marks([s.train], len(self.target))[rows]) for s in self.splits],
             seed,
             bounded=scaling == "quantile",
-            columns=(positions, len(self.encoder.columns)),
+            columns=(columns, len(self.encoder.columns)),
         )
 
 
-def trained_rows(splits: list[Split]) -> np.ndarray:
-    return np.flatnonzero(np.bincount(np.concatenate([split.train for split in splits])))
+def trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
+    """Return a slice if they are all the rows, so that taking them copies nothing."""
+    trained = _marks([split.train for split in splits], n_rows)
+    return slice(None) if trained.all() else positions(n_rows)[trained]
 
 
 def prepare(
+    estimator: EmbeddingEstimator,
     data: Data,
     holdout: Data | None,
     splits: list[Split],
     coding: Coding,
-    *,
     groups: np.ndarray | None,
-    categorical_features: Any,
-    scaling: str | None,
-    summarise_levels: bool,
     rng: np.random.Generator,
+    *,
+    n_streamed: int = 0,
+    blind: bool = False,
 ) -> Prepared:
-    trained = trained_rows(splits)
-    others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
-    table = data.table if len(trained) == len(data.table) else data.table.take(trained)
-    columns = assign_roles(data.table, categorical_features, table)
-    encoder = TableEncoder(columns, labelled=table.is_labelled)
-    target = coding.encode(data.y[trained])
-    weights = data.weights[trained] / data.weights[trained].mean()
+    """With ``blind``, the categories of many levels get no target statistics."""
+    n_rows = len(data.y)
+    trained = trained_rows(splits, n_rows)
+    own = data.take(trained)
+    columns = assign_roles(data.table, estimator.categorical_features, own.table)
+    encoder = TableEncoder(columns, labelled=own.table.is_labelled)
+    target, unit = coding.encode(own.y), own.weights.mean()
     supervision = None
-    if summarise_levels:
+    if estimator.category_encoding == "auto" and encoder.has_wide_categories:
         own_groups = None if groups is None else groups[trained]
-        folds = deal_folds(STATISTIC_FOLDS, rng, np.zeros(len(trained)), own_groups)
-        supervision = Supervision(coding.signal(target), weights, folds)
-    encoded = encoder.fit_transform(table, scaling, supervision)
-
-    position = np.zeros(len(data.table), dtype=np.int64)
-    position[np.r_[trained, others]] = np.arange(len(trained) + len(others))
-    splits = [Split(position[split.train], position[split.held]) for split in splits]
+        folds = deal_folds(STATISTIC_FOLDS, rng, np.zeros(len(target)), own_groups)
+        signal = coding.signal(target)
+        supervision = Supervision(signal[:, :0] if blind else signal, own.weights / unit, folds)
+    halved = n_rows + n_streamed > MANY_ROWS and estimator.scaling == "quantile"
+    dtype = np.float16 if halved else np.float32
+    encoded = encoder.fit_transform(own.table, estimator.scaling, supervision, dtype)
+    weights, origins = (own.weights / unit).astype(np.float32), positions(n_rows)[trained]
+    del own  # It may be a copy of nearly the whole table.
+    prepared = Prepared(
+        encoder, coding, encoded, target, weights, unit, origins, splits, len(target)
+    )
+    if not isinstance(trained, slice):
+        others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
+        position = np.zeros(n_rows, dtype=origins.dtype)
+        position[np.r_[trained, others]] = positions(len(trained) + len(others))
+        splits = [Split(position[split.train], position[split.held]) for split in splits]
+        prepared = _extended(replace(prepared, splits=splits), data, others)
     if holdout is not None:
         others = np.flatnonzero(holdout.weights)
-        splits = [Split(split.train, len(trained) + np.arange(len(others))) for split in splits]
-    if others.size:
-        source = holdout or data
-        extra = encoder.transform(source.table.take(others))
-        encoded = Encoded._make(map(np.concatenate, zip(encoded, extra, strict=True)))
-        target = np.concatenate([target, coding.encode(source.y[others])])
-        unit = (data.weights[trained] if holdout is None else holdout.weights).mean()
-        weights = np.concatenate([weights, source.weights[others] / unit])
-    origins = np.r_[trained, others]
-    return Prepared(encoder, coding, encoded, target, weights, origins, splits, len(trained))
+        held = prepared.n_trained + np.arange(len(others))
+        splits = [Split(split.train, held) for split in splits]
+        alike = replace(holdout, weights=holdout.weights * (unit / holdout.weights.mean()))
+        prepared = _extended(replace(prepared, splits=splits), alike, others)
+    return prepared
+
+
+def _extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+    if not rows.size:
+        return prepared
+    encoded, target, weights = prepared.encode(source.take(rows))
+    return replace(
+        prepared,
+        encoded=Encoded._make(map(np.concatenate, zip(prepared.encoded, encoded, strict=True))),
+        target=np.concatenate([prepared.target, target]),
+        weights=np.concatenate([prepared.weights, weights]),
+        origins=np.r_[prepared.origins, rows],
+    )
+
+
+def _marks(parts: list[np.ndarray], n_rows: int) -> np.ndarray:
+    marks = np.zeros(n_rows, dtype=bool)
+    for rows in parts:
+        marks[rows] = True
+    return marks

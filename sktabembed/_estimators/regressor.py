@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from sktabembed._columns.targets import Coding, ValueCoding, read_values
-from sktabembed._estimators.base import EmbeddingEstimator
-from sktabembed._estimators.data import Data
+from sktabembed._estimators.applying import apply, predictions_and_truth
+from sktabembed._estimators.base import EmbeddingEstimator, Self
+from sktabembed._estimators.data import Data, check_target_count
 from sktabembed._training.losses import Objective
 
 
@@ -31,20 +32,31 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
     loss: Any = "squared_error"
     quantile: float | Sequence[float] | None = None
 
-    def predict(self, X: Any) -> np.ndarray:
+    def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on one chunk of rows.
+
+        The first call fixes the columns' roles and scaling, so give it a random sample of the
+        whole. Each call is one pass at a constant learning rate, with no holdout, and goes on from
+        the last call or from ``fit``.
+        """
+        self._partial_fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> Any:
         """Return the members' mean prediction, in the target's units.
 
         The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
-        quantiles.
+        quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
         """
-        return self._fitted.predict(self._read(X))
+        return apply(self, "_predict", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
         if self._fitted.coding.n_quantiles == 1:
-            return float(RegressorMixin.score(self, X, y, sample_weight))
-        levels = zip(self._objective().quantiles, np.moveaxis(self.predict(X), -1, 0), strict=True)
-        shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for q, p in levels]
+            return float(r2_score(y, predicted, sample_weight=weights))
+        levels = zip(self._objective().quantiles, np.moveaxis(predicted, -1, 0), strict=True)
+        shares = [d2_pinball_score(y, p, sample_weight=weights, alpha=q) for q, p in levels]
         return float(np.mean(shares))
 
     def _objective(self) -> Objective:
@@ -59,6 +71,12 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
             )
         return values
 
-    def _coding(self, data: Data, trained: np.ndarray, objective: Objective) -> Coding:
+    def _declare(self, data: Data, classes: Any) -> Data:
+        if self.__sklearn_is_fitted__():
+            coding = self._fitted.coding
+            check_target_count(data.y, coding.n_outputs // coding.n_quantiles)
+        return data
+
+    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
         n_quantiles = max(1, len(objective.quantiles))
         return ValueCoding.fit(data.y[trained], data.weights[trained], objective.link, n_quantiles)

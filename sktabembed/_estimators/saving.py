@@ -26,6 +26,7 @@ def save(estimator: EmbeddingEstimator, path: str | os.PathLike[str]) -> None:
         "parameters": {key: parameter_to_state(value) for key, value in parameters.items()},
         "attributes": {key: value for key, value in state.items() if _is_fitted_name(key)},
         "model": state["_model"],
+        "progress": state.get("_progress"),
     }
     write_tree(path, tree, FORMAT)
 
@@ -55,6 +56,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         parameters = {key: parameter_from_state(v) for key, v in tree["parameters"].items()}
         estimator = _estimator_classes()[tree["class"]](**parameters)
         attributes = {key: v for key, v in tree["attributes"].items() if _is_fitted_name(key)}
+        if tree.get("progress"):
+            attributes["_progress"] = tree["progress"]
         estimator.__setstate__(attributes | {"_model": tree["model"]})
     except ValueError as error:
         raise ValueError(f"Cannot load {os.fspath(path)}: {error}.") from error

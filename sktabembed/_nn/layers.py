@@ -96,7 +96,7 @@ class BatchNorm(nn.Module):
         super().__init__()
         self.gain = nn.Parameter(torch.ones(n_members, width))
         self.shift = nn.Parameter(torch.zeros(n_members, width))
-        self._n_batches = 0
+        self.n_batches = 0
         self.register_buffer("mean", torch.zeros(n_members, width))
         self.register_buffer("variance", torch.ones(n_members, width))
 
@@ -108,9 +108,9 @@ class BatchNorm(nn.Module):
         # A single row has no variance, so it is normalised as at prediction.
         training = self.training and n_rows > 1
         if training:
-            self._n_batches += 1
+            self.n_batches += 1
         # The first batches replace the starting statistics, or a short fit would keep them.
-        momentum = max(MOMENTUM, 1 / max(self._n_batches, 1))
+        momentum = max(MOMENTUM, 1 / max(self.n_batches, 1))
         normalised = F.batch_norm(side_by_side, mean, variance, gain, shift, training, momentum)
         return normalised.view(-1, n_members, width).transpose(0, 1)
 

@@ -1,6 +1,7 @@
 """An estimator's parameters as plain data, for a file that may name nothing to import."""
 
 import inspect
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ CLASS = "$class"
 
 def parameter_to_state(value: Any) -> Any:
     """Return known objects as their class's name and arguments, and anything else as it is."""
-    if isinstance(value, torch.device):
+    if isinstance(value, torch.device | PurePath):
         return str(value)
     if isinstance(value, list | tuple | set):
         return (tuple if isinstance(value, tuple) else list)(map(parameter_to_state, value))

@@ -72,6 +72,14 @@ def model_from_state(state: State, device: torch.device) -> Model:
     return Model(encoder, coding, architecture, network, *combining, neighbors)
 
 
+def describe_network(architecture: Architecture) -> str:
+    """Return text that differs between two architectures if their parameters do."""
+    parts = [getattr(architecture, part) for part in TABLES]
+    states = [_description_to_state(*pair) for pair in zip(TABLES, parts, strict=True)]
+    known = [state if "kind" in state else type(state["own"]).__name__ for state in states]
+    return repr([known, architecture.type_embedding, architecture.positional_embedding])
+
+
 def _fields(record: Any) -> State:
     return {field.name: getattr(record, field.name) for field in fields(record)}
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from sktabembed._columns.encoder import Encoded
 from sktabembed._nn.inputs import Batch
 
+BATCHES_AT_ONCE = 64
+
 
 class Labelled(NamedTuple):
     inputs: Batch
@@ -23,7 +25,7 @@ class Rows:
     def __init__(
         self, encoded: Encoded, target: np.ndarray, weights: np.ndarray, device: torch.device
     ) -> None:
-        arrays = [*encoded, target, weights.astype(np.float32)]
+        arrays = [*encoded, target, weights.astype(np.float32, copy=False)]
         self.device = device
         fits = sum(array.nbytes for array in arrays) < _room(device)
         self.home = device if fits else torch.device("cpu")
@@ -31,7 +33,10 @@ class Rows:
 
     def take(self, index: Tensor) -> Labelled:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
-        return Labelled(Batch(*self._gather(self._tensors[:4], index)), *self.labels(index))
+        *floats, codes = self._gather(self._tensors[:4], index)
+        return Labelled(
+            Batch._make([*(part.float() for part in floats), codes]), *self.labels(index)
+        )
 
     def labels(self, index: Tensor) -> list[Tensor]:
         """Return the targets and the weights alone."""
@@ -51,25 +56,34 @@ class Shuffled:
     """One epoch's batches, in a new order each time that it is iterated.
 
     A member with fewer rows than the others sees some of them twice. The batches differ in size by
-    one at most, so that there is no small and noisy last one.
+    one at most, so that there is no small and noisy last one. Each array of ``members`` is
+    reordered, so no two may be the same.
     """
 
     def __init__(
         self, rows: Rows, members: list[np.ndarray], batch_size: int, rng: np.random.Generator
     ) -> None:
         self.rows, self.members, self.rng = rows, members, rng
-        self.n_rows = max(map(len, members))
+        self.batch_size, self.n_rows = batch_size, max(map(len, members))
         self.n_batches = -(-self.n_rows // batch_size)
 
     def __len__(self) -> int:
         return self.n_batches
 
     def __iter__(self) -> Iterator[Labelled]:
-        order = np.stack(
-            [np.resize(self.rng.permutation(own), self.n_rows) for own in self.members]
-        )
-        for index in torch.from_numpy(order).to(self.rows.home).tensor_split(self.n_batches, 1):
-            yield self.rows.take(index)
+        # In place, and a few batches at a time: on a narrow table the positions outweigh the cells.
+        for own in self.members:
+            own.sort()
+            self.rng.shuffle(own)
+        size, n_larger = divmod(self.n_rows, self.n_batches)
+        sizes = size + (np.arange(self.n_batches) < n_larger)
+        edges = np.r_[0, sizes.cumsum()]
+        for first in range(0, self.n_batches, BATCHES_AT_ONCE):
+            last = min(first + BATCHES_AT_ONCE, self.n_batches)
+            places = np.arange(edges[first], edges[last])
+            order = np.stack([own[places % len(own)] for own in self.members])
+            pieces = torch.from_numpy(order).to(self.rows.home).split(sizes[first:last].tolist(), 1)
+            yield from map(self.rows.take, pieces)
 
 
 def _room(device: torch.device) -> float:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import torch
@@ -36,9 +37,13 @@ class PackedNet(NeuralNet):
     ----------
     stop_reason_ : str or None
         Once set, the current batch is the last, and the epoch is closed as usual.
+    n_skipped_ : int
+        How many batches of the next epoch were trained on before a checkpoint.
     """
 
     stop_reason_: str | None = None
+    n_skipped_ = 0
+    initial_loss_: Any = None
     _rate: float | None = None
     _outputs: Tensor | None = None
 
@@ -119,18 +124,19 @@ class PackedNet(NeuralNet):
             return
         started, losses = time.perf_counter(), []
         self.module_.train()
-        for batch in iterator:
+        for batch in islice(iterator, self.n_skipped_, None):
             self.notify("on_batch_begin", batch=batch, training=True)
             step = step_fn(batch)
             losses.append(step["loss"])
+            if self.initial_loss_ is None:
+                self.initial_loss_ = step["loss"]
             if self.observed:
                 self.history.record_batch("train_loss", step["loss"].item())
                 self.history.record_batch("train_batch_size", batch.target.shape[1])
             self.notify("on_batch_end", batch=batch, training=True, **step)
             if self.stop_reason_:
                 break
-        if len(self.history) == 1:
-            self.initial_loss_ = losses[0].item()
+        self.n_skipped_ = 0
         self.history.record("train_loss", torch.stack(losses).mean().item())
         self.history.record("train_batch_count", len(losses))
         self.history.record("dur", time.perf_counter() - started)

@@ -32,7 +32,7 @@ class Progress(Callback):
             warnings.simplefilter("ignore")  # Without ipywidgets it falls back to text, noisily.
             from tqdm.auto import tqdm
 
-        self.bar_ = tqdm(total=self.schedule.n_epochs, unit="epoch")
+        self.bar_ = tqdm(total=self.schedule.n_epochs, initial=len(net.history), unit="epoch")
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         row, self.bar_.total = net.history[-1], self.schedule.n_epochs

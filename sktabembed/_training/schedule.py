@@ -9,6 +9,7 @@ from skorch.callbacks import Callback
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
 WARM_UP_SHARE = 0.1
+WARM_UP_STEPS = 20
 DECAY_SHARE = 0.3
 # A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
 WORTHWHILE_GAIN = 0.08
@@ -30,12 +31,17 @@ def rate_factor(shape: str, progress: float, epochs: float) -> float:
     return rise * min(1, (1 - progress) / DECAY_SHARE)
 
 
+def endless_factor(steps: float) -> float:
+    return min(1, steps / WARM_UP_STEPS)
+
+
 class Schedule(Callback):
     """Move from 0 to 1 in ``n_epochs``, or in as many steps as fit before ``deadline``.
 
     A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
     ``max_epochs``, and still be the schedule that the longer length would have had from the start.
-    ``closing_steps`` is the cost of the last validations, as a number of steps.
+    ``closing_steps`` is the cost of the last validations, as a number of steps. The shape
+    ``"endless"`` is that of ``partial_fit``, and goes by the ``earlier_steps`` too.
     """
 
     def __init__(
@@ -48,13 +54,14 @@ class Schedule(Callback):
     ) -> None:
         self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
         self.deadline, self.closing_steps = deadline, closing_steps
+        self.earlier_steps = 0
 
     def initialize(self) -> "Schedule":
         self.step_, self.progress_, self.rate_, self.hurried_ = 0, 0.0, 0.0, False
         return self
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.started_ = time.perf_counter()
+        self.started_, self.first_step_ = time.perf_counter(), self.step_
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         done = len(net.history) - 1
@@ -72,7 +79,10 @@ class Schedule(Callback):
         stride = (1 - self.progress_) / max(remaining, 1)
         # The middle of the step, so that neither the first rate nor the last is zero.
         middle = self.progress_ + stride / 2, (self.step_ + 0.5) / self.n_batches
-        self.rate_ = net.lr * rate_factor(self.shape, *middle)
+        if self.shape == "endless":
+            self.rate_ = net.lr * endless_factor(self.earlier_steps + self.step_ + 0.5)
+        else:
+            self.rate_ = net.lr * rate_factor(self.shape, *middle)
         net.set_rate(self.rate_)
         self.step_ += 1
         self.progress_ += stride
@@ -89,6 +99,6 @@ class Schedule(Callback):
         spent = time.perf_counter() - self.started_
         if spent >= budget:
             return 0
-        if spent < SETTLING * budget or not self.step_:
+        if spent < SETTLING * budget or self.step_ == self.first_step_:
             return math.inf
-        return (budget - spent) / spent * self.step_ - self.closing_steps
+        return (budget - spent) / spent * (self.step_ - self.first_step_) - self.closing_steps

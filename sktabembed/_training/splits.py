@@ -46,16 +46,18 @@ def split_members(
     cv: Any, rows: Population, n_members: int | None, default_members: int, rng: np.random.Generator
 ) -> list[Split]:
     """Return one split for each member. Rows of zero weight are on neither side."""
-    usable = np.flatnonzero(rows.weights)
+    usable = positions(len(rows.weights))[rows.weights > 0]
     if cv is None or (isinstance(cv, str) and usable.size < MIN_ROWS):
-        return [Split(usable, usable[:0])] * (n_members or default_members)
-    if isinstance(cv, str):
+        count, splits = n_members or default_members, [Split(usable, usable[:0])]
+    elif isinstance(cv, str):
         count = n_members or default_members
         n_folds = min(usable.size // (FOLD_LABELS if rows.stratify else FOLD_VALUES), MAX_FOLDS)
-        splits = _fold_splits(rows, max(n_folds, MIN_FOLDS, count), count, rng, MAX_HELD_OUT)
+        splits = _fold_splits(
+            rows, usable, max(n_folds, MIN_FOLDS, count), count, rng, MAX_HELD_OUT
+        )
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
-        splits = _fold_splits(rows, int(cv), count, rng, usable.size)
+        splits = _fold_splits(rows, usable, int(cv), count, rng, usable.size)
     else:
         pairs = cv.split(rows.X, rows.y, rows.groups) if hasattr(cv, "split") else cv
         splits = [_checked_split(pair, rows.weights) for pair in pairs]
@@ -64,7 +66,12 @@ def split_members(
         count = n_members or len(splits)
         if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
             splits = splits[-1:]
-    return [splits[member % len(splits)] for member in range(count)]
+    repeats = (splits[member % len(splits)] for member in range(len(splits), count))
+    return splits[:count] + [Split(split.train.copy(), split.held) for split in repeats]
+
+
+def positions(n_rows: int) -> np.ndarray:
+    return np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
 
 
 def deal_folds(
@@ -74,22 +81,27 @@ def deal_folds(
     if groups is not None:
         _, members = np.unique(groups, return_inverse=True)
         return (rng.permutation(members.max() + 1) % n_folds)[members]
-    folds = np.empty(len(strata), dtype=np.int64)
-    folds[np.lexsort([rng.random(len(strata)), strata])] = np.arange(len(strata)) % n_folds
+    order = np.lexsort([rng.random(len(strata)), strata])
+    folds = np.empty(len(strata), dtype=np.int32)
+    folds[order] = positions(len(strata)) % n_folds
     return folds
 
 
 def _fold_splits(
-    rows: Population, n_folds: int, count: int, rng: np.random.Generator, max_held: int
+    rows: Population,
+    usable: np.ndarray,
+    n_folds: int,
+    count: int,
+    rng: np.random.Generator,
+    max_held: int,
 ) -> list[Split]:
-    usable = np.flatnonzero(rows.weights)
     groups = None if rows.groups is None else rows.groups[usable]
-    strata = np.zeros(usable.size, dtype=np.int64)
+    strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if rows.stratify:
         strata = np.unique(rows.y[usable], return_inverse=True)[1]
     folds = deal_folds(max(n_folds, usable.size // max_held), rng, strata, groups)
     if groups is None:  # A class's only row has to be trained on.
-        folds[np.bincount(strata)[strata] == 1] = -1
+        folds[(np.bincount(strata) == 1)[strata]] = -1
     elif folds.max() == 0:
         raise ValueError(
             "All rows are in one group, so none can be held out. Pass other groups, or cv=None."
@@ -105,12 +117,12 @@ def _checked_split(pair: Any, weights: np.ndarray) -> Split:
     sides = []
     for name, side in zip(("training", "held-out"), map(np.asarray, pair), strict=True):
         try:
-            positions = np.arange(len(weights))[side if side.size else []].ravel()
+            rows = positions(len(weights))[side if side.size else []].ravel()
         except IndexError as error:
             raise ValueError(
                 f"cv must give row positions below {len(weights)}, not index labels ({error})."
             ) from error
-        sides.append(positions[weights[positions] > 0])
+        sides.append(rows[weights[rows] > 0])
         if not sides[-1].size:
             raise ValueError(
                 f"A split of cv has no {name} row of positive weight. Change the splits, or pass "

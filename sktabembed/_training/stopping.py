@@ -12,6 +12,7 @@ from sktabembed._columns.targets import ClassCoding
 from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
 from sktabembed._training.holdout import Holdout, Verdict
+from sktabembed._training.schedule import Schedule
 
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
 # of the difference. Holdouts are small, and an average gains from longer training than a member.
@@ -102,13 +103,18 @@ class Patience(Callback):
 
 
 class DivergenceCheck(Callback):
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         _record(net.history, "train_loss", net.history[-1, "train_loss"], sign=1)
         if not math.isfinite(net.history[-1, "train_loss"]):
             _report_divergence(net)
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        if min(net.history[:, "train_loss"]) > BLOW_UP * max(abs(net.initial_loss_), 1):
+        limit = BLOW_UP * max(abs(float(net.initial_loss_)), 1)
+        # A later chunk of partial_fit may hold an outlier that the target's scale has not seen.
+        if min(net.history[:, "train_loss"]) > limit and not self.schedule.earlier_steps:
             _report_divergence(net)
 
 

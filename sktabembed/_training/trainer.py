@@ -1,23 +1,43 @@
 """Put the net and its callbacks together, and train."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from skorch.history import History
 
 from sktabembed._model.randomness import global_seed
+from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.network import Network
+from sktabembed._training import snapshots
 from sktabembed._training.averaging import Averaging
-from sktabembed._training.batches import Shuffled
 from sktabembed._training.combining import ensemble_temperature, member_weights
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.net import MemberLoss, PackedNet
 from sktabembed._training.observers import REPORTED, Progress
 from sktabembed._training.schedule import Schedule
+from sktabembed._training.snapshots import Checkpointing, State
+from sktabembed._training.spill import Batches
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
+
+# The arrays and numbers, besides weights, that the callbacks need to go on where they were.
+RESUMED = {
+    "schedule": ("n_epochs", "step_", "progress_", "rate_", "hurried_"),
+    "averaging": ("retained_",),
+    "keeper": (
+        "best_losses_",
+        "best_scores_",
+        "best_row_losses_",
+        "kept_epochs_",
+        "improved_epochs_",
+        "good_epochs_",
+    ),
+    "net": ("stop_reason_",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +55,16 @@ class Settings:
     schedule: str
     ema_decay: float | None
     patience: int | str | None
-    exact: bool
+    exact: bool = False
     """Whether a member keeps exactly its best epoch."""
-    weigh_members: bool
+    weigh_members: bool = False
     deadline: float | None
     verbose: bool
     callbacks: list[Any]
     runs_users_code: bool
     """Whether a step calls a user's own module, loss or callback."""
     seed: int
+    write_checkpoint: Callable[[State], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -57,62 +78,123 @@ class Outcome:
     stop_reason: str
 
 
-def train(
-    network: Network,
-    batches: Shuffled,
-    holdout: Holdout | None,
-    row_loss: RowLoss,
-    settings: Settings,
-) -> Outcome:
-    averaging = Averaging(network, settings.ema_decay)
-    keeper = KeepBest(averaging.network, holdout, settings.exact)
-    # Two or three passes over the holdout end a fit, each at about a third of a step's cost a row.
-    closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
-    schedule = Schedule(
-        settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
-    )
-    callbacks = [schedule, DivergenceCheck(), averaging, keeper]
-    if holdout is not None and settings.patience is not None:
-        callbacks.append(Patience(keeper, settings.patience))
-    progress = Progress(schedule)
-    net = PackedNet(
-        network,
-        criterion=MemberLoss(row_loss),
-        optimizer=torch.optim.AdamW,
-        optimizer__betas=(0.9, settings.beta_2),
-        lr=settings.learning_rate,
-        max_epochs=settings.max_epochs,
-        callbacks=callbacks + [progress] * settings.verbose + settings.callbacks,
-        train_split=None,
-        device=None,
-        verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
-        embedding_rate=settings.embedding_rate,
-        weight_decay=settings.weight_decay,
-        max_gradient_norm=settings.max_gradient_norm,
-        observed=bool(settings.callbacks),
-        replays=network.device.type == "cuda" and not settings.runs_users_code,
-    )
-    seeded = (
-        global_seed(settings.seed, network.device) if network.needs_global_seed else nullcontext()
-    )
-    try:
-        with seeded:
-            net.fit(batches)
-    finally:
-        progress.close()
-    temperature, weights = 1.0, np.full(network.n_members, 1 / network.n_members)
-    if holdout is not None:
-        verdict = holdout.judge(keeper.kept, scored=False)
-        temperature = ensemble_temperature(keeper.kept, holdout, verdict)
-        weights = member_weights(verdict) if settings.weigh_members else weights
-    keys = ("epoch", *REPORTED, "learning_rate")
-    history = [{key: row[key] for key in keys if key in row} for row in net.history]
-    return Outcome(
-        network=keeper.kept,
-        temperature=temperature,
-        member_weights=weights,
-        n_epochs=schedule.n_epochs,
-        history=history,
-        kept_epochs=keeper.kept_epochs_.tolist(),
-        stop_reason=str(net.stop_reason_),
-    )
+class Trainer:
+    def __init__(
+        self,
+        network: Network,
+        batches: Batches,
+        holdout: Holdout | None,
+        row_loss: RowLoss,
+        settings: Settings,
+    ) -> None:
+        self.network, self.batches, self.holdout = network, batches, holdout
+        self.settings = settings
+        self.averaging = Averaging(network, settings.ema_decay)
+        self.keeper = KeepBest(self.averaging.network, holdout, settings.exact)
+        # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
+        closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
+        self.schedule = Schedule(
+            settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
+        )
+        self.progress = Progress(self.schedule)
+        self.net = PackedNet(
+            network,
+            criterion=MemberLoss(row_loss),
+            optimizer=torch.optim.AdamW,
+            optimizer__betas=(0.9, settings.beta_2),
+            lr=settings.learning_rate,
+            max_epochs=settings.max_epochs,
+            callbacks=self._callbacks(),
+            train_split=None,
+            device=None,
+            verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
+            embedding_rate=settings.embedding_rate,
+            weight_decay=settings.weight_decay,
+            max_gradient_norm=settings.max_gradient_norm,
+            observed=bool(settings.callbacks),
+            replays=network.device.type == "cuda" and not settings.runs_users_code,
+        ).initialize()
+
+    def run(self) -> Outcome:
+        network, holdout, kept = self.network, self.holdout, self.keeper.kept
+        seed = self.settings.seed + self.schedule.step_
+        try:
+            with global_seed(seed, network.device) if network.needs_global_seed else nullcontext():
+                self.net.partial_fit(self.batches)
+        finally:
+            self.progress.close()
+        temperature, weights = 1.0, np.full(network.n_members, 1 / network.n_members)
+        if holdout is not None:
+            verdict = holdout.judge(kept, scored=False)
+            temperature = ensemble_temperature(kept, holdout, verdict)
+            weights = member_weights(verdict) if self.settings.weigh_members else weights
+        return Outcome(
+            network=kept,
+            temperature=temperature,
+            member_weights=weights,
+            n_epochs=self.schedule.n_epochs,
+            history=self._history(),
+            kept_epochs=self.keeper.kept_epochs_.tolist(),
+            stop_reason=str(self.net.stop_reason_),
+        )
+
+    def descent_state(self) -> State:
+        """Return what the next step depends on, besides the moving average."""
+        return {
+            "weights": snapshots.weights_of(self.network),
+            "moments": snapshots.moments_of(self.network, self.net.optimizer_),
+            "n_steps": self.schedule.earlier_steps + self.schedule.step_,
+        }
+
+    def resume_descent(self, state: State) -> None:
+        snapshots.load_weights(self.network, state["weights"])
+        snapshots.load_moments(self.network, self.net.optimizer_, state["moments"])
+        self.schedule.earlier_steps = self.averaging.step_ = state["n_steps"]
+        for part in self.network.modules():
+            if isinstance(part, BatchNorm):
+                part.n_batches = state["n_steps"]
+
+    def resume(self, state: State) -> None:
+        """Go on from a checkpoint, which may lie inside an epoch."""
+        snapshots.load_weights(self.averaging.network, state["averaged"])
+        snapshots.load_weights(self.keeper.kept, state["kept"])
+        self.resume_descent(state)
+        self.schedule.earlier_steps = 0
+        for part in RESUMED:
+            vars(getattr(self, part)).update(state[part])
+        self.batches.rng.bit_generator.state = state["order"]
+        self.net.history = History(row | {"batches": []} for row in state["history"])
+        self.net.initial_loss_ = state["initial_loss"]
+        self.net.n_skipped_ = self.schedule.step_ % len(self.batches)
+
+    def _write_checkpoint(self, order: State) -> None:
+        assert self.settings.write_checkpoint is not None
+        state = self.descent_state() | {
+            "averaged": snapshots.weights_of(self.averaging.network),
+            "kept": snapshots.weights_of(self.keeper.kept),
+            "order": order,
+            "initial_loss": float(self.net.initial_loss_),
+            "history": self._history(),
+        }
+        for part, names in RESUMED.items():
+            state[part] = {name: getattr(getattr(self, part), name) for name in names}
+        self.settings.write_checkpoint(state)
+
+    def _history(self) -> list[dict[str, float]]:
+        keys = ("epoch", *REPORTED, "learning_rate")
+        closed = (row for row in self.net.history if "train_loss" in row)
+        return [{key: row[key] for key in keys if key in row} for row in closed]
+
+    def _callbacks(self) -> list[Any]:
+        settings = self.settings
+        own: list[Any] = [
+            self.schedule,
+            DivergenceCheck(self.schedule),
+            self.averaging,
+            self.keeper,
+        ]
+        if self.holdout is not None and settings.patience is not None:
+            own.append(Patience(self.keeper, settings.patience))
+        if settings.write_checkpoint is not None:
+            own.append(Checkpointing(self._write_checkpoint, self.batches.rng, self.schedule))
+        return own + [self.progress] * settings.verbose + settings.callbacks

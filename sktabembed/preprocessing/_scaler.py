@@ -52,13 +52,7 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         """Learn each column's scale from its present values; ``y`` is ignored."""
         check_choice("method", self.method, METHODS)
         columns = map(present, self._read(X, reset=True).T)
-        if self.method in ("quantile", "normal"):
-            find_knots = _damped_ranks if self.method == "quantile" else _middle_ranks
-            self.knots_ = [find_knots(values) for values in columns]
-        else:
-            locate = _midrange if self.method == "minmax" else _median_and_spread
-            self.center_, self.scale_ = np.array([locate(values) for values in columns]).T
-        return self
+        return self._adopt([self._measure(values) for values in columns])
 
     def transform(self, X: Any) -> np.ndarray:
         """Return the scaled columns, in float64."""
@@ -79,6 +73,20 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         if self.method == "robust":
             scaled = scaled / np.sqrt(np.maximum(1 - (scaled / CLIP) ** 2, 1e-16))
         return scaled * self.scale_ + self.center_
+
+    def _measure(self, values: np.ndarray) -> Any:
+        """Return the scale of one column."""
+        if self.method in ("quantile", "normal"):
+            return (_damped_ranks if self.method == "quantile" else _middle_ranks)(values)
+        return (_midrange if self.method == "minmax" else _median_and_spread)(values)
+
+    def _adopt(self, scales: list[Any]) -> "FeatureScaler":
+        self.n_features_in_ = len(scales)
+        if self.method in ("quantile", "normal"):
+            self.knots_ = scales
+        else:
+            self.center_, self.scale_ = np.array(scales).T
+        return self
 
     def _scale(self, values: np.ndarray) -> np.ndarray:
         """Transform an array that is already checked, which is far quicker for a single row."""

@@ -1,0 +1,71 @@
+"""The file in ``checkpoint_dir``, and the proof that it belongs to this fit."""
+
+import os
+import pickle
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from sktabembed._parameters import refuse
+from sktabembed._storage.file import read_tree, write_tree
+
+NAME = "checkpoint.safetensors"
+FORMAT = 1
+# These do not change what is learnt, so a fit may go on with others.
+FREE = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
+CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
+
+
+class Checkpoint:
+    """It also stores the seed, so that a fit with ``random_state=None`` finds its splits again."""
+
+    def __init__(self, folder: Any, parameters: dict[str, Any]) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            refuse("checkpoint_dir", folder, "the path of a folder", [None])
+        self.path = Path(folder) / NAME
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            refuse("checkpoint_dir", folder, f"a folder that can be made ({error.strerror})")
+        if not isinstance(parameters["random_state"], Integral):
+            parameters = parameters | {"random_state": None}
+        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in FREE}
+        self.stored = self._read() if self.path.exists() else {}
+        self.training = self.stored.get("training")
+        before = self.stored.get("parameters", self.parameters)
+        if changed := [
+            name for name, value in self.parameters.items() if before.get(name) != value
+        ]:
+            raise ValueError(
+                f"The checkpoint {self.path} was written with another {', '.join(changed)}. {CURE}"
+            )
+
+    def claim(self, data: str, seed: int) -> None:
+        """Tie the checkpoint to the data with this digest."""
+        if self.stored.get("data", data) != data:
+            raise ValueError(
+                f"The checkpoint {self.path} was written for other data, or other splits of it. "
+                + CURE
+            )
+        self.stored = {"parameters": self.parameters, "data": data, "seed": seed}
+
+    def write(self, training: dict[str, Any]) -> None:
+        write_tree(self.path, self.stored | {"training": training}, FORMAT)
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            tree = read_tree(self.path, FORMAT)
+        except ValueError as error:
+            raise ValueError(f"The checkpoint {self.path} cannot be read. {CURE}") from error
+        if "training" not in tree:
+            raise ValueError(f"{self.path} is not a checkpoint. {CURE}")
+        return tree
+
+
+def _hash(value: Any) -> str:
+    try:
+        return str(joblib.hash(value))
+    except (pickle.PicklingError, TypeError, AttributeError):  # Such as a lambda.
+        return str(getattr(value, "__qualname__", type(value).__qualname__))

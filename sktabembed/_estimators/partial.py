@@ -1,0 +1,125 @@
+"""One call of ``partial_fit``. It leaves the estimator as it is."""
+
+import copy
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktabembed._columns.targets import ValueCoding
+from sktabembed._estimators import recipe
+from sktabembed._estimators.data import Data
+from sktabembed._estimators.fitting import Fit, chosen
+from sktabembed._estimators.preparation import prepare
+from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.model import Model
+from sktabembed._storage.state import describe_network
+from sktabembed._training.batches import Rows, Shuffled
+from sktabembed._training.snapshots import load_weights, weights_of
+from sktabembed._training.splits import Split
+from sktabembed._training.trainer import Trainer
+
+# With no end in sight, the rate can only warm up and then stay.
+ONE_PASS = {
+    "n_epochs": 1,
+    "max_epochs": 1,
+    "schedule": "endless",
+    "deadline": None,
+    "patience": None,
+}
+
+
+class PartialFit(Fit):
+    def advance(self, data: Data) -> dict[str, Any]:
+        """Return the fitted attributes after one more pass over ``data``."""
+        estimator = self.estimator
+        for name, unused in (("n_neighbors", 0), ("checkpoint_dir", None)):
+            if getattr(estimator, name):
+                raise ValueError(f"{name} serves only fit. For partial_fit, set it to {unused}.")
+        data = estimator._weigh(data)
+        usable = np.flatnonzero(data.weights)
+        if not usable.size:
+            raise ValueError("class_weight leaves this chunk no row of positive weight. Skip it.")
+        state = dict(getattr(estimator, "_progress", {}))
+        unit = state.get("weight_unit", data.weight_unit * data.weights[usable].mean())
+        history = list(getattr(estimator, "history_", []))
+        # Otherwise every call would draw the same order and the same dropout.
+        rng = np.random.default_rng([self.seed, len(history)])
+        self.seed = int(rng.integers(2**31))
+        with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
+            model = self._continued() if history else self._started(data, usable)
+            target = model.coding.encode(data.y[usable])
+            rows = Rows(
+                model.encoder.transform(data.table.take(usable)),
+                target,
+                data.weights[usable] * (data.weight_unit / unit),
+                self.device,
+            )
+            batch_size = chosen(estimator.batch_size, recipe.auto_batch_size(len(usable)))
+            members = [np.arange(len(usable)) for _ in range(model.network.n_members)]
+            settings = replace(self._settings((1, 1)), **ONE_PASS)  # type: ignore[arg-type]
+            trainer = Trainer(
+                model.network,
+                Shuffled(rows, members, batch_size, rng),
+                None,
+                self.objective.row_loss(target, self.device),
+                settings,
+            )
+            if state:
+                trainer.resume_descent(state)
+            outcome = trainer.run()
+        history.append(outcome.history[0] | {"epoch": len(history) + 1})
+        outcome = replace(outcome, history=history, kept_epochs=[len(history)] * len(members))
+        model.network = outcome.network
+        progress = trainer.descent_state() | {"weight_unit": float(unit)}
+        return self._attributes(model, outcome, settings, batch_size) | {"_progress": progress}
+
+    def _started(self, data: Data, usable: np.ndarray) -> Model:
+        estimator = self.estimator
+        n_members = chosen(estimator.n_members, self.architecture.habits.n_members)
+        coding = estimator._coding(data, usable, self.objective)
+        if isinstance(coding, ValueCoding) and not coding.scale.all():
+            raise ValueError(
+                "The first call of partial_fit fixes the scale of y, and y is constant here. "
+                "Start with a larger chunk, drawn at random from all the rows."
+            )
+        # A level's target statistics would give the target away when its rows come round again.
+        splits = [Split(usable, usable[:0])] * n_members
+        prepared = prepare(estimator, data, None, splits, coding, None, self.split_rng, blind=True)
+        if ignored := [c.name for c in prepared.encoder.columns if c.role == "ignored"]:
+            warnings.warn(
+                f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, "
+                "as constant or as identifiers. If that is wrong, start with a larger chunk, "
+                "drawn at random from all the rows.",
+                stacklevel=4,
+            )
+        network, equal = self._network(prepared), np.full(n_members, 1 / n_members)
+        return Model(prepared.encoder, coding, self.architecture, network, equal)
+
+    def _continued(self) -> Model:
+        old = self.estimator._fitted
+        self._check_unchanged(old)
+        self.architecture = copy.copy(old.architecture)
+        network = self.architecture.build(old.encoder, old.coding.n_outputs, self.seed).float()
+        load_weights(network, weights_of(old.network))
+        network.autocasts = self.precision == "bfloat16"
+        return replace(old, network=network.to(self.device), neighbors=None)
+
+    def _check_unchanged(self, old: Model) -> None:
+        n_members = chosen(self.estimator.n_members, old.network.n_members)
+        shape = self.objective.link, max(1, len(self.objective.quantiles))
+        if (
+            describe_network(self.architecture) != describe_network(old.architecture)
+            or n_members != old.network.n_members
+            or (
+                isinstance(old.coding, ValueCoding)
+                and shape != (old.coding.link, old.coding.n_quantiles)
+            )
+        ):
+            raise ValueError(
+                "partial_fit goes on with the fitted network, and its embedding, backbone, "
+                "n_members or loss has been changed since. Change it back, or start afresh with "
+                "fit or sklearn.base.clone."
+            )

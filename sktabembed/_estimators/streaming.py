@@ -1,0 +1,173 @@
+"""Fit on a source of chunks: a random sample stays in memory, and the rest is spilled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.digest import Digest
+from sktabembed._columns.table import Table, join_tables, read_table
+from sktabembed._columns.targets import ClassCoding, read_raw_weights
+from sktabembed._estimators.data import Data, TargetReader
+from sktabembed._parameters import as_list, suggestion
+from sktabembed._sources.base import Chunk, Source
+
+SAMPLE_ROWS = 200_000
+# A wide table gets a smaller sample, but no fewer rows than a tenth of the above.
+SAMPLE_CELLS = 12_000_000
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows of positive weight, with their positions in the source."""
+
+    table: Table
+    y: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Piece":
+        return Piece(self.table.take(rows), self.y[rows], self.weights[rows], self.positions[rows])
+
+
+class Stream:
+    """A source with its targets and weights, which are names of its columns or else arrays."""
+
+    def __init__(
+        self, source: Source, y: Any, weights: Any, read_target: TargetReader, suffix: str = ""
+    ) -> None:
+        self.source, self.read_target, self.suffix = source, read_target, suffix
+        self.y, self.weights = y, weights
+        if source.names is not None:
+            self.y = check_names(as_list(y), source.names, "y" + suffix)
+            if weights is not None:
+                check_names([weights], source.names, "sample_weight" + suffix)
+            self.features = [name for name in source.names if name not in (*self.y, weights)]
+
+    def sample(self, rng: np.random.Generator, *, has_classes: bool) -> Data:
+        """Read all the rows, and keep those that draw the lowest random keys."""
+        pieces, keys, bar = [], np.empty(0), 1.0
+        self.digest, self.n_rows, totals = Digest(), 0, None
+        for chunk, piece in self._pieces(self.digest):
+            self.n_rows += len(piece.y)
+            if has_classes and piece.y.ndim == 1:
+                with chunk.named_in_errors():
+                    totals = _add_classes(totals, piece)
+            own = rng.random(len(piece.y))
+            pieces.append(piece.take(own < bar))
+            keys, size = np.r_[keys, own[own < bar]], sample_size(len(piece.table.columns))
+            if len(keys) > 1.5 * size:
+                bar = np.partition(keys, size)[size]
+                pieces, keys = [_join(pieces).take(keys < bar)], keys[keys < bar]
+        if not pieces:
+            raise ValueError(f"X{self.suffix} has no row of positive weight. Pass some rows.")
+        kept = _join(pieces)
+        if bar < 1:
+            kept = kept.take(np.sort(np.argsort(keys)[:size]))
+        self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
+        return self._data(kept)
+
+    @property
+    def n_left(self) -> int:
+        return self.n_rows - len(self.sampled)
+
+    def rest(self) -> Iterator[tuple[Chunk, Data]]:
+        """Read the source again, for the rows that are not in the sample."""
+        again = Digest()
+        for chunk, piece in self._pieces(again):
+            first, last = np.searchsorted(self.sampled, piece.positions[[0, -1]] + [0, 1])
+            others = ~np.isin(piece.positions, self.sampled[first:last])
+            if others.any():
+                yield chunk, self._data(piece.take(others))
+        if str(again) != str(self.digest):
+            raise ValueError(
+                "X gave other rows, or another order, when it was read a second time. Leave its "
+                "files alone during fit; if it is shuffled or random, write it to parquet first."
+            )
+
+    def _data(self, piece: Piece) -> Data:
+        weights, names = piece.weights / self.unit, self.source.names
+        target_names = self.y if names is not None and piece.y.ndim > 1 else []
+        return Data(
+            None,
+            piece.table,
+            piece.y,
+            weights,
+            weights,
+            self.weights is not None,
+            target_names,
+            self.totals,
+        )
+
+    def _pieces(self, digest: Digest) -> Iterator[tuple[Chunk, Piece]]:
+        start = 0
+        for chunk in self.source.chunks():
+            rows = slice(start, start + len(chunk.rows))
+            with chunk.named_in_errors():
+                piece = self._read(chunk.rows, rows)
+            digest.add(piece.table, piece.y, piece.weights)
+            start = rows.stop
+            if piece.weights.any():
+                yield chunk, piece if piece.weights.all() else piece.take(piece.weights > 0)
+
+    def _read(self, X: Any, rows: slice) -> Piece:
+        if self.source.names is None:
+            y, weights = (_slice(values, rows) for values in (self.y, self.weights))
+        else:
+            y = read_columns(X, self.y)
+            weights = None if self.weights is None else read_columns(X, [self.weights])
+            X = select(X, self.features)
+        table = read_table(X, "X" + self.suffix)
+        return Piece(
+            table,
+            self.read_target(y, len(table), "y" + self.suffix),
+            read_raw_weights(weights, len(table), "sample_weight" + self.suffix),
+            np.arange(rows.start, rows.stop),
+        )
+
+
+def sample_size(n_columns: int) -> int:
+    return max(min(SAMPLE_ROWS, SAMPLE_CELLS // n_columns), SAMPLE_ROWS // 10)
+
+
+def check_names(wanted: list[Any], names: list[Any], argument: str) -> list[Any]:
+    for name in wanted:
+        if not isinstance(name, str):
+            raise TypeError(
+                f"For a pyarrow dataset or a Dask DataFrame, {argument} must be the name of one of "
+                f"its columns; got {type(name).__name__}. Keep that column in the table, and pass "
+                f"{argument}='its name'."
+            )
+        if name not in names:
+            raise ValueError(
+                f"{argument}={name!r} is not among the columns {names[:20]}."
+                + suggestion(name, list(map(str, names)))
+            )
+    return wanted
+
+
+def select(rows: Any, names: list[Any]) -> Any:
+    return rows[names] if isinstance(rows, pd.DataFrame) else rows.select(names)
+
+
+def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
+    columns = [column.values for column in read_table(select(rows, names)).columns]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _slice(values: Any, rows: slice) -> Any:
+    return values if values is None or np.ndim(values) == 0 else values[rows]
+
+
+def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
+    own = pd.Series(piece.weights).groupby(piece.y).sum()
+    totals = own if totals is None else pd.concat([totals, own]).groupby(level=0).sum()
+    ClassCoding.check_count(len(totals))
+    return totals
+
+
+def _join(pieces: list[Piece]) -> Piece:
+    parts = ([getattr(piece, name) for piece in pieces] for name in ("y", "weights", "positions"))
+    return Piece(join_tables([piece.table for piece in pieces]), *map(np.concatenate, parts))

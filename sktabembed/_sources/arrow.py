@@ -1,0 +1,91 @@
+"""A pyarrow dataset."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sktabembed._sources.base import Chunk, Source, rows_per_chunk
+
+
+class ArrowSource(Source):
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+        self.names = _column_names(dataset.schema)
+
+    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
+        names = names or self.names or []
+        options = {
+            "columns": names,
+            "batch_size": rows_per_chunk(len(names)),
+            "batch_readahead": 0,
+            "fragment_readahead": 0,
+            "use_threads": False,
+        }
+        self.check_files()
+        for origin, reader, extra in self._readers():
+            with _reading(origin):
+                for batch in reader.to_batches(**options, **extra):
+                    if batch.num_rows:
+                        yield Chunk(batch, origin)
+
+    def check_files(self) -> None:
+        """Compare the files' columns: pyarrow would silently fill in those that one lacks."""
+        first: tuple[str, set[str]] | None = None
+        for fragment in self._fragments(self._unfiltered()):
+            with _reading(_origin(fragment)):
+                own = set(_column_names(fragment.physical_schema))
+            first = first or (_origin(fragment), own)
+            if own != first[1]:
+                raise ValueError(
+                    f"The columns of {_origin(fragment)} differ from those of {first[0]}: it lacks "
+                    f"{sorted(first[1] - own)} and adds {sorted(own - first[1])}. Give every file "
+                    "the same columns, or leave that one out."
+                )
+
+    def _readers(self) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+        fragments = self._fragments(self.dataset)
+        if not fragments:
+            yield "the dataset", self.dataset, {}
+        for fragment in fragments:
+            # Reading a whole parquet file at once would keep all its bytes until the end.
+            with _reading(_origin(fragment)):
+                parts = getattr(fragment, "split_by_row_group", [fragment].copy)()
+            for part in parts:
+                yield _origin(fragment), part, {"schema": self.dataset.schema}
+
+    def _unfiltered(self) -> Any:
+        dataset = self.dataset
+        if self._fragments(dataset) or not hasattr(dataset, "files"):
+            return dataset
+        return type(dataset).from_paths(
+            dataset.files, dataset.schema, dataset.format, dataset.filesystem
+        )
+
+    @staticmethod
+    def _fragments(dataset: Any) -> list[Any]:
+        try:
+            return list(dataset.get_fragments())
+        except ValueError:  # A filtered dataset does not show them.
+            return []
+
+
+def _column_names(schema: Any) -> list[str]:
+    """Leave out an index that pandas stored: in sorted files it would give the target away."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in schema.names if name not in index]
+
+
+def _origin(fragment: Any) -> str:
+    return f"the file {fragment.path}" if hasattr(fragment, "path") else "the dataset"
+
+
+@contextmanager
+def _reading(origin: str) -> Iterator[None]:
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except (ArrowException, OSError) as error:
+        raise ValueError(
+            f"Cannot read {origin} ({str(error).strip()}). Write it again, or leave it out."
+        ) from error

@@ -1,0 +1,42 @@
+"""A Dask DataFrame, whose partitions are computed one at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sktabembed._sources.arrow import ArrowSource
+from sktabembed._sources.base import Chunk, Source, rows_per_chunk
+
+
+class DaskSource(Source):
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.names = frame, list(frame.columns)
+
+    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
+        frame = self.frame[names or self.names]
+        size = rows_per_chunk(len(frame.columns))
+        self.check_files()
+        for number, partition in enumerate(frame.to_delayed()):
+            rows = self._compute(partition, number)
+            for start in range(0, len(rows), size):
+                yield Chunk(rows.iloc[start : start + size], f"partition {number}")
+
+    def check_files(self) -> None:
+        for files in self._files():
+            files.check_files()
+
+    def _compute(self, partition: Any, number: int) -> Any:
+        try:
+            return partition.compute()
+        except (OSError, ValueError, KeyError) as error:
+            for files in self._files():  # Dask does not say which file is at fault.
+                for _ in files.chunks():
+                    pass
+            raise ValueError(f"Cannot compute partition {number}: {error}") from error
+
+    def _files(self) -> Iterator[ArrowSource]:
+        """Find the parquet files behind the frame, if Dask shows them."""
+        for step in self.frame.expr.walk():
+            if type(step).__name__.startswith("ReadParquet"):
+                dataset = getattr(step, "_dataset_info", {}).get("ds")
+                if hasattr(dataset, "get_fragments"):
+                    yield ArrowSource(dataset)

@@ -1,0 +1,130 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from skorch.callbacks import Callback
+
+import sktabembed
+from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
+
+FEATURES = ["distance", "wait", "zone", "start"]
+BANDS = ["low", "middle", "top"]
+
+
+@pytest.fixture
+def chunks(trips):
+    mixed = trips.sample(frac=1, random_state=0)
+    return [mixed[start : start + 500] for start in range(0, 4000, 500)]
+
+
+@pytest.mark.parametrize("family", ["MLP", "ResNet", "TabM", "FTTransformer"])
+def test_one_pass_over_the_chunks_learns(chunks, family):
+    model = getattr(sktabembed, f"TanhEmbed{family}Regressor")(random_state=0)
+    for chunk in chunks[:-1]:
+        assert model.partial_fit(chunk[FEATURES], chunk["fare"]) is model
+    assert model.score(chunks[-1][FEATURES], chunks[-1]["fare"]) > 0.9
+    assert [row["epoch"] for row in model.history_] == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
+    """With all rows in one batch and no dropout, the order of the rows cannot matter."""
+    monkeypatch.setattr("sktabembed._training.schedule.WARM_UP_STEPS", 1e-9)
+    monkeypatch.setattr("sktabembed._estimators.fitting.Fit._network", seeded_network())
+    X, y = orders
+    options = {"batch_size": 400, "dropout": 0, "n_members": 2, "learning_rate": 1e-3}
+    whole = TanhEmbedMLPRegressor(max_epochs=4, cv=None, schedule="constant", **options).fit(X, y)
+    pieces = TanhEmbedMLPRegressor(**options)
+    for _ in range(4):
+        pieces.partial_fit(X, y)
+    np.testing.assert_allclose(pieces.predict(X), whole.predict(X), atol=2e-3)
+
+
+def seeded_network(build=sktabembed._estimators.fitting.Fit._network):
+    def network(fit, prepared):
+        fit.seed = 0
+        return build(fit, prepared)
+
+    return network
+
+
+def test_training_goes_on_unchanged_through_a_pickle_and_a_file(chunks, quick, tmp_path):
+    first, second = ((chunk[FEATURES], chunk["band"]) for chunk in chunks[:2])
+    model = TanhEmbedMLPClassifier(**quick).partial_fit(*first, classes=BANDS)
+    model.save(tmp_path / "model")
+    copies = [pickle.loads(pickle.dumps(model)), load(tmp_path / "model")]
+    expected = model.partial_fit(*second).predict_proba(first[0])
+    for copy in copies:
+        np.testing.assert_array_equal(copy.partial_fit(*second).predict_proba(first[0]), expected)
+
+
+def test_the_first_chunk_fixes_scales_and_levels_but_not_classes(trips, quick):
+    low, top = (trips[trips["band"] == band] for band in ("low", "top"))
+    model = TanhEmbedMLPClassifier(**quick).partial_fit(low[FEATURES], low["band"], BANDS[::-1])
+    for _ in range(3):
+        model.partial_fit(top[FEATURES], top["band"])
+    assert model.classes_.tolist() == BANDS
+    assert model._model.encoder.scalers["numbers"].knots_[0][0, -1] == low["distance"].max()
+    assert model.score(top[FEATURES], top["band"]) == 1
+    model.partial_fit(top[FEATURES][:1], top["band"][:1])
+
+
+def test_weights_keep_their_meaning_from_call_to_call(orders, quick):
+    class Weights(Callback):
+        def on_batch_begin(self, net, batch, **kwargs):
+            self.last = batch.weights.unique().tolist()
+
+    model = TanhEmbedMLPRegressor(callbacks=[watch := Weights()], **quick)
+    model.partial_fit(*orders, sample_weight=np.full(400, 4.0))
+    model.partial_fit(*orders, sample_weight=np.full(400, 12.0))
+    assert watch.last == [3]
+
+
+def test_it_goes_on_from_fit_and_fit_starts_afresh(orders):
+    X, y = orders
+    model = TanhEmbedMLPRegressor(max_epochs=20, n_members=2, random_state=0)
+    fresh = model.fit(X, y).predict(X)
+    assert model.partial_fit(X[:50], y[:50]).score(X, y) > 0.9
+    assert not np.array_equal(model.predict(X), fresh)
+    np.testing.assert_array_equal(model.fit(X, y).predict(X), fresh)
+    assert not hasattr(model, "_progress")
+
+
+def test_repeated_rows_do_not_give_their_targets_away_through_a_wide_category(quick):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": rng.integers(300, size=900).astype(str), "x": rng.random(900) < 0.5})
+    y = rng.normal(size=300)[X["shop"].astype(int)]
+    model = TanhEmbedMLPRegressor(categorical_features=["shop"], **quick)
+    for _ in range(4):
+        model.partial_fit(X, y)
+    assert model.score(X, y) < 0.05
+
+
+def test_a_faulty_call_is_explained_and_changes_nothing(chunks, quick):
+    X, y = chunks[0][FEATURES], chunks[0]["band"]
+    model = TanhEmbedMLPClassifier(**quick)
+    with pytest.raises(ValueError, match="classes must be passed on the first call"):
+        model.partial_fit(X, y)
+    before = model.partial_fit(X, y, BANDS).predict_proba(X)
+    for arguments, message in [
+        ((X, y, BANDS[:2]), "not the same as on the first call"),
+        ((X, y.replace("top", "peak")), "label 'peak'"),
+        ((X.drop(columns="wait"), y), "wait"),
+        ((X, pd.get_dummies(y)), "3 column"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(*arguments)
+    changes = {"class_weight": "balanced", "n_neighbors": 4, "n_members": 3, "d_embedding": 5}
+    for name, value in changes.items():
+        changed = pickle.loads(pickle.dumps(model)).set_params(**{name: value})
+        with pytest.raises(ValueError, match=name.removeprefix("d_")):
+            changed.partial_fit(X, y)
+    np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+def test_a_first_chunk_that_shows_too_little_is_reported(orders, quick):
+    X, y = orders
+    with pytest.raises(ValueError, match="y is constant"):
+        TanhEmbedMLPRegressor(**quick).partial_fit(X[:1], y[:1])
+    with pytest.warns(UserWarning, match=r"\['city'\] will be ignored"):
+        TanhEmbedMLPRegressor(**quick).partial_fit(X.assign(city="Oslo"), y)

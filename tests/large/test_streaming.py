@@ -1,0 +1,208 @@
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow.dataset as ds
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import log_loss, r2_score
+from skorch.callbacks import Callback
+
+from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed._columns.encoder import Encoded
+from sktabembed._training import spill
+
+pytestmark = pytest.mark.usefixtures("small_buffers")
+FEATURES = ["distance", "wait", "zone", "start"]
+readers = pytest.mark.parametrize("read", [ds.dataset, dd.read_parquet])
+
+
+class Watch(Callback):
+    def __init__(self):
+        self.targets, self.weights = [], []
+
+    def on_batch_begin(self, net, batch, **kwargs):
+        self.targets.append(batch.target[0, :, 0].cpu().numpy())
+        self.weights.append(batch.weights[0].cpu().numpy())
+
+
+@readers
+def test_files_sorted_by_class_train_as_well_as_a_frame(trips, write_files, quick, read):
+    test, train = trips[::5], trips.drop(trips.index[::5]).drop(columns="fare")
+    model = TanhEmbedMLPClassifier(**quick | {"max_epochs": 12})
+    model.fit(train[FEATURES], train["band"])
+    roles, in_memory = (
+        model.column_roles_,
+        log_loss(test["band"], model.predict_proba(test[FEATURES])),
+    )
+    model.fit(read(write_files(train)), "band")
+    assert model.column_roles_ == roles  # Without the index that pandas stored.
+    assert model.classes_.tolist() == ["low", "middle", "top"]
+    assert log_loss(test["band"], model.predict_proba(test[FEATURES])) < 1.25 * in_memory
+
+
+def test_a_dataset_that_fits_in_the_sample_gives_the_result_of_a_frame(trips, write_files, quick):
+    frame = trips[::8].drop(columns="band")
+    streamed = TanhEmbedMLPRegressor(**quick).fit(ds.dataset(write_files(frame)), "fare")
+    plain = TanhEmbedMLPRegressor(**quick).fit(frame[FEATURES], frame["fare"])
+    np.testing.assert_array_equal(streamed.predict(trips[FEATURES]), plain.predict(trips[FEATURES]))
+
+
+def test_an_epoch_has_each_row_once_mixed_and_with_its_own_weight(write_files, quick):
+    rows = np.arange(4000.0)
+    frame = pd.DataFrame({"x": rows % 7, "y": rows, "w": rows // 1000})
+    watch = Watch()
+    model = TanhEmbedMLPRegressor(**quick | {"max_epochs": 1}, cv=None, callbacks=[watch])
+    coding = model.fit(ds.dataset(write_files(frame)), "y", sample_weight="w")._model.coding
+    batches = [coding.decode(batch[:, None]).round() for batch in watch.targets]
+    seen, weights = np.concatenate(batches), np.concatenate(watch.weights)
+    np.testing.assert_array_equal(np.sort(seen), rows[1000:])
+    np.testing.assert_allclose(weights / weights.min(), seen // 1000, rtol=1e-5)
+    assert all(2100 < batch.mean() < 2900 for batch in batches)
+    # The weighted mean of all the rows, which the first file is far from.
+    assert coding.center[0] == pytest.approx((1500 + 2 * 2500 + 3 * 3500) / 6, rel=0.04)
+
+
+def test_held_out_rows_are_bounded_and_never_trained_on(write_files, quick):
+    frame = pd.DataFrame({"x": np.arange(4000.0) % 7, "y": np.arange(4000.0)})
+    watch, held = Watch(), []
+
+    def scorer(estimator, X, y):
+        held.append(y)
+        return r2_score(y, estimator.predict(X))
+
+    model = TanhEmbedMLPRegressor(**quick, callbacks=[watch], scoring=scorer)
+    coding = model.fit(ds.dataset(write_files(frame)), "y")._model.coding
+    trained = set(coding.decode(np.concatenate(watch.targets)[:, None]).round())
+    assert len(held[0]) == 60
+    assert trained == set(frame["y"]) - set(held[0])
+
+
+@given(st.lists(st.integers(1, 900), min_size=1, max_size=8))
+def test_the_blocks_of_a_spill_hold_every_row_once(sizes):
+    ids = np.arange(sum(sizes))
+    store = spill.Spill(np.random.default_rng(0))
+    for part in np.split(ids, np.cumsum(sizes)[:-1]):
+        wide = np.repeat(part[:, None], 5, axis=1).astype(np.float32)
+        store.add(Encoded(wide, -wide, wide[:, :0], part[:, None]), part[:, None], wide[:, 0])
+    store.flush()
+    blocks = [store.read(block) for block in range(store.n_blocks)]
+    store.close()
+    np.testing.assert_array_equal(np.sort(np.concatenate([w for _, _, w in blocks])), ids)
+    for encoded, target, _ in blocks:
+        assert (encoded.numbers == target).all()
+        assert (encoded.skip == -encoded.codes).all()
+
+
+def test_a_class_of_one_row_is_found_and_balanced_over_all_the_rows(write_files, quick):
+    y = np.r_[np.zeros(3000), np.ones(999), 2].astype(int)
+    files, watch = write_files(pd.DataFrame({"x": np.arange(4000.0), "y": y})), Watch()
+    model = TanhEmbedMLPClassifier(**quick, cv=None, class_weight="balanced", callbacks=[watch])
+    assert model.fit(ds.dataset(files), "y").classes_.tolist() == [0, 1, 2]
+    totals = np.bincount(np.concatenate(watch.targets), np.concatenate(watch.weights))
+    np.testing.assert_allclose(totals, totals[0], rtol=1e-4)
+
+
+def test_a_dataset_may_be_partitioned_by_its_target_and_filtered(trips, tmp_path, quick):
+    trips.drop(columns="fare").to_parquet(tmp_path, partition_cols=["band"])
+    dataset = ds.dataset(tmp_path, partitioning="hive")
+    model = TanhEmbedMLPClassifier(**quick).fit(dataset, "band")
+    assert model.score(dataset, "band") > 0.8
+    model.fit(dataset.filter(ds.field("band") != "top"), "band")
+    assert model.classes_.tolist() == ["low", "middle"]
+
+
+def test_a_holdout_and_several_targets_may_be_named(trips, write_files, quick):
+    frame = trips.drop(columns="band").assign(tip=-trips["fare"] / 10)
+    files, targets = ds.dataset(write_files(frame)), ["fare", "tip"]
+    model = TanhEmbedMLPRegressor(**quick, n_neighbors=3)
+    model.fit(files, targets, X_val=files, y_val=targets)
+    assert model.score(files, targets) == r2_score(frame[targets], model.predict(files)) > 0.8
+
+
+@pytest.mark.parametrize("mode", ["r", "c"])
+def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypatch, mode):
+    X = np.sort(np.random.default_rng(0).normal(size=(4000, 3)), axis=0).astype(np.float32)
+    np.save(tmp_path / "X.npy", X)
+    mapped, added, add = np.load(tmp_path / "X.npy", mmap_mode=mode), [], spill.Spill.add
+    if mode == "c":
+        mapped[:, 1] = X[:, 1] = X[::-1, 1]
+    monkeypatch.setattr(spill.Spill, "add", lambda *args: (added.append(len(args[2])), add(*args)))
+    model = TanhEmbedMLPRegressor(**quick).fit(mapped, pd.Series(X[:, 0]))
+    assert sum(added) == 4000 - 600
+    assert model.score(X, X[:, 0]) > 0.8
+    np.testing.assert_allclose(model.predict(mapped), model.predict(X), atol=1e-5)
+
+
+def test_half_precision_storage_of_a_long_table_changes_little(orders, quick, monkeypatch):
+    X, y = orders
+    exact = TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X)
+    monkeypatch.setattr("sktabembed._estimators.preparation.MANY_ROWS", 0)
+    assert 0 < np.abs(TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X) - exact).max() < 0.1
+
+
+def test_the_scale_of_a_long_column_keeps_its_ends_and_its_median(quick, monkeypatch):
+    monkeypatch.setattr("sktabembed._columns.encoder.MAX_SCALED_ROWS", 101)
+    X = np.random.default_rng(0).permutation(1001)[:, None] ** 2.0
+    before = X.copy()
+    encoder = TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0])._model.encoder
+    assert encoder.scalers["numbers"].knots_[0][0].tolist() == [x**2 for x in range(0, 1001, 10)]
+    assert encoder.medians[0] == 500**2
+    np.testing.assert_array_equal(X, before)
+
+
+def spoil_pages(path):
+    content = bytearray(path.read_bytes())
+    content[4:3000] = b"\xff" * 2996
+    path.write_bytes(content)
+
+
+@readers
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:500]),
+        spoil_pages,
+        lambda path: pd.read_parquet(path).drop(columns="wait").to_parquet(path),
+        lambda path: pd.read_parquet(path).assign(spare=1).to_parquet(path),
+    ],
+    ids=["truncated", "damaged", "lacking", "adding"],
+)
+def test_a_bad_file_is_named_and_the_checkpoint_stays(trips, write_files, tmp_path, read, spoil):
+    files, folder = write_files(trips.drop(columns="band")), tmp_path / "checkpoints"
+    model = TanhEmbedMLPRegressor(max_epochs=1, n_members=1, checkpoint_dir=folder)
+    before = model.fit(read(files), "fare").predict(trips[FEATURES])
+    (checkpoint,) = folder.iterdir()
+    content = checkpoint.read_bytes()
+    spoil(files / "part3.parquet")
+    with pytest.raises(ValueError, match="part3.parquet"):
+        model.fit(read(files), "fare")
+    assert checkpoint.read_bytes() == content
+    np.testing.assert_array_equal(model.predict(trips[FEATURES]), before)
+
+
+@pytest.mark.parametrize(("column", "value"), [("fare", np.nan), ("wait", np.inf)])
+def test_a_bad_value_is_traced_to_its_file(trips, write_files, quick, column, value):
+    trips.iloc[-1, trips.columns.get_loc(column)] = value
+    with pytest.raises(ValueError, match="part5.parquet.*(missing|'wait' contains inf)"):
+        TanhEmbedMLPRegressor(**quick).fit(ds.dataset(write_files(trips)), "fare")
+
+
+def test_rows_that_change_between_the_passes_are_refused(trips, quick):
+    frame = dd.from_pandas(trips, npartitions=3).map_partitions(lambda rows: rows.sample(frac=1))
+    with pytest.raises(ValueError, match="a second time"):
+        TanhEmbedMLPRegressor(**quick).fit(frame, "fare")
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "error", "message"),
+    [
+        ("fares", {}, ValueError, "Did you mean 'fare'"),
+        (np.zeros(4000), {}, TypeError, "y must be the name"),
+        ("fare", {"sample_weight": np.ones(4000)}, TypeError, "sample_weight must be the name"),
+        ("fare", {"groups": "zone"}, ValueError, "X_val"),
+    ],
+)
+def test_bad_arguments_are_explained(trips, write_files, y, options, error, message):
+    with pytest.raises(error, match=message):
+        TanhEmbedMLPRegressor().fit(ds.dataset(write_files(trips)), y, **options)
