@@ -24,7 +24,8 @@ from sktabembed import TanhEmbedMLPRegressor
 X, y = make_friedman1(40_000, n_features=20, noise=1, random_state=0)
 def run(n_rows, scoring):
     model = TanhEmbedMLPRegressor(max_epochs=12, device="cpu", random_state=0)
-    return cross_validate(model, X[:n_rows], y[:n_rows], cv=2, scoring=scoring, n_jobs=int(sys.argv[1]))
+    options = {"cv": 2, "scoring": scoring, "n_jobs": int(sys.argv[1])}
+    return cross_validate(model, X[:n_rows], y[:n_rows], **options)
 threads = run(200, lambda *_: torch.get_num_threads())["test_score"][0]
 started = time.perf_counter()
 run(None, "r2")

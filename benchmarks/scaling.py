@@ -1,6 +1,6 @@
 """Measure an epoch's CPU time and the peak memory as a table grows, in memory and streamed.
 
-Each case runs in a process of its own, on generated float32 rows. Memory is read from Linux's /proc.
+Each case runs in a process of its own, on generated float32 rows. It needs Linux's /proc.
 """
 
 import argparse

@@ -75,9 +75,9 @@ def modules_model(name: str, regression: bool) -> Any:
     stem, *options = name.split("+")
     backbone, encoding, layers = stem.split("-")
     network = {
-        "MLP": plain_mlp([128, 128], 0.1),
-        "ResNet": ResNet(n_blocks=2, d_block=64, dropout=0.25, residual_dropout=0),
-        "Transformer": FTTransformer(n_blocks=2, n_heads=2, residual_dropout=0),
+        "MLP": plain_mlp([64, 64], 0.1),
+        "ResNet": ResNet(n_blocks=1, d_block=64, dropout=0.25, residual_dropout=0),
+        "Transformer": FTTransformer(n_blocks=1, n_heads=2, residual_dropout=0),
     }[backbone]
     model = plain_estimator(
         regression,
@@ -85,7 +85,7 @@ def modules_model(name: str, regression: bool) -> Any:
         backbone=network,
         scaling="normal",
         category_encoding="lookup",
-        learning_rate=1e-3,
+        learning_rate=3e-3,
         weight_decay=1e-5,
         batch_size=256,
         max_epochs=1000,

@@ -51,8 +51,8 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         """Train on one chunk of rows. The first call needs ``classes``: every label to come.
 
         The first call fixes the columns' roles and scaling, so give it a random sample of the
-        whole. Each call is one pass at a constant learning rate, with no holdout, and goes on from
-        the last call or from ``fit``.
+        whole. Each call is one pass, with no holdout, and goes on from the last call or from
+        ``fit``. The learning rate falls slowly to a tenth, unless ``schedule="constant"``.
         """
         self._partial_fit(X, y, sample_weight, classes)
         return self

@@ -21,15 +21,6 @@ from sktabembed._training.snapshots import load_weights, weights_of
 from sktabembed._training.splits import Split
 from sktabembed._training.trainer import Trainer
 
-# With no end in sight, the rate can only warm up and then stay.
-ONE_PASS = {
-    "n_epochs": 1,
-    "max_epochs": 1,
-    "schedule": "endless",
-    "deadline": None,
-    "patience": None,
-}
-
 
 class PartialFit(Fit):
     def advance(self, data: Data) -> dict[str, Any]:
@@ -48,6 +39,13 @@ class PartialFit(Fit):
         # Otherwise every call would draw the same order and the same dropout.
         rng = np.random.default_rng([self.seed, len(history)])
         self.seed = int(rng.integers(2**31))
+        settings = replace(
+            self._settings((1, 1)),
+            n_epochs=1,
+            max_epochs=1,
+            schedule="constant" if estimator.schedule == "constant" else "endless",
+            deadline=None,
+        )
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
             model = self._continued() if history else self._started(data, usable)
             target = model.coding.encode(data.y[usable])
@@ -59,7 +57,6 @@ class PartialFit(Fit):
             )
             batch_size = chosen(estimator.batch_size, recipe.auto_batch_size(len(usable)))
             members = [np.arange(len(usable)) for _ in range(model.network.n_members)]
-            settings = replace(self._settings((1, 1)), **ONE_PASS)  # type: ignore[arg-type]
             trainer = Trainer(
                 model.network,
                 Shuffled(rows, members, batch_size, rng),

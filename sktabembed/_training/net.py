@@ -122,12 +122,13 @@ class PackedNet(NeuralNet):
         """Unlike skorch's, wait for the device once an epoch, unless a user's callback watches."""
         if iterator is None:
             return
-        started, losses = time.perf_counter(), []
+        # One running sum: a small tensor kept from each step would fragment the heap without end.
+        started, total, count = time.perf_counter(), torch.zeros((), device=self.module_.device), 0
         self.module_.train()
         for batch in islice(iterator, self.n_skipped_, None):
             self.notify("on_batch_begin", batch=batch, training=True)
             step = step_fn(batch)
-            losses.append(step["loss"])
+            total, count = total.add_(step["loss"]), count + 1
             if self.initial_loss_ is None:
                 self.initial_loss_ = step["loss"]
             if self.observed:
@@ -137,8 +138,8 @@ class PackedNet(NeuralNet):
             if self.stop_reason_:
                 break
         self.n_skipped_ = 0
-        self.history.record("train_loss", torch.stack(losses).mean().item())
-        self.history.record("train_batch_count", len(losses))
+        self.history.record("train_loss", total.item() / count)
+        self.history.record("train_batch_count", count)
         self.history.record("dur", time.perf_counter() - started)
 
     def train_step(self, batch: Labelled, **fit_params: Any) -> dict[str, Tensor | None]:

@@ -9,8 +9,9 @@ from skorch.callbacks import Callback
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
 WARM_UP_SHARE = 0.1
-WARM_UP_STEPS = 20
 DECAY_SHARE = 0.3
+# The same for partial_fit, whose end is unknown.
+WARM_UP_STEPS, FLAT_STEPS, LOWEST_SHARE = 20, 200, 0.1
 # A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
 WORTHWHILE_GAIN = 0.08
 # The pace is not trusted before this share of the time has gone: first steps are always slow.
@@ -32,7 +33,8 @@ def rate_factor(shape: str, progress: float, epochs: float) -> float:
 
 
 def endless_factor(steps: float) -> float:
-    return min(1, steps / WARM_UP_STEPS)
+    """Fall as one over the root of the steps, but never so far that new rows stop counting."""
+    return min(1, steps / WARM_UP_STEPS, max(math.sqrt(FLAT_STEPS / steps), LOWEST_SHARE))
 
 
 class Schedule(Callback):

@@ -29,11 +29,11 @@ def test_one_pass_over_the_chunks_learns(chunks, family):
 
 def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     """With all rows in one batch and no dropout, the order of the rows cannot matter."""
-    monkeypatch.setattr("sktabembed._training.schedule.WARM_UP_STEPS", 1e-9)
     monkeypatch.setattr("sktabembed._estimators.fitting.Fit._network", seeded_network())
     X, y = orders
     options = {"batch_size": 400, "dropout": 0, "n_members": 2, "learning_rate": 1e-3}
-    whole = TanhEmbedMLPRegressor(max_epochs=4, cv=None, schedule="constant", **options).fit(X, y)
+    options["schedule"] = "constant"
+    whole = TanhEmbedMLPRegressor(max_epochs=4, cv=None, **options).fit(X, y)
     pieces = TanhEmbedMLPRegressor(**options)
     for _ in range(4):
         pieces.partial_fit(X, y)
