@@ -18,5 +18,10 @@ MODELS = [
     "TanhEmbedMLP",
 ]
 
-if __name__ == "__main__":
+
+def main() -> None:
     compare.main(["--models", *MODELS, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.peers import PEERS
 from benchmarks.protocol import measure
 from benchmarks.records import Record, run_missing
-from benchmarks.report import by_table, summarise
+from benchmarks.report import by_table, plot, summarise
 from benchmarks.tables import load_split, table_names
 
 LIBRARIES = {"catboost_bag5": "catboost", "realmlp": "pytabkit", "tabm": "pytabkit"}
@@ -33,6 +33,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--max-rows", type=int, help="fit on this many rows at most")
     parser.add_argument("--reference", help="the model that times are divided by; default: last")
     parser.add_argument("--jobs", type=int, default=1, help="fits to run at once")
+    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw error against fit time")
     arguments = parser.parse_args(argv)
     available = table_names(arguments.data)
     arguments.tables = arguments.tables or available
@@ -63,6 +64,8 @@ def main(argv: list[str] | None = None) -> None:
     print(by_table(frame, "error").to_string(float_format="{:.4g}".format))
     print("\nGeometric means of ratios")
     print(summarise(frame, arguments.reference).to_string(float_format="{:.3f}".format))
+    if arguments.plot:
+        plot(frame, arguments.plot)
 
 
 if __name__ == "__main__":

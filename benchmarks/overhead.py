@@ -57,7 +57,7 @@ def compare_with_bare_loop(n_rows: int, n_pairs: int) -> None:
         return run(trainer)
 
     with mock.patch.object(Trainer, "run", measured):
-        model = TanhEmbedMLPRegressor(max_epochs=1000, cv=None, device="cpu", random_state=0)
+        model = TanhEmbedMLPRegressor(max_epochs=n_pairs + 1, cv=None, device="cpu", random_state=0)
         model.fit(*make_friedman1(n_rows, noise=1, random_state=0))
 
 

@@ -1,6 +1,9 @@
 """The code in the manual runs."""
 
+import argparse
+import importlib
 import re
+import shlex
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -11,6 +14,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAPERS = ROOT / "docs" / "papers.md"
 CALLS = re.findall(r"^\| (`.*) \| `(.*\))` \|$", PAPERS.read_text(encoding="utf-8"), re.MULTILINE)
+COMMANDS = [
+    line
+    for page in PAGES
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    for line in block.replace("\\\n", "").splitlines()
+]
 
 
 def run(page):
@@ -29,6 +38,30 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
         assert (page.parent / link).exists()
 
 
+class Parsed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_shell_command_is_understood(command, tmp_path, monkeypatch):
+    """The benchmarks take hours; tests/benchmarks runs each of them on small tables."""
+    program, *words = shlex.split(command.replace("DIR", str(tmp_path)), comments=True)
+    if program == "make":
+        assert re.search(f"^{words[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+        return
+    parse = argparse.ArgumentParser.parse_args
+
+    def stop(*arguments):
+        parse(*arguments)
+        raise Parsed
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stop)
+    monkeypatch.setattr("sys.argv", words[1:])
+    assert [program, words[0]] == [".venv/bin/python", "-m"]
+    with pytest.raises(Parsed):
+        importlib.import_module(words[1]).main()
+
+
 @pytest.mark.filterwarnings("ignore:A Transformer cannot tell apart")
 @pytest.mark.parametrize(("name", "call"), CALLS, ids=[name for name, _ in CALLS])
 def test_each_model_of_the_papers_is_built_and_trains(orders, name, call):
@@ -41,3 +74,14 @@ def test_each_model_of_the_papers_is_built_and_trains(orders, name, call):
 
 def test_no_row_of_the_papers_tables_is_skipped():
     assert len(CALLS) == PAPERS.read_text(encoding="utf-8").count("\n| `")
+
+
+def test_the_reference_lists_exactly_the_public_names():
+    text = (ROOT / "docs" / "reference.rst").read_text(encoding="utf-8")
+    listed = {
+        part.split()[0]: sorted(re.findall(r"^   (\w+)$", part, re.MULTILINE))
+        for part in text.split(".. currentmodule::")[1:]
+    }
+    folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("sktabembed/**/__init__.py"))
+    public = [".".join(folder.parts) for folder in folders if not folder.name.startswith("_")]
+    assert listed == {name: sorted(importlib.import_module(name).__all__) for name in public}

@@ -33,3 +33,10 @@ def test_the_demo_prints_both_models_for_both_tasks(capsys):
     errors = {words[0]: float(words[1]) for words in lines}
     assert errors["TanhEmbedMLPRegressor"] < 1.1 * errors["HistGradientBoostingRegressor"]
     assert errors["TanhEmbedMLPClassifier"] < errors["HistGradientBoostingClassifier"] + 0.05
+
+
+def test_the_large_example_writes_its_predictions(tmp_path):
+    runpy.run_path(str(EXAMPLES / "large.py"))["main"](tmp_path, rows_per_file=1000)
+    written = pd.read_parquet(tmp_path / "predictions")
+    assert len(written) == 4000
+    assert written["expected"].corr(written["price"]) > 0.9

@@ -1,6 +1,7 @@
 """Reproduce the tables and Figure 3 of Liu, Elkan and Hirani (2025).
 
-By default layers are at most 64 wide (32 for a Transformer) and runs at most 100 epochs long.
+By default only Table 3 on California and Churn has the paper's sizes. Elsewhere, layers are at most
+64 wide, embeddings 32, blocks two and runs 60 epochs, and the learning rate is at least 0.001.
 Each result is appended to --out as it comes, and results already there are not run again.
 """
 
@@ -21,7 +22,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_table
 
 TABLES = ["california_housing", "house_16h", "adult", "churn_modelling", "gesture_phase"]
-REDUCED_WIDTH, REDUCED_EPOCHS = 64, 100
+AFFORDABLE = ["california_housing", "churn_modelling"]
 
 
 def load(folder: Path, table: str) -> tuple[pd.DataFrame, np.ndarray, bool]:
@@ -45,9 +46,7 @@ def run(folder: Path, table: str, backbone: str, model: str, full: bool) -> Reco
     """Score the five folds as the paper does, and again with epochs that other rows picked."""
     started = time.perf_counter()
     X, y, regression = load(folder, table)
-    estimator = tanh_model(table, backbone, model, regression, None if full else REDUCED_WIDTH)
-    if not full:
-        estimator.set_params(max_epochs=REDUCED_EPOCHS)
+    estimator = tanh_model(table, backbone, model, regression, reduced=not full)
     splitter = (KFold if regression else StratifiedKFold)(5, shuffle=True, random_state=221)
     splits = list(splitter.split(X, y))
     half = pd.Series(np.random.default_rng(0).random(len(y)) < 0.5)
@@ -88,7 +87,8 @@ def main(argv: list[str] | None = None) -> None:
     elif not arguments.everything:
         plain = rows["model"].str.contains("-LR-|-LT-") & ~rows["extra"]
         rows = rows[(rows["paper_table"] == 3) | ((rows["table"] == TABLES[0]) & plain)]
-    jobs = rows[["table", "backbone", "model"]].assign(full=arguments.full).to_dict("records")
+    full = arguments.full | ((rows["paper_table"] == 3) & rows["table"].isin(AFFORDABLE))
+    jobs = rows[["table", "backbone", "model"]].assign(full=full).to_dict("records")
     records = run_missing(jobs, partial(run, arguments.data), arguments.out, arguments.jobs)
     return print(report(records.merge(published)))
 

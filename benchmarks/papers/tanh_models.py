@@ -13,11 +13,12 @@ from sktabembed.backbones import FTTransformer, ResNet
 from sktabembed.embeddings import DenseEmbedding, LinearEmbedding, TanhEmbedding
 
 INITS = {"s": "standard", "a": "principled", "r": "uniform", "h": "principled"}
-N_HEADS = 8
+# The bounds of the reduced protocol.
+MAX_WIDTH, MAX_D, MAX_BLOCKS, MAX_EPOCHS, MIN_RATE = 64, 32, 2, 60, 1e-3
 
 
 def tanh_model(
-    table: str, backbone: str, name: str, regression: bool, max_width: int | None = None
+    table: str, backbone: str, name: str, regression: bool, reduced: bool = False
 ) -> Any:
     """Build a model such as ``"2A-LT-a"``; ``"30-none"`` is the bare backbone.
 
@@ -27,39 +28,42 @@ def tanh_model(
     sizes = pd.read_csv(HERE / "tanh_sizes.csv", dtype={"scenario": str}, index_col=[0, 1, 2])
     two_layers = backbone == "mlp" and scenario != "30" and len(layers) == 4
     row = sizes.loc[table, scenario, "mlp_two_layers" if two_layers else backbone]
-    widths, d = [int(width) for width in row["widths"].split()], int(row["d"])
+    d = min(row["d"], MAX_D) if reduced else row["d"]
+    return plain_estimator(
+        regression,
+        embedding=_embedding(layers, "".join(init), int(d)),
+        backbone=_backbone(backbone, row, regression, reduced),
+        scaling="minmax",
+        category_encoding="lookup" if backbone == "ft_transformer" else "codes",
+        learning_rate=max(row["learning_rate"], MIN_RATE * reduced),
+        weight_decay=0.01,
+        batch_size=128,
+        max_epochs=MAX_EPOCHS if reduced else 300,
+        patience=21,
+    )
+
+
+def _backbone(backbone: str, row: pd.Series, regression: bool, reduced: bool) -> Any:
+    widths = [int(width) for width in row["widths"].split()]
+    used = [min(width, MAX_WIDTH) if reduced else width for width in widths]
     if backbone == "mlp":
-        widths = [min(width, max_width or width) for width in widths]
-        network: Any = plain_mlp(widths, 0 if regression else row["dropout"])
-    elif backbone == "resnet":
-        network = ResNet(
-            n_blocks=int(row["n_blocks"]),
-            d_block=min(widths[0], max_width or widths[0]),
+        return plain_mlp(used, 0 if regression else row["dropout"])
+    n_blocks = int(min(row["n_blocks"], MAX_BLOCKS) if reduced else row["n_blocks"])
+    if backbone == "resnet":
+        return ResNet(
+            n_blocks=n_blocks,
+            d_block=used[0],
             hidden_factor=(widths[1] + 0.5) / widths[0],
             dropout=row["dropout"],
             residual_dropout=row["residual_dropout"],
         )
-    else:
-        network = FTTransformer(
-            n_blocks=int(row["n_blocks"]),
-            n_heads=N_HEADS,
-            ffn_factor=(widths[0] + 0.5) / d,
-            attention_dropout=row["attention_dropout"],
-            ffn_dropout=row["dropout"],
-            residual_dropout=row["residual_dropout"],
-        )
-        d = min(d, max(max_width // 2 // N_HEADS, 1) * N_HEADS if max_width else d)
-    return plain_estimator(
-        regression,
-        embedding=_embedding(layers, "".join(init), d),
-        backbone=network,
-        scaling="minmax",
-        category_encoding="lookup" if backbone == "ft_transformer" else "codes",
-        learning_rate=row["learning_rate"],
-        weight_decay=0.01,
-        batch_size=128,
-        max_epochs=300,
-        patience=21,
+    return FTTransformer(
+        n_blocks=n_blocks,
+        n_heads=2 if reduced else 8,
+        ffn_factor=(widths[0] + 0.5) / row["d"],
+        attention_dropout=row["attention_dropout"],
+        ffn_dropout=row["dropout"],
+        residual_dropout=row["residual_dropout"],
     )
 
 

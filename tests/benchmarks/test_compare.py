@@ -18,7 +18,7 @@ def test_ratios_are_geometric_means_against_the_best_peer():
         columns=["table", "model", "error", "fit_s"],
     ).assign(predict_s=1, one_row_s=1)
     assert summarise(records, "catboost").loc["ours"].tolist() == pytest.approx(
-        [2, 2, 8, 1, 0.5, 1, 1]
+        [2, 2, 8, 2, 1, 0.5, 1, 1]
     )
 
 
@@ -31,7 +31,8 @@ def test_a_second_run_adds_only_what_is_missing(orders, tmp_path, capsys):
     arguments = ["--data", str(tmp_path), "--out", str(out), "--models"]
     compare.main([*arguments, models[0]])
     first = out.read_text()
-    compare.main([*arguments, *models])
+    compare.main([*arguments, *models, "--plot", str(tmp_path / "plot.png")])
+    assert (tmp_path / "plot.png").stat().st_size
     assert out.read_text().startswith(first)
     assert [json.loads(line)["model"] for line in out.read_text().splitlines()] == sorted(
         2 * models

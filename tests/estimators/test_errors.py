@@ -15,7 +15,7 @@ from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("sktabembed._estimators.fitting.train", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr("sktabembed._estimators.fitting.Trainer", lambda *_: pytest.fail("trained"))
 
 
 def spoil(values, replacement):
@@ -36,7 +36,8 @@ BAD_CALLS = {
     },
     "y is None": lambda X, y: {"y": None},
     "y must hold real numbers": lambda X, y: {"y": X["city"]},
-    "y must be a column": lambda X, y: {"y": "weight"},
+    "y must be a column": lambda X, y: {"y": 3},
+    "y='weight' is a name": lambda X, y: {"y": "weight"},
     "y has 399 rows, and its table has 400": lambda X, y: {"y": y[1:]},
     r"repeated column names: \['city'\]": lambda X, y: {"X": X[[*X, "city"]]},
     r"repeated column names: \['a'\]": lambda X, y: {"X": pa.table([y, y], names=["a", "a"])},
@@ -78,7 +79,7 @@ def test_every_parameter_refuses_nonsense_by_name_and_is_documented(orders, name
     kind, (X, y) = getattr(sktabembed, name), orders
     for parameter in kind().get_params():
         assert parameter in kind.__doc__
-        for nonsense in ("nonsense", -1.5):
+        for nonsense in (__file__ if parameter == "checkpoint_dir" else "nonsense", -1.5):
             with pytest.raises(ValueError, match=parameter):
                 kind(**{parameter: nonsense}).fit(X, y > 3)
 

@@ -12,6 +12,7 @@ from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._storage.state import FORMAT
 from sktabembed.backbones import MLP, FTTransformer
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
+from sktabembed.model_selection import FoldEnsemble
 from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, SpearmanKMeans
 
 
@@ -104,6 +105,9 @@ def fit_models(X, y):
         if name != "none":
             model.set_params(embedding__d_embedding=3)
         yield name, model.fit(X, target)
+    model = TabEmbedRegressor(backbone=narrow, **small).set_params(embedding__d_embedding=2)
+    yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
+    yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
         yield type(transformer).__name__, transformer.fit(X[["size", "open", "id"]])
 

@@ -25,5 +25,14 @@ def test_a_stored_model_predicts_as_it_did(path):
     np.testing.assert_allclose(HELPERS["outputs"](model, X[:20]), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("path", sorted(HERE.glob("format*/partial_fit.safetensors")), ids=str)
+def test_a_stored_model_goes_on_training(path):
+    model, (X, y) = sktabembed.load(path), HELPERS["make_rows"]()
+    before = model.score(X, y)
+    for _ in range(5):
+        model.partial_fit(X, y)
+    assert model.score(X, y) > before
+
+
 def test_every_format_has_stored_models():
     assert {path.parent.name for path in FILES} == {f"format{n + 1}" for n in range(FORMAT)}
