@@ -11,7 +11,6 @@ from torch import Generator, Tensor, nn
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
-    "gelu": F.gelu,
     "tanh": torch.tanh,
 }
 MOMENTUM = 0.1

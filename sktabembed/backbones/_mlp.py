@@ -17,7 +17,7 @@ class MLP(Backbone):
     Parameters
     ----------
     hidden_layer_sizes : sequence of int, default=(128, 128, 64)
-    activation : {"silu", "relu", "gelu", "tanh"}, default="silu"
+    activation : {"silu", "relu", "tanh"}, default="silu"
     dropout : float, default=0.1
     input_scale : bool, default=True
         Learn a factor for each input, which lets the network mute a feature quickly.
