@@ -1,6 +1,6 @@
 """Reproduce Tables 3 to 7 of Ma and Yao (2025).
 
-By default every model has the same small sizes and runs with five seeds, for at most 30 epochs.
+By default every model has the same small sizes and runs with five seeds, for at most 20 epochs.
 Each result is appended to --out as it comes, and results already there are not run again.
 """
 
@@ -21,7 +21,7 @@ from benchmarks.papers.referee import train_runs
 from benchmarks.records import Record, run_missing
 from sktabembed.model_selection import search_space, suggest_parameters
 
-REDUCED = {"trials": 0, "seeds": 5, "max_epochs": 30}
+REDUCED = {"trials": 0, "seeds": 5, "max_epochs": 20}
 FULL = {"trials": 320, "seeds": 10, "max_epochs": 1000}
 
 

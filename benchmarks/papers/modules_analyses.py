@@ -78,7 +78,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = make_parser("modules_analyses", __doc__)
     parser.add_argument("--tables", nargs="+", default=["elevators", "house_16h"])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--max-epochs", type=int, default=30)
+    parser.add_argument("--max-epochs", type=int, default=20)
     parser.add_argument("--figures", type=Path, metavar="DIR", help="where to draw, if at all")
     arguments = parser.parse_args(argv)
     studies = [("noise", model) for model in NOISY] + [("probe", model) for model in PROBED]
