@@ -43,9 +43,9 @@ def plot(records: pd.DataFrame, path: Path) -> None:
     errors, times = _against_best(by_table(records, "error")), by_table(records, "fit_s")
     figure, ax = plt.subplots(figsize=(7, 3.8), layout="constrained")
     for number, model in enumerate(errors):
-        color, mean = f"C{number}", [_geometric_mean(part)[model] for part in (times, errors)]
+        color, (x, y) = f"C{number}", [_geometric_mean(part)[model] for part in (times, errors)]
         ax.scatter(times[model], errors[model], s=12, color=color, alpha=0.4, linewidth=0)
-        ax.scatter(*mean, s=110, color=color, edgecolor="white", label=model, zorder=3)
+        ax.scatter(x, y, s=110, color=color, edgecolor="white", label=model, zorder=3)
     ax.axhline(1, color="grey", linewidth=0.6, zorder=0)
     ax.set(xscale="log", yscale="log", xlabel="CPU seconds to fit, on one thread")
     ax.set_ylabel("Error / best peer's (lower is better)")

@@ -22,6 +22,7 @@ def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 def plain_estimator(regression: bool, **parameters: Any) -> Any:
     """One network at a constant rate, without the default recipe's additions."""
+    torch.set_flush_denormal(True)  # The moments of dead units decay to them, and slow every step.
     torch.backends.cuda.matmul.allow_tf32 = True
     model = TabEmbedRegressor() if regression else TabEmbedClassifier(calibrate=False)
     return model.set_params(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sktabembed._columns.level_statistics import level_statistics
+from sktabembed._columns.level_statistics import Tally
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import Table
@@ -42,6 +42,8 @@ class Supervision(NamedTuple):
     weights: np.ndarray
     folds: np.ndarray
     """A training row's level statistics come from the rows of the other folds."""
+    tallies: dict[str, Tally]
+    """One for each wide category; it may hold other rows already, and gets these added."""
 
 
 @dataclass
@@ -74,7 +76,7 @@ class TableEncoder:
         for column, raw in zip(self.columns, table.columns, strict=True):
             if isinstance(column, CategoryColumn):
                 codes = column.codes(raw)
-                if supervision is not None and len(column.levels) > MAX_ONE_HOT:
+                if supervision is not None and column.name in supervision.tallies:
                     out_of_fold[column.name] = self._fit_wide(column, codes, supervision)
                     codes = self.recodes[column.name][codes]
                 if codes.max() != UNSEEN:
@@ -83,8 +85,14 @@ class TableEncoder:
         self._fit_features(features, scaling)
         return self._encode(features, codes, dtype)
 
-    def transform(self, table: Table, dtype: DTypeLike = np.float32) -> Encoded:
-        return self._encode(*self._read(table, {}), dtype)
+    def transform(
+        self,
+        table: Table,
+        dtype: DTypeLike = np.float32,
+        out_of_fold: dict[str, np.ndarray] | None = None,
+    ) -> Encoded:
+        """For training rows, ``out_of_fold`` has the features of each wide category."""
+        return self._encode(*self._read(table, out_of_fold or {}), dtype)
 
     def blank(self, n_rows: int) -> Encoded:
         """Return rows of zeros, for finding shapes."""
@@ -109,8 +117,14 @@ class TableEncoder:
         return sources
 
     @property
-    def has_wide_categories(self) -> bool:
-        return any(len(getattr(column, "levels", ())) > MAX_ONE_HOT for column in self.columns)
+    def wide_categories(self) -> dict[int, CategoryColumn]:
+        """Those with too many levels for one-hot inputs, by their columns' positions."""
+        columns = enumerate(self.columns)
+        return {
+            j: c
+            for j, c in columns
+            if isinstance(c, CategoryColumn) and len(c.levels) > MAX_ONE_HOT
+        }
 
     @property
     def n_flags(self) -> int:
@@ -120,21 +134,17 @@ class TableEncoder:
     def _fit_wide(
         self, column: CategoryColumn, codes: np.ndarray, supervision: Supervision
     ) -> np.ndarray:
-        signal, weights, folds = supervision
+        signal, weights, folds, tallies = supervision
         n_levels = len(column.levels)
         counts = np.bincount(codes, minlength=n_levels + 1)
         frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
         frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
         self.recodes[column.name] = np.full(n_levels + 1, UNSEEN, dtype=np.int32)
         self.recodes[column.name][frequent] = np.arange(frequent.size)
-        self.statistics[column.name] = level_statistics(codes, n_levels, signal, weights)
-        # A row's own target must stay out of its features, or the network would learn to read it.
-        features = np.empty(signal.shape)
-        for fold in np.unique(folds):
-            own = folds == fold
-            table = level_statistics(codes[~own], n_levels, signal[~own], weights[~own])
-            features[own] = table[codes[own]]
-        return features
+        tally = tallies[column.name]
+        tally.add(n_levels, codes, signal, weights, folds)
+        self.statistics[column.name] = tally.statistics()
+        return tally.out_of_fold(codes, folds)
 
     def _fit_features(self, features: list[np.ndarray], scaling: str | None) -> None:
         self.medians = np.zeros(len(features))

@@ -1,39 +1,73 @@
 """Numbers that describe each level of a category with too many levels for one-hot columns."""
 
+from functools import cached_property
+
 import numpy as np
 
+N_FOLDS = 10
 
-def level_statistics(
-    codes: np.ndarray, n_levels: int, signal: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """Tabulate how far each level's mean ``signal`` lies from the overall mean.
 
-    A level's mean is shrunk by how little its rows can be trusted, as in a random-effects model,
-    so a column that says nothing about the target gives values near 0.
+class Tally:
+    """Weighted sums of some target signals, for each level and fold; rows may come in chunks."""
 
-    Returns
-    -------
-    ndarray of shape (n_levels + 1, signal.shape[1])
-        The last row, which the code -1 selects, is the 0 of an unseen level.
-    """
-    totals = np.bincount(codes, weights, n_levels + 1)
-    table = np.zeros((n_levels + 1, signal.shape[1]))
-    if totals.sum() == 0:
+    def __init__(self, n_signals: int) -> None:
+        self.totals = np.zeros((N_FOLDS, 0))
+        self.sums = np.zeros((n_signals, N_FOLDS, 0))
+        self.squares = np.zeros((n_signals, N_FOLDS))
+
+    def add(
+        self,
+        n_levels: int,
+        codes: np.ndarray,
+        signal: np.ndarray,
+        weights: np.ndarray,
+        folds: np.ndarray,
+    ) -> None:
+        if more := n_levels - self.totals.shape[1]:
+            self.totals = np.pad(self.totals, [(0, 0), (0, more)])
+            self.sums = np.pad(self.sums, [(0, 0), (0, 0), (0, more)])
+        weights = np.where(codes >= 0, weights, 0)
+        np.add.at(self.totals, (folds, codes), weights)
+        for sums, squares, values in zip(self.sums, self.squares, signal.T, strict=True):
+            np.add.at(sums, (folds, codes), weights * values)
+            squares += np.bincount(folds, weights * values**2, N_FOLDS)
+
+    def statistics(self, without: int | None = None) -> np.ndarray:
+        """Tabulate how far each level's mean signal lies from the overall mean.
+
+        A level's mean is shrunk by how little its rows can be trusted, as in a random-effects
+        model, so a column that says nothing about the target gives values near 0.
+
+        Returns
+        -------
+        ndarray of shape (n_levels + 1, n_signals)
+            The last row, which the code -1 selects, is the 0 of an unseen level.
+        """
+        folds = np.arange(N_FOLDS) != without
+        totals = self.totals[folds].sum(0)
+        table = np.zeros((len(totals) + 1, len(self.sums)))
+        for j in range(len(self.sums) if totals.any() else 0):
+            sums = self.sums[j, folds].sum(0)
+            mean = sums.sum() / totals.sum()
+            squares = self.squares[j, folds].sum() - mean * sums.sum()
+            sums -= mean * totals
+            table[:-1, j] = sums / (totals + _prior_weight(squares, sums, totals))
         return table
-    for j, values in enumerate(signal.T):
-        centred = values - np.average(values, weights=weights)
-        sums = np.bincount(codes, weights * centred, n_levels + 1)
-        table[:, j] = sums / (totals + _prior_weight(centred, weights, sums, totals))
-    return table
+
+    def out_of_fold(self, codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """A row's own target must stay out of its features, or a network would learn to read it."""
+        return self._by_fold[folds, codes]
+
+    @cached_property
+    def _by_fold(self) -> np.ndarray:
+        return np.stack([self.statistics(without=fold) for fold in range(N_FOLDS)])
 
 
-def _prior_weight(
-    centred: np.ndarray, weights: np.ndarray, sums: np.ndarray, totals: np.ndarray
-) -> float:
+def _prior_weight(squares: float, sums: np.ndarray, totals: np.ndarray) -> float:
     """Estimate the ratio of the variance within levels to that between them, by their moments."""
     seen = totals > 0
     between = np.sum(sums[seen] ** 2 / totals[seen])
     n_rows, n_levels = totals.sum(), seen.sum()
-    within = max(weights @ centred**2 - between, 0) / max(n_rows - n_levels, 1)
+    within = max(squares - between, 0) / max(n_rows - n_levels, 1)
     spread = (between - (n_levels - 1) * within) / n_rows
     return float(np.clip(within / spread, 0.1, 1e3)) if spread > 0 else 1e3

@@ -21,7 +21,7 @@ MAX_LEVELS = 1_000_000
 class CategoryColumn:
     name: str
     levels: list[str]
-    """In sorted order: numbers by value, then words, then missing values."""
+    """In sorted order (numbers by value, then words, then gaps), then any that were added."""
     padded: list[str] = field(default_factory=list)
     """Levels as they were written at fit if that was not tidy, for a graph to match exactly."""
     is_text: bool = False
@@ -40,6 +40,16 @@ class CategoryColumn:
         strings = [value for value in pd.unique(column.values) if isinstance(value, str)]
         padded = [string for string in strings if string != tidy(string)]
         return cls(name, sorted(texts, key=_sort_key), padded, bool(strings))
+
+    def add_levels(self, column: RawColumn) -> None:
+        """Append those of more rows, as far as the limit allows."""
+        more = CategoryColumn.fit(column)
+        new = [level for level in more.levels if level not in self._exact]
+        for level in new[: MAX_LEVELS - len(self.levels)]:
+            self._exact[level] = len(self.levels)
+            self.levels.append(level)
+        self.padded = list(dict.fromkeys(self.padded + more.padded))[:MAX_LEVELS]
+        self.__dict__.pop("_loose", None)
 
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""

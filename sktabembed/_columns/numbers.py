@@ -161,6 +161,6 @@ def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
 
 def _refuse(name: str, kind: str, text: str) -> NoReturn:
     raise ValueError(
-        f"Column {name!r} held {kind} at fit, but now contains {text!r}. Convert the column to "
+        f"Column {name!r} is read as {kind}, but contains {text!r}. Convert the column to "
         f"{kind}, with a missing value wherever it has none."
     )

@@ -1,5 +1,6 @@
 """Read any supported table into one NumPy array a column."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -88,6 +89,7 @@ def read_table(X: Any, argument: str = "X") -> Table:
         X = pyarrow.table(X)
     if nw.dependencies.is_pyarrow_table(X):
         _check_layout(X.shape, X.column_names, argument)  # Before narwhals refuses repeated names.
+        X = _periods_as_dates(X, pyarrow)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
@@ -100,6 +102,22 @@ def read_table(X: Any, argument: str = "X") -> Table:
     array = _as_array(X, argument)
     _check_layout(array.shape, [], argument)
     return Table([RawColumn(f"x{j}", values) for j, values in enumerate(array.T)], None)
+
+
+def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
+    """pandas stores a period as a count of its units, which would pass for a number."""
+    for j, field in enumerate(table.schema):
+        stored = field.metadata or {}
+        if getattr(field.type, "extension_name", None) == "pandas.period":
+            unit = field.type.freq
+        elif stored.get(b"ARROW:extension:name") == b"pandas.period":
+            unit = json.loads(stored[b"ARROW:extension:metadata"])["freq"]
+        else:
+            continue
+        counts = table[j].cast(pyarrow.int64()).fill_null(pd.NaT.value).to_numpy()
+        dates = pd.arrays.PeriodArray(counts.copy(), dtype=pd.PeriodDtype(unit)).to_timestamp()
+        table = table.set_column(j, field.name, pyarrow.array(dates.to_numpy()))
+    return table
 
 
 def _from_pandas(name: str, series: pd.Series) -> RawColumn:
@@ -156,7 +174,7 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
     if array.ndim == 0:
         raise TypeError(
             f"{argument} must be a pandas, polars or pyarrow table or a 2D array; "
-            f"got {type(X).__name__}."
+            f"got {type(X).__name__}. To fit on files, pass pyarrow.dataset.dataset(path)."
         )
     if array.ndim != 2:
         raise ValueError(

@@ -53,7 +53,7 @@ class ValueCoding:
         values = values * self.scale[:, None] + self.center[:, None]
         return values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
 
-    def signal(self, encoded: np.ndarray) -> np.ndarray:
+    def signal(self, encoded: np.ndarray, reference: np.ndarray) -> np.ndarray:
         return encoded[:, :MAX_SIGNALS]
 
 
@@ -122,10 +122,11 @@ class ClassCoding:
             return (probabilities > 0.5).astype(np.int64)
         return self.classes[probabilities.argmax(axis=1)]
 
-    def signal(self, encoded: np.ndarray) -> np.ndarray:
+    def signal(self, encoded: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Return indicators of the classes that are most frequent in ``reference``."""
         if self.link == "sigmoid":
             return encoded[:, :MAX_SIGNALS]
-        frequent = np.argsort(-np.bincount(encoded[:, 0]), kind="stable")[:MAX_SIGNALS]
+        frequent = np.argsort(-np.bincount(reference[:, 0]), kind="stable")[:MAX_SIGNALS]
         return (encoded == frequent).astype(np.float32)
 
 
@@ -213,7 +214,7 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
     if isinstance(y, str):
         raise ValueError(
             f"{argument}={y!r} is a name, and for a table in memory it must be the values. Pass "
-            f"X[{y!r}], and drop that column from X."
+            "that column itself, and drop it from the table."
         )
     target = _to_numpy(y)
     if target.ndim not in (1, 2) or target.size == 0:

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sktabembed._estimators.streaming import check_names, read_columns
-from sktabembed._parameters import as_list
-from sktabembed._sources.base import Source
+from sktabembed._sources.base import Source, named_in_errors
 from sktabembed._sources.dask import DaskSource
 from sktabembed._sources.opening import open_source
 
@@ -48,21 +47,24 @@ def predictions_and_truth(
     source = open_source(X)
     if source is None:
         return estimator._predict(estimator._read(X)), y, weights
+    if isinstance(y, list) and isinstance(y[0], str) and y[0] in (source.names or ()):
+        estimator._fitted.check_target_names(y)
     predictions = _in_chunks(estimator, "_predict", source)
     return predictions, _values(source, y, "y"), _values(source, weights, "sample_weight")
 
 
 def _values(source: Source, values: Any, argument: str) -> Any:
-    if source.names is None or not isinstance(values, str | list):
+    wanted = values if isinstance(values, list) else [values]
+    if source.names is None or not np.isscalar(wanted[0]):
         return values
-    names = check_names(as_list(values), source.names, argument)
+    names = check_names(wanted, source.names, argument)
     return np.concatenate([read_columns(chunk.rows, names) for chunk in source.chunks(names)])
 
 
 def _in_chunks(estimator: EmbeddingEstimator, method: str, source: Source) -> np.ndarray:
     parts = []
     for chunk in source.chunks(_fitted_names(estimator, source)):
-        with chunk.named_in_errors():
+        with named_in_errors(chunk.origin):
             parts.append(getattr(estimator, method)(estimator._read(chunk.rows)))
     if not parts:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
@@ -72,10 +74,11 @@ def _in_chunks(estimator: EmbeddingEstimator, method: str, source: Source) -> np
 def _fitted_names(estimator: EmbeddingEstimator, source: Source) -> list[Any] | None:
     """Pick the fitted columns by name, since files hold others too, the target among them."""
     encoder = estimator._fitted.encoder
-    if source.names is None or not encoder.labelled:
+    labels = {str(label): label for label in source.names or ()}
+    missing = [column.name for column in encoder.columns if column.name not in labels]
+    if source.names is None or (missing and not encoder.labelled):
         return source.names
-    labels = {str(label): label for label in source.names}
-    if missing := [column.name for column in encoder.columns if column.name not in labels]:
+    if missing:
         raise ValueError(f"X lacks the columns {missing[:20]}, which fit had. Add or rename them.")
     return [labels[column.name] for column in encoder.columns]
 

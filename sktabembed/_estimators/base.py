@@ -25,6 +25,7 @@ from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._sources.opening import open_source
 from sktabembed._storage.state import model_from_state, model_to_state
 from sktabembed._training.losses import Objective
 from sktabembed._training.schedule import SCHEDULES
@@ -279,6 +280,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         self.__dict__.update(fitted)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
+        if open_source(X) is not None and not isinstance(X, np.ndarray):
+            raise TypeError(
+                "partial_fit takes one chunk in memory. Give this table to fit instead."
+            )
         fit, data = PartialFit(self), read_data(X, y, sample_weight, self._read_target)
         if self.__sklearn_is_fitted__():
             self._check_columns(data.table)
@@ -297,9 +302,11 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
         if method == "_represent":
             return pd.DataFrame(columns=self.get_feature_names_out(), dtype=np.float32)
-        if (width := self._fitted.coding.n_outputs) == 1:
+        width, names = self._fitted.coding.n_outputs, self._fitted.target_names
+        if width == 1:
             return pd.Series(name="prediction", dtype=np.float64)
-        return pd.DataFrame(columns=range(width), dtype=np.float64)
+        labels = names if len(names) == width else list(map(str, range(width)))
+        return pd.DataFrame(columns=labels, dtype=np.float64)
 
     def _read(self, X: Any) -> Table:
         check_is_fitted(self)

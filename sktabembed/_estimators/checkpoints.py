@@ -4,6 +4,7 @@ import os
 import pickle
 from numbers import Integral
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import joblib
@@ -64,8 +65,17 @@ class Checkpoint:
         return tree
 
 
-def _hash(value: Any) -> str:
-    try:
-        return str(joblib.hash(value))
-    except (pickle.PicklingError, TypeError, AttributeError):  # Such as a lambda.
-        return str(getattr(value, "__qualname__", type(value).__qualname__))
+def _hash(value: Any, depth: int = 5) -> str:
+    """Hash a function by its code: pickle goes by its name, which a notebook may give another."""
+    parts: Any = ()
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        parts = [value.__code__, value.__defaults__, *cells]
+    elif isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, *value.co_consts]
+    else:
+        try:
+            return str(joblib.hash(value))
+        except (pickle.PicklingError, TypeError, AttributeError):
+            parts = [type(value).__qualname__, *getattr(value, "__dict__", {}).values()]
+    return str(joblib.hash([_hash(part, depth - 1) for part in parts if depth]))

@@ -120,11 +120,11 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
         if method == "_probabilities":
-            return pd.DataFrame(columns=self.classes_, dtype=np.float64)
+            return pd.DataFrame(columns=list(map(str, self.classes_)), dtype=np.float64)
         if method != "_predict":
             return EmbeddingEstimator._empty_result(self, method)
         if self._class_coding.multilabel:
-            return pd.DataFrame(columns=self.classes_, dtype=np.int64)
+            return pd.DataFrame(columns=list(map(str, self.classes_)), dtype=np.int64)
         return pd.Series(self.classes_, name="prediction").iloc[:0]
 
     def _weigh(self, data: Data, training: Data | None = None) -> Data:

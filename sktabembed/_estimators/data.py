@@ -40,6 +40,8 @@ class Data:
     """If these rows are part of more, the total weight of each class among them all."""
     weight_unit: float = 1.0
     """What the user's weights were divided by."""
+    origin: str = ""
+    """The file or partition of a chunk, in words."""
 
     def take(self, rows: np.ndarray | slice) -> "Data":
         arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}

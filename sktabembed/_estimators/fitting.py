@@ -17,12 +17,13 @@ from sklearn.utils import check_random_state
 from sktabembed._estimators import recipe
 from sktabembed._estimators.checkpoints import Checkpoint
 from sktabembed._estimators.data import Data
-from sktabembed._estimators.preparation import Prepared, prepare, trained_rows
+from sktabembed._estimators.preparation import Prepared, prepare, streamed_rows, trained_rows
 from sktabembed._estimators.reading import Given
 from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
 from sktabembed._model.model import Model
 from sktabembed._nn.layers import count_trained
 from sktabembed._nn.network import Network
+from sktabembed._sources.base import named_in_errors
 from sktabembed._storage.state import model_from_state, model_to_state
 from sktabembed._training.batches import Rows, Shuffled
 from sktabembed._training.blending import MEAN_LOSSES, fit_neighbors
@@ -71,7 +72,7 @@ class Fit:
         """Return the fitted attributes."""
         estimator, prepared = self.estimator, self._prepare(given)
         if self.checkpoint is not None:
-            self.checkpoint.claim(given.digest(prepared.splits), self.entropy)
+            self.checkpoint.claim(given.digest(prepared), self.entropy)
         n_rows = prepared.n_trained + given.n_streamed
         batch_size = chosen(estimator.batch_size, recipe.auto_batch_size(n_rows))
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
@@ -94,6 +95,7 @@ class Fit:
                 outcome.network.freeze(),
                 outcome.member_weights,
                 outcome.temperature,
+                target_names=given.data.target_names,
             )
             if estimator.n_neighbors and judge is not None:
                 count = int(estimator.n_neighbors)
@@ -158,7 +160,7 @@ class Fit:
             coding,
             given.groups,
             self.split_rng,
-            n_streamed=given.n_streamed,
+            stream=given.stream,
         )
 
     @contextmanager
@@ -169,9 +171,9 @@ class Fit:
             yield in_memory
             return
         with closing(Spill(self.sample_rng)) as spill:
-            for chunk, data in given.stream.rest():
-                with chunk.named_in_errors():
-                    spill.add(*prepared.encode(self.estimator._weigh(data)))
+            for data, folds in streamed_rows(self.estimator, given.stream):
+                with named_in_errors(data.origin):
+                    spill.add(*prepared.encode(data, folds))
             spill.flush()
             yield Streamed(in_memory, spill)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sktabembed._columns.encoder import TableEncoder
 from sktabembed._columns.targets import ValueCoding
 from sktabembed._estimators import recipe
 from sktabembed._estimators.data import Data
@@ -15,7 +16,7 @@ from sktabembed._estimators.fitting import Fit, chosen
 from sktabembed._estimators.preparation import prepare
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.model import Model
-from sktabembed._storage.state import describe_network
+from sktabembed._storage.state import network_parameters
 from sktabembed._training.batches import Rows, Shuffled
 from sktabembed._training.snapshots import load_weights, weights_of
 from sktabembed._training.splits import Split
@@ -48,6 +49,7 @@ class PartialFit(Fit):
         )
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
             model = self._continued() if history else self._started(data, usable)
+            model.check_target_names(data.target_names)
             target = model.coding.encode(data.y[usable])
             rows = Rows(
                 model.encoder.transform(data.table.take(usable)),
@@ -85,15 +87,16 @@ class PartialFit(Fit):
         # A level's target statistics would give the target away when its rows come round again.
         splits = [Split(usable, usable[:0])] * n_members
         prepared = prepare(estimator, data, None, splits, coding, None, self.split_rng, blind=True)
-        if ignored := [c.name for c in prepared.encoder.columns if c.role == "ignored"]:
-            warnings.warn(
-                f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, "
-                "as constant or as identifiers. If that is wrong, start with a larger chunk, "
-                "drawn at random from all the rows.",
-                stacklevel=4,
-            )
+        _warn_of_lost_columns(prepared.encoder)
         network, equal = self._network(prepared), np.full(n_members, 1 / n_members)
-        return Model(prepared.encoder, coding, self.architecture, network, equal)
+        return Model(
+            prepared.encoder,
+            coding,
+            self.architecture,
+            network,
+            equal,
+            target_names=data.target_names,
+        )
 
     def _continued(self) -> Model:
         old = self.estimator._fitted
@@ -105,18 +108,34 @@ class PartialFit(Fit):
         return replace(old, network=network.to(self.device), neighbors=None)
 
     def _check_unchanged(self, old: Model) -> None:
-        n_members = chosen(self.estimator.n_members, old.network.n_members)
-        shape = self.objective.link, max(1, len(self.objective.quantiles))
-        if (
-            describe_network(self.architecture) != describe_network(old.architecture)
-            or n_members != old.network.n_members
-            or (
-                isinstance(old.coding, ValueCoding)
-                and shape != (old.coding.link, old.coding.n_quantiles)
-            )
+        before, now = (network_parameters(a) for a in (old.architecture, self.architecture))
+        changed = [name for name, value in now.items() if before.get(name) != value]
+        if chosen(self.estimator.n_members, old.network.n_members) != old.network.n_members:
+            changed.append("n_members")
+        outputs = self.objective.link, max(1, len(self.objective.quantiles))
+        if isinstance(old.coding, ValueCoding) and outputs != (
+            old.coding.link,
+            old.coding.n_quantiles,
         ):
+            changed.append("loss")
+        if changed:
             raise ValueError(
-                "partial_fit goes on with the fitted network, and its embedding, backbone, "
-                "n_members or loss has been changed since. Change it back, or start afresh with "
-                "fit or sklearn.base.clone."
+                f"partial_fit goes on with the fitted network, and {changed[0]} has been changed "
+                "since. Change it back, or start afresh with fit or sklearn.base.clone."
             )
+
+
+def _warn_of_lost_columns(encoder: TableEncoder) -> None:
+    if ignored := [column.name for column in encoder.columns if column.role == "ignored"]:
+        warnings.warn(
+            f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, as "
+            "constant or as identifiers. If that is wrong, start with a larger chunk, drawn at "
+            "random from all the rows.",
+            stacklevel=6,
+        )
+    if encoder.statistics:
+        warnings.warn(
+            f"partial_fit tells apart only the frequent levels of {list(encoder.statistics)}. To "
+            "keep every level of the first chunk, use category_encoding='lookup'.",
+            stacklevel=6,
+        )

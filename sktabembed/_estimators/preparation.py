@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sktabembed._columns.encoder import Encoded, Supervision, TableEncoder
+from sktabembed._columns.level_statistics import N_FOLDS, Tally
 from sktabembed._columns.roles import assign_roles
 from sktabembed._columns.targets import ClassCoding, Coding
 from sktabembed._estimators.data import Data
+from sktabembed._estimators.streaming import Stream
 from sktabembed._training.splits import Split, deal_folds, positions
 from sktabembed.embeddings import EmbeddingInfo
 from sktabembed.embeddings._base import Sample
@@ -18,7 +21,6 @@ from sktabembed.embeddings._base import Sample
 if TYPE_CHECKING:
     from sktabembed._estimators.base import EmbeddingEstimator
 
-STATISTIC_FOLDS = 10
 MAX_SAMPLE = 100_000
 # Beyond this many rows, ranks and the skip are kept in float16, which resolves 4,000 ranks or more.
 MANY_ROWS = 500_000
@@ -38,14 +40,24 @@ class Prepared:
     """Each row's position in the table that it came from."""
     splits: list[Split]
     n_trained: int
+    tallies: dict[str, Tally]
 
     @property
     def has_holdout(self) -> bool:
         return bool(self.splits[0].held.size)
 
-    def encode(self, data: Data) -> tuple[Encoded, np.ndarray, np.ndarray]:
-        """Return the inputs, targets and weights of more rows."""
-        encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype)
+    def encode(
+        self, data: Data, folds: np.ndarray | None = None
+    ) -> tuple[Encoded, np.ndarray, np.ndarray]:
+        """Return the inputs, targets and weights of more rows; those to train on have ``folds``."""
+        out_of_fold = {
+            column.name: self.tallies[column.name].out_of_fold(
+                column.codes(data.table.columns[j]), folds
+            )
+            for j, column in self.encoder.wide_categories.items()
+            if folds is not None and self.tallies
+        }
+        encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype, out_of_fold)
         weights = (data.weights / self.weight_unit).astype(np.float32)
         return encoded, self.coding.encode(data.y), weights
 
@@ -87,7 +99,7 @@ def prepare(
     groups: np.ndarray | None,
     rng: np.random.Generator,
     *,
-    n_streamed: int = 0,
+    stream: Stream | None = None,
     blind: bool = False,
 ) -> Prepared:
     """With ``blind``, the categories of many levels get no target statistics."""
@@ -97,19 +109,28 @@ def prepare(
     columns = assign_roles(data.table, estimator.categorical_features, own.table)
     encoder = TableEncoder(columns, labelled=own.table.is_labelled)
     target, unit = coding.encode(own.y), own.weights.mean()
-    supervision = None
-    if estimator.category_encoding == "auto" and encoder.has_wide_categories:
+    supervision, tallies, wide = None, {}, encoder.wide_categories
+    if estimator.category_encoding == "auto" and wide:
         own_groups = None if groups is None else groups[trained]
-        folds = deal_folds(STATISTIC_FOLDS, rng, np.zeros(len(target)), own_groups)
-        signal = coding.signal(target)
-        supervision = Supervision(signal[:, :0] if blind else signal, own.weights / unit, folds)
-    halved = n_rows + n_streamed > MANY_ROWS and estimator.scaling == "quantile"
+        folds = deal_folds(N_FOLDS, rng, np.zeros(len(target)), own_groups)
+        signal = coding.signal(target, target)[:, : 0 if blind else None]
+        tallies = {column.name: Tally(signal.shape[1]) for column in wide.values()}
+        supervision = Supervision(signal, own.weights / unit, folds, tallies)
+        # A sample would miss most of the levels, so these are learnt from all the rows.
+        for more, more_folds in streamed_rows(estimator, stream):
+            signal = coding.signal(coding.encode(more.y), target)
+            for j, column in wide.items():
+                column.add_levels(raw := more.table.columns[j])
+                tallies[column.name].add(
+                    len(column.levels), column.codes(raw), signal, more.weights / unit, more_folds
+                )
+    halved = (stream.n_rows if stream else n_rows) > MANY_ROWS and estimator.scaling == "quantile"
     dtype = np.float16 if halved else np.float32
     encoded = encoder.fit_transform(own.table, estimator.scaling, supervision, dtype)
     weights, origins = (own.weights / unit).astype(np.float32), positions(n_rows)[trained]
     del own  # It may be a copy of nearly the whole table.
     prepared = Prepared(
-        encoder, coding, encoded, target, weights, unit, origins, splits, len(target)
+        encoder, coding, encoded, target, weights, unit, origins, splits, len(target), tallies
     )
     if not isinstance(trained, slice):
         others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
@@ -124,6 +145,15 @@ def prepare(
         alike = replace(holdout, weights=holdout.weights * (unit / holdout.weights.mean()))
         prepared = _extended(replace(prepared, splits=splits), alike, others)
     return prepared
+
+
+def streamed_rows(
+    estimator: EmbeddingEstimator, stream: Stream | None
+) -> Iterator[tuple[Data, np.ndarray]]:
+    """Yield the rows beyond the sample, with the same random folds each time."""
+    rng = np.random.default_rng(0)
+    for data in stream.rest() if stream and stream.n_left else ():
+        yield estimator._weigh(data), rng.integers(N_FOLDS, size=len(data.y))
 
 
 def _extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:

@@ -12,10 +12,10 @@ from sklearn.base import is_classifier
 from sktabembed._columns.digest import Digest
 from sktabembed._columns.targets import read_groups
 from sktabembed._estimators.data import HOLDOUT_CALL, Data, check_holdout, read_data
+from sktabembed._estimators.preparation import Prepared
 from sktabembed._estimators.streaming import Stream, sample_size
 from sktabembed._sources.memmap import MemmapSource
 from sktabembed._sources.opening import open_source
-from sktabembed._training.splits import Split
 
 if TYPE_CHECKING:
     from sktabembed._estimators.base import EmbeddingEstimator
@@ -36,8 +36,10 @@ class Given:
     def n_streamed(self) -> int:
         return 0 if self.stream is None else self.stream.n_left
 
-    def digest(self, splits: list[Split]) -> str:
-        digest = Digest().add(*(np.sort(side) for s in splits for side in (s.train, s.held)))
+    def digest(self, prepared: Prepared) -> str:
+        digest = Digest().add(prepared.origins, np.empty(0) if self.groups is None else self.groups)
+        for split in prepared.splits:
+            digest.add(np.sort(split.train), split.held)
         for data in filter(None, (self.data, self.holdout)):
             digest.add(data.table, data.y, data.weights)
         return str(digest.add(str(self.stream and self.stream.digest)))

@@ -53,6 +53,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     try:
         tree = read_tree(path, FORMAT)
+        if "training" in tree:
+            raise ValueError("it is a checkpoint. Call fit again with its folder as checkpoint_dir")
         parameters = {key: parameter_from_state(v) for key, v in tree["parameters"].items()}
         estimator = _estimator_classes()[tree["class"]](**parameters)
         attributes = {key: v for key, v in tree["attributes"].items() if _is_fitted_name(key)}

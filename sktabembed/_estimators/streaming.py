@@ -9,10 +9,10 @@ import pandas as pd
 
 from sktabembed._columns.digest import Digest
 from sktabembed._columns.table import Table, join_tables, read_table
-from sktabembed._columns.targets import ClassCoding, read_raw_weights
+from sktabembed._columns.targets import ClassCoding, read_labels, read_raw_weights
 from sktabembed._estimators.data import Data, TargetReader
-from sktabembed._parameters import as_list, suggestion
-from sktabembed._sources.base import Chunk, Source
+from sktabembed._parameters import suggestion
+from sktabembed._sources.base import Chunk, Source, named_in_errors
 
 SAMPLE_ROWS = 200_000
 # A wide table gets a smaller sample, but no fewer rows than a tenth of the above.
@@ -41,7 +41,7 @@ class Stream:
         self.source, self.read_target, self.suffix = source, read_target, suffix
         self.y, self.weights = y, weights
         if source.names is not None:
-            self.y = check_names(as_list(y), source.names, "y" + suffix)
+            self.y = check_names(y if isinstance(y, list) else [y], source.names, "y" + suffix)
             if weights is not None:
                 check_names([weights], source.names, "sample_weight" + suffix)
             self.features = [name for name in source.names if name not in (*self.y, weights)]
@@ -53,7 +53,7 @@ class Stream:
         for chunk, piece in self._pieces(self.digest):
             self.n_rows += len(piece.y)
             if has_classes and piece.y.ndim == 1:
-                with chunk.named_in_errors():
+                with named_in_errors(chunk.origin):
                     totals = _add_classes(totals, piece)
             own = rng.random(len(piece.y))
             pieces.append(piece.take(own < bar))
@@ -62,7 +62,7 @@ class Stream:
                 bar = np.partition(keys, size)[size]
                 pieces, keys = [_join(pieces).take(keys < bar)], keys[keys < bar]
         if not pieces:
-            raise ValueError(f"X{self.suffix} has no row of positive weight. Pass some rows.")
+            raise ValueError(f"X{self.suffix} has no rows, or only rows of weight zero. Pass some.")
         kept = _join(pieces)
         if bar < 1:
             kept = kept.take(np.sort(np.argsort(keys)[:size]))
@@ -73,21 +73,21 @@ class Stream:
     def n_left(self) -> int:
         return self.n_rows - len(self.sampled)
 
-    def rest(self) -> Iterator[tuple[Chunk, Data]]:
+    def rest(self) -> Iterator[Data]:
         """Read the source again, for the rows that are not in the sample."""
         again = Digest()
         for chunk, piece in self._pieces(again):
             first, last = np.searchsorted(self.sampled, piece.positions[[0, -1]] + [0, 1])
             others = ~np.isin(piece.positions, self.sampled[first:last])
             if others.any():
-                yield chunk, self._data(piece.take(others))
+                yield self._data(piece.take(others), chunk.origin)
         if str(again) != str(self.digest):
             raise ValueError(
                 "X gave other rows, or another order, when it was read a second time. Leave its "
                 "files alone during fit; if it is shuffled or random, write it to parquet first."
             )
 
-    def _data(self, piece: Piece) -> Data:
+    def _data(self, piece: Piece, origin: str = "") -> Data:
         weights, names = piece.weights / self.unit, self.source.names
         target_names = self.y if names is not None and piece.y.ndim > 1 else []
         return Data(
@@ -99,13 +99,14 @@ class Stream:
             self.weights is not None,
             target_names,
             self.totals,
+            origin=origin,
         )
 
     def _pieces(self, digest: Digest) -> Iterator[tuple[Chunk, Piece]]:
         start = 0
         for chunk in self.source.chunks():
             rows = slice(start, start + len(chunk.rows))
-            with chunk.named_in_errors():
+            with named_in_errors(chunk.origin):
                 piece = self._read(chunk.rows, rows)
             digest.add(piece.table, piece.y, piece.weights)
             start = rows.stop
@@ -134,7 +135,7 @@ def sample_size(n_columns: int) -> int:
 
 def check_names(wanted: list[Any], names: list[Any], argument: str) -> list[Any]:
     for name in wanted:
-        if not isinstance(name, str):
+        if not np.isscalar(name):
             raise TypeError(
                 f"For a pyarrow dataset or a Dask DataFrame, {argument} must be the name of one of "
                 f"its columns; got {type(name).__name__}. Keep that column in the table, and pass "
@@ -143,7 +144,7 @@ def check_names(wanted: list[Any], names: list[Any], argument: str) -> list[Any]
         if name not in names:
             raise ValueError(
                 f"{argument}={name!r} is not among the columns {names[:20]}."
-                + suggestion(name, list(map(str, names)))
+                + suggestion(name, [n for n in names if isinstance(n, str)])
             )
     return wanted
 
@@ -163,7 +164,8 @@ def _slice(values: Any, rows: slice) -> Any:
 
 def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
     own = pd.Series(piece.weights).groupby(piece.y).sum()
-    totals = own if totals is None else pd.concat([totals, own]).groupby(level=0).sum()
+    totals = own if totals is None else pd.concat([totals, own]).groupby(level=0, sort=False).sum()
+    read_labels(totals.index.to_numpy(), len(totals), "y")  # Two chunks' labels may differ in type.
     ClassCoding.check_count(len(totals))
     return totals
 

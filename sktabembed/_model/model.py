@@ -1,7 +1,7 @@
 """Prediction with a fitted model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -38,6 +38,15 @@ class Model:
     temperature: float = 1.0
     """What the outputs of a classifier are divided by."""
     neighbors: Neighbors | None = None
+    target_names: list[str] = field(default_factory=list)
+    """Of several targets, if they had names."""
+
+    def check_target_names(self, names: list[str]) -> None:
+        if names and self.target_names not in ([], names):
+            raise ValueError(
+                f"y has the columns {names}, and had {self.target_names} at fit. Give it the same, "
+                "in the same order."
+            )
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""

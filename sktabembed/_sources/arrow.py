@@ -21,15 +21,18 @@ class ArrowSource(Source):
             "fragment_readahead": 0,
             "use_threads": False,
         }
-        self.check_files()
-        for origin, reader, extra in self._readers():
+        for origin, reader, extra in self._readers(self.check_files()):
             with _reading(origin):
                 for batch in reader.to_batches(**options, **extra):
                     if batch.num_rows:
                         yield Chunk(batch, origin)
 
-    def check_files(self) -> None:
-        """Compare the files' columns: pyarrow would silently fill in those that one lacks."""
+    def check_files(self) -> Any:
+        """Compare the files' columns, and return a schema that suits them all.
+
+        pyarrow goes by the first file, and would silently fill in the columns that another lacks.
+        """
+        schema = self.dataset.schema
         first: tuple[str, set[str]] | None = None
         for fragment in self._fragments(self._unfiltered()):
             with _reading(_origin(fragment)):
@@ -41,8 +44,10 @@ class ArrowSource(Source):
                     f"{sorted(first[1] - own)} and adds {sorted(own - first[1])}. Give every file "
                     "the same columns, or leave that one out."
                 )
+            schema = _widened(schema, fragment.physical_schema, _origin(fragment))
+        return schema
 
-    def _readers(self) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    def _readers(self, schema: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
         fragments = self._fragments(self.dataset)
         if not fragments:
             yield "the dataset", self.dataset, {}
@@ -51,7 +56,7 @@ class ArrowSource(Source):
             with _reading(_origin(fragment)):
                 parts = getattr(fragment, "split_by_row_group", [fragment].copy)()
             for part in parts:
-                yield _origin(fragment), part, {"schema": self.dataset.schema}
+                yield _origin(fragment), part, {"schema": schema}
 
     def _unfiltered(self) -> Any:
         dataset = self.dataset
@@ -67,6 +72,24 @@ class ArrowSource(Source):
             return list(dataset.get_fragments())
         except ValueError:  # A filtered dataset does not show them.
             return []
+
+
+def _widened(schema: Any, own: Any, origin: str) -> Any:
+    """A column may be empty, or all whole numbers, in one file alone."""
+    from pyarrow import types
+
+    for field in own if own != schema else ():
+        if (j := schema.get_field_index(field.name)) < 0:
+            continue
+        old, new = schema.field(j).type, field.type
+        if types.is_null(old) or (types.is_integer(old) and types.is_floating(new)):
+            schema = schema.set(j, field)
+        elif types.is_timestamp(old) and types.is_timestamp(new) and bool(old.tz) != bool(new.tz):
+            raise ValueError(
+                f"Column {field.name!r} is {new} in {origin}, and {old} elsewhere. Give all its "
+                "dates a time zone, or none."
+            )
+    return schema
 
 
 def _column_names(schema: Any) -> list[str]:
@@ -87,5 +110,6 @@ def _reading(origin: str) -> Iterator[None]:
         yield
     except (ArrowException, OSError) as error:
         raise ValueError(
-            f"Cannot read {origin} ({str(error).strip()}). Write it again, or leave it out."
+            f"Cannot read {origin} ({str(error).strip()}). Write it again or leave it out; if only "
+            "its dtypes differ from the other files', give the dataset a schema= that suits all."
         ) from error

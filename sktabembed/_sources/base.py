@@ -15,14 +15,6 @@ class Chunk:
     origin: str
     """Where the rows come from, in words."""
 
-    @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, TypeError) as error:
-            kind = ValueError if isinstance(error, ValueError) else TypeError
-            raise kind(f"In {self.origin}: {error}") from error
-
 
 class Source:
     """A table that can be read again and again, with its rows in the same order."""
@@ -33,6 +25,15 @@ class Source:
     def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
         """Yield every row once, in chunks that are not empty, with these columns or all."""
         raise NotImplementedError
+
+
+@contextmanager
+def named_in_errors(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"In {origin}: {error}") from error
 
 
 def rows_per_chunk(n_columns: int) -> int:

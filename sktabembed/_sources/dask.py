@@ -17,6 +17,11 @@ class DaskSource(Source):
         self.check_files()
         for number, partition in enumerate(frame.to_delayed()):
             rows = self._compute(partition, number)
+            if list(rows.columns) != list(frame.columns):
+                raise ValueError(
+                    f"Partition {number} has the columns {list(rows.columns)}, and the frame has "
+                    f"{list(frame.columns)}. Give every file the same columns."
+                )
             for start in range(0, len(rows), size):
                 yield Chunk(rows.iloc[start : start + size], f"partition {number}")
 

@@ -46,6 +46,7 @@ def model_to_state(model: Model) -> State:
         "weights": {name: t.cpu().numpy() for name, t in model.network.state_dict().items()},
         "member_weights": model.member_weights,
         "temperature": model.temperature,
+        "target_names": model.target_names,
         "neighbors": model.neighbors and _fields(model.neighbors),
     }
 
@@ -69,15 +70,21 @@ def model_from_state(state: State, device: torch.device) -> Model:
         network.to(device).freeze()
     neighbors = state["neighbors"] and Neighbors(**state["neighbors"])
     combining = state["member_weights"], state["temperature"]
-    return Model(encoder, coding, architecture, network, *combining, neighbors)
+    return Model(
+        encoder, coding, architecture, network, *combining, neighbors, state["target_names"]
+    )
 
 
-def describe_network(architecture: Architecture) -> str:
-    """Return text that differs between two architectures if their parameters do."""
-    parts = [getattr(architecture, part) for part in TABLES]
-    states = [_description_to_state(*pair) for pair in zip(TABLES, parts, strict=True)]
-    known = [state if "kind" in state else type(state["own"]).__name__ for state in states]
-    return repr([known, architecture.type_embedding, architecture.positional_embedding])
+def network_parameters(architecture: Architecture) -> dict[str, str]:
+    """Return, as text and by name, the parameters that the network was built from."""
+    parameters = {
+        name: getattr(architecture, name) for name in ("type_embedding", "positional_embedding")
+    }
+    for part in TABLES:
+        description = getattr(architecture, part)
+        parameters[part] = type(description).__name__
+        parameters |= _description_to_state(part, description).get("parameters", {})
+    return {name: repr(value) for name, value in parameters.items()}
 
 
 def _fields(record: Any) -> State:

@@ -87,6 +87,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         """
         if y is None:
             raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
+        if isinstance(y, str):
+            raise TypeError(f"FoldEnsemble splits tables in memory, so y={y!r} must be the values.")
         X, y = indexable(X, y)
         splits, params = self._split(X, y, params)
         if isinstance(self.scoring, list | tuple | set | dict):

@@ -131,7 +131,7 @@ def test_bad_labels(orders, labels, message):
         (lambda X: X.assign(extra=1), r"(?s)unseen at fit time:\n- extra.*feature_names_in_"),
         (lambda X: X[X.columns[::-1]], "same order"),
         (lambda X: X.rename(columns={"city": "City "}), "Did you mean 'city'"),
-        (lambda X: X.assign(weight="heavy"), "'weight' held numbers at fit.*'heavy'"),
+        (lambda X: X.assign(weight="heavy"), "'weight' is read as numbers.*'heavy'"),
         (lambda X: X.assign(weight=-np.inf), "'weight' contains -inf"),
         (lambda X: X.assign(weight="1,234"), "'weight'.*decimals or thousands"),
     ],

@@ -113,3 +113,18 @@ def test_a_checkpoint_of_another_fit_is_refused_and_kept(orders, quick, tmp_path
     path.write_bytes(content[:-9])
     with pytest.raises(ValueError, match="checkpoint.safetensors cannot be read"):
         model.fit(X, y)
+
+
+def test_other_groups_or_another_function_of_the_same_name_are_refused(orders, tmp_path):
+    def losses(shift):
+        return [lambda a, b: (a - b - shift) ** 2, lambda a, b: (a - b - shift).abs()]
+
+    model = TanhEmbedMLPRegressor(max_epochs=1, n_members=1, checkpoint_dir=tmp_path)
+    model.set_params(loss=losses(0)[0]).fit(*orders)
+    with pytest.raises(ValueError, match="other splits"):
+        model.set_params(loss=losses(0)[0]).fit(*orders, groups=np.arange(400) % 7)
+    for other in (losses(0)[1], losses(1)[0]):
+        with pytest.raises(ValueError, match="another loss"):
+            model.set_params(loss=other).fit(*orders)
+    with pytest.raises(ValueError, match="it is a checkpoint"):
+        load(tmp_path / "checkpoint.safetensors")

@@ -95,7 +95,9 @@ def test_repeated_rows_do_not_give_their_targets_away_through_a_wide_category(qu
     X = pd.DataFrame({"shop": rng.integers(300, size=900).astype(str), "x": rng.random(900) < 0.5})
     y = rng.normal(size=300)[X["shop"].astype(int)]
     model = TanhEmbedMLPRegressor(categorical_features=["shop"], **quick)
-    for _ in range(4):
+    with pytest.warns(UserWarning, match=r"frequent levels of \['shop'\]"):
+        model.partial_fit(X, y)
+    for _ in range(3):
         model.partial_fit(X, y)
     assert model.score(X, y) < 0.05
 
@@ -117,9 +119,16 @@ def test_a_faulty_call_is_explained_and_changes_nothing(chunks, quick):
     changes = {"class_weight": "balanced", "n_neighbors": 4, "n_members": 3, "d_embedding": 5}
     for name, value in changes.items():
         changed = pickle.loads(pickle.dumps(model)).set_params(**{name: value})
-        with pytest.raises(ValueError, match=name.removeprefix("d_")):
+        with pytest.raises(ValueError, match=name):
             changed.partial_fit(X, y)
     np.testing.assert_array_equal(model.predict_proba(X), before)
+
+
+def test_targets_may_not_change_places(orders, quick):
+    X, targets = orders[0], orders[0][["weight", "items"]]
+    model = TanhEmbedMLPRegressor(**quick).fit(X, targets)
+    with pytest.raises(ValueError, match="same order"):
+        model.partial_fit(X, targets[["items", "weight"]])
 
 
 def test_a_first_chunk_that_shows_too_little_is_reported(orders, quick):

@@ -206,3 +206,60 @@ def test_rows_that_change_between_the_passes_are_refused(trips, quick):
 def test_bad_arguments_are_explained(trips, write_files, y, options, error, message):
     with pytest.raises(error, match=message):
         TanhEmbedMLPRegressor().fit(ds.dataset(write_files(trips)), y, **options)
+
+
+@pytest.mark.parametrize(("effect", "low", "high"), [(1, 0.8, 1), (0, -0.03, 0.03)])
+def test_a_wide_category_is_learnt_from_all_rows_and_leaks_no_target(
+    write_files, effect, low, high
+):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(700, size=6000)
+    y = effect * rng.normal(size=700)[shop] + rng.normal(0, 0.3, 6000)
+    frame = pd.DataFrame({"shop": [f"shop {n}" for n in shop], "y": y})
+    model = TanhEmbedMLPRegressor(max_epochs=4, n_members=2, cv=None, random_state=0)
+    model.fit(ds.dataset(write_files(frame[:5000])), "y")
+    assert low < model.score(frame[["shop"]][5000:], y[5000:]) < high
+
+
+def test_a_column_may_be_empty_or_whole_in_the_first_file_and_periods_are_dates(tmp_path, quick):
+    months = pd.period_range("2020-01", periods=60, freq="M")
+    first = pd.DataFrame({"size": range(60), "note": None, "month": months, "y": range(60)})
+    second = first.assign(size=first["size"] + 0.5, note="late", month=months.shift(1))
+    first.to_parquet(tmp_path / "0.parquet")
+    second.to_parquet(tmp_path / "1.parquet")
+    both = pd.concat([first, second])
+    streamed = TanhEmbedMLPRegressor(**quick).fit(ds.dataset(tmp_path), "y")
+    y = both.pop("y")
+    plain = TanhEmbedMLPRegressor(**quick).fit(both, y)
+    np.testing.assert_array_equal(streamed.predict(ds.dataset(tmp_path)), plain.predict(both))
+
+
+@pytest.mark.parametrize(
+    ("read", "change", "message"),
+    [
+        (
+            ds.dataset,
+            {"day": pd.Timestamp("2020", tz="UTC")},
+            "'day' is .* in the file .*1.parquet",
+        ),
+        (dd.read_parquet, {"y": "yes"}, "partition 1: .*mixes text"),
+    ],
+)
+def test_dtypes_that_cannot_be_joined_are_refused(tmp_path, read, change, message):
+    frame = pd.DataFrame({"day": pd.date_range("2020", periods=4), "y": [0, 1, 0, 1]})
+    frame.to_parquet(tmp_path / "0.parquet")
+    frame.assign(**change).to_parquet(tmp_path / "1.parquet")
+    with pytest.raises(ValueError, match=message):
+        TanhEmbedMLPClassifier().fit(read(tmp_path), "y")
+
+
+def test_a_dask_frame_may_have_integer_labels(quick):
+    frame = dd.from_pandas(pd.DataFrame(np.arange(300.0).reshape(100, 3)), npartitions=2)
+    assert TanhEmbedMLPRegressor(**quick | {"max_epochs": 20}).fit(frame, 2).score(frame, 2) > 0.9
+
+
+def test_a_partition_with_other_columns_is_named(tmp_path):
+    (tmp_path / "0.csv").write_text("a,y\n1,2\n")
+    (tmp_path / "1.csv").write_text("b,y\n1,2\n")
+    with pytest.raises(ValueError, match="artition 1"):
+        TanhEmbedMLPRegressor().fit(dd.read_csv(tmp_path / "*.csv"), "y")

@@ -105,7 +105,9 @@ def fit_models(X, y):
         if name != "none":
             model.set_params(embedding__d_embedding=3)
         yield name, model.fit(X, target)
-    model = TabEmbedRegressor(backbone=narrow, **small).set_params(embedding__d_embedding=2)
+    model = TabEmbedRegressor(backbone=narrow, category_encoding="lookup", **small).set_params(
+        embedding__d_embedding=2
+    )
     yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
