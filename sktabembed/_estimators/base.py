@@ -101,14 +101,14 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     ----------
     history_ : list of dict
         One record an epoch, with means over the members; ready for ``pandas.DataFrame``.
-    best_epochs_ : ndarray of shape (n_members_,)
+    best_epochs_ : ndarray of shape (n_members,)
         The epoch that each member kept, counting from 1.
     n_iter_ : int
         Epochs run.
     stop_reason_ : {"max_epochs", "patience", "time_limit"}
     column_roles_ : dict
         What each column became: ``"number"``, ``"category"``, ``"date"`` or ``"ignored"``.
-    member_weights_ : ndarray of shape (n_members_,)
+    member_weights_ : ndarray of shape (n_members,)
         The members' shares of a prediction: equal, unless their held-out losses clearly differ.
     neighbor_weight_ : float
         The neighbours' share of a prediction.
@@ -119,7 +119,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     device_ : str
         Where the fitted network is.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Present if the columns of ``X`` had string names.
     """
 

@@ -37,9 +37,9 @@ class PiecewiseLinearEncoder(NumericalTransformer):
     bin_edges_ : list of ndarray
         Each column's increasing edges, from its minimum to its maximum. A constant column has
         two equal edges, and is encoded as 0.
-    n_bins_ : ndarray of shape (n_features_in_,)
+    n_bins_ : ndarray of shape (n_features,)
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
 
     Examples
     --------
@@ -88,7 +88,7 @@ class PiecewiseLinearEncoder(NumericalTransformer):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """Return an array of shape (n_rows, n_bins_.sum()), column after column."""
+        """Return an array of shape ``(n_rows, n_bins_.sum())``, column after column."""
         columns = self._read(X, reset=False).T
         return np.hstack(list(map(_encode, columns, self.bin_edges_)))
 

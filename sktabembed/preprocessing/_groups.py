@@ -26,15 +26,15 @@ class SpearmanKMeans(NumericalTransformer):
 
     Attributes
     ----------
-    labels_ : ndarray of shape (n_features_in_,)
+    labels_ : ndarray of shape (n_features,)
         Each column's group. Groups are numbered in the order of their first members.
     n_groups_ : int
-    correlation_ : ndarray of shape (n_features_in_, n_features_in_)
+    correlation_ : ndarray of shape (n_features, n_features)
         A missing value takes its column's middle rank. A constant column is uncorrelated.
-    mean_, scale_ : ndarray of shape (n_features_in_,)
+    mean_, scale_ : ndarray of shape (n_features,)
         What ``transform`` standardises with.
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
 
     Examples
     --------

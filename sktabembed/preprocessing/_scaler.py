@@ -32,12 +32,12 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
 
     Attributes
     ----------
-    center_, scale_ : ndarray of shape (n_features_in_,)
+    center_, scale_ : ndarray of shape (n_features,)
         What ``"minmax"`` and ``"robust"`` subtract and divide by.
     knots_ : list of ndarray of shape (2, n_knots)
         For ``"quantile"`` and ``"normal"``, each column's values and their ranks in [0, 1].
     n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
 
     Examples
     --------
