@@ -88,7 +88,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     precision : {"auto", "float32", "bfloat16"}, default="auto"
         Of the backbone's products in training. ``"auto"`` is bfloat16 where that is native.
     random_state : int, RandomState, Generator or None, default=None
-        A seed repeats the fit exactly, given the same machine and number of threads.
+        A seed repeats the fit exactly, given the same machine and number of threads; on a GPU,
+        some embeddings repeat only up to rounding.
     verbose : int, default=0
         1 shows a progress bar.
     callbacks : list of skorch callbacks or None, default=None

@@ -100,7 +100,8 @@ class TestOnAGpu:
         X, y = orders
         model = TabEmbedRegressor(max_epochs=5, precision="float32", random_state=0, **parameters)
         replayed = model.fit(X, y).predict(X)
-        np.testing.assert_array_equal(model.fit(X, y).predict(X), replayed)
+        # Some gradients are summed in whatever order the GPU gets to them.
+        np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-4)
         monkeypatch.setattr("sktabembed._training.replay.PLAIN_STEPS", 10**6)
         np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-3)
 
