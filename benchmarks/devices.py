@@ -13,9 +13,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.devices", description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument(
+        "--devices", nargs="+", default=["cpu"] + ["cuda"] * torch.cuda.is_available()
+    )
     arguments = parser.parse_args()
     X, y = make_friedman1(arguments.rows, n_features=30, noise=1, random_state=0)
-    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+    for device in arguments.devices:
         model = TanhEmbedMLPRegressor(device=device, max_epochs=1, random_state=0)
         native = model.fit(X[:1000], y[:1000]).precision_  # This also warms the device up.
         for precision in dict.fromkeys(["float32", native]):
