@@ -84,8 +84,6 @@ def _fitted_names(estimator: EmbeddingEstimator, source: Source) -> list[Any] | 
 
 
 def _lazily(estimator: EmbeddingEstimator, method: str, source: DaskSource) -> Any:
-    from dask import delayed
-
     frame = source.frame[_fitted_names(estimator, source)]
     source.check_files()
     # A copy, which a later fit leaves alone, and without what only training needs.
@@ -93,9 +91,8 @@ def _lazily(estimator: EmbeddingEstimator, method: str, source: DaskSource) -> A
     shipped.callbacks = None
     shipped.__dict__.pop("_progress", None)
     empty = estimator._empty_result(method)
-    return frame.map_partitions(
-        _on_partition, delayed(shipped), method, meta=empty, enforce_metadata=False
-    )
+    function = functools.partial(_on_partition, estimator=shipped, method=method)
+    return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
 
 def _on_partition(rows: pd.DataFrame, estimator: EmbeddingEstimator, method: str) -> Any:

@@ -16,6 +16,7 @@ FILES = sorted([*HERE.glob("format*/*.pickle.gz"), *HERE.glob("format*/*.safeten
 HELPERS = runpy.run_path(str(HERE / "stored_models.py"))
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_stored_model_predicts_as_it_did(path):
     pickled = path.suffix == ".gz"
