@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed.backbones import MLP
 
@@ -22,8 +20,6 @@ def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 def plain_estimator(regression: bool, **parameters: Any) -> Any:
     """One network at a constant rate, without the default recipe's additions."""
-    torch.set_flush_denormal(True)  # The moments of dead units decay to them, and slow every step.
-    torch.backends.cuda.matmul.allow_tf32 = True
     model = TabEmbedRegressor() if regression else TabEmbedClassifier(calibrate=False)
     return model.set_params(
         n_members=1,
