@@ -16,9 +16,9 @@ from sktabembed._estimators.fitting import Fit, chosen
 from sktabembed._estimators.preparation import prepare
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.model import Model
+from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.state import network_parameters
 from sktabembed._training.batches import Rows, Shuffled
-from sktabembed._training.snapshots import load_weights, weights_of
 from sktabembed._training.splits import Split
 from sktabembed._training.trainer import Trainer
 

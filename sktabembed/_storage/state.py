@@ -15,6 +15,7 @@ from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.custom import is_built_in
 from sktabembed._model.model import Model
 from sktabembed._model.neighbors import Neighbors
+from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed.preprocessing import FeatureScaler
 
 FORMAT = 1
@@ -43,7 +44,7 @@ def model_to_state(model: Model) -> State:
         "encoder": encoder,
         "coding": _record_to_state(model.coding),
         "architecture": architecture,
-        "weights": {name: t.cpu().numpy() for name, t in model.network.state_dict().items()},
+        "weights": weights_of(model.network),
         "member_weights": model.member_weights,
         "temperature": model.temperature,
         "target_names": model.target_names,
@@ -66,7 +67,7 @@ def model_from_state(state: State, device: torch.device) -> Model:
     architecture = Architecture(**stored | parts)
     with torch.inference_mode(False):
         network = architecture.build(encoder, coding.n_outputs, seed=0).float()
-        network.load_state_dict({name: torch.tensor(a) for name, a in state["weights"].items()})
+        load_weights(network, state["weights"])
         network.to(device).freeze()
     neighbors = state["neighbors"] and Neighbors(**state["neighbors"])
     combining = state["member_weights"], state["temperature"]

@@ -19,14 +19,6 @@ INTERVAL = 60.0
 MAX_SHARE = 0.05
 
 
-def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
-
-
-def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
-    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-
-
 def moments_of(module: nn.Module, optimizer: torch.optim.Optimizer) -> State:
     """Return the optimiser's state by the parameters' names, which outlast their grouping."""
     return {

@@ -12,7 +12,7 @@ from skorch.history import History
 from sktabembed._model.randomness import global_seed
 from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.network import Network
-from sktabembed._training import snapshots
+from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._training.averaging import Averaging
 from sktabembed._training.combining import ensemble_temperature, member_weights
 from sktabembed._training.holdout import Holdout
@@ -20,7 +20,7 @@ from sktabembed._training.losses import RowLoss
 from sktabembed._training.net import MemberLoss, PackedNet
 from sktabembed._training.observers import REPORTED, Progress
 from sktabembed._training.schedule import Schedule
-from sktabembed._training.snapshots import Checkpointing, State
+from sktabembed._training.snapshots import Checkpointing, State, load_moments, moments_of
 from sktabembed._training.spill import Batches
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 
@@ -141,14 +141,14 @@ class Trainer:
     def descent_state(self) -> State:
         """Return what the next step depends on, besides the moving average."""
         return {
-            "weights": snapshots.weights_of(self.network),
-            "moments": snapshots.moments_of(self.network, self.net.optimizer_),
+            "weights": weights_of(self.network),
+            "moments": moments_of(self.network, self.net.optimizer_),
             "n_steps": self.schedule.earlier_steps + self.schedule.step_,
         }
 
     def resume_descent(self, state: State) -> None:
-        snapshots.load_weights(self.network, state["weights"])
-        snapshots.load_moments(self.network, self.net.optimizer_, state["moments"])
+        load_weights(self.network, state["weights"])
+        load_moments(self.network, self.net.optimizer_, state["moments"])
         self.schedule.earlier_steps = self.averaging.step_ = state["n_steps"]
         for part in self.network.modules():
             if isinstance(part, BatchNorm):
@@ -156,8 +156,8 @@ class Trainer:
 
     def resume(self, state: State) -> None:
         """Go on from a checkpoint, which may lie inside an epoch."""
-        snapshots.load_weights(self.averaging.network, state["averaged"])
-        snapshots.load_weights(self.keeper.kept, state["kept"])
+        load_weights(self.averaging.network, state["averaged"])
+        load_weights(self.keeper.kept, state["kept"])
         self.resume_descent(state)
         self.schedule.earlier_steps = 0
         for part in RESUMED:
@@ -170,8 +170,8 @@ class Trainer:
     def _write_checkpoint(self, order: State) -> None:
         assert self.settings.write_checkpoint is not None
         state = self.descent_state() | {
-            "averaged": snapshots.weights_of(self.averaging.network),
-            "kept": snapshots.weights_of(self.keeper.kept),
+            "averaged": weights_of(self.averaging.network),
+            "kept": weights_of(self.keeper.kept),
             "order": order,
             "initial_loss": float(self.net.initial_loss_),
             "history": self._history(),
