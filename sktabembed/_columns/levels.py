@@ -1,6 +1,5 @@
 """Columns that are read as categories."""
 
-import warnings
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -11,6 +10,7 @@ import pandas as pd
 from sktabembed._columns.cells import GAP, is_gap, read_cells, tidy
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
+from sktabembed._warnings import warn
 
 UNSEEN = -1
 MANY_ROWS = 20
@@ -65,10 +65,9 @@ class CategoryColumn:
     def _warn_of_recoding(self, texts: list[str]) -> None:
         """Among few levels, none being known suggests another coding rather than new levels."""
         if len(self.levels) <= MANY_ROWS:
-            warnings.warn(
+            warn(
                 f"No level of column {self.name!r} was seen at fit: it has {texts[:3]}, and had "
-                f"{self.levels[:3]}. If they are the same things, write them as they were then.",
-                stacklevel=2,
+                f"{self.levels[:3]}. If they are the same things, write them as they were then."
             )
 
     @cached_property

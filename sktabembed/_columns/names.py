@@ -1,9 +1,8 @@
 """Check that a table has the columns that the model was fitted on."""
 
-import warnings
-
 from sktabembed._columns.table import Table
 from sktabembed._parameters import suggestion
+from sktabembed._warnings import warn
 
 MAX_LISTED = 5
 
@@ -27,10 +26,10 @@ def warn_of_missing_names(table: Table, *, fitted_with_names: bool, owner: str) 
     """Give scikit-learn's warning when only one of the two tables had names."""
     if fitted_with_names and table.feature_names is None:
         message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     elif not fitted_with_names and table.feature_names is not None:
         message = f"X has feature names, but {owner} was fitted without feature names"
-        warnings.warn(message, stacklevel=2)
+        warn(message)
 
 
 def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:

@@ -1,7 +1,6 @@
 """Decide, at fit, what each column is."""
 
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,6 +14,7 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._parameters import refuse, suggestion
+from sktabembed._warnings import warn
 
 # With fewer distinct values, a category loses nothing, and "all distinct" proves nothing.
 FEW_VALUES = 20
@@ -117,7 +117,7 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
         return None
     if point.count(None) == comma.count(None) and point != comma:
         example = next(text for text, a, b in zip(texts, point, comma, strict=True) if a != b)
-        _warn(
+        warn(
             f"Column {cells.name!r} holds text such as {example!r}, whose decimal mark is "
             "ambiguous; it is read with a decimal point. If that is wrong, convert the column, as "
             "with read_csv's decimal= and thousands=."
@@ -151,7 +151,7 @@ def _accept_as_gaps(words: list[str], cells: Cells, kind: str) -> bool:
     if words and (n_texts < FEW_VALUES or len(words) > (1 - MOSTLY) * n_texts):
         return False
     if words:
-        _warn(
+        warn(
             f"Column {cells.name!r} is read as {kind}, and {sorted(words)[:5]} as missing. Replace "
             "such text if it means something else, or list the column in categorical_features."
         )
@@ -171,7 +171,7 @@ def _warn_if_unread(cells: Cells) -> None:
     else:
         return
     outcome = "ignored" if _is_identifier(cells) else "treated as a category"
-    _warn(
+    warn(
         f"Column {cells.name!r} looks like {kind} ({example!r}) but cannot be read safely, so it "
         f"is {outcome}. Convert it with {cure}, or list it in categorical_features."
     )
@@ -180,10 +180,6 @@ def _warn_if_unread(cells: Cells) -> None:
 def _mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
     sample = texts[:1000]
     return sum(map(test, sample)) > len(sample) / 2
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
 
 
 def _declared_categories(table: Table, features: Any) -> set[int]:

@@ -1,6 +1,5 @@
 """Check a user's targets and weights, and code them for training."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
+
+from sktabembed._warnings import warn
 
 MAX_CLASSES = 10_000
 # Level statistics describe this many classes or targets at most: the most frequent, or the first.
@@ -154,7 +155,7 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     labels = _read_target(y, n_rows, argument)
     if labels.ndim == 1 and getattr(y, "shape", ())[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
     if labels.dtype == object:
         kind = pd.api.types.infer_dtype(labels.ravel())
         if kind in ("mixed", "mixed-integer"):

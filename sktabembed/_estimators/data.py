@@ -1,7 +1,6 @@
 """Read and check everything that is passed to ``fit``."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
@@ -12,6 +11,7 @@ import pandas as pd
 from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.table import Table, read_table
 from sktabembed._columns.targets import read_weights
+from sktabembed._warnings import warn
 
 HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
 PIPELINE_HINT = (
@@ -67,7 +67,7 @@ def check_holdout(holdout: Data, training: Data) -> None:
     except ValueError as error:
         raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
     if _looks_untransformed(training.table, holdout.table):
-        warnings.warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}", stacklevel=2)
+        warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
     if holdout.target_names and training.target_names not in ([], holdout.target_names):
         raise ValueError(
             f"y_val has the columns {holdout.target_names}, and y has {training.target_names}. "

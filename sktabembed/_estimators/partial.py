@@ -1,7 +1,6 @@
 """One call of ``partial_fit``. It leaves the estimator as it is."""
 
 import copy
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from sktabembed._storage.state import network_parameters
 from sktabembed._training.batches import Rows, Shuffled
 from sktabembed._training.splits import Split
 from sktabembed._training.trainer import Trainer
+from sktabembed._warnings import warn
 
 
 class PartialFit(Fit):
@@ -127,15 +127,13 @@ class PartialFit(Fit):
 
 def _warn_of_lost_columns(encoder: TableEncoder) -> None:
     if ignored := [column.name for column in encoder.columns if column.role == "ignored"]:
-        warnings.warn(
+        warn(
             f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, as "
             "constant or as identifiers. If that is wrong, start with a larger chunk, drawn at "
-            "random from all the rows.",
-            stacklevel=6,
+            "random from all the rows."
         )
     if encoder.statistics:
-        warnings.warn(
+        warn(
             f"partial_fit tells apart only the frequent levels of {list(encoder.statistics)}. To "
-            "keep every level of the first chunk, use category_encoding='lookup'.",
-            stacklevel=6,
+            "keep every level of the first chunk, use category_encoding='lookup'."
         )

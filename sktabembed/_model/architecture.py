@@ -1,7 +1,6 @@
 """Assemble a packed network from an embedding, a backbone and the shape of the table."""
 
 import copy
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +19,7 @@ from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.members import PerMember
 from sktabembed._nn.network import Network
 from sktabembed._parameters import check_choice, refuse
+from sktabembed._warnings import warn
 from sktabembed.backbones._base import Habits
 from sktabembed.embeddings._base import Plan, Sample, choose_width
 
@@ -230,8 +230,7 @@ class Architecture:
     def _warn_of_interchangeable_tokens(self) -> None:
         groups = self.plan["groups"]
         if self.reads_tokens and len(set(groups)) < len(groups) and not self._position("pre"):
-            warnings.warn(
+            warn(
                 "A Transformer cannot tell apart features that share an embedding. Use "
-                "positional_embedding='pre_add', or sharing='private'.",
-                stacklevel=2,
+                "positional_embedding='pre_add', or sharing='private'."
             )

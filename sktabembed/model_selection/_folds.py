@@ -1,7 +1,6 @@
 """Fit an estimator on each fold, and keep what a competition needs of them."""
 
 import copy
-import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -18,6 +17,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from sktabembed._warnings import warn
 
 
 def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
@@ -220,7 +221,7 @@ def _score(scorer: Any, model: Any, X: Any, y: Any, weights: Any, rows: np.ndarr
         message = (
             f"A fold cannot be scored, as may happen if it lacks a class; it gets NaN: {error}"
         )
-        warnings.warn(message, stacklevel=3)
+        warn(message)
         return np.nan
 
 

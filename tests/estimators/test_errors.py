@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.metrics import mean_absolute_error
+from sklearn.pipeline import make_pipeline
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import sktabembed
@@ -163,3 +164,10 @@ def test_a_holdout_that_skipped_the_scaler_gets_a_warning(quick):
     X = np.random.default_rng(0).normal(size=(20, 2))
     with pytest.warns(UserWarning, match="X_val does not look prepared.*transform_input"):
         TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0], X_val=1000 + X, y_val=X[:, 0])
+
+
+def test_a_warning_points_at_the_users_own_line(orders, quick):
+    X, y = orders
+    with pytest.warns(UserWarning, match="looks like dates") as caught:
+        make_pipeline(TanhEmbedMLPRegressor(**quick)).fit(X.assign(day="03/04/2024"), y)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,0 +1,14 @@
+"""Warnings that point at the user's own line."""
+
+import inspect
+import warnings
+
+# A call may pass through these on its way from the user to us.
+LIBRARIES = ("sktabembed", "sklearn", "joblib")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
