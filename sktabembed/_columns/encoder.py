@@ -46,6 +46,13 @@ class Supervision(NamedTuple):
     """One for each wide category; it may hold other rows already, and gets these added."""
 
 
+class OutOfFold(NamedTuple):
+    """Where training rows get the features of their wide categories."""
+
+    folds: np.ndarray
+    tallies: dict[str, Tally]
+
+
 @dataclass
 class TableEncoder:
     """Everything learned about the columns at fit.
@@ -72,27 +79,23 @@ class TableEncoder:
         self, table: Table, scaling: str | None, supervision: Supervision | None, dtype: DTypeLike
     ) -> Encoded:
         """Learn from ``table`` and encode it; without ``supervision`` no category is wide."""
-        out_of_fold: dict[str, np.ndarray] = {}
         for column, raw in zip(self.columns, table.columns, strict=True):
             if isinstance(column, CategoryColumn):
                 codes = column.codes(raw)
                 if supervision is not None and column.name in supervision.tallies:
-                    out_of_fold[column.name] = self._fit_wide(column, codes, supervision)
+                    self._fit_wide(column, codes, supervision)
                     codes = self.recodes[column.name][codes]
                 if codes.max() != UNSEEN:
                     self.frequencies.append(np.bincount(codes[codes != UNSEEN]) / len(codes))
+        out_of_fold = OutOfFold(supervision.folds, supervision.tallies) if supervision else None
         features, codes = self._read(table, out_of_fold)
         self._fit_features(features, scaling)
         return self._encode(features, codes, dtype)
 
     def transform(
-        self,
-        table: Table,
-        dtype: DTypeLike = np.float32,
-        out_of_fold: dict[str, np.ndarray] | None = None,
+        self, table: Table, dtype: DTypeLike = np.float32, out_of_fold: OutOfFold | None = None
     ) -> Encoded:
-        """For training rows, ``out_of_fold`` has the features of each wide category."""
-        return self._encode(*self._read(table, out_of_fold or {}), dtype)
+        return self._encode(*self._read(table, out_of_fold), dtype)
 
     def blank(self, n_rows: int) -> Encoded:
         """Return rows of zeros, for finding shapes."""
@@ -102,7 +105,7 @@ class TableEncoder:
 
     def features(self, table: Table) -> np.ndarray:
         """Return all the features in their own units, with NaN for gaps."""
-        return _stack(self._read(table, {})[0], slice(0, len(table)))
+        return _stack(self._read(table, None)[0], slice(0, len(table)))
 
     @property
     def feature_sources(self) -> list[tuple[int, str]]:
@@ -133,7 +136,7 @@ class TableEncoder:
 
     def _fit_wide(
         self, column: CategoryColumn, codes: np.ndarray, supervision: Supervision
-    ) -> np.ndarray:
+    ) -> None:
         signal, weights, folds, tallies = supervision
         n_levels = len(column.levels)
         counts = np.bincount(codes, minlength=n_levels + 1)
@@ -144,7 +147,6 @@ class TableEncoder:
         tally = tallies[column.name]
         tally.add(n_levels, codes, signal, weights, folds)
         self.statistics[column.name] = tally.statistics()
-        return tally.out_of_fold(codes, folds)
 
     def _fit_features(self, features: list[np.ndarray], scaling: str | None) -> None:
         self.medians = np.zeros(len(features))
@@ -170,7 +172,7 @@ class TableEncoder:
                 self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
 
     def _read(
-        self, table: Table, out_of_fold: dict[str, np.ndarray]
+        self, table: Table, out_of_fold: OutOfFold | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
         features: list[np.ndarray] = []
         all_codes = []
@@ -178,9 +180,7 @@ class TableEncoder:
             if isinstance(column, CategoryColumn):
                 codes = column.codes(raw)
                 if column.name in self.statistics:
-                    features += list(
-                        out_of_fold.get(column.name, self.statistics[column.name][codes]).T
-                    )
+                    features += list(self._level_features(column.name, codes, out_of_fold).T)
                     if self.recodes[column.name].max() == UNSEEN:
                         continue
                     codes = self.recodes[column.name][codes]
@@ -188,6 +188,13 @@ class TableEncoder:
             elif not isinstance(column, IgnoredColumn):
                 features += column.features(raw)
         return features, np.array(all_codes, dtype=np.int32).reshape(-1, len(table)).T.copy()
+
+    def _level_features(
+        self, name: str, codes: np.ndarray, out_of_fold: OutOfFold | None
+    ) -> np.ndarray:
+        if out_of_fold is None:
+            return self.statistics[name][codes]
+        return out_of_fold.tallies[name].out_of_fold(codes, out_of_fold.folds)
 
     def _encode(self, features: list[np.ndarray], codes: np.ndarray, dtype: DTypeLike) -> Encoded:
         n_rows, n_binary = len(codes), len(self.binary)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._estimators.streaming import check_names, read_columns
+from sktabembed._estimators.data import check_target_names
+from sktabembed._estimators.streaming import check_names, read_columns, select
+from sktabembed._parameters import as_list
 from sktabembed._sources.base import Source, named_in_errors
 from sktabembed._sources.dask import DaskSource
 from sktabembed._sources.opening import open_source
@@ -26,7 +29,7 @@ def apply(estimator: EmbeddingEstimator, method: str, X: Any) -> Any:
         return getattr(estimator, method)(estimator._read(X))
     if isinstance(source, DaskSource):
         return _lazily(estimator, method, source)
-    return _in_chunks(estimator, method, source)
+    return _in_chunks(estimator, method, source)[0]
 
 
 def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,28 +50,40 @@ def predictions_and_truth(
     source = open_source(X)
     if source is None:
         return estimator._predict(estimator._read(X)), y, weights
-    if isinstance(y, list) and isinstance(y[0], str) and y[0] in (source.names or ()):
-        estimator._fitted.check_target_names(y)
-    predictions = _in_chunks(estimator, "_predict", source)
-    return predictions, _values(source, y, "y"), _values(source, weights, "sample_weight")
+    given = {"y": y, "sample_weight": weights}
+    named = {
+        argument: check_names(as_list(value), source.names, argument)
+        for argument, value in given.items()
+        if source.names is not None and _is_named(value, source.names)
+    }
+    if len(named.get("y", ())) > 1:
+        check_target_names(named["y"], estimator._fitted.target_names)
+    # In one pass, since a shuffled frame may give its rows in another order each time.
+    predictions, *columns = _in_chunks(estimator, "_predict", source, list(named.values()))
+    given.update(zip(named, columns, strict=True))
+    return predictions, given["y"], given["sample_weight"]
 
 
-def _values(source: Source, values: Any, argument: str) -> Any:
-    wanted = values if isinstance(values, list) else [values]
-    if source.names is None or not np.isscalar(wanted[0]):
-        return values
-    names = check_names(wanted, source.names, argument)
-    return np.concatenate([read_columns(chunk.rows, names) for chunk in source.chunks(names)])
+def _is_named(value: Any, names: list[Any]) -> bool:
+    """A list holds the values themselves, unless it is short enough to be one of columns."""
+    if not isinstance(value, list):
+        return bool(np.isscalar(value))
+    return 0 < len(value) <= len(names) and any(item in names for item in value)
 
 
-def _in_chunks(estimator: EmbeddingEstimator, method: str, source: Source) -> np.ndarray:
-    parts = []
-    for chunk in source.chunks(_fitted_names(estimator, source)):
+def _in_chunks(
+    estimator: EmbeddingEstimator, method: str, source: Source, extras: Sequence[list[Any]] = ()
+) -> list[np.ndarray]:
+    """Return what ``method`` gives, then the values of each list of columns in ``extras``."""
+    features, parts = _fitted_names(estimator, source), []
+    for chunk in source.chunks(features and list(dict.fromkeys(chain(features, *extras)))):
         with named_in_errors(chunk.origin):
-            parts.append(getattr(estimator, method)(estimator._read(chunk.rows)))
+            rows = select(chunk.rows, features) if features and extras else chunk.rows
+            result = getattr(estimator, method)(estimator._read(rows))
+            parts.append([result, *(read_columns(chunk.rows, names) for names in extras)])
     if not parts:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-    return np.concatenate(parts)
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _fitted_names(estimator: EmbeddingEstimator, source: Source) -> list[Any] | None:

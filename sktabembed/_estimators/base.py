@@ -363,7 +363,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         """Check a chunk's targets against the earlier ones, and its ``classes``."""
         raise NotImplementedError
 
-    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
+    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
         raise NotImplementedError
 
 

@@ -26,8 +26,6 @@ def class_factors(class_weight: Mapping[Any, float] | str, data: Data) -> dict[A
             f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. Use its own: "
             f"{totals.index.tolist()}."
         )
-    if not any(class_weight.get(label, 1) for label in totals.index):
-        raise ValueError("class_weight leaves every row a weight of zero. Make one positive.")
     return dict(class_weight)
 
 

@@ -132,8 +132,6 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
             return data
         factors = class_factors(self.class_weight, training or data)
         weights = data.weights * pd.Series(data.y).map(factors).fillna(1).to_numpy(np.float64)
-        if not weights.any() and (training or data.class_totals is None):
-            raise ValueError("class_weight leaves every row a weight of zero. Make one positive.")
         return replace(data, weights=weights)
 
     def _declare(self, data: Data, classes: Any) -> Data:
@@ -145,6 +143,6 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         known = self._class_coding if self.__sklearn_is_fitted__() else None
         return declare_classes(data, classes, known)
 
-    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
+    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
         totals = data.class_totals
         return ClassCoding.fit(data.y, None if totals is None else totals.index.to_numpy())

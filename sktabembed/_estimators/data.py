@@ -68,16 +68,30 @@ def check_holdout(holdout: Data, training: Data) -> None:
         raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
     if _looks_untransformed(training.table, holdout.table):
         warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
-    if holdout.target_names and training.target_names not in ([], holdout.target_names):
-        raise ValueError(
-            f"y_val has the columns {holdout.target_names}, and y has {training.target_names}. "
-            "Give both the same, in the same order."
-        )
+    check_target_names(holdout.target_names, training.target_names, "y_val")
     if holdout.y.shape[1:] != training.y.shape[1:]:
         raise ValueError(
             f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
             "target columns."
         )
+
+
+def check_target_names(names: list[Any], trained: list[Any], argument: str = "y") -> None:
+    if names and trained not in ([], names):
+        raise ValueError(
+            f"{argument} has the columns {names}, but the model's targets are {trained}. Pass "
+            "those, in the same order."
+        )
+
+
+def with_some_weight(data: Data, argument: str = "y") -> Data:
+    """Sample weights are checked as they are read, so only class weights can be at fault here."""
+    if not data.weights.any():
+        raise ValueError(
+            f"class_weight leaves every row of {argument} a weight of zero. Give one of its "
+            "classes a positive weight."
+        )
+    return data
 
 
 def check_target_count(y: np.ndarray, expected: int) -> None:

@@ -16,8 +16,8 @@ from sklearn.utils import check_random_state
 
 from sktabembed._estimators import recipe
 from sktabembed._estimators.checkpoints import Checkpoint
-from sktabembed._estimators.data import Data
-from sktabembed._estimators.preparation import Prepared, prepare, streamed_rows, trained_rows
+from sktabembed._estimators.data import Data, with_some_weight
+from sktabembed._estimators.preparation import Prepared, prepare, streamed_rows
 from sktabembed._estimators.reading import Given
 from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
 from sktabembed._model.model import Model
@@ -79,7 +79,8 @@ class Fit:
             network = self._network(prepared)
             rows = Rows(prepared.encoded, prepared.target, prepared.weights, self.device)
             members = [split.train for split in prepared.splits]
-            row_loss = self.objective.row_loss(prepared.target[: prepared.n_trained], self.device)
+            bend = self.objective.bend(prepared.target[: prepared.n_trained])
+            row_loss = self.objective.row_loss(bend, self.device)
             judge = self._judge(prepared, rows, row_loss, given.holdout or given.data)
             in_memory = Shuffled(rows, members, batch_size, self.batch_rng)
             with self._with_streamed_rows(in_memory, prepared, given) as batches:
@@ -139,10 +140,8 @@ class Fit:
                 "n_neighbors chooses its weight on held-out rows, and cv=None leaves none. Pass "
                 "X_val and y_val, or use cv='auto' or n_neighbors=0."
             )
-        data, holdout = (
-            estimator._weigh(given.data),
-            holdout and estimator._weigh(holdout, given.data),
-        )
+        data = with_some_weight(estimator._weigh(given.data))
+        holdout = holdout and with_some_weight(estimator._weigh(holdout, given.data), "y_val")
         stratify = is_classifier(estimator) and data.y.ndim == 1
         splits = split_members(
             estimator.cv if holdout is None else None,
@@ -151,17 +150,7 @@ class Fit:
             self.architecture.habits.n_members,
             self.split_rng,
         )
-        coding = estimator._coding(data, trained_rows(splits, len(data.y)), self.objective)
-        return prepare(
-            estimator,
-            data,
-            holdout,
-            splits,
-            coding,
-            given.groups,
-            self.split_rng,
-            stream=given.stream,
-        )
+        return prepare(estimator, data, splits, self.split_rng, holdout, given.groups, given.stream)
 
     @contextmanager
     def _with_streamed_rows(

@@ -10,7 +10,7 @@ import torch
 from sktabembed._columns.encoder import TableEncoder
 from sktabembed._columns.targets import ValueCoding
 from sktabembed._estimators import recipe
-from sktabembed._estimators.data import Data
+from sktabembed._estimators.data import Data, check_target_names, with_some_weight
 from sktabembed._estimators.fitting import Fit, chosen
 from sktabembed._estimators.preparation import prepare
 from sktabembed._model.devices import explain_memory_errors
@@ -30,10 +30,8 @@ class PartialFit(Fit):
         for name, unused in (("n_neighbors", 0), ("checkpoint_dir", None)):
             if getattr(estimator, name):
                 raise ValueError(f"{name} serves only fit. For partial_fit, set it to {unused}.")
-        data = estimator._weigh(data)
+        data = with_some_weight(estimator._weigh(data))
         usable = np.flatnonzero(data.weights)
-        if not usable.size:
-            raise ValueError("class_weight leaves this chunk no row of positive weight. Skip it.")
         state = dict(getattr(estimator, "_progress", {}))
         unit = state.get("weight_unit", data.weight_unit * data.weights[usable].mean())
         history = list(getattr(estimator, "history_", []))
@@ -49,8 +47,10 @@ class PartialFit(Fit):
         )
         with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
             model = self._continued() if history else self._started(data, usable)
-            model.check_target_names(data.target_names)
+            check_target_names(data.target_names, model.target_names)
             target = model.coding.encode(data.y[usable])
+            if state.get("bend") is None:
+                state["bend"] = self.objective.bend(target)
             rows = Rows(
                 model.encoder.transform(data.table.take(usable)),
                 target,
@@ -63,30 +63,30 @@ class PartialFit(Fit):
                 model.network,
                 Shuffled(rows, members, batch_size, rng),
                 None,
-                self.objective.row_loss(target, self.device),
+                self.objective.row_loss(state["bend"], self.device),
                 settings,
             )
-            if state:
+            if "weights" in state:
                 trainer.resume_descent(state)
             outcome = trainer.run()
         history.append(outcome.history[0] | {"epoch": len(history) + 1})
         outcome = replace(outcome, history=history, kept_epochs=[len(history)] * len(members))
         model.network = outcome.network
-        progress = trainer.descent_state() | {"weight_unit": float(unit)}
+        progress = trainer.descent_state() | {"weight_unit": float(unit), "bend": state["bend"]}
         return self._attributes(model, outcome, settings, batch_size) | {"_progress": progress}
 
     def _started(self, data: Data, usable: np.ndarray) -> Model:
         estimator = self.estimator
         n_members = chosen(estimator.n_members, self.architecture.habits.n_members)
-        coding = estimator._coding(data, usable, self.objective)
+        splits = [Split(usable, usable[:0])] * n_members
+        # A level's target statistics would give the target away when its rows come round again.
+        prepared = prepare(estimator, data, splits, self.split_rng, blind=True)
+        coding = prepared.coding
         if isinstance(coding, ValueCoding) and not coding.scale.all():
             raise ValueError(
                 "The first call of partial_fit fixes the scale of y, and y is constant here. "
                 "Start with a larger chunk, drawn at random from all the rows."
             )
-        # A level's target statistics would give the target away when its rows come round again.
-        splits = [Split(usable, usable[:0])] * n_members
-        prepared = prepare(estimator, data, None, splits, coding, None, self.split_rng, blind=True)
         _warn_of_lost_columns(prepared.encoder)
         network, equal = self._network(prepared), np.full(n_members, 1 / n_members)
         return Model(
@@ -112,11 +112,8 @@ class PartialFit(Fit):
         changed = [name for name, value in now.items() if before.get(name) != value]
         if chosen(self.estimator.n_members, old.network.n_members) != old.network.n_members:
             changed.append("n_members")
-        outputs = self.objective.link, max(1, len(self.objective.quantiles))
-        if isinstance(old.coding, ValueCoding) and outputs != (
-            old.coding.link,
-            old.coding.n_quantiles,
-        ):
+        coding, outputs = old.coding, (self.objective.link, self.objective.n_quantiles)
+        if isinstance(coding, ValueCoding) and outputs != (coding.link, coding.n_quantiles):
             changed.append("loss")
         if changed:
             raise ValueError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sktabembed._columns.encoder import Encoded, Supervision, TableEncoder
+from sktabembed._columns.encoder import Encoded, OutOfFold, Supervision, TableEncoder
 from sktabembed._columns.level_statistics import N_FOLDS, Tally
 from sktabembed._columns.roles import assign_roles
 from sktabembed._columns.targets import ClassCoding, Coding
@@ -50,13 +50,7 @@ class Prepared:
         self, data: Data, folds: np.ndarray | None = None
     ) -> tuple[Encoded, np.ndarray, np.ndarray]:
         """Return the inputs, targets and weights of more rows; those to train on have ``folds``."""
-        out_of_fold = {
-            column.name: self.tallies[column.name].out_of_fold(
-                column.codes(data.table.columns[j]), folds
-            )
-            for j, column in self.encoder.wide_categories.items()
-            if folds is not None and self.tallies
-        }
+        out_of_fold = None if folds is None else OutOfFold(folds, self.tallies)
         encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype, out_of_fold)
         weights = (data.weights / self.weight_unit).astype(np.float32)
         return encoded, self.coding.encode(data.y), weights
@@ -84,7 +78,7 @@ class Prepared:
         )
 
 
-def trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
+def _trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
     """Return a slice if they are all the rows, so that taking them copies nothing."""
     trained = _marks([split.train for split in splits], n_rows)
     return slice(None) if trained.all() else positions(n_rows)[trained]
@@ -93,18 +87,18 @@ def trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
 def prepare(
     estimator: EmbeddingEstimator,
     data: Data,
-    holdout: Data | None,
     splits: list[Split],
-    coding: Coding,
-    groups: np.ndarray | None,
     rng: np.random.Generator,
-    *,
+    holdout: Data | None = None,
+    groups: np.ndarray | None = None,
     stream: Stream | None = None,
+    *,
     blind: bool = False,
 ) -> Prepared:
     """With ``blind``, the categories of many levels get no target statistics."""
     n_rows = len(data.y)
-    trained = trained_rows(splits, n_rows)
+    trained = _trained_rows(splits, n_rows)
+    coding = estimator._coding(data, trained)
     own = data.take(trained)
     columns = assign_roles(data.table, estimator.categorical_features, own.table)
     encoder = TableEncoder(columns, labelled=own.table.is_labelled)

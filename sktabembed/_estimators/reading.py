@@ -13,7 +13,7 @@ from sktabembed._columns.digest import Digest
 from sktabembed._columns.targets import read_groups
 from sktabembed._estimators.data import HOLDOUT_CALL, Data, check_holdout, read_data
 from sktabembed._estimators.preparation import Prepared
-from sktabembed._estimators.streaming import Stream, sample_size
+from sktabembed._estimators.streaming import SLACK, Stream, sample_size
 from sktabembed._sources.memmap import MemmapSource
 from sktabembed._sources.opening import open_source
 
@@ -79,7 +79,7 @@ def _read(
     source = open_source(X)
     if isinstance(source, MemmapSource):
         fits = all(np.shape(v)[:1] == X.shape[:1] for v in (y, weights) if v is not None)
-        if by_position or len(X) <= 1.5 * sample_size(X.shape[1]) or y is None or not fits:
+        if by_position or len(X) <= SLACK * sample_size(X.shape[1]) or y is None or not fits:
             source = None
         else:
             y, weights = np.asarray(y), None if weights is None else np.asarray(weights)

@@ -77,6 +77,6 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
             check_target_count(data.y, coding.n_outputs // coding.n_quantiles)
         return data
 
-    def _coding(self, data: Data, trained: np.ndarray | slice, objective: Objective) -> Coding:
-        n_quantiles = max(1, len(objective.quantiles))
-        return ValueCoding.fit(data.y[trained], data.weights[trained], objective.link, n_quantiles)
+    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
+        objective, y, weights = self._objective(), data.y[trained], data.weights[trained]
+        return ValueCoding.fit(y, weights, objective.link, objective.n_quantiles)

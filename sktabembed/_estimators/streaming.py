@@ -17,6 +17,8 @@ from sktabembed._sources.base import Chunk, Source, named_in_errors
 SAMPLE_ROWS = 200_000
 # A wide table gets a smaller sample, but no fewer rows than a tenth of the above.
 SAMPLE_CELLS = 12_000_000
+# A table of up to this many times the sample's size is kept whole.
+SLACK = 1.5
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Stream:
             own = rng.random(len(piece.y))
             pieces.append(piece.take(own < bar))
             keys, size = np.r_[keys, own[own < bar]], sample_size(len(piece.table.columns))
-            if len(keys) > 1.5 * size:
+            if len(keys) > SLACK * size:
                 bar = np.partition(keys, size)[size]
                 pieces, keys = [_join(pieces).take(keys < bar)], keys[keys < bar]
         if not pieces:
@@ -115,7 +117,7 @@ class Stream:
 
     def _read(self, X: Any, rows: slice) -> Piece:
         if self.source.names is None:
-            y, weights = (_slice(values, rows) for values in (self.y, self.weights))
+            y, weights = self.y[rows], None if self.weights is None else self.weights[rows]
         else:
             y = read_columns(X, self.y)
             weights = None if self.weights is None else read_columns(X, [self.weights])
@@ -156,10 +158,6 @@ def select(rows: Any, names: list[Any]) -> Any:
 def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
     columns = [column.values for column in read_table(select(rows, names)).columns]
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
-def _slice(values: Any, rows: slice) -> Any:
-    return values if values is None or np.ndim(values) == 0 else values[rows]
 
 
 def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:

@@ -41,13 +41,6 @@ class Model:
     target_names: list[str] = field(default_factory=list)
     """Of several targets, if they had names."""
 
-    def check_target_names(self, names: list[str]) -> None:
-        if names and self.target_names not in ([], names):
-            raise ValueError(
-                f"y has the columns {names}, and had {self.target_names} at fit. Give it the same, "
-                "in the same order."
-            )
-
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""
         return self.coding.decode(self.map(self.pooled, table))

@@ -93,17 +93,25 @@ class Objective:
             return "sorted"
         return "log" if self.loss == "poisson" else "identity"
 
-    def row_loss(self, target: np.ndarray, device: torch.device) -> RowLoss:
-        """Return the loss for these coded training targets."""
+    @property
+    def n_quantiles(self) -> int:
+        return max(1, len(self.quantiles))
+
+    def bend(self, target: np.ndarray) -> np.ndarray | None:
+        """Return where Huber's loss turns linear, for these coded training targets."""
+        if self.loss != "huber":
+            return None
+        # Outliers inflate the standard deviation, so it is the median deviation.
+        deviation = np.median(np.abs(target - np.median(target, axis=0)), axis=0)
+        return np.where(deviation > 0, deviation, 1)
+
+    def row_loss(self, bend: np.ndarray | None, device: torch.device) -> RowLoss:
         if callable(self.loss):
             return partial(users_loss, function=self.loss)
         if self.loss == "quantile":
             return partial(pinball, levels=torch.tensor(self.quantiles, device=device))
         if self.loss == "huber":
-            # Outliers inflate the standard deviation, so the bend is set by the median deviation.
-            deviation = np.median(np.abs(target - np.median(target, axis=0)), axis=0)
-            delta = np.where(deviation > 0, deviation, 1)
-            return partial(huber, delta=torch.tensor(delta, dtype=torch.float32, device=device))
+            return partial(huber, delta=torch.tensor(bend, dtype=torch.float32, device=device))
         plain = (squared_error, absolute_error, poisson, log_loss)
         return next(function for function in plain if function.__name__ == self.loss)
 

@@ -88,8 +88,7 @@ def find_scorer(scoring: Any) -> Any:
     if not _accepts(scoring):
         raise ValueError(
             f"scoring={scoring!r} takes no (estimator, X, y). A metric does not say whether more "
-            "is better: "
-            "wrap it in sklearn.metrics.make_scorer, with greater_is_better."
+            "is better: wrap it in sklearn.metrics.make_scorer, with greater_is_better."
         )
     return scoring
 

@@ -49,6 +49,17 @@ def test_class_weights_move_the_probabilities(class_weight, expected):
     assert model.predict_proba(X[:1])[0, 1] == pytest.approx(expected, abs=0.04)
 
 
+def test_class_weights_that_leave_no_row_are_refused(orders):
+    X, y = orders[0], orders[0]["gift"]
+    model = TanhEmbedMLPClassifier(class_weight={True: 0})
+    with pytest.raises(ValueError, match="every row of y a weight of zero"):
+        model.fit(X, y, sample_weight=y)
+    with pytest.raises(ValueError, match="every row of y_val a weight of zero"):
+        model.fit(X, y, X_val=X[y], y_val=y[y])
+    with pytest.raises(ValueError, match="every row of y a weight of zero"):
+        model.partial_fit(X[y], y[y], classes=[False, True])
+
+
 def test_a_misspelt_class_weight_is_refused(orders):
     with pytest.raises(ValueError, match=r"class_weight has the labels \['Oslo '\]"):
         TanhEmbedMLPClassifier(class_weight={"Oslo ": 2}).fit(orders[0], orders[0]["city"])

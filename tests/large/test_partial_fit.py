@@ -137,3 +137,12 @@ def test_a_first_chunk_that_shows_too_little_is_reported(orders, quick):
         TanhEmbedMLPRegressor(**quick).partial_fit(X[:1], y[:1])
     with pytest.warns(UserWarning, match=r"\['city'\] will be ignored"):
         TanhEmbedMLPRegressor(**quick).partial_fit(X.assign(city="Oslo"), y)
+
+
+def test_the_first_chunk_fixes_where_hubers_loss_bends(quick):
+    X = np.arange(40.0).reshape(-1, 1)
+    model = TanhEmbedMLPRegressor(**quick, loss="huber", learning_rate=1e-9)
+    model.partial_fit(X, np.tile([-1.0, 1.0], 20))
+    model.partial_fit(X, np.tile([-100.0, 100.0], 20))
+    # A bend at 1 gives an error of 100 the loss 99.5; one at 100 would give it 5,000.
+    assert model.history_[-1]["train_loss"] == pytest.approx(99.5, abs=1)

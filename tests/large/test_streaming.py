@@ -120,6 +120,20 @@ def test_a_holdout_and_several_targets_may_be_named(trips, write_files, quick):
     assert model.score(files, targets) == r2_score(frame[targets], model.predict(files)) > 0.8
 
 
+def test_a_score_takes_a_list_of_values_or_of_names(trips, write_files, quick):
+    files = ds.dataset(write_files(trips))
+    model = TanhEmbedMLPRegressor(**quick).fit(trips[FEATURES], trips["fare"])
+    expected = r2_score(trips["fare"], model.predict(files), sample_weight=trips["distance"])
+    assert model.score(files, ["fare"], "distance") == expected
+    assert model.score(files, trips["fare"].tolist(), trips["distance"].tolist()) == expected
+
+
+def test_a_score_pairs_the_rows_of_a_frame_whose_order_changes(trips, quick):
+    model = TanhEmbedMLPRegressor(**quick).fit(trips[FEATURES], trips["fare"])
+    frame = dd.from_pandas(trips, npartitions=2).map_partitions(lambda rows: rows.sample(frac=1))
+    assert model.score(frame, "fare") == pytest.approx(model.score(trips[FEATURES], trips["fare"]))
+
+
 @pytest.mark.parametrize("mode", ["r", "c"])
 def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypatch, mode):
     X = np.sort(np.random.default_rng(0).normal(size=(4000, 3)), axis=0).astype(np.float32)
