@@ -12,7 +12,7 @@ from sktabembed._estimators.presets import (
     TanhEmbedTabMRegressor,
 )
 from sktabembed._estimators.saving import load
-from sktabembed._public import publish
+from sktabembed._public import hide_dataclasses, publish
 
 __version__ = "0.1.0"
 
@@ -31,3 +31,4 @@ __all__ = [
 ]
 
 publish(globals())
+hide_dataclasses(globals()[name] for name in __all__ if name != "load")

@@ -1,5 +1,6 @@
-"""Where public names say they live."""
+"""How the public names look from outside."""
 
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -10,3 +11,14 @@ def publish(namespace: dict[str, Any]) -> None:
     """
     for name in namespace["__all__"]:
         namespace[name].__module__ = namespace["__name__"]
+
+
+def hide_dataclasses(estimators: Iterable[type]) -> None:
+    """Keep the constructors that ``dataclass`` wrote, but drop its marks, from the bases too.
+
+    Dask takes a dataclass to be no more than its fields. It would lose the fitted state, and give
+    one model's predictions for those of another with the same parameters.
+    """
+    for kind in {base for estimator in estimators for base in estimator.__mro__}:
+        for mark in {"__dataclass_fields__", "__dataclass_params__", "__replace__"} & {*vars(kind)}:
+            delattr(kind, mark)

@@ -1,3 +1,4 @@
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -118,6 +119,16 @@ def test_a_holdout_and_several_targets_may_be_named(trips, write_files, quick):
     model = TanhEmbedMLPRegressor(**quick, n_neighbors=3)
     model.fit(files, targets, X_val=files, y_val=targets)
     assert model.score(files, targets) == r2_score(frame[targets], model.predict(files)) > 0.8
+
+
+def test_dask_tells_apart_models_that_have_the_same_parameters(trips, quick):
+    X, frame = trips[FEATURES], dd.from_pandas(trips, npartitions=2, sort=False)
+    models = [TanhEmbedMLPRegressor(**quick).fit(X, sign * trips["fare"]) for sign in (1, -1)]
+    lazy = dask.compute(*(model.predict(frame) for model in models))
+    delayed = dask.compute(*(dask.delayed(model, pure=True).predict(X) for model in models))
+    for results in (lazy, delayed):
+        np.testing.assert_allclose(results, [model.predict(X) for model in models], atol=1e-4)
+    assert dask.compute(models[0])[0] is models[0]
 
 
 def test_a_score_takes_a_list_of_values_or_of_names(trips, write_files, quick):
