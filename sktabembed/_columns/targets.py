@@ -89,6 +89,10 @@ class ClassCoding:
             )
 
     @property
+    def public_classes(self) -> np.ndarray:
+        return label_classes(self.classes.size) if self.multilabel else self.classes
+
+    @property
     def link(self) -> str:
         return "sigmoid" if self.multilabel or self.classes.size == 2 else "softmax"
 
@@ -132,6 +136,11 @@ class ClassCoding:
 
 
 Coding = ValueCoding | ClassCoding
+
+
+def label_classes(n_labels: int) -> np.ndarray:
+    """A multilabel ``classes_``. From ``[0, 1]``, scorers would take two labels for two classes."""
+    return np.tile([0, 1], (n_labels, 1))
 
 
 def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
 
 from sktabembed._columns.table import Table
 from sktabembed._columns.targets import ClassCoding, Coding, read_labels
@@ -38,7 +39,7 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
     Attributes
     ----------
     classes_ : ndarray
-        The sorted labels; for a multilabel target, the positions of its columns.
+        The sorted labels; for a multilabel target, a row ``[0, 1]`` for each of its columns.
     """
 
     loss: Any = "log_loss"
@@ -75,11 +76,13 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         """Return the accuracy; for a multilabel target, the share of rows that are all right."""
         predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
         labels = read_labels(y, len(predicted), "y")
+        if type_of_target(labels) == "unknown":  # Such as the intervals of pandas.cut.
+            labels, predicted = labels.astype(str), predicted.astype(str)
         return float(accuracy_score(labels, predicted, sample_weight=weights))
 
     @property
     def classes_(self) -> np.ndarray:
-        return self._class_coding.classes
+        return self._class_coding.public_classes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -119,12 +122,13 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         return self._fitted.predict(table)
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
+        names = list(map(str, self._class_coding.classes))
         if method == "_probabilities":
-            return pd.DataFrame(columns=list(map(str, self.classes_)), dtype=np.float64)
+            return pd.DataFrame(columns=names, dtype=np.float64)
         if method != "_predict":
             return EmbeddingEstimator._empty_result(self, method)
         if self._class_coding.multilabel:
-            return pd.DataFrame(columns=list(map(str, self.classes_)), dtype=np.int64)
+            return pd.DataFrame(columns=names, dtype=np.int64)
         return pd.Series(self.classes_, name="prediction").iloc[:0]
 
     def _weigh(self, data: Data, training: Data | None = None) -> Data:

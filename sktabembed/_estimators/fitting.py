@@ -30,7 +30,7 @@ from sktabembed._training.blending import MEAN_LOSSES, fit_neighbors
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.observers import check_callbacks
-from sktabembed._training.scoring import Scoring, find_scorer
+from sktabembed._training.scoring import Scoring, find_scorer, with_classes
 from sktabembed._training.spill import Batches, Spill, Streamed
 from sktabembed._training.splits import Population, split_members
 from sktabembed._training.trainer import Outcome, Settings, Trainer
@@ -176,7 +176,8 @@ class Fit:
             weights = source.given_weights if source.is_weighted else None
             origins = [prepared.origins[own] for own in held]
             X = source.table.to_pandas() if source.X is None else source.X
-            scoring = Scoring(self.scorer, X, source.y, weights, origins)
+            scorer = with_classes(self.scorer, self.estimator.scoring, prepared.coding)
+            scoring = Scoring(scorer, X, source.y, weights, origins)
         return Holdout(rows, held, prepared.coding, row_loss, scoring, self.estimator._calibrates)
 
     def _full_settings(self, given: Given, n_rows: int, n_batches: int, judged: bool) -> Settings:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._columns.targets import ClassCoding, Coding
@@ -28,7 +28,7 @@ class _Values(RegressorMixin, BaseEstimator):
 class _Probabilities(ClassifierMixin, BaseEstimator):
     def __init__(self, values: _Values, coding: ClassCoding) -> None:
         self.values, self.coding = values, coding
-        self.classes_ = coding.classes
+        self.classes_ = coding.public_classes
 
     def predict(self, X: Any) -> np.ndarray:
         return self.coding.labels(self.predict_proba(X))
@@ -67,7 +67,8 @@ class Scoring:
         if failure is not None and np.isnan(scores).all() and np.isfinite(predictions[0]).all():
             raise ValueError(
                 f"scoring={self.scorer!r} cannot score the held-out rows ({failure}). Choose a "
-                "scorer for this kind of target, or a cv whose holdouts have every class."
+                "scorer for this kind of target, a cv whose holdouts have every class, or "
+                "scoring=None to go by the loss."
             ) from failure
         return scores
 
@@ -91,6 +92,15 @@ def find_scorer(scoring: Any) -> Any:
             "is better: wrap it in sklearn.metrics.make_scorer, with greater_is_better."
         )
     return scoring
+
+
+def with_classes(scorer: Any, scoring: Any, coding: Coding) -> Any:
+    """Tell log loss the classes, or it could not score a holdout that lacks one."""
+    if scoring != "neg_log_loss" or not isinstance(coding, ClassCoding) or coding.multilabel:
+        return scorer
+    return make_scorer(
+        log_loss, response_method="predict_proba", greater_is_better=False, labels=coding.classes
+    )
 
 
 def _accepts(scorer: Any, **options: Any) -> bool:

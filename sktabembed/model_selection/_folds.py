@@ -18,6 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from sktabembed._columns.targets import label_classes
 from sktabembed._warnings import warn
 
 
@@ -53,7 +54,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     estimators_ : list of estimators
     classes_ : ndarray
         Of a classifier. A fold that lacks a class gives it the probability 0, and a classifier
-        without ``predict_proba`` gives 1 to its prediction.
+        without ``predict_proba`` gives 1 to its prediction. For a multilabel target it has
+        a row ``[0, 1]`` for each column.
     n_features_in_, feature_names_in_
         Those of the folds' models.
 
@@ -114,7 +116,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         )
         if is_classifier(self):
             self._multilabel = type_of_target(y) == "multilabel-indicator"
-            self.classes_ = np.arange(np.shape(y)[1]) if self._multilabel else np.unique(y)
+            self.classes_ = label_classes(np.shape(y)[1]) if self._multilabel else np.unique(y)
         self.oof_prediction_ = self._out_of_fold(X, len(np.asarray(y)), splits)
         return self
 

@@ -5,9 +5,11 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from sklearn.metrics import log_loss
+from sklearn.metrics import get_scorer, log_loss, roc_auc_score
+from sklearn.model_selection import cross_val_predict
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed.model_selection import FoldEnsemble
 
 BRIEF = {"max_epochs": 15, "n_members": 2, "hidden_layer_sizes": (32, 32), "random_state": 0}
 
@@ -145,6 +147,29 @@ def test_multilabel(rng):
     model = TanhEmbedMLPClassifier(**BRIEF).fit(X, y)
     assert model.predict_proba(X).shape == (500, 3)
     assert (model.predict(X) == y).mean() > 0.95
+
+
+def test_two_labels_are_not_scored_as_two_classes(rng):
+    X = rng.normal(size=(300, 2))
+    y = (X > 0).astype(int)
+    model = TanhEmbedMLPClassifier(**BRIEF, scoring="roc_auc").fit(X, y)
+    assert model.history_[-1]["valid_score"] > 0.95
+    expected = roc_auc_score(y, model.predict_proba(X))
+    assert get_scorer("roc_auc")(model, X, y) == expected
+    assert FoldEnsemble(model, cv=2, scoring="roc_auc").fit(X, y).fold_scores_.min() > 0.95
+    assert cross_val_predict(model, X, y, cv=2, method="predict_proba").shape == (300, 2)
+
+
+def test_log_loss_scores_holdouts_that_lack_a_class(orders, quick):
+    X, y = orders[0], ["Rome", *orders[0]["city"][1:]]
+    last = TanhEmbedMLPClassifier(**quick, scoring="neg_log_loss").fit(X, y).history_[-1]
+    assert last["valid_score"] == pytest.approx(-last["valid_loss"], rel=1e-3)
+
+
+def test_intervals_are_labels_too(orders, quick):
+    X, y = orders[0], pd.cut(orders[0]["weight"], 3)
+    model = TanhEmbedMLPClassifier(**quick).fit(X, y)
+    assert model.score(X, y) == np.mean(model.predict(X) == y.to_numpy()) > 0.5
 
 
 def test_the_default_is_not_overconfident_on_a_hundred_noisy_rows(rng):
