@@ -91,7 +91,9 @@ def loose_key(text: str) -> str:
         return GAP
     key = "".join(text.casefold().split())
     if is_plain_number(key) and "e" not in key:
-        return str(Decimal(key).normalize())
+        number = Decimal(key).normalize()
+        # A fraction may have been through float32; a whole number is a code, and must be exact.
+        return str(np.float32(number)) if key.partition(".")[2].strip("0") else str(number)
     return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
 
 

@@ -47,10 +47,14 @@ def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
         if hint := suggestion(name, missing):
             message += f"There was no column {name!r}.{hint}\n"
     cure = "Add or rename the missing columns, then select" if missing else "Select"
-    how = "with X[list(model.feature_names_in_)]" if named else "in the order of column_roles_"
+    order = f"in their order at fit: {', '.join(_shortened(fitted, 20))}"
+    how = "with X[list(model.feature_names_in_)]" if named else order
     raise ValueError(f"{message}{cure} the fitted ones {how}.")
 
 
 def _bullets(names: list[str]) -> str:
-    listed = names[:MAX_LISTED] + ["..."] * (len(names) > MAX_LISTED)
-    return "".join(f"- {name}\n" for name in listed)
+    return "".join(f"- {name}\n" for name in _shortened(names, MAX_LISTED))
+
+
+def _shortened(names: list[str], limit: int) -> list[str]:
+    return names[:limit] + ["..."] * (len(names) > limit)

@@ -16,6 +16,7 @@ from sktabembed._columns.notation import (
     unix_seconds,
 )
 from sktabembed._columns.table import RawColumn
+from sktabembed._warnings import warn
 
 DAY = 86_400.0
 PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
@@ -43,6 +44,8 @@ class NumberColumn:
         """Return the values, with NaN for gaps; numbers keep their dtype, and are not copied."""
         if column.values.dtype.kind in "biuf":
             values = column.values
+            if self.units == ["%"] and not np.isnan(values).all():
+                self._warn_of_lost_per_cents()
         else:
             cells = read_cells(column)
             values = self._read_texts(cells)[cells.codes]
@@ -62,12 +65,25 @@ class NumberColumn:
                 f"Column {self.name!r} mixes the units {sorted(units)}, within this table or "
                 "between fit and now. Convert it to numbers in one unit."
             )
+        if units == {"%"} and not self.units:
+            raise ValueError(
+                f"Column {self.name!r} has per cent signs, and had none at fit, where 12% may have "
+                "been 12 or 0.12. Convert it to numbers on the scale that it had then."
+            )
+        if self.units == ["%"] and (texts or cells.numbers) and not units_of(texts):
+            self._warn_of_lost_per_cents()
         decimal = self.decimal or self._find_decimal(texts)
         for text in texts:
             if (number := read_number(text, decimal)) is None:
                 _refuse(self.name, "numbers", text)
             known[text] = number
         return np.array([known.get(text, np.nan) for text in cells.texts])
+
+    def _warn_of_lost_per_cents(self) -> None:
+        warn(
+            f"Column {self.name!r} had per cent signs at fit, and now has bare numbers. 12 is read "
+            "as 12%; if they are fractions, multiply them by 100."
+        )
 
     def _find_decimal(self, texts: list[str]) -> str:
         if all(map(is_plain_number, texts)):

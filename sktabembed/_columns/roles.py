@@ -21,7 +21,7 @@ FEW_VALUES = 20
 MOSTLY = 0.9
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|row[\W_]?(number|num|no)|unnamed: ?\d+)"
-    r"|.*[a-z](Id|ID)|"
+    r"|.*[a-z](Id|ID)|__index_level_\d+__|"
 )
 
 

@@ -15,8 +15,9 @@ from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.table import Table, read_table
 from sktabembed._columns.targets import Coding
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
-from sktabembed._estimators.data import Data, explains_holdouts, read_data
+from sktabembed._estimators.data import Data, read_data
 from sktabembed._estimators.fitting import Fit
+from sktabembed._estimators.holdouts import explains_holdouts
 from sktabembed._estimators.partial import PartialFit
 from sktabembed._estimators.reading import read_given
 from sktabembed._estimators.saving import save

@@ -1,26 +1,15 @@
 """Read and check everything that is passed to ``fit``."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.table import Table, read_table
 from sktabembed._columns.targets import read_weights
-from sktabembed._warnings import warn
 
-HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
-PIPELINE_HINT = (
-    "At the end of a Pipeline, it has to go through the earlier steps too: enable metadata routing "
-    "and use Pipeline(..., transform_input=['X_val'])."
-)
-FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 TargetReader = Callable[[Any, int, str], np.ndarray]
 
 
@@ -60,22 +49,6 @@ def read_data(
     return Data(X, table, target, weights, weights, sample_weight is not None, names, None, unit)
 
 
-def check_holdout(holdout: Data, training: Data) -> None:
-    names = training.table.names
-    try:
-        check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
-    except ValueError as error:
-        raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
-    if _looks_untransformed(training.table, holdout.table):
-        warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
-    check_target_names(holdout.target_names, training.target_names, "y_val")
-    if holdout.y.shape[1:] != training.y.shape[1:]:
-        raise ValueError(
-            f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
-            "target columns."
-        )
-
-
 def check_target_names(names: list[Any], trained: list[Any], argument: str = "y") -> None:
     if names and trained not in ([], names):
         raise ValueError(
@@ -99,30 +72,3 @@ def check_target_count(y: np.ndarray, expected: int) -> None:
         raise ValueError(
             f"y has {count} column(s), and had {expected} before. Pass the same targets each time."
         )
-
-
-def _looks_untransformed(training: Table, holdout: Table) -> bool:
-    """A frame beside an array, or several columns, and most, that lie beyond the training range."""
-    if holdout.is_labelled and training.labels is None:
-        return True
-    beyond = []
-    for columns in zip(training.columns, holdout.columns, strict=True):
-        if all(column.values.dtype.kind in "iuf" for column in columns):
-            old, new = (column.values[np.isfinite(column.values)] for column in columns)
-            if old.size and new.size:
-                beyond.append(not old.min() <= np.median(new) <= old.max())
-    return sum(beyond) > max(1, len(beyond) / 2)
-
-
-def explains_holdouts(fit: Method) -> Method:
-    """Answer a holdout that is passed in another library's way with the right call."""
-
-    @functools.wraps(fit)
-    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
-        foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
-        if foreign or len(args) > 3:
-            given = f"{foreign[0]}=" if foreign else "holdout by position"
-            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
-        return fit(self, *args, **kwargs)
-
-    return cast(Method, checked)

@@ -11,7 +11,8 @@ from sklearn.base import is_classifier
 
 from sktabembed._columns.digest import Digest
 from sktabembed._columns.targets import read_groups
-from sktabembed._estimators.data import HOLDOUT_CALL, Data, check_holdout, read_data
+from sktabembed._estimators.data import Data, read_data
+from sktabembed._estimators.holdouts import HOLDOUT_CALL, check_holdout
 from sktabembed._estimators.preparation import Prepared
 from sktabembed._estimators.streaming import SLACK, Stream, sample_size
 from sktabembed._sources.memmap import MemmapSource

@@ -88,19 +88,28 @@ def _codes(graph: Graph, column: CategoryColumn) -> str:
             default_int64=UNSEEN,
         )
     values = graph.op("Flatten", graph.input(column.name, TensorProto.DOUBLE), axis=1)
+    numbers = _with_float32_forms(numbers)
     position, size = graph.search(values, [numbers])
+    known = padded([codes_of(list(map(number_text, numbers.tolist())))], size, UNSEEN)
     found = graph.op("Equal", values, graph.op("Gather", padded([numbers], size, np.nan), position))
     gaps = graph.op("IsNaN", graph.op("Cast", values, to=TensorProto.FLOAT))
-    codes = graph.op("Where", gaps, codes_of([GAP]), graph.op("Where", found, position, UNSEEN))
+    codes = graph.op("Where", found, graph.op("Gather", known, position), UNSEEN)
+    codes = graph.op("Where", gaps, codes_of([GAP]), codes)
     return graph.op("Squeeze", codes, [1])
 
 
 def _as_numbers(levels: list[str]) -> np.ndarray | None:
-    """Return the levels as sorted numbers, if that is what they are and float64 holds them."""
+    """Return the levels as numbers, if that is what they are and float64 holds them."""
     if levels and set(levels) <= set(BOOLEANS):
         return np.array([BOOLEANS[level] for level in levels])
     exact = all(is_plain_number(level) and number_text(float(level)) == level for level in levels)
     return np.array(levels, dtype=np.float64) if levels and exact else None
+
+
+def _with_float32_forms(numbers: np.ndarray) -> np.ndarray:
+    """Sort them, and add what a fraction becomes in float32, widened or by its shortest digits."""
+    narrow = numbers[numbers != numbers.round()].astype(np.float32)
+    return np.unique(np.r_[numbers, narrow, narrow.astype(str).astype(np.float64)])
 
 
 def _position_in(graph: Graph, cycle: str, seconds: str) -> str:

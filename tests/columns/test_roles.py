@@ -229,3 +229,21 @@ def test_a_table_smaller_than_a_batch_is_learnt(rng):
 def test_more_columns_than_rows(rng):
     signal = rng.normal(size=(60, 1))
     assert held_out_score(signal + rng.normal(size=(60, 200)), signal[:, 0]) > 0.6
+
+
+def test_per_cents_are_not_mistaken_for_fractions(quick):
+    y = np.arange(30) % 5
+    fractions, per_cents = pd.DataFrame({"rate": y / 10}), pd.DataFrame({"rate": y * 10})
+    written = per_cents.astype(str) + "%"
+    with pytest.raises(ValueError, match="'rate' has per cent signs, and had none at fit"):
+        TanhEmbedMLPRegressor(**quick).fit(fractions, y).predict(written)
+    model = TanhEmbedMLPRegressor(**quick).fit(written, y)
+    for bare in (per_cents, per_cents.astype(str)):
+        with pytest.warns(UserWarning, match="'rate' had per cent signs"):
+            np.testing.assert_array_equal(model.predict(bare), model.predict(written))
+
+
+def test_an_index_that_pyarrow_stored_is_ignored(orders, quick):
+    X = orders[0].sample(frac=1, random_state=0)
+    model = TanhEmbedMLPRegressor(**quick).fit(pa.Table.from_pandas(X), X["weight"])
+    assert model.column_roles_["__index_level_0__"] == "ignored"

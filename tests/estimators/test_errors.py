@@ -6,12 +6,15 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import mean_absolute_error
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed.preprocessing import FeatureScaler
 
 
 @pytest.fixture
@@ -156,7 +159,7 @@ def test_a_changed_frame_at_predict(orders, quick, change, message):
 def test_changed_labels_are_noticed_even_if_they_are_not_strings(quick, fitted, given):
     X = np.random.default_rng(0).normal(size=(20, 2))
     model = TanhEmbedMLPRegressor(**quick).fit(pd.DataFrame(X, columns=fitted), X[:, 0])
-    with pytest.raises(ValueError, match="feature names should match"):
+    with pytest.raises(ValueError, match="(?s)feature names should match.*the fitted ones"):
         model.predict(pd.DataFrame(X, columns=given))
 
 
@@ -164,6 +167,35 @@ def test_a_holdout_that_skipped_the_scaler_gets_a_warning(quick):
     X = np.random.default_rng(0).normal(size=(20, 2))
     with pytest.warns(UserWarning, match="X_val does not look prepared.*transform_input"):
         TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0], X_val=1000 + X, y_val=X[:, 0])
+
+
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), FeatureScaler()], ids=repr)
+def test_a_raw_holdout_beside_scaled_rows_is_refused(orders, no_training, scaler):
+    X, y = orders[0][["weight", "gift"]], orders[1]
+    scaled = scaler.set_output(transform="pandas").fit_transform(X)
+    with pytest.raises(ValueError, match="column 'weight' is scaled in X.*transform_input"):
+        TanhEmbedMLPRegressor().fit(scaled, y, X_val=X, y_val=y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_holdout_from_a_later_period_is_no_fault(orders, quick):
+    X, y = orders
+    X = X.assign(day=StandardScaler().fit_transform(X.index.to_frame()))
+    TanhEmbedMLPRegressor(**quick).fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
+
+
+def test_a_holdout_whose_target_skipped_a_transform_gets_a_warning(orders, quick):
+    X, y = orders[0], 100 + orders[1]
+    model = TransformedTargetRegressor(
+        TanhEmbedMLPRegressor(**quick), func=np.log, inverse_func=np.exp
+    )
+    with pytest.warns(UserWarning, match="transform y_val in the same way"):
+        model.fit(X, y, X_val=X, y_val=y)
+
+
+def test_a_transformer_names_a_column_of_text(orders):
+    with pytest.raises(ValueError, match="FeatureScaler takes numbers, and column 'city'"):
+        FeatureScaler().fit(orders[0])
 
 
 def test_a_warning_points_at_the_users_own_line(orders, quick):

@@ -7,6 +7,8 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from torch import nn
 
@@ -98,6 +100,24 @@ def test_a_classifier_is_served_with_its_labels(tables, quick, tmp_path, columns
         served["probabilities"], model.predict_proba(new[columns]), atol=TOLERANCE
     )
     assert served["label"].tolist() == model.predict(new[columns]).tolist()
+
+
+@pytest.mark.parametrize("dtypes", [("float32", "float64"), ("float64", "float32")], ids=str)
+def test_a_level_that_is_a_fraction_survives_float32(quick, tmp_path, dtypes):
+    y = np.arange(60) % 5
+    X = pd.DataFrame({"size": y / 7}).astype(dtypes[0])
+    model = TabEmbedRegressor(categorical_features=["size"], **quick).fit(X, y)
+    expected, changed = model.predict(X), X.astype(dtypes[1])
+    np.testing.assert_array_equal(model.predict(changed), expected)
+    np.testing.assert_allclose(serve(model, changed, tmp_path)["prediction"], expected, atol=1e-4)
+
+
+def test_numerical_levels_that_a_streamed_fit_met_late_are_served(quick, tmp_path, monkeypatch):
+    monkeypatch.setattr("sktabembed._estimators.streaming.SAMPLE_ROWS", 200)
+    X = pd.DataFrame({"code": np.arange(2000) % 300})
+    files = ds.dataset(pa.table({"code": X["code"], "y": X["code"] % 7}))
+    model = TabEmbedRegressor(categorical_features=["code"], **quick).fit(files, "y")
+    np.testing.assert_allclose(serve(model, X, tmp_path)["prediction"], model.predict(X), atol=2e-4)
 
 
 class Branching(nn.Linear):

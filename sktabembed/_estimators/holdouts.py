@@ -1,0 +1,95 @@
+"""Check that a user's own holdout is passed in the right way, and prepared as the training rows."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from sktabembed._columns.names import check_same_columns
+from sktabembed._columns.table import Table
+from sktabembed._estimators.data import Data, check_target_names
+from sktabembed._warnings import warn
+
+HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
+PIPELINE_HINT = (
+    "At the end of a Pipeline, it has to go through the earlier steps too: enable metadata routing "
+    "and use Pipeline(..., transform_input=['X_val'])."
+)
+FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def explains_holdouts(fit: Method) -> Method:
+    """Answer a holdout that is passed in another library's way with the right call."""
+
+    @functools.wraps(fit)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
+        if foreign or len(args) > 3:
+            given = f"{foreign[0]}=" if foreign else "holdout by position"
+            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
+        return fit(self, *args, **kwargs)
+
+    return cast(Method, checked)
+
+
+def check_holdout(holdout: Data, training: Data) -> None:
+    names = training.table.names
+    try:
+        check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
+    except ValueError as error:
+        raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
+    _check_prepared_alike(holdout.table, training.table)
+    check_target_names(holdout.target_names, training.target_names, "y_val")
+    if holdout.y.shape[1:] != training.y.shape[1:]:
+        raise ValueError(
+            f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
+            "target columns."
+        )
+    if holdout.y.dtype.kind == training.y.dtype.kind == "f" and (
+        _far_share(holdout.y, training.y) > 0.1
+    ):
+        warn(
+            "Much of y_val lies far outside the range of y. If y is transformed, as by "
+            "TransformedTargetRegressor, transform y_val in the same way."
+        )
+
+
+def _check_prepared_alike(holdout: Table, training: Table) -> None:
+    """A later period may lie beyond the training range too, so only clear signs are an error."""
+    beyond = []
+    for name, new, old in _numbers(holdout, training):
+        if _looks_scaled(old) and _far_share(new, old) > 0.5:
+            raise ValueError(
+                f"X_val is not prepared as X is: column {name!r} is scaled in X, and has the "
+                f"median {np.median(new):g} in X_val. {PIPELINE_HINT}"
+            )
+        beyond.append(not old.min() <= np.median(new) <= old.max())
+    frame_beside_array = holdout.is_labelled and training.labels is None
+    if frame_beside_array or sum(beyond) > max(1, len(beyond) / 2):
+        warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
+
+
+def _numbers(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    for columns in zip(holdout.columns, training.columns, strict=True):
+        if all(column.values.dtype.kind in "iuf" for column in columns):
+            new, old = (column.values[np.isfinite(column.values)] for column in columns)
+            if new.size and old.size:
+                yield columns[0].name, new, old
+
+
+def _looks_scaled(values: np.ndarray) -> bool:
+    """Whether they are standardised, or fractions that span [0, 1] or [-1, 1]."""
+    if values.dtype.kind != "f" or np.abs(values).max() > values.size or (values % 1 == 0).all():
+        return False
+    moments, ends = (values.mean(), values.std()), (values.min(), values.max())
+    pairs = [(moments, (0, 1)), (ends, (0, 1)), (ends, (-1, 1))]
+    return any(np.allclose(found, scaled, rtol=0, atol=1e-3) for found, scaled in pairs)
+
+
+def _far_share(new: np.ndarray, old: np.ndarray) -> float:
+    """Return the share of ``new`` that is farther from the range of ``old`` than that is wide."""
+    low, high = float(old.min()), float(old.max())
+    return float(np.mean((new < low - (high - low)) | (new > high + (high - low))))
