@@ -1,6 +1,6 @@
 """Check a user's targets and weights, and code them for training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -15,6 +15,10 @@ MAX_CLASSES = 10_000
 # Level statistics describe this many classes or targets at most: the most frequent, or the first.
 MAX_SIGNALS = 8
 MIN_PROBABILITY = 1e-7
+# A robust scale is at most this many times the distance from the median that 90% of the rows keep.
+MAX_SPREAD = 4
+# Under a robust loss, a target pulls no harder for being beyond this many scales.
+MAX_ROBUST_TARGET = 500.0
 
 
 @dataclass
@@ -26,6 +30,8 @@ class ValueCoding:
     link: str
     """``"identity"``, ``"log"``, or ``"sorted"`` for several quantiles of each target."""
     n_quantiles: int = 1
+    limit: float | None = None
+    """What coded targets are clipped to."""
 
     @classmethod
     def fit(cls, y: np.ndarray, weights: np.ndarray, link: str, n_quantiles: int) -> "ValueCoding":
@@ -39,6 +45,16 @@ class ValueCoding:
         spread = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights))
         return cls(mean * size, spread * size, link, n_quantiles)
 
+    def robust(self, y: np.ndarray) -> "ValueCoding":
+        """Narrow a scale that a few outliers have set: the other rows would all look alike."""
+        center, scale = self.center.copy(), self.scale.copy()
+        for j, values in enumerate(y.reshape(len(y), -1).T):
+            median = np.median(values)
+            distances = np.abs(values[values != median] - median)
+            if distances.size and (bound := MAX_SPREAD * np.quantile(distances, 0.9)) < scale[j]:
+                center[j], scale[j] = median, bound
+        return replace(self, center=center, scale=scale, limit=MAX_ROBUST_TARGET)
+
     @property
     def n_outputs(self) -> int:
         return self.center.size * self.n_quantiles
@@ -46,7 +62,8 @@ class ValueCoding:
     def encode(self, y: np.ndarray) -> np.ndarray:
         # A constant target has the scale 0, which makes `decode` return it exactly.
         scale = np.where(self.scale > 0, self.scale, 1)
-        return ((y.reshape(len(y), -1) - self.center) / scale).astype(np.float32)
+        coded = (y.reshape(len(y), -1) - self.center) / scale
+        return (coded.clip(-self.limit, self.limit) if self.limit else coded).astype(np.float32)
 
     def decode(self, pooled: np.ndarray) -> np.ndarray:
         """Return shape (n_rows, n_targets, n_quantiles), less the axes of length 1."""

@@ -79,4 +79,5 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
 
     def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
         objective, y, weights = self._objective(), data.y[trained], data.weights[trained]
-        return ValueCoding.fit(y, weights, objective.link, objective.n_quantiles)
+        coding = ValueCoding.fit(y, weights, objective.link, objective.n_quantiles)
+        return coding.robust(y) if objective.is_robust else coding

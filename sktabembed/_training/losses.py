@@ -97,6 +97,10 @@ class Objective:
     def n_quantiles(self) -> int:
         return max(1, len(self.quantiles))
 
+    @property
+    def is_robust(self) -> bool:
+        return self.loss in ("absolute_error", "huber", "quantile")
+
     def bend(self, target: np.ndarray) -> np.ndarray | None:
         """Return where Huber's loss turns linear, for these coded training targets."""
         if self.loss != "huber":

@@ -141,6 +141,19 @@ def test_several_targets_of_several_quantiles_get_an_axis_each(rng, quick):
     assert predictions[:, 0].max() < 50 < predictions[:, 1].min()
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [{"loss": "absolute_error"}, {"loss": "huber"}, {"loss": "quantile", "quantile": 0.5}],
+    ids=str,
+)
+@pytest.mark.parametrize("sentinel", [999_999, -1e100])
+def test_a_robust_loss_is_not_swamped_by_sentinel_targets(rng, loss, sentinel):
+    X = rng.normal(size=(400, 2))
+    y = np.where(np.arange(400) % 25, X[:, 0], sentinel)
+    predictions = TanhEmbedMLPRegressor(**BRIEF, **loss).fit(X, y).predict(X)
+    assert np.median(np.abs(predictions - X[:, 0])) < 0.15  # A constant has 0.67.
+
+
 def test_multilabel(rng):
     X = rng.normal(size=(500, 2))
     y = np.c_[X > 0, X.sum(1) > 0].astype(int)
