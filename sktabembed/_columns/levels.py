@@ -15,6 +15,8 @@ from sktabembed._warnings import warn
 UNSEEN = -1
 MANY_ROWS = 20
 MAX_LEVELS = 1_000_000
+# Below this, fractions that are equal in float32 are one level; above, it would lose decimals.
+MAX_FRACTION = 10_000
 
 
 @dataclass
@@ -90,10 +92,10 @@ def loose_key(text: str) -> str:
     if is_gap(text):
         return GAP
     key = "".join(text.casefold().split())
-    if is_plain_number(key) and "e" not in key:
-        number = Decimal(key).normalize()
-        # A fraction may have been through float32; a whole number is a code, and must be exact.
-        return str(np.float32(number)) if key.partition(".")[2].strip("0") else str(number)
+    if is_plain_number(key) and ("e" not in key or "e-" in key):  # "12e3" may well be a code.
+        number = float(key)
+        is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()
+        return str(np.float32(number) if is_fraction else Decimal(key).normalize())
     return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
 
 

@@ -70,13 +70,14 @@ class NumberColumn:
                 f"Column {self.name!r} has per cent signs, and had none at fit, where 12% may have "
                 "been 12 or 0.12. Convert it to numbers on the scale that it had then."
             )
-        if self.units == ["%"] and (texts or cells.numbers) and not units_of(texts):
-            self._warn_of_lost_per_cents()
         decimal = self.decimal or self._find_decimal(texts)
         for text in texts:
             if (number := read_number(text, decimal)) is None:
                 _refuse(self.name, "numbers", text)
             known[text] = number
+        bare = (text for text in (*texts, *cells.numbers) if "%" not in text and known[text])
+        if self.units == ["%"] and any(bare):
+            self._warn_of_lost_per_cents()
         return np.array([known.get(text, np.nan) for text in cells.texts])
 
     def _warn_of_lost_per_cents(self) -> None:

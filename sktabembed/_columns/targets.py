@@ -1,6 +1,6 @@
 """Check a user's targets and weights, and code them for training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals as nw
@@ -17,8 +17,8 @@ MAX_SIGNALS = 8
 MIN_PROBABILITY = 1e-7
 # A robust scale is at most this many times the distance from the median that 90% of the rows keep.
 MAX_SPREAD = 4
-# Under a robust loss, a target pulls no harder for being beyond this many scales.
-MAX_ROBUST_TARGET = 500.0
+# Up to here sinh is finite.
+MAX_SQUEEZED = 700.0
 
 
 @dataclass
@@ -30,8 +30,8 @@ class ValueCoding:
     link: str
     """``"identity"``, ``"log"``, or ``"sorted"`` for several quantiles of each target."""
     n_quantiles: int = 1
-    limit: float | None = None
-    """What coded targets are clipped to."""
+    squeezed: list[int] = field(default_factory=list)
+    """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
 
     @classmethod
     def fit(cls, y: np.ndarray, weights: np.ndarray, link: str, n_quantiles: int) -> "ValueCoding":
@@ -47,13 +47,14 @@ class ValueCoding:
 
     def robust(self, y: np.ndarray) -> "ValueCoding":
         """Narrow a scale that a few outliers have set: the other rows would all look alike."""
-        center, scale = self.center.copy(), self.scale.copy()
+        center, scale, squeezed = self.center.copy(), self.scale.copy(), []
         for j, values in enumerate(y.reshape(len(y), -1).T):
             median = np.median(values)
             distances = np.abs(values[values != median] - median)
             if distances.size and (bound := MAX_SPREAD * np.quantile(distances, 0.9)) < scale[j]:
                 center[j], scale[j] = median, bound
-        return replace(self, center=center, scale=scale, limit=MAX_ROBUST_TARGET)
+                squeezed.append(j)
+        return replace(self, center=center, scale=scale, squeezed=squeezed)
 
     @property
     def n_outputs(self) -> int:
@@ -63,11 +64,14 @@ class ValueCoding:
         # A constant target has the scale 0, which makes `decode` return it exactly.
         scale = np.where(self.scale > 0, self.scale, 1)
         coded = (y.reshape(len(y), -1) - self.center) / scale
-        return (coded.clip(-self.limit, self.limit) if self.limit else coded).astype(np.float32)
+        coded[:, self.squeezed] = np.arcsinh(coded[:, self.squeezed])
+        return coded.astype(np.float32)
 
     def decode(self, pooled: np.ndarray) -> np.ndarray:
         """Return shape (n_rows, n_targets, n_quantiles), less the axes of length 1."""
         values = pooled.astype(np.float64).reshape(len(pooled), -1, self.n_quantiles)
+        squeezed = values[:, self.squeezed].clip(-MAX_SQUEEZED, MAX_SQUEEZED)
+        values[:, self.squeezed] = np.sinh(squeezed)
         values = values * self.scale[:, None] + self.center[:, None]
         return values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sktabembed._estimators.data import check_target_names
+from sktabembed._estimators.data import check_target_names, names_of
 from sktabembed._estimators.streaming import check_names, read_columns, select
 from sktabembed._parameters import as_list
 from sktabembed._sources.base import Source, named_in_errors
@@ -47,7 +47,9 @@ def predictions_and_truth(
     estimator: EmbeddingEstimator, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
     """For a score: where ``X`` is read in chunks, ``y`` and ``weights`` may name its columns."""
-    source = open_source(X)
+    source, targets = open_source(X), estimator._fitted.target_names
+    if set(names := names_of(y)) == set(targets):
+        check_target_names(names, targets)
     if source is None:
         return estimator._predict(estimator._read(X)), y, weights
     given = {"y": y, "sample_weight": weights}
@@ -57,7 +59,7 @@ def predictions_and_truth(
         if source.names is not None and _is_named(value, source.names)
     }
     if len(named.get("y", ())) > 1:
-        check_target_names(named["y"], estimator._fitted.target_names)
+        check_target_names(named["y"], targets)
     # In one pass, since a shuffled frame may give its rows in another order each time.
     predictions, *columns = _in_chunks(estimator, "_predict", source, list(named.values()))
     given.update(zip(named, columns, strict=True))

@@ -27,6 +27,8 @@ class Data:
     target_names: list[Any]
     class_totals: pd.Series | None = None
     """If these rows are part of more, the total weight of each class among them all."""
+    moments: tuple[np.ndarray, np.ndarray] | None = None
+    """Likewise, a few values and their weights that have the mean and variance of all of y."""
     weight_unit: float = 1.0
     """What the user's weights were divided by."""
     origin: str = ""
@@ -45,8 +47,14 @@ def read_data(
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = read_target(y, len(table), "y" + suffix)
     weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
-    names = (read_table(y).feature_names or []) if hasattr(y, "columns") and target.ndim > 1 else []
-    return Data(X, table, target, weights, weights, sample_weight is not None, names, None, unit)
+    is_weighted = sample_weight is not None
+    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
+
+
+def names_of(y: Any) -> list[Any]:
+    """Return the names of several targets, if they are a frame."""
+    several = hasattr(y, "columns") and len(y.columns) > 1
+    return (read_table(y).feature_names or []) if several else []
 
 
 def check_target_names(names: list[Any], trained: list[Any], argument: str = "y") -> None:

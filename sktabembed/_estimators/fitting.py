@@ -17,6 +17,7 @@ from sklearn.utils import check_random_state
 from sktabembed._estimators import recipe
 from sktabembed._estimators.checkpoints import Checkpoint
 from sktabembed._estimators.data import Data, with_some_weight
+from sktabembed._estimators.holdouts import warn_of_copies
 from sktabembed._estimators.preparation import Prepared, prepare, streamed_rows
 from sktabembed._estimators.reading import Given
 from sktabembed._model.devices import choose_device, choose_precision, explain_memory_errors
@@ -71,6 +72,8 @@ class Fit:
     def run(self, given: Given) -> dict[str, Any]:
         """Return the fitted attributes."""
         estimator, prepared = self.estimator, self._prepare(given)
+        if self._deals_rows(given) and prepared.has_holdout:
+            warn_of_copies(given.data, prepared.encoder)
         if self.checkpoint is not None:
             self.checkpoint.claim(given.digest(prepared), self.entropy)
         n_rows = prepared.n_trained + given.n_streamed
@@ -180,16 +183,20 @@ class Fit:
             scoring = Scoring(scorer, X, source.y, weights, origins)
         return Holdout(rows, held, prepared.coding, row_loss, scoring, self.estimator._calibrates)
 
+    def _deals_rows(self, given: Given) -> bool:
+        """Whether the holdouts are single rows, drawn at random."""
+        by_us = isinstance(self.estimator.cv, str | Integral)
+        return by_us and given.groups is None and given.holdout is None
+
     def _full_settings(self, given: Given, n_rows: int, n_batches: int, judged: bool) -> Settings:
         estimator = self.estimator
         can_grow = judged and estimator.schedule == "trapezoid"
         epochs = recipe.auto_epochs(self.architecture.habits, n_rows, n_batches, can_grow)
-        # Only then are the members' holdouts alike enough for their losses to be compared.
-        dealt = isinstance(estimator.cv, str | Integral) and given.groups is None
         return replace(
             self._settings(epochs),
             exact=given.holdout is not None,
-            weigh_members=dealt and given.holdout is None,
+            # Only then are the members' holdouts alike enough for their losses to be compared.
+            weigh_members=self._deals_rows(given),
             write_checkpoint=None if self.checkpoint is None else self.checkpoint.write,
         )
 

@@ -1,4 +1,4 @@
-"""Check that a user's own holdout is passed in the right way, and prepared as the training rows."""
+"""Check that a holdout can do its job: passed rightly, prepared alike, and not trained on."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from sktabembed._columns.copies import copied_share
+from sktabembed._columns.encoder import TableEncoder
 from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.table import Table
 from sktabembed._estimators.data import Data, check_target_names
@@ -57,32 +59,46 @@ def check_holdout(holdout: Data, training: Data) -> None:
         )
 
 
+def warn_of_copies(data: Data, encoder: TableEncoder) -> None:
+    pairs = zip(data.table.columns, encoder.columns, strict=True)
+    if share := copied_share([raw.values for raw, c in pairs if c.role != "ignored"], data.y):
+        warn(
+            f"{share:.0%} of the rows are copies of others, so held-out rows are trained on too, "
+            "and overfitting will not show. Use sample_weight or class_weight in place of copies, "
+            "or give a row's copies one label in groups."
+        )
+
+
 def _check_prepared_alike(holdout: Table, training: Table) -> None:
     """A later period may lie beyond the training range too, so only clear signs are an error."""
-    beyond = []
-    for name, new, old in _numbers(holdout, training):
-        if _looks_scaled(old) and _far_share(new, old) > 0.5:
-            raise ValueError(
-                f"X_val is not prepared as X is: column {name!r} is scaled in X, and has the "
-                f"median {np.median(new):g} in X_val. {PIPELINE_HINT}"
-            )
+    beyond, far = [], {}
+    for name, new, old in _fractions(holdout, training):
         beyond.append(not old.min() <= np.median(new) <= old.max())
+        if _looks_scaled(old):
+            far[name] = _far_share(new, old) > 0.5
+    raw = [name for name in far if far[name]]
     frame_beside_array = holdout.is_labelled and training.labels is None
-    if frame_beside_array or sum(beyond) > max(1, len(beyond) / 2):
+    if len(raw) > max(1, len(far) / 2) or (raw and frame_beside_array):
+        raise ValueError(
+            f"X_val is not prepared as X is: the columns {raw[:5]} are scaled in X, and far "
+            f"outside that range in X_val. {PIPELINE_HINT}"
+        )
+    if raw or frame_beside_array or sum(beyond) > max(1, len(beyond) / 2):
         warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
 
 
-def _numbers(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield the columns that a transformer may have made. Whole numbers, such as years, drift."""
     for columns in zip(holdout.columns, training.columns, strict=True):
         if all(column.values.dtype.kind in "iuf" for column in columns):
             new, old = (column.values[np.isfinite(column.values)] for column in columns)
-            if new.size and old.size:
+            if new.size and (old % 1).any():
                 yield columns[0].name, new, old
 
 
 def _looks_scaled(values: np.ndarray) -> bool:
-    """Whether they are standardised, or fractions that span [0, 1] or [-1, 1]."""
-    if values.dtype.kind != "f" or np.abs(values).max() > values.size or (values % 1 == 0).all():
+    """Whether they are standardised, or span [0, 1] or [-1, 1]."""
+    if np.abs(values).max() > values.size:  # None is that large, and its square might overflow.
         return False
     moments, ends = (values.mean(), values.std()), (values.min(), values.max())
     pairs = [(moments, (0, 1)), (ends, (0, 1)), (ends, (-1, 1))]

@@ -18,6 +18,7 @@ from sktabembed._model.model import Model
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.state import network_parameters
 from sktabembed._training.batches import Rows, Shuffled
+from sktabembed._training.schedule import SETTLED_STEPS
 from sktabembed._training.splits import Split
 from sktabembed._training.trainer import Trainer
 from sktabembed._warnings import warn
@@ -68,6 +69,9 @@ class PartialFit(Fit):
             )
             if "weights" in state:
                 trainer.resume_descent(state)
+            elif history:  # After fit, the peak rate would undo much of what was learnt.
+                settled = {"moments": {}, "n_steps": SETTLED_STEPS}
+                trainer.resume_descent(settled | {"weights": weights_of(model.network)})
             outcome = trainer.run()
         history.append(outcome.history[0] | {"epoch": len(history) + 1})
         outcome = replace(outcome, history=history, kept_epochs=[len(history)] * len(members))

@@ -82,8 +82,6 @@ def _read(
         fits = all(np.shape(v)[:1] == X.shape[:1] for v in (y, weights) if v is not None)
         if by_position or len(X) <= SLACK * sample_size(X.shape[1]) or y is None or not fits:
             source = None
-        else:
-            y, weights = np.asarray(y), None if weights is None else np.asarray(weights)
     if source is None:
         return read_data(X, y, weights, estimator._read_target, suffix), None
     if by_position:

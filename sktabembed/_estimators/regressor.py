@@ -78,6 +78,8 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
         return data
 
     def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
-        objective, y, weights = self._objective(), data.y[trained], data.weights[trained]
-        coding = ValueCoding.fit(y, weights, objective.link, objective.n_quantiles)
+        objective, y = self._objective(), data.y[trained]
+        # A sample may lack the few rows that set the scale.
+        values, weights = data.moments or (y, data.weights[trained])
+        coding = ValueCoding.fit(values, weights, objective.link, objective.n_quantiles)
         return coding.robust(y) if objective.is_robust else coding

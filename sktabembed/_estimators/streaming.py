@@ -1,7 +1,7 @@
 """Fit on a source of chunks: a random sample stays in memory, and the rest is spilled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import pandas as pd
 
 from sktabembed._columns.digest import Digest
 from sktabembed._columns.table import Table, join_tables, read_table
-from sktabembed._columns.targets import ClassCoding, read_labels, read_raw_weights
-from sktabembed._estimators.data import Data, TargetReader
+from sktabembed._columns.targets import ClassCoding, ValueCoding, read_labels, read_raw_weights
+from sktabembed._estimators.data import Data, TargetReader, names_of
 from sktabembed._parameters import suggestion
 from sktabembed._sources.base import Chunk, Source, named_in_errors
 
@@ -41,22 +41,29 @@ class Stream:
         self, source: Source, y: Any, weights: Any, read_target: TargetReader, suffix: str = ""
     ) -> None:
         self.source, self.read_target, self.suffix = source, read_target, suffix
-        self.y, self.weights = y, weights
-        if source.names is not None:
+        self.y: Any
+        self.weights: Any
+        if source.names is None:
+            self.target_names = names_of(y)
+            self.y, self.weights = np.asarray(y), None if weights is None else np.asarray(weights)
+        else:
             self.y = check_names(y if isinstance(y, list) else [y], source.names, "y" + suffix)
+            self.target_names, self.weights = self.y if len(self.y) > 1 else [], weights
             if weights is not None:
                 check_names([weights], source.names, "sample_weight" + suffix)
             self.features = [name for name in source.names if name not in (*self.y, weights)]
 
     def sample(self, rng: np.random.Generator, *, has_classes: bool) -> Data:
         """Read all the rows, and keep those that draw the lowest random keys."""
-        pieces, keys, bar = [], np.empty(0), 1.0
+        pieces, summaries, keys, bar = [], [], np.empty(0), 1.0
         self.digest, self.n_rows, totals = Digest(), 0, None
         for chunk, piece in self._pieces(self.digest):
             self.n_rows += len(piece.y)
             if has_classes and piece.y.ndim == 1:
                 with named_in_errors(chunk.origin):
                     totals = _add_classes(totals, piece)
+            elif not has_classes:
+                summaries.append(_summary(piece))
             own = rng.random(len(piece.y))
             pieces.append(piece.take(own < bar))
             keys, size = np.r_[keys, own[own < bar]], sample_size(len(piece.table.columns))
@@ -69,7 +76,10 @@ class Stream:
         if bar < 1:
             kept = kept.take(np.sort(np.argsort(keys)[:size]))
         self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
-        return self._data(kept)
+        if not summaries or not self.n_left:
+            return self._data(kept)
+        values, weights = map(np.concatenate, zip(*summaries, strict=True))
+        return replace(self._data(kept), moments=(values, weights))
 
     @property
     def n_left(self) -> int:
@@ -90,8 +100,7 @@ class Stream:
             )
 
     def _data(self, piece: Piece, origin: str = "") -> Data:
-        weights, names = piece.weights / self.unit, self.source.names
-        target_names = self.y if names is not None and piece.y.ndim > 1 else []
+        weights = piece.weights / self.unit
         return Data(
             None,
             piece.table,
@@ -99,7 +108,7 @@ class Stream:
             weights,
             weights,
             self.weights is not None,
-            target_names,
+            self.target_names,
             self.totals,
             origin=origin,
         )
@@ -166,6 +175,12 @@ def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
     read_labels(totals.index.to_numpy(), len(totals), "y")  # Two chunks' labels may differ in type.
     ClassCoding.check_count(len(totals))
     return totals
+
+
+def _summary(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    """Return two rows of targets, and their weights, with the same mean and variance as these."""
+    own = ValueCoding.fit(piece.y, piece.weights, "identity", 1)
+    return own.center + np.outer([-1, 1], own.scale), np.full(2, piece.weights.sum() / 2)
 
 
 def _join(pieces: list[Piece]) -> Piece:

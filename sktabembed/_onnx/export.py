@@ -5,7 +5,7 @@ import os
 import numpy as np
 from onnx import TensorProto, helper
 
-from sktabembed._columns.targets import ClassCoding, ValueCoding
+from sktabembed._columns.targets import MAX_SQUEEZED, ClassCoding, ValueCoding
 from sktabembed._model.model import Model
 from sktabembed._onnx.columns import encode
 from sktabembed._onnx.graph import Graph
@@ -33,6 +33,12 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _decode_values(graph: Graph, pooled: str, coding: ValueCoding) -> None:
+    if coding.squeezed:
+        clipped = graph.clip(pooled, MAX_SQUEEZED)
+        rise, fall = graph.op("Exp", clipped), graph.op("Exp", graph.op("Neg", clipped))
+        chosen = np.isin(np.arange(coding.n_outputs) // coding.n_quantiles, coding.squeezed)
+        sinh = graph.op("Div", graph.op("Sub", rise, fall), 2.0)
+        pooled = graph.op("Where", chosen, sinh, pooled)
     scale, center = (np.repeat(v, coding.n_quantiles) for v in (coding.scale, coding.center))
     values = graph.op("Add", graph.op("Mul", pooled, scale), center)
     shape = coding.decode(np.zeros((1, coding.n_outputs))).shape[1:]

@@ -12,6 +12,7 @@ WARM_UP_SHARE = 0.1
 DECAY_SHARE = 0.3
 # The same for partial_fit, whose end is unknown.
 WARM_UP_STEPS, FLAT_STEPS, LOWEST_SHARE = 20, 200, 0.1
+SETTLED_STEPS = round(FLAT_STEPS / LOWEST_SHARE**2)
 # A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
 WORTHWHILE_GAIN = 0.08
 # The pace is not trusted before this share of the time has gone: first steps are always slow.

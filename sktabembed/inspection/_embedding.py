@@ -7,6 +7,8 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
+from sktabembed._columns.notation import unix_seconds
+from sktabembed._columns.table import read_table
 from sktabembed._nn.bins import Binned
 from sktabembed._parameters import check_choice
 from sktabembed.inspection._base import Display, Embedded
@@ -27,11 +29,11 @@ def feature_embedding(
     feature : str or int
         A column's name or position.
     values : array-like of shape (n_values,)
-        In the feature's own units; for a date, Unix seconds.
+        In the feature's own units; dates and durations may be given as seconds too.
     member : int, default=0
     """
     embedded = Embedded(estimator, member)
-    position, points = embedded.position(feature), np.ravel(values).astype(np.float64)
+    position, points = embedded.position(feature), _as_numbers(values)
     vectors = embedded.embed(embedded.alone(position, points))[:, position]
     return pd.DataFrame(vectors, index=pd.Index(points, name=embedded.names[position]))
 
@@ -91,6 +93,13 @@ class EmbeddingDisplay(Display):
         bar.set_ticks(ticks, labels=[f"{value:.4g}" for value in values[ticks]])
         name = "PCA" if self.kind == "pca" else "t-SNE"
         ax.set(xlabel=f"{name} 1", ylabel=f"{name} 2")
+
+
+def _as_numbers(values: Any) -> np.ndarray:
+    points = read_table(pd.Series(np.ravel(values)).to_frame(), "values").columns[0].values
+    if points.dtype.kind in "mM":
+        return unix_seconds(points) if points.dtype.kind == "M" else points / np.timedelta64(1, "s")
+    return points.astype(np.float64)
 
 
 def _bin_middles(embedded: Embedded, position: int, column: np.ndarray) -> np.ndarray:

@@ -238,7 +238,7 @@ def test_per_cents_are_not_mistaken_for_fractions(quick):
     with pytest.raises(ValueError, match="'rate' has per cent signs, and had none at fit"):
         TanhEmbedMLPRegressor(**quick).fit(fractions, y).predict(written)
     model = TanhEmbedMLPRegressor(**quick).fit(written, y)
-    for bare in (per_cents, per_cents.astype(str)):
+    for bare in (per_cents, per_cents.astype(str), written.replace("10%", "10")):
         with pytest.warns(UserWarning, match="'rate' had per cent signs"):
             np.testing.assert_array_equal(model.predict(bare), model.predict(written))
 

@@ -171,17 +171,23 @@ def test_a_holdout_that_skipped_the_scaler_gets_a_warning(quick):
 
 @pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler(), FeatureScaler()], ids=repr)
 def test_a_raw_holdout_beside_scaled_rows_is_refused(orders, no_training, scaler):
-    X, y = orders[0][["weight", "gift"]], orders[1]
+    X, y = orders[0][["weight", "price", "gift"]], orders[1]
     scaled = scaler.set_output(transform="pandas").fit_transform(X)
-    with pytest.raises(ValueError, match="column 'weight' is scaled in X.*transform_input"):
+    with pytest.raises(ValueError, match="'weight', 'price'. are scaled in X.*transform_input"):
         TanhEmbedMLPRegressor().fit(scaled, y, X_val=X, y_val=y)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_holdout_from_a_later_period_is_no_fault(orders, quick):
     X, y = orders
-    X = X.assign(day=StandardScaler().fit_transform(X.index.to_frame()))
+    X = X[["weight", "city"]].assign(order_id=X.index, day=X.index // 7)
     TanhEmbedMLPRegressor(**quick).fit(X[:200], y[:200], X_val=X[200:], y_val=y[200:])
+
+
+def test_one_scaled_column_that_drifts_far_gets_only_a_warning(orders, quick):
+    X, y = StandardScaler().fit_transform(orders[0][["weight", "items"]]), orders[1]
+    with pytest.warns(UserWarning, match="X_val does not look prepared"):
+        TanhEmbedMLPRegressor(**quick).fit(X, y, X_val=X + np.array([20, 0]), y_val=y)
 
 
 def test_a_holdout_whose_target_skipped_a_transform_gets_a_warning(orders, quick):
@@ -196,6 +202,23 @@ def test_a_holdout_whose_target_skipped_a_transform_gets_a_warning(orders, quick
 def test_a_transformer_names_a_column_of_text(orders):
     with pytest.raises(ValueError, match="FeatureScaler takes numbers, and column 'city'"):
         FeatureScaler().fit(orders[0])
+
+
+def test_copied_rows_get_a_warning(orders, quick):
+    rows = np.tile(np.arange(200), 2)
+    X, y = orders[0].iloc[rows].assign(id=range(400)), orders[1].iloc[rows]
+    with pytest.warns(UserWarning, match="50% of the rows are copies.*groups"):
+        TanhEmbedMLPRegressor(**quick).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rows_that_are_grouped_or_alike_by_chance_get_none(orders, quick):
+    model, rows = TanhEmbedMLPRegressor(**quick), np.tile(np.arange(200), 2)
+    X, y = orders[0].iloc[rows], orders[1]
+    model.fit(X, y.iloc[rows], groups=rows)
+    model.fit(X, y)
+    digits = np.random.default_rng(0).integers(10, size=(400, 2))
+    model.fit(digits, digits.sum(1))
 
 
 def test_a_warning_points_at_the_users_own_line(orders, quick):

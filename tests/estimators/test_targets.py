@@ -154,6 +154,14 @@ def test_a_robust_loss_is_not_swamped_by_sentinel_targets(rng, loss, sentinel):
     assert np.median(np.abs(predictions - X[:, 0])) < 0.15  # A constant has 0.67.
 
 
+def test_a_robust_loss_reaches_rare_large_targets_that_can_be_predicted(rng):
+    X = np.c_[rng.normal(size=500), np.arange(500) % 14 == 0]
+    y = np.where(X[:, 1], 1e6, 100) * np.exp(0.2 * X[:, 0])
+    model = TanhEmbedMLPRegressor(loss="absolute_error", n_members=2, random_state=0).fit(X, y)
+    errors = np.abs(model.predict(X) / y - 1)
+    assert max(np.median(errors[X[:, 1] == size]) for size in (0, 1)) < 0.1
+
+
 def test_multilabel(rng):
     X = rng.normal(size=(500, 2))
     y = np.c_[X > 0, X.sum(1) > 0].astype(int)

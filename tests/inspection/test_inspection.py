@@ -72,6 +72,14 @@ def test_a_features_embedding_is_what_the_backbone_reads(orders, model):
     np.testing.assert_allclose(embedding, inputs[:, 1, 2 * d : 3 * d], atol=1e-6)
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_dates_embedding_takes_dates_or_seconds(quick, zone):
+    days = pd.Series(pd.date_range("1970-01-01", periods=5, tz="UTC")).dt.tz_convert(zone)
+    model = TabEmbedRegressor(**quick).fit(days.to_frame("day"), range(5))
+    expected = inspection.feature_embedding(model, "day", 86_400 * np.arange(5))
+    pd.testing.assert_frame_equal(inspection.feature_embedding(model, "day", days), expected)
+
+
 @pytest.mark.parametrize("kind", ["pca", "tsne"])
 def test_a_projection_has_a_point_in_the_middle_of_each_bin(quick, kind):
     X = np.c_[0:9.0]

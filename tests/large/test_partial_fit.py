@@ -146,3 +146,14 @@ def test_the_first_chunk_fixes_where_hubers_loss_bends(quick):
     model.partial_fit(X, np.tile([-100.0, 100.0], 20))
     # A bend at 1 gives an error of 100 the loss 99.5; one at 100 would give it 5,000.
     assert model.history_[-1]["train_loss"] == pytest.approx(99.5, abs=1)
+
+
+def test_single_rows_do_not_undo_a_fit():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 5))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(0, 0.5, 1500)
+    model = TanhEmbedMLPRegressor(max_epochs=15, n_members=2, random_state=0).fit(X[:600], y[:600])
+    before = model.score(X[700:], y[700:])
+    for row in range(600, 640):
+        model.partial_fit(X[[row]], y[[row]])
+    assert model.score(X[700:], y[700:]) > before - 0.03

@@ -2,6 +2,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 from hypothesis import given
@@ -119,6 +120,25 @@ def test_a_holdout_and_several_targets_may_be_named(trips, write_files, quick):
     model = TanhEmbedMLPRegressor(**quick, n_neighbors=3)
     model.fit(files, targets, X_val=files, y_val=targets)
     assert model.score(files, targets) == r2_score(frame[targets], model.predict(files)) > 0.8
+
+
+def test_the_targets_scale_counts_rows_that_the_sample_misses(quick):
+    frame = pd.DataFrame({"x": np.arange(6000.0), "y": np.arange(6000.0) % 2})
+    frame.loc[17, "y"] = 999_999
+    watch, files = Watch(), ds.dataset(pa.table(frame))
+    TanhEmbedMLPRegressor(**quick | {"max_epochs": 1}, cv=None, callbacks=[watch]).fit(files, "y")
+    coded = np.concatenate(watch.targets)
+    assert (coded.mean(), coded.std()) == pytest.approx((0, 1), abs=1e-4)
+
+
+def test_targets_beside_a_memmap_may_not_change_places(tmp_path, quick):
+    X = np.memmap(tmp_path / "X", np.float32, "w+", shape=(2000, 2))
+    X[:] = np.random.default_rng(0).normal(size=X.shape)
+    y, model = pd.DataFrame(np.array(X), columns=["u", "v"]), TanhEmbedMLPRegressor(**quick)
+    with pytest.raises(ValueError, match="y_val has the columns.*same order"):
+        model.fit(X, y, X_val=X[:50], y_val=y[["v", "u"]][:50])
+    with pytest.raises(ValueError, match="y has the columns.*same order"):
+        model.fit(X, y).score(np.array(X), y[["v", "u"]])
 
 
 def test_dask_tells_apart_models_that_have_the_same_parameters(trips, quick):

@@ -105,7 +105,7 @@ def test_a_classifier_is_served_with_its_labels(tables, quick, tmp_path, columns
 @pytest.mark.parametrize("dtypes", [("float32", "float64"), ("float64", "float32")], ids=str)
 def test_a_level_that_is_a_fraction_survives_float32(quick, tmp_path, dtypes):
     y = np.arange(60) % 5
-    X = pd.DataFrame({"size": y / 7}).astype(dtypes[0])
+    X = pd.DataFrame({"size": 10.0 ** (-2 * y) / 7}).astype(dtypes[0])
     model = TabEmbedRegressor(categorical_features=["size"], **quick).fit(X, y)
     expected, changed = model.predict(X), X.astype(dtypes[1])
     np.testing.assert_array_equal(model.predict(changed), expected)
@@ -118,6 +118,13 @@ def test_numerical_levels_that_a_streamed_fit_met_late_are_served(quick, tmp_pat
     files = ds.dataset(pa.table({"code": X["code"], "y": X["code"] % 7}))
     model = TabEmbedRegressor(categorical_features=["code"], **quick).fit(files, "y")
     np.testing.assert_allclose(serve(model, X, tmp_path)["prediction"], model.predict(X), atol=2e-4)
+
+
+def test_a_target_with_outliers_is_served_beside_one_without(orders, quick, tmp_path):
+    X, y = orders[0][["weight"]], orders[1]
+    model = TabEmbedRegressor(embedding="none", loss="quantile", quantile=[0.1, 0.9], **quick)
+    model.fit(X, np.c_[y, y.where(y.index % 30 > 0, 1e6)])
+    np.testing.assert_allclose(serve(model, X, tmp_path)["prediction"], model.predict(X), atol=1e-3)
 
 
 class Branching(nn.Linear):
