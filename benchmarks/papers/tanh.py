@@ -1,7 +1,7 @@
 """Reproduce the tables and Figure 3 of Liu, Elkan and Hirani (2025).
 
-By default only Table 3 on Churn has the sizes of the paper. Elsewhere, layers are at most
-64 wide, embeddings 32, blocks two and runs 60 epochs, and the learning rate is at least 0.001.
+By default only Table 3 on California and Churn has the sizes of the paper. Elsewhere, layers are at
+most 64 wide, embeddings 32, blocks two and runs 60 epochs, and the learning rate is at least 0.001.
 Each result is appended to --out as it comes, and results already there are not run again.
 """
 
@@ -22,7 +22,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_table
 
 TABLES = ["california_housing", "house_16h", "adult", "churn_modelling", "gesture_phase"]
-AFFORDABLE = ["churn_modelling"]
+AFFORDABLE = ["california_housing", "churn_modelling"]
 
 
 def load(folder: Path, table: str) -> tuple[pd.DataFrame, np.ndarray, bool]:

@@ -80,7 +80,7 @@ def fit_models(X, y):
         (
             "dense",
             TabEmbedRegressor,
-            y,
+            y.where(y.index % 40 > 0, 1e6),
             {"embedding": "dense", "loss": "quantile", "quantile": [0.1, 0.9]},
         ),
         (
@@ -105,9 +105,8 @@ def fit_models(X, y):
         if name != "none":
             model.set_params(embedding__d_embedding=3)
         yield name, model.fit(X, target)
-    model = TabEmbedRegressor(backbone=narrow, category_encoding="lookup", **small).set_params(
-        embedding__d_embedding=2
-    )
+    model = TabEmbedRegressor(backbone=narrow, category_encoding="lookup", loss="huber", **small)
+    model.set_params(embedding__d_embedding=2)
     yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
