@@ -1,5 +1,6 @@
 """Columns that are read as categories."""
 
+import re
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
@@ -92,7 +93,7 @@ def loose_key(text: str) -> str:
     if is_gap(text):
         return GAP
     key = "".join(text.casefold().split())
-    if is_plain_number(key) and ("e" not in key or "e-" in key):  # "12e3" may well be a code.
+    if is_plain_number(key) and not re.search(r"e(?!-\d{1,3}$)", key):  # "12e3" may be a code.
         number = float(key)
         is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()
         return str(np.float32(number) if is_fraction else Decimal(key).normalize())

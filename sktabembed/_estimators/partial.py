@@ -116,14 +116,19 @@ class PartialFit(Fit):
         changed = [name for name, value in now.items() if before.get(name) != value]
         if chosen(self.estimator.n_members, old.network.n_members) != old.network.n_members:
             changed.append("n_members")
-        coding, outputs = old.coding, (self.objective.link, self.objective.n_quantiles)
-        if isinstance(coding, ValueCoding) and outputs != (coding.link, coding.n_quantiles):
+        if isinstance(old.coding, ValueCoding) and not self._suits(old.coding):
             changed.append("loss")
         if changed:
             raise ValueError(
                 f"partial_fit goes on with the fitted network, and {changed[0]} has been changed "
                 "since. Change it back, or start afresh with fit or sklearn.base.clone."
             )
+
+    def _suits(self, coding: ValueCoding) -> bool:
+        """Whether the loss can go on with targets that are coded in this way."""
+        objective = self.objective
+        same_outputs = (objective.link, objective.n_quantiles) == (coding.link, coding.n_quantiles)
+        return same_outputs and (objective.is_robust or not coding.squeezed)
 
 
 def _warn_of_lost_columns(encoder: TableEncoder) -> None:

@@ -157,3 +157,10 @@ def test_single_rows_do_not_undo_a_fit():
     for row in range(600, 640):
         model.partial_fit(X[[row]], y[[row]])
     assert model.score(X[700:], y[700:]) > before - 0.03
+
+
+def test_a_mean_is_not_learnt_on_the_scale_of_a_robust_loss(orders, quick):
+    X, y = orders[0], orders[1].where(orders[1].index > 0, 1e6)
+    model = TanhEmbedMLPRegressor(**quick, loss="huber").partial_fit(X, y)
+    with pytest.raises(ValueError, match="loss has been changed"):
+        model.set_params(loss="squared_error").partial_fit(X, y)
