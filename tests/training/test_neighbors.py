@@ -22,6 +22,7 @@ def test_the_search_matches_scikit_learn():
     ("kind", "scoring"),
     [(TanhEmbedMLPRegressor, "neg_mean_squared_error"), (TanhEmbedMLPClassifier, "neg_log_loss")],
 )
+@pytest.mark.filterwarnings("ignore:.* of the rows are copies")
 def test_neighbours_help_where_new_rows_repeat_old_ones(quick, kind, scoring):
     rng = np.random.default_rng(0)
     rows = rng.integers(150, size=1200)
