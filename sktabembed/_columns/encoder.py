@@ -35,22 +35,22 @@ class Encoded(NamedTuple):
     """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
 
 
+class OutOfFold(NamedTuple):
+    """Where training rows get the features of their wide categories."""
+
+    folds: np.ndarray
+    """A training row's level statistics come from the rows of the other folds."""
+    tallies: dict[str, Tally]
+    """One for each wide category."""
+
+
 class Supervision(NamedTuple):
     """The targets of the rows that an encoder is fitted on."""
 
     signal: np.ndarray
     weights: np.ndarray
-    folds: np.ndarray
-    """A training row's level statistics come from the rows of the other folds."""
-    tallies: dict[str, Tally]
-    """One for each wide category; it may hold other rows already, and gets these added."""
-
-
-class OutOfFold(NamedTuple):
-    """Where training rows get the features of their wide categories."""
-
-    folds: np.ndarray
-    tallies: dict[str, Tally]
+    out_of_fold: OutOfFold
+    """Its tallies may hold other rows already, and get these added."""
 
 
 @dataclass
@@ -82,13 +82,12 @@ class TableEncoder:
         for column, raw in zip(self.columns, table.columns, strict=True):
             if isinstance(column, CategoryColumn):
                 codes = column.codes(raw)
-                if supervision is not None and column.name in supervision.tallies:
+                if supervision is not None and column.name in supervision.out_of_fold.tallies:
                     self._fit_wide(column, codes, supervision)
                     codes = self.recodes[column.name][codes]
                 if codes.max() != UNSEEN:
                     self.frequencies.append(np.bincount(codes[codes != UNSEEN]) / len(codes))
-        out_of_fold = OutOfFold(supervision.folds, supervision.tallies) if supervision else None
-        features, codes = self._read(table, out_of_fold)
+        features, codes = self._read(table, supervision.out_of_fold if supervision else None)
         self._fit_features(features, scaling)
         return self._encode(features, codes, dtype)
 
@@ -137,7 +136,7 @@ class TableEncoder:
     def _fit_wide(
         self, column: CategoryColumn, codes: np.ndarray, supervision: Supervision
     ) -> None:
-        signal, weights, folds, tallies = supervision
+        signal, weights, (folds, tallies) = supervision
         n_levels = len(column.levels)
         counts = np.bincount(codes, minlength=n_levels + 1)
         frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]

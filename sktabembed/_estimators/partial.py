@@ -70,8 +70,7 @@ class PartialFit(Fit):
             if "weights" in state:
                 trainer.resume_descent(state)
             elif history:  # After fit, the peak rate would undo much of what was learnt.
-                settled = {"moments": {}, "n_steps": SETTLED_STEPS}
-                trainer.resume_descent(settled | {"weights": weights_of(model.network)})
+                trainer.start_at_step(SETTLED_STEPS)
             outcome = trainer.run()
         history.append(outcome.history[0] | {"epoch": len(history) + 1})
         outcome = replace(outcome, history=history, kept_epochs=[len(history)] * len(members))

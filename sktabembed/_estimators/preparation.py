@@ -109,7 +109,7 @@ def prepare(
         folds = deal_folds(N_FOLDS, rng, np.zeros(len(target)), own_groups)
         signal = coding.signal(target, target)[:, : 0 if blind else None]
         tallies = {column.name: Tally(signal.shape[1]) for column in wide.values()}
-        supervision = Supervision(signal, own.weights / unit, folds, tallies)
+        supervision = Supervision(signal, own.weights / unit, OutOfFold(folds, tallies))
         # A sample would miss most of the levels, so these are learnt from all the rows.
         for more, more_folds in streamed_rows(estimator, stream):
             signal = coding.signal(coding.encode(more.y), target)

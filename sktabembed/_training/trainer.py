@@ -149,10 +149,13 @@ class Trainer:
     def resume_descent(self, state: State) -> None:
         load_weights(self.network, state["weights"])
         load_moments(self.network, self.net.optimizer_, state["moments"])
-        self.schedule.earlier_steps = self.averaging.step_ = state["n_steps"]
+        self.start_at_step(state["n_steps"])
+
+    def start_at_step(self, n_steps: int) -> None:
+        self.schedule.earlier_steps = self.averaging.step_ = n_steps
         for part in self.network.modules():
             if isinstance(part, BatchNorm):
-                part.n_batches = state["n_steps"]
+                part.n_batches = n_steps
 
     def resume(self, state: State) -> None:
         """Go on from a checkpoint, which may lie inside an epoch."""
