@@ -42,9 +42,7 @@ def epoch_ratios(trainer: Trainer, n_pairs: int) -> Iterator[float]:
         net.partial_fit(trainer.batches)
         middle = time.process_time()
         for batch in trainer.batches:
-            net.criterion_(net.module_(batch.inputs), batch.target, batch.weights).sum().backward()
-            net.optimizer_.step()
-            net.optimizer_.zero_grad()
+            trainer.step(batch, net.rate_)
         yield (middle - started) / (time.process_time() - middle)
 
 

@@ -1,6 +1,7 @@
 """scikit-learn estimators that embed each numerical feature before a neural network reads it."""
 
 from sktabembed._estimators.general import TabEmbedClassifier, TabEmbedRegressor
+from sktabembed._estimators.loading import load
 from sktabembed._estimators.presets import (
     TanhEmbedFTTransformerClassifier,
     TanhEmbedFTTransformerRegressor,
@@ -11,10 +12,8 @@ from sktabembed._estimators.presets import (
     TanhEmbedTabMClassifier,
     TanhEmbedTabMRegressor,
 )
-from sktabembed._estimators.saving import load
 from sktabembed._public import hide_dataclasses, publish
-
-__version__ = "0.1.0"
+from sktabembed._version import __version__ as __version__
 
 __all__ = [
     "TabEmbedClassifier",

@@ -7,7 +7,7 @@ from scipy.stats import wilcoxon
 LEVEL = 0.05
 
 
-def verdict(scores: list[float], reference: list[float], *, lower_is_better: bool) -> str:
+def result(scores: list[float], reference: list[float], *, lower_is_better: bool) -> str:
     """Return "better" or "worse" if a one-sided Wilcoxon test, paired by seed, says so."""
     gains = np.subtract(reference, scores) if lower_is_better else np.subtract(scores, reference)
     for word, side in (("better", "greater"), ("worse", "less")):
@@ -31,7 +31,7 @@ def report(records: pd.DataFrame, published: pd.DataFrame) -> str:
                 cell = f"{np.mean(scores) / unit:.4f} ± {np.std(scores) / unit:.4f}"
                 if (table, row["reference"]) in found:
                     reference = found[table, row["reference"]]["scores"]
-                    cell += " " + verdict(scores, reference, lower_is_better=regression)
+                    cell += " " + result(scores, reference, lower_is_better=regression)
                 columns = {table: cell, f"{table}, published": f"{row.get(table, np.nan):.4f}"}
                 if not regression:
                     columns[f"{table}, AUC"] = f"{record['auc']:.4f}"

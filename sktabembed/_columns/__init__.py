@@ -1,1 +1,1 @@
-"""From a user's table and target to arrays. Nothing here imports torch."""
+"""Read a user's table as typed columns: numbers, dates and categories. No torch."""

@@ -18,11 +18,6 @@ from sktabembed._columns.notation import (
 from sktabembed._columns.table import RawColumn
 from sktabembed._warnings import warn
 
-DAY = 86_400.0
-PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
-# Unix time starts on a Thursday. Weeks start on a Monday, which keeps the weekend in one piece.
-WEEKDAY_OFFSET = 3
-
 
 @dataclass
 class NumberColumn:
@@ -36,11 +31,7 @@ class NumberColumn:
 
     role = "number"
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name]
-
-    def features(self, column: RawColumn) -> list[np.ndarray]:
+    def read(self, column: RawColumn) -> np.ndarray:
         """Return the values, with NaN for gaps; numbers keep their dtype, and are not copied."""
         if column.values.dtype.kind in "biuf":
             values = column.values
@@ -55,7 +46,7 @@ class NumberColumn:
                 "Replace them with NaN to treat them as missing, or clip the column to a finite "
                 "range."
             )
-        return [values]
+        return values
 
     def _read_texts(self, cells: Cells) -> np.ndarray:
         known = dict.fromkeys(self.gap_words, np.nan) | {"True": 1.0, "False": 0.0} | cells.numbers
@@ -106,51 +97,27 @@ class DurationColumn:
 
     role = "number"
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name]
-
-    def features(self, column: RawColumn) -> list[np.ndarray]:
+    def read(self, column: RawColumn) -> np.ndarray:
         """Return seconds."""
         if column.values.dtype.kind == "m":
-            return [column.values / np.timedelta64(1, "s")]
+            return column.values / np.timedelta64(1, "s")
         cells = read_cells(column)
         seconds = [np.nan if is_gap(text) else read_duration(text) for text in cells.texts]
         if None in seconds:
             _refuse(self.name, "durations", cells.texts[seconds.index(None)])
-        return [np.array(seconds)[cells.codes]]
+        return np.array(seconds)[cells.codes]
 
 
 @dataclass
 class DateColumn:
     name: str
     is_zoned: bool
-    cycles: list[str] = field(default_factory=list)
     gap_words: list[str] = field(default_factory=list)
 
     role = "date"
 
-    @property
-    def feature_names(self) -> list[str]:
-        return [self.name] + [f"{self.name}_{cycle}" for cycle in self.cycles]
-
-    def features(self, column: RawColumn) -> list[np.ndarray]:
-        """Return the trend (Unix seconds), then the position within each cycle."""
-        seconds = self._seconds(column)
-        return [seconds] + [position_in(cycle, seconds) for cycle in self.cycles]
-
-    def find_cycles(self, column: RawColumn) -> None:
-        """Keep the cycles that the dates go round nearly once or more, and vary within."""
-        seconds = self._seconds(column)
-        seconds = seconds[~np.isnan(seconds)]
-        self.cycles = [
-            cycle
-            for cycle, period in PERIODS.items()
-            if seconds.size and np.ptp(seconds) > 0.8 * period
-            if np.ptp(position_in(cycle, seconds)) > 0
-        ]
-
-    def _seconds(self, column: RawColumn) -> np.ndarray:
+    def read(self, column: RawColumn) -> np.ndarray:
+        """Return Unix seconds."""
         if column.values.dtype.kind == "M":
             seconds = unix_seconds(column.values)
             zoned = set() if np.isnan(seconds).all() else {column.is_zoned}
@@ -168,12 +135,6 @@ class DateColumn:
                 "Series.dt.tz_localize."
             )
         return seconds
-
-
-def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
-    if cycle == "weekday":
-        return (np.floor(seconds / DAY) + WEEKDAY_OFFSET) % 7
-    return seconds % PERIODS[cycle] / PERIODS[cycle]
 
 
 def _refuse(name: str, kind: str, text: str) -> NoReturn:

@@ -69,16 +69,14 @@ def _infer(column: RawColumn) -> Column:
 
 
 def _learn(role: Column, column: RawColumn) -> Column:
-    """Find the levels or the cycles; a column that turns out constant is ignored."""
+    """Find a category's levels. A column that turns out constant is ignored."""
     if isinstance(role, IgnoredColumn):
         return role
     if isinstance(role, CategoryColumn):
         role = CategoryColumn.fit(column)
         varies = len(role.levels) > 1
     else:
-        if isinstance(role, DateColumn):
-            role.find_cycles(column)
-        values = role.features(column)[0]
+        values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
     return role if varies else IgnoredColumn(column.name)
 

@@ -1,1 +1,1 @@
-"""The scikit-learn contract: parameters, checks, fitting and prediction."""
+"""The scikit-learn contract: parameters, methods and fitted attributes."""

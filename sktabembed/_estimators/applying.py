@@ -1,28 +1,37 @@
 """Apply a fitted estimator to a table of any size: at once, in chunks, or lazily on Dask."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._estimators.data import check_target_names, names_of
-from sktabembed._estimators.streaming import check_names, read_columns, select
+from sktabembed._columns.table import Table
+from sktabembed._data.data import check_target_names, names_of
+from sktabembed._data.streaming import check_names, read_columns, select
+from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
 from sktabembed._sources.base import Source, named_in_errors
 from sktabembed._sources.dask import DaskSource
 from sktabembed._sources.opening import open_source
 
-if TYPE_CHECKING:
-    from sktabembed._estimators.base import EmbeddingEstimator
+
+class Fitted(Protocol):
+    """What this module needs of an estimator."""
+
+    callbacks: Sequence[Any] | None
+
+    @property
+    def _fitted(self) -> Model: ...
+    def _read(self, X: Any) -> Table: ...
+    def _predict(self, table: Table) -> np.ndarray: ...
+    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
 
 
-def apply(estimator: EmbeddingEstimator, method: str, X: Any) -> Any:
+def apply(estimator: Fitted, method: str, X: Any) -> Any:
     """Return what the estimator's ``method``, a function of a ``Table``, gives for all of ``X``."""
     source = open_source(X)
     if source is None:
@@ -36,7 +45,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
     """Take a Dask DataFrame past the wrapper of ``set_output``, which would compute it."""
 
     @functools.wraps(transform)
-    def dispatched(self: EmbeddingEstimator, X: Any) -> Any:
+    def dispatched(self: Fitted, X: Any) -> Any:
         is_lazy = isinstance(open_source(X), DaskSource)
         return apply(self, "_represent", X) if is_lazy else transform(self, X)
 
@@ -44,7 +53,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def predictions_and_truth(
-    estimator: EmbeddingEstimator, X: Any, y: Any, weights: Any
+    estimator: Fitted, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
     """For a score: where ``X`` is read in chunks, ``y`` and ``weights`` may name its columns."""
     source, targets = open_source(X), estimator._fitted.target_names
@@ -74,7 +83,7 @@ def _is_named(value: Any, names: list[Any]) -> bool:
 
 
 def _in_chunks(
-    estimator: EmbeddingEstimator, method: str, source: Source, extras: Sequence[list[Any]] = ()
+    estimator: Fitted, method: str, source: Source, extras: Sequence[list[Any]] = ()
 ) -> list[np.ndarray]:
     """Return what ``method`` gives, then the values of each list of columns in ``extras``."""
     features, parts = _fitted_names(estimator, source), []
@@ -88,7 +97,7 @@ def _in_chunks(
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _fitted_names(estimator: EmbeddingEstimator, source: Source) -> list[Any] | None:
+def _fitted_names(estimator: Fitted, source: Source) -> list[Any] | None:
     """Pick the fitted columns by name, since files hold others too, the target among them."""
     encoder = estimator._fitted.encoder
     labels = {str(label): label for label in source.names or ()}
@@ -100,7 +109,7 @@ def _fitted_names(estimator: EmbeddingEstimator, source: Source) -> list[Any] | 
     return [labels[column.name] for column in encoder.columns]
 
 
-def _lazily(estimator: EmbeddingEstimator, method: str, source: DaskSource) -> Any:
+def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
     frame = source.frame[_fitted_names(estimator, source)]
     source.check_files()
     # A copy, which a later fit leaves alone, and without what only training needs.
@@ -112,7 +121,7 @@ def _lazily(estimator: EmbeddingEstimator, method: str, source: DaskSource) -> A
     return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
 
-def _on_partition(rows: pd.DataFrame, estimator: EmbeddingEstimator, method: str) -> Any:
+def _on_partition(rows: pd.DataFrame, estimator: Fitted, method: str) -> Any:
     empty = estimator._empty_result(method)
     if rows.empty:
         return empty.set_axis(rows.index)

@@ -1,9 +1,10 @@
 """What every estimator has, whatever its task and its network."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,27 +14,45 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.table import Table, read_table
-from sktabembed._columns.targets import Coding
+from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._data.data import read_data
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
-from sktabembed._estimators.data import Data, read_data
-from sktabembed._estimators.fitting import Fit
-from sktabembed._estimators.holdouts import explains_holdouts
-from sktabembed._estimators.partial import PartialFit
-from sktabembed._estimators.reading import read_given
-from sktabembed._estimators.saving import save
+from sktabembed._estimators.public import PUBLIC_CLASSES
 from sktabembed._extras import require
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.fit import fit_model
+from sktabembed._fitting.pack import FitResult
+from sktabembed._fitting.partial import fit_chunk
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
-from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._parameters import check_choice
 from sktabembed._sources.opening import open_source
-from sktabembed._storage.state import model_from_state, model_to_state
-from sktabembed._training.losses import Objective
-from sktabembed._training.schedule import SCHEDULES
-from sktabembed._training.splits import check_cv
-from sktabembed.preprocessing._scaler import METHODS
+from sktabembed._storage.state import model_to_state, restore, save
+from sktabembed._targets.task import Task
+from sktabembed._version import __version__
 
 Self = TypeVar("Self", bound="EmbeddingEstimator")
+
+REPRESENTATIONS = ("hidden", "embeddings")
+# How other libraries take a holdout.
+FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def explains_holdouts(fit: Method) -> Method:
+    """Answer a holdout that is passed in another library's way with the right call."""
+
+    @functools.wraps(fit)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
+        if foreign or len(args) > 3:
+            given = f"{foreign[0]}=" if foreign else "holdout by position"
+            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
+        return fit(self, *args, **kwargs)
+
+    return cast(Method, checked)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -186,9 +205,18 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         -------
         self
         """
-        fit, validation = Fit(self), (X_val, y_val, sample_weight_val)
-        given = read_given(self, (X, y, sample_weight), validation, groups, fit.sample_rng)
-        self._adopt(fit.run(given), given.data.table)
+        result = fit_model(
+            self._config(),
+            self.get_params(deep=False) | {"class": type(self).__name__},
+            X=X,
+            y=y,
+            sample_weight=sample_weight,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+        )
+        self._adopt(result)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -214,7 +242,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         of your own, raises a ValueError that names it.
         """
         check_is_fitted(self)
-        save(self, path)
+        name = type(self).__name__
+        if PUBLIC_CLASSES.get(name) is not type(self):
+            raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
+        save(path, name, __version__, self.get_params(deep=False), self.__getstate__())
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
@@ -261,37 +292,47 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if "_model" in state:
-            self._model = model_from_state(state["_model"], device_or_cpu(self.device))
+            self.__dict__.update(restore(state, device_or_cpu(self.device)))
 
     @property
     def _fitted(self) -> Model:
         check_is_fitted(self)
-        return self._model
+        return cast(Model, vars(self)["_model"])
 
     @property
     def _representation(self) -> str:
-        check_choice("representation", self.representation, ("hidden", "embeddings"))
+        check_choice("representation", self.representation, REPRESENTATIONS)
         return self.representation
 
-    def _adopt(self, fitted: dict[str, Any], table: Table) -> None:
-        fitted["n_features_in_"] = len(table.columns)
-        if table.feature_names is not None:
-            fitted["feature_names_in_"] = np.array(table.feature_names, dtype=object)
-        for name in ("feature_names_in_", "_progress"):
-            self.__dict__.pop(name, None)
-        self.__dict__.update(fitted)
+    def _config(self) -> FitConfig:
+        check_choice("representation", self.representation, REPRESENTATIONS)
+        parameters = {name: getattr(self, name) for name in EmbeddingEstimator._get_param_names()}
+        return FitConfig.checked(self._task(), self._architecture(), parameters)
+
+    def _adopt(self, result: FitResult, *, first: bool = True) -> None:
+        """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
+        if first:
+            for name in ("feature_names_in_", "_progress"):
+                self.__dict__.pop(name, None)
+            self.n_features_in_ = len(result.table.columns)
+            if result.table.feature_names is not None:
+                self.feature_names_in_ = np.array(result.table.feature_names, dtype=object)
+        if result.progress is not None:
+            self._progress = result.progress
+        self.__dict__.update(result.report, _model=result.model)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
         if open_source(X) is not None and not isinstance(X, np.ndarray):
             raise TypeError(
                 "partial_fit takes one chunk in memory. Give this table to fit instead."
             )
-        fit, data = PartialFit(self), read_data(X, y, sample_weight, self._read_target)
-        if self.__sklearn_is_fitted__():
+        config, old = self._config(), vars(self).get("_model")
+        data = read_data(X, y, sample_weight, config.task)
+        if old is not None:
             self._check_columns(data.table)
-            self.__dict__.update(fit.advance(self._declare(data, classes)))
-        else:
-            self._adopt(fit.advance(self._declare(data, classes)), data.table)
+        history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
+        result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
+        self._adopt(result, first=old is None)
 
     def _predict(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
@@ -304,7 +345,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
         if method == "_represent":
             return pd.DataFrame(columns=self.get_feature_names_out(), dtype=np.float32)
-        width, names = self._fitted.coding.n_outputs, self._fitted.target_names
+        width, names = self._fitted.target_transform.n_outputs, self._fitted.target_names
         if width == 1:
             return pd.Series(name="prediction", dtype=np.float64)
         labels = names if len(names) == width else list(map(str, range(width)))
@@ -322,49 +363,11 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
         return table
 
-    def _check_parameters(self) -> None:
-        check_choice("scaling", self.scaling, (*METHODS, None))
-        check_choice("schedule", self.schedule, SCHEDULES)
-        check_choice("representation", self.representation, ("hidden", "embeddings"))
-        for name in ("max_epochs", "batch_size", "n_members"):
-            check_integer(name, getattr(self, name), also=["auto"])
-        check_integer("n_neighbors", self.n_neighbors, 0)
-        check_integer("patience", self.patience, also=["auto", None])
-        check_number("learning_rate", self.learning_rate, positive=True, also=["auto"])
-        check_number("weight_decay", self.weight_decay, also=["auto"])
-        check_number("beta_2", self.beta_2, below=1)
-        check_number("ema_decay", self.ema_decay, below=1, also=[None])
-        check_number("time_limit", self.time_limit, positive=True, also=[None])
-        if not isinstance(self.verbose, bool):
-            check_integer("verbose", self.verbose, 0)
-        check_cv(self.cv)
-
-    # What a family of networks provides.
-
     def _architecture(self) -> Architecture:
+        """Return the embedding and the backbone that the parameters describe."""
         raise NotImplementedError
 
-    # What a task provides.
-
-    @property
-    def _calibrates(self) -> bool:
-        return False
-
-    def _objective(self) -> Objective:
-        raise NotImplementedError
-
-    def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
-        raise NotImplementedError
-
-    def _weigh(self, data: Data, training: Data | None = None) -> Data:
-        """Apply the class weights of the ``training`` rows, or of ``data`` itself."""
-        return data
-
-    def _declare(self, data: Data, classes: Any) -> Data:
-        """Check a chunk's targets against the earlier ones, and its ``classes``."""
-        raise NotImplementedError
-
-    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
+    def _task(self) -> Task:
         raise NotImplementedError
 
 

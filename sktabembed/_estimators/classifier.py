@@ -1,7 +1,7 @@
 """The classification side of every estimator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -12,13 +12,12 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 
 from sktabembed._columns.table import Table
-from sktabembed._columns.targets import ClassCoding, Coding, read_labels
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.classes import class_factors, declare_classes
-from sktabembed._estimators.data import Data
-from sktabembed._parameters import check_choice, check_flag, check_number, refuse
-from sktabembed._training.losses import Objective
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.reading import read_labels
+from sktabembed._targets.task import Classification
+from sktabembed._targets.transforms import ClassTransform
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -82,7 +81,7 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        return self._class_coding.public_classes
+        return self._class_transform.public_classes
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,62 +90,25 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         return tags
 
     @property
-    def _class_coding(self) -> ClassCoding:
-        return cast(ClassCoding, self._fitted.coding)
+    def _class_transform(self) -> ClassTransform:
+        return cast(ClassTransform, self._fitted.target_transform)
 
-    @property
-    def _calibrates(self) -> bool:
-        return self.calibrate and not callable(self.loss)
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_flag("calibrate", self.calibrate)
-        if isinstance(self.class_weight, Mapping):
-            for label, weight in self.class_weight.items():
-                check_number(f"class_weight[{label!r}]", weight)
-        elif self.class_weight is None or isinstance(self.class_weight, str):
-            check_choice("class_weight", self.class_weight, ("balanced", None))
-        else:
-            refuse("class_weight", self.class_weight, "a dict by label", ["balanced", None])
-
-    def _objective(self) -> Objective:
-        return Objective.for_classification(self.loss)
-
-    def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
-        return read_labels(y, n_rows, argument)
+    def _task(self) -> Classification:
+        objective = Objective.for_classification(self.loss)
+        return Classification(objective, self.class_weight, self.calibrate)
 
     def _predict(self, table: Table) -> np.ndarray:
-        return self._class_coding.labels(self._probabilities(table))
+        return self._class_transform.labels(self._probabilities(table))
 
     def _probabilities(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        names = list(map(str, self._class_coding.classes))
+        names = list(map(str, self._class_transform.classes))
         if method == "_probabilities":
             return pd.DataFrame(columns=names, dtype=np.float64)
         if method != "_predict":
             return EmbeddingEstimator._empty_result(self, method)
-        if self._class_coding.multilabel:
+        if self._class_transform.multilabel:
             return pd.DataFrame(columns=names, dtype=np.int64)
         return pd.Series(self.classes_, name="prediction").iloc[:0]
-
-    def _weigh(self, data: Data, training: Data | None = None) -> Data:
-        if self.class_weight is None:
-            return data
-        factors = class_factors(self.class_weight, training or data)
-        weights = data.weights * pd.Series(data.y).map(factors).fillna(1).to_numpy(np.float64)
-        return replace(data, weights=weights)
-
-    def _declare(self, data: Data, classes: Any) -> Data:
-        if isinstance(self.class_weight, str):
-            raise ValueError(
-                "class_weight='balanced' needs all of y, and partial_fit sees a part. Pass a dict, "
-                "as from sklearn.utils.class_weight.compute_class_weight."
-            )
-        known = self._class_coding if self.__sklearn_is_fitted__() else None
-        return declare_classes(data, classes, known)
-
-    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
-        totals = data.class_totals
-        return ClassCoding.fit(data.y, None if totals is None else totals.index.to_numpy())

@@ -6,7 +6,7 @@ from typing import Any
 
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.classifier import Classifier
-from sktabembed._estimators.docstrings import with_shared_docs
+from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import Regressor
 from sktabembed._model.architecture import TABLES, Architecture, describe
 
@@ -59,13 +59,31 @@ class General(EmbeddingEstimator):
         )
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabEmbedRegressor(Regressor, General):
-    """Regression with any embedding in front of any backbone."""
+    """Regression with any embedding in front of any backbone.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TabEmbedRegressor
+    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
+    >>> model = TabEmbedRegressor(embedding="ple", random_state=0)
+    >>> model = model.fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.8
+    True
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabEmbedClassifier(Classifier, General):
-    """Classification with any embedding in front of any backbone."""
+    """Classification with any embedding in front of any backbone.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TabEmbedClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TabEmbedClassifier(embedding="ple", random_state=0)
+    >>> model = model.fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
+    [0, 2]
+    """

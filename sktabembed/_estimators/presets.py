@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from sktabembed._estimators.base import EmbeddingEstimator
 from sktabembed._estimators.classifier import Classifier
-from sktabembed._estimators.docstrings import with_shared_docs
+from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import Regressor
 from sktabembed._model.architecture import Architecture
 from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
@@ -83,55 +83,121 @@ class TabMPreset(Preset):
     _descriptions = (TanhEmbedding, TabM)
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedMLPRegressor(Regressor, MLPPreset):
     """Regression with tanh embeddings in front of a multilayer perceptron.
 
     This is the one to start with: several small networks, trained side by side and averaged.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TanhEmbedMLPRegressor
+    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
+    >>> model = TanhEmbedMLPRegressor(random_state=0).fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.8
+    True
     """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedMLPClassifier(Classifier, MLPPreset):
     """Classification with tanh embeddings in front of a multilayer perceptron.
 
     This is the one to start with: several small networks, trained side by side and averaged.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TanhEmbedMLPClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TanhEmbedMLPClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
+    [0, 2]
     """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedResNetRegressor(Regressor, ResNetPreset):
-    """Regression with tanh embeddings in front of a ResNet."""
+    """Regression with tanh embeddings in front of a ResNet.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TanhEmbedResNetRegressor
+    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
+    >>> model = TanhEmbedResNetRegressor(random_state=0).fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.8
+    True
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedResNetClassifier(Classifier, ResNetPreset):
-    """Classification with tanh embeddings in front of a ResNet."""
+    """Classification with tanh embeddings in front of a ResNet.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TanhEmbedResNetClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TanhEmbedResNetClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
+    [0, 2]
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedFTTransformerRegressor(Regressor, FTTransformerPreset):
-    """Regression with tanh embeddings in front of an FT-Transformer."""
+    """Regression with tanh embeddings in front of an FT-Transformer.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TanhEmbedFTTransformerRegressor
+    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
+    >>> model = TanhEmbedFTTransformerRegressor(max_epochs=20, random_state=0)
+    >>> model = model.fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.8
+    True
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedFTTransformerClassifier(Classifier, FTTransformerPreset):
-    """Classification with tanh embeddings in front of an FT-Transformer."""
+    """Classification with tanh embeddings in front of an FT-Transformer.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TanhEmbedFTTransformerClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TanhEmbedFTTransformerClassifier(max_epochs=20, random_state=0)
+    >>> model = model.fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
+    [0, 2]
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedTabMRegressor(Regressor, TabMPreset):
-    """Regression with tanh embeddings in front of TabM."""
+    """Regression with tanh embeddings in front of TabM.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TanhEmbedTabMRegressor
+    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
+    >>> model = TanhEmbedTabMRegressor(max_epochs=20, random_state=0)
+    >>> model = model.fit(X[:400], y[:400])
+    >>> model.score(X[400:], y[400:]) > 0.8
+    True
+    """
 
 
-@with_shared_docs
+@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedTabMClassifier(Classifier, TabMPreset):
-    """Classification with tanh embeddings in front of TabM."""
+    """Classification with tanh embeddings in front of TabM.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TanhEmbedTabMClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TanhEmbedTabMClassifier(max_epochs=20, random_state=0)
+    >>> model = model.fit(X, y)
+    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
+    [0, 2]
+    """

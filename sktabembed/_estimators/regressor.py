@@ -8,11 +8,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score, r2_score
 
-from sktabembed._columns.targets import Coding, ValueCoding, read_values
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.data import Data, check_target_count
-from sktabembed._training.losses import Objective
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.task import Regression
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -53,33 +52,11 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
         predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
-        if self._fitted.coding.n_quantiles == 1:
+        if self._fitted.target_transform.n_quantiles == 1:
             return float(r2_score(y, predicted, sample_weight=weights))
-        levels = zip(self._objective().quantiles, np.moveaxis(predicted, -1, 0), strict=True)
+        levels = zip(self._task().objective.quantiles, np.moveaxis(predicted, -1, 0), strict=True)
         shares = [d2_pinball_score(y, p, sample_weight=weights, alpha=q) for q, p in levels]
         return float(np.mean(shares))
 
-    def _objective(self) -> Objective:
-        return Objective.for_regression(self.loss, self.quantile)
-
-    def _read_target(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
-        values = read_values(y, n_rows, argument)
-        if self.loss == "poisson" and values.min() < 0:
-            raise ValueError(
-                f"loss='poisson' needs counts or rates, but {argument} has the negative value "
-                f"{values.min():g}. Correct it, or use another loss."
-            )
-        return values
-
-    def _declare(self, data: Data, classes: Any) -> Data:
-        if self.__sklearn_is_fitted__():
-            coding = self._fitted.coding
-            check_target_count(data.y, coding.n_outputs // coding.n_quantiles)
-        return data
-
-    def _coding(self, data: Data, trained: np.ndarray | slice) -> Coding:
-        objective, y = self._objective(), data.y[trained]
-        # A sample may lack the few rows that set the scale.
-        values, weights = data.moments or (y, data.weights[trained])
-        coding = ValueCoding.fit(values, weights, objective.link, objective.n_quantiles)
-        return coding.robust(y) if objective.is_robust else coding
+    def _task(self) -> Regression:
+        return Regression(Objective.for_regression(self.loss, self.quantile))

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from sktabembed import backbones, embeddings
-from sktabembed._columns.encoder import TableEncoder
+from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
 from sktabembed._nn import categories, meta
-from sktabembed._nn.backbone import Frame, PackedBackbone, WrappedBackbone
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.inputs import Inputs, Mixer
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.linear import LinearLines
@@ -20,7 +20,7 @@ from sktabembed._nn.members import PerMember
 from sktabembed._nn.network import Network
 from sktabembed._parameters import check_choice, refuse
 from sktabembed._warnings import warn
-from sktabembed.backbones._base import Habits
+from sktabembed.backbones._base import BackboneDefaults
 from sktabembed.embeddings._base import Plan, Sample, choose_width
 
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
@@ -57,12 +57,12 @@ class Architecture:
     """The modules that a user's own descriptions built, one a member."""
 
     @property
-    def habits(self) -> Habits:
-        return getattr(self.backbone, "_habits", Habits())
+    def defaults(self) -> BackboneDefaults:
+        return getattr(self.backbone, "_defaults", BackboneDefaults())
 
     @property
     def reads_tokens(self) -> bool:
-        return self.habits.d_token is not None
+        return self.defaults.d_token is not None
 
     @property
     def needs_tokens(self) -> bool:
@@ -109,8 +109,8 @@ class Architecture:
         if self.category_encoding == "auto":
             self.category_encoding = "lookup" if self.needs_tokens else "onehot"
         d = getattr(self.embedding, "d_embedding", "auto")
-        if self.habits.d_token and isinstance(d, str):
-            d = self.habits.d_token
+        if self.defaults.d_token and isinstance(d, str):
+            d = self.defaults.d_token
         self.d = choose_width(d, len(encoder.embedded))
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
@@ -119,27 +119,29 @@ class Architecture:
             else:
                 self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
         if not is_built_in(self.backbone):
-            owners = self._inputs(encoder, torch.Generator())[1]
-            self.custom["backbone"] = build_backbones(self.backbone, sample, len(owners), d_out)
+            input_features = self._inputs(encoder, torch.Generator())[1]
+            self.custom["backbone"] = build_backbones(
+                self.backbone, sample, len(input_features), d_out
+            )
         self._check_size(encoder, d_out)
         return self.build(encoder, d_out, sample.seed)
 
     def build(self, encoder: TableEncoder, d_out: int, seed: int) -> Network:
         # Two generators, so that a change of embedding leaves the backbone's draws alone.
-        inputs, owners = self._inputs(encoder, torch.Generator().manual_seed(seed))
+        inputs, input_features = self._inputs(encoder, torch.Generator().manual_seed(seed))
         if "backbone" in self.custom:
             backbone: PackedBackbone = WrappedBackbone(self._custom("backbone"))
         else:
-            frame = Frame(
+            spec = BackboneSpec(
                 torch.Generator().manual_seed(seed + 1),
                 self.n_members,
-                owners,
+                input_features,
                 d_out,
                 d_token=self._d_fused,
                 n_embedded=len(encoder.embedded) * self._d_fused * (self.embedding is not None),
                 position=self._position("post"),
             )
-            backbone = self.backbone._pack(frame)
+            backbone = self.backbone._pack(spec)
         return Network(inputs, backbone, self.n_members)
 
     @property
@@ -165,7 +167,7 @@ class Architecture:
         }
 
         def lines(count: int, layers: str) -> nn.Module:
-            return LinearLines(Layout(rng, m, list(range(count)), d), layers=layers)
+            return LinearLines(EmbeddingSpec(rng, m, list(range(count)), d), layers=layers)
 
         tokens: dict[str, nn.Module] = {}
         plain: dict[str, nn.Module] = {}
@@ -175,8 +177,8 @@ class Architecture:
         elif k and "embedding" in self.custom:
             tokens["numbers"] = self._custom("embedding")
         elif k:
-            layout = Layout(rng, m, self.plan["groups"], d)
-            tokens["numbers"] = self.embedding._pack(layout, self.plan)
+            spec = EmbeddingSpec(rng, m, self.plan["groups"], d)
+            tokens["numbers"] = self.embedding._pack(spec, self.plan)
         if k and getattr(self.embedding, "skip", False):
             if self.reads_tokens:
                 skip_line = lines(k, "L0")
@@ -192,22 +194,26 @@ class Architecture:
             kind = categories.OneHot if self.category_encoding == "onehot" else categories.Codes
             plain["codes"] = kind([shares.tolist() for shares in encoder.frequencies])
 
-        owners = [feature for part in tokens for feature in features[part]]
+        input_features = [feature for part in tokens for feature in features[part]]
         types = [meta.NUMERICAL] * k + [meta.BINARY] * n_flags
         types += [meta.BINARY if size == 2 else meta.CATEGORICAL for size in sizes]
-        fusions = self._fusions(rng, [types[feature] for feature in owners])
+        fusions = self._fusions(rng, [types[feature] for feature in input_features])
         inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
         if self.reads_tokens:
-            return inputs, owners
-        owners = [feature for feature in owners for _ in range(self._d_fused)]
+            return inputs, input_features
+        input_features = [feature for feature in input_features for _ in range(self._d_fused)]
         for part, module in plain.items():
             widths = getattr(module, "widths", [1] * len(features[part]))
-            owners += [f for f, n in zip(features[part], widths, strict=True) for _ in range(n)]
+            input_features += [
+                f for f, n in zip(features[part], widths, strict=True) for _ in range(n)
+            ]
         if self._is_dense:
-            width = len(owners) + k * (d - 1)
-            inputs.mixer = Mixer(Dense(rng, m, len(owners), width), self.embedding.activation)
-            owners = list(range(width))
-        return inputs, owners
+            width = len(input_features) + k * (d - 1)
+            inputs.mixer = Mixer(
+                Dense(rng, m, len(input_features), width), self.embedding.activation
+            )
+            input_features = list(range(width))
+        return inputs, input_features
 
     def _fusions(self, rng: torch.Generator, types: list[int]) -> list[nn.Module]:
         m, d = self.n_members, self.d

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._columns.encoder import Encoded, TableEncoder
 from sktabembed._columns.table import Table
-from sktabembed._columns.targets import Coding
+from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link
 from sktabembed._nn.network import Network
+from sktabembed._targets.transforms import TargetTransform
 
 TABLE_ROWS = 65_536
 # Rows are padded to a multiple of this. Kernels treat a remainder apart, and round it differently,
@@ -31,7 +31,7 @@ def rows_at_once(device: torch.device) -> int:
 @dataclass
 class Model:
     encoder: TableEncoder
-    coding: Coding
+    target_transform: TargetTransform
     architecture: Architecture
     network: Network
     member_weights: np.ndarray
@@ -43,13 +43,15 @@ class Model:
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""
-        return self.coding.decode(self.map(self.pooled, table))
+        return self.target_transform.decode(self.map(self.pooled, table))
 
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
         inputs, backbone = self.network.inputs(batch), self.network.backbone
         outputs = backbone.head(backbone.hidden(inputs)) / self.temperature
-        linked = apply_link(outputs, self.coding.link, self.coding.n_quantiles).mean(2)
+        linked = apply_link(
+            outputs, self.target_transform.link, self.target_transform.n_quantiles
+        ).mean(2)
         mean = (linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)).sum(0)
         if self.neighbors is None:
             return mean

@@ -8,12 +8,12 @@ from sktabembed._nn.layers import Dense
 
 
 @dataclass(frozen=True)
-class Frame:
+class BackboneSpec:
     """The sizes that a packed backbone has to fit between."""
 
     rng: Generator
     n_members: int
-    owners: list[int]
+    input_features: list[int]
     """For each flat input, or each token, the feature that it comes from."""
     d_out: int
     d_token: int = 0
@@ -24,7 +24,7 @@ class Frame:
 
     @property
     def d_in(self) -> int:
-        return len(self.owners)
+        return len(self.input_features)
 
     def dense(self, d_in: int, d_out: int) -> Dense:
         return Dense(self.rng, self.n_members, d_in, d_out)

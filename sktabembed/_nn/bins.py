@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sktabembed._nn.featurewise import Featurewise, Layout, Trailing, has_bias
+from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise, Trailing, has_bias
 from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.lookup import interpolate, take_rows
 
@@ -16,7 +16,7 @@ class Binned(Featurewise):
 
     Parameters
     ----------
-    layout : Layout
+    spec : EmbeddingSpec
     edges : Tensor of shape (m, k, n_bins + 1)
         A feature with fewer bins than the others is padded with infinity.
     layers : str
@@ -27,13 +27,13 @@ class Binned(Featurewise):
     inverse_widths: Tensor
     table_sizes: Tensor
 
-    def __init__(self, layout: Layout, edges: Tensor, layers: str) -> None:
-        super().__init__(layout)
+    def __init__(self, spec: EmbeddingSpec, edges: Tensor, layers: str) -> None:
+        super().__init__(spec)
         n_bins, widths = edges.shape[2] - 1, edges.diff()
         real = edges[..., 1:].isfinite()
-        sizes = real.sum(2).view(layout.n_members, -1)
-        owners = torch.tensor(layout.groups, device=edges.device).expand_as(sizes)
-        table_sizes = sizes.new_zeros(layout.n_members, layout.n_groups)
+        sizes = real.sum(2).view(spec.n_members, -1)
+        owners = torch.tensor(spec.groups, device=edges.device).expand_as(sizes)
+        table_sizes = sizes.new_zeros(spec.n_members, spec.n_groups)
         table_sizes.scatter_reduce_(1, owners, sizes, "amax")
         for name, constant in {
             "inner_edges": edges[..., 1:-1].masked_fill(~real[..., 1:], torch.inf),
@@ -42,12 +42,12 @@ class Binned(Featurewise):
             "table_sizes": table_sizes,
         }.items():
             self.register_buffer(name, constant.contiguous(), persistent=False)
-        self.n_padding = int((n_bins - table_sizes).sum()) * layout.d
+        self.n_padding = int((n_bins - table_sizes).sum()) * spec.d
         bound = table_sizes[..., None, None].to(self.groups.device) ** -0.5
-        self.weight = layout.uniform(bound, n_bins, layout.d)
+        self.weight = spec.uniform(bound, n_bins, spec.d)
         biased = has_bias(layers) and layers != ZERO_STARTED
-        self.bias = layout.uniform(bound, 1, layout.d) if biased else None
-        self.trailing = Trailing(layout, layers)
+        self.bias = spec.uniform(bound, 1, spec.d) if biased else None
+        self.trailing = Trailing(spec, layers)
         self.ordering: nn.Module | None = None
 
     def penalty(self, n_rows: int) -> Tensor | None:
@@ -67,9 +67,9 @@ class Binned(Featurewise):
 class PiecewiseLinear(Binned):
     """``sum_t v_t * e_t + e_0``, found by interpolating the running sum of the bin vectors."""
 
-    def __init__(self, layout: Layout, edges: Tensor, layers: str) -> None:
-        super().__init__(layout, edges, layers)
-        self.line = LinearLines(layout, layers="L") if layers == ZERO_STARTED else None
+    def __init__(self, spec: EmbeddingSpec, edges: Tensor, layers: str) -> None:
+        super().__init__(spec, edges, layers)
+        self.line = LinearLines(spec, layers="L") if layers == ZERO_STARTED else None
         if self.line is not None:
             nn.init.zeros_(self.weight)
 

@@ -9,7 +9,7 @@ from sktabembed._nn.layers import uniform
 
 
 @dataclass(frozen=True)
-class Layout:
+class EmbeddingSpec:
     """The sizes of a packed embedding, which maps ``(m, n, k)`` to ``(m, n, k, d)``."""
 
     rng: Generator
@@ -30,10 +30,10 @@ class Layout:
 class Featurewise(nn.Module):
     groups: Tensor
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, spec: EmbeddingSpec) -> None:
         super().__init__()
-        self.is_private = layout.groups == list(range(len(layout.groups)))
-        self.register_buffer("groups", torch.tensor(layout.groups), persistent=False)
+        self.is_private = spec.groups == list(range(len(spec.groups)))
+        self.register_buffer("groups", torch.tensor(spec.groups), persistent=False)
 
     def by_feature(self, parameter: Tensor) -> Tensor:
         """Turn ``(m, n_groups, ...)`` into ``(m, k, ...)``."""
@@ -53,14 +53,14 @@ class Trailing(Featurewise):
     """
 
     def __init__(
-        self, layout: Layout, layers: str, bounds: tuple[float, float] | None = None
+        self, spec: EmbeddingSpec, layers: str, bounds: tuple[float, float] | None = None
     ) -> None:
-        super().__init__(layout)
+        super().__init__(spec)
         self.n_activations = layers.count("R")
         if self.n_activations == 2:
-            weight_bound, bias_bound = bounds or (layout.d**-0.5, layout.d**-0.5)
-            self.weight = layout.uniform(weight_bound, layout.d, layout.d)
-            self.bias = layout.uniform(bias_bound, 1, layout.d)
+            weight_bound, bias_bound = bounds or (spec.d**-0.5, spec.d**-0.5)
+            self.weight = spec.uniform(weight_bound, spec.d, spec.d)
+            self.bias = spec.uniform(bias_bound, 1, spec.d)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.n_activations == 2:

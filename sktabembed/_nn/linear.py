@@ -5,28 +5,28 @@ import math
 import torch
 from torch import Tensor, nn
 
-from sktabembed._nn.featurewise import Featurewise, Layout, Trailing, has_bias
+from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise, Trailing, has_bias
 
 
 class LinearLines(Featurewise):
     """``weight * x + bias``, then the trailing layers."""
 
     def __init__(
-        self, layout: Layout, *, layers: str, init: str = "uniform", slope: float = 1.0
+        self, spec: EmbeddingSpec, *, layers: str, init: str = "uniform", slope: float = 1.0
     ) -> None:
-        super().__init__(layout)
-        d = layout.d
+        super().__init__(spec)
+        d = spec.d
         weight_bound, bias_bound = {
             "uniform": (d**-0.5, d**-0.5),
             "standard": (math.sqrt(6 / d), 1.0),
             "principled": (slope, math.sqrt(2) * slope),
         }[init]
-        self.weight = layout.uniform(weight_bound, d)
+        self.weight = spec.uniform(weight_bound, d)
         if init == "principled":
             nn.init.constant_(self.weight, slope)
-        self.bias = layout.uniform(bias_bound, d) if has_bias(layers) else None
+        self.bias = spec.uniform(bias_bound, d) if has_bias(layers) else None
         bounds = None if init == "uniform" else (math.sqrt(6) / d, 1.0)
-        self.trailing = Trailing(layout, layers, bounds)
+        self.trailing = Trailing(spec, layers, bounds)
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.by_feature(self.weight)[:, None]

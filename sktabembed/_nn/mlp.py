@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS, Dropout
 
 # A first-layer unit sees between this many features, on average, and all of them.
@@ -18,7 +18,7 @@ class PackedMLP(PackedBackbone):
 
     def __init__(
         self,
-        frame: Frame,
+        spec: BackboneSpec,
         *,
         widths: Sequence[int],
         activation: str,
@@ -29,15 +29,15 @@ class PackedMLP(PackedBackbone):
         super().__init__()
         self.activation = activation
         self.input_scale = (
-            nn.Parameter(torch.ones(frame.n_members, frame.d_in, 1)) if input_scale else None
+            nn.Parameter(torch.ones(spec.n_members, spec.d_in, 1)) if input_scale else None
         )
-        self.layers = nn.ModuleList(frame.dense(a, b) for a, b in pairwise([frame.d_in, *widths]))
-        self.dropout = Dropout(frame.rng, dropout)
-        self.head = frame.dense(widths[-1], frame.d_out)
-        self.sparse = sparse and frame.n_embedded > 0
+        self.layers = nn.ModuleList(spec.dense(a, b) for a, b in pairwise([spec.d_in, *widths]))
+        self.dropout = Dropout(spec.rng, dropout)
+        self.head = spec.dense(widths[-1], spec.d_out)
+        self.sparse = sparse and spec.n_embedded > 0
         self._links: Tensor | None = None
         if self.sparse:
-            _thin_out(self._first_weight.data, frame)
+            _thin_out(self._first_weight.data, spec)
 
     @property
     def _first_weight(self) -> Tensor:
@@ -61,10 +61,10 @@ class PackedMLP(PackedBackbone):
         return keys
 
 
-def _thin_out(weight: Tensor, frame: Frame) -> None:
+def _thin_out(weight: Tensor, spec: BackboneSpec) -> None:
     """Cut the links from random features, at a rate that differs from unit to unit."""
-    owners = frame.owners[: frame.n_embedded]
-    n_members, n_features, n_units = frame.n_members, max(owners) + 1, weight.shape[2]
-    rates = (FEWEST_FEATURES / n_features) ** torch.rand(n_members, 1, n_units, generator=frame.rng)
-    linked = torch.rand(n_members, n_features, n_units, generator=frame.rng) < rates
+    owners = spec.input_features[: spec.n_embedded]
+    n_members, n_features, n_units = spec.n_members, max(owners) + 1, weight.shape[2]
+    rates = (FEWEST_FEATURES / n_features) ** torch.rand(n_members, 1, n_units, generator=spec.rng)
+    linked = torch.rand(n_members, n_features, n_units, generator=spec.rng) < rates
     weight[:, : len(owners)] *= linked[:, owners]

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import Dense, LayerNorm, draw_seed
 
 
@@ -33,12 +33,12 @@ class CosinePenalty(nn.Module):
 class TripletPenalty(nn.Module):
     """The penalty of relative magnitude tokenization, on one random triplet a row and table."""
 
-    def __init__(self, layout: Layout, strength: float, anchor: str) -> None:
+    def __init__(self, spec: EmbeddingSpec, strength: float, anchor: str) -> None:
         super().__init__()
         self.strength, self.anchor = strength, anchor
-        self.projection = Dense(layout.rng, layout.n_members, layout.d, layout.d)
-        self.norm = LayerNorm(layout.n_members, layout.d)
-        self._draws = Generator().manual_seed(draw_seed(layout.rng))
+        self.projection = Dense(spec.rng, spec.n_members, spec.d, spec.d)
+        self.norm = LayerNorm(spec.n_members, spec.d)
+        self._draws = Generator().manual_seed(draw_seed(spec.rng))
 
     def forward(self, vectors: Tensor, sizes: Tensor, n_rows: int) -> Tensor:
         source: dict[str, Any] = (

@@ -2,14 +2,14 @@
 
 from torch import Tensor, nn
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import BatchNorm, Dropout
 
 
 class PackedResNet(PackedBackbone):
     def __init__(
         self,
-        frame: Frame,
+        spec: BackboneSpec,
         *,
         n_blocks: int,
         d_block: int,
@@ -18,20 +18,20 @@ class PackedResNet(PackedBackbone):
         residual_dropout: float,
     ) -> None:
         super().__init__()
-        self.first = frame.dense(frame.d_in, d_block)
+        self.first = spec.dense(spec.d_in, d_block)
         self.blocks = nn.ModuleList(
             nn.Sequential(
-                BatchNorm(frame.n_members, d_block),
-                frame.dense(d_block, d_hidden),
+                BatchNorm(spec.n_members, d_block),
+                spec.dense(d_block, d_hidden),
                 nn.ReLU(),
-                Dropout(frame.rng, dropout),
-                frame.dense(d_hidden, d_block),
-                Dropout(frame.rng, residual_dropout),
+                Dropout(spec.rng, dropout),
+                spec.dense(d_hidden, d_block),
+                Dropout(spec.rng, residual_dropout),
             )
             for _ in range(n_blocks)
         )
-        self.norm = BatchNorm(frame.n_members, d_block)
-        self.head = frame.dense(d_block, frame.d_out)
+        self.norm = BatchNorm(spec.n_members, d_block)
+        self.head = spec.dense(d_block, spec.d_out)
 
     def hidden(self, x: Tensor) -> Tensor:
         x = self.first(x)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import Dropout, uniform
 
 
@@ -12,11 +12,11 @@ class EnsembleDense(nn.Module):
 
     decayed = ("weight",)
 
-    def __init__(self, frame: Frame, k: int, d_in: int, d_out: int, *, scaled: bool) -> None:
+    def __init__(self, spec: BackboneSpec, k: int, d_in: int, d_out: int, *, scaled: bool) -> None:
         super().__init__()
-        m = frame.n_members
-        self.weight = uniform(frame.rng, d_in**-0.5, m, d_in, d_out)
-        bias = uniform(frame.rng, d_in**-0.5, m, 1, 1, d_out)
+        m = spec.n_members
+        self.weight = uniform(spec.rng, d_in**-0.5, m, d_in, d_out)
+        bias = uniform(spec.rng, d_in**-0.5, m, 1, 1, d_out)
         self.bias = nn.Parameter(bias.detach().repeat(1, 1, k, 1))
         self.before = nn.Parameter(torch.ones(m, 1, k, d_in)) if scaled else None
         self.after = nn.Parameter(torch.ones(m, 1, k, d_out))
@@ -33,10 +33,10 @@ class Heads(nn.Module):
 
     decayed = ("weight",)
 
-    def __init__(self, frame: Frame, k: int, d_in: int) -> None:
+    def __init__(self, spec: BackboneSpec, k: int, d_in: int) -> None:
         super().__init__()
-        self.weight = uniform(frame.rng, d_in**-0.5, frame.n_members, k, d_in, frame.d_out)
-        self.bias = uniform(frame.rng, d_in**-0.5, frame.n_members, 1, k, frame.d_out)
+        self.weight = uniform(spec.rng, d_in**-0.5, spec.n_members, k, d_in, spec.d_out)
+        self.bias = uniform(spec.rng, d_in**-0.5, spec.n_members, 1, k, spec.d_out)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.transpose(1, 2) @ self.weight).transpose(1, 2) + self.bias
@@ -44,22 +44,22 @@ class Heads(nn.Module):
 
 class PackedTabM(PackedBackbone):
     def __init__(
-        self, frame: Frame, *, k: int, n_blocks: int, d_block: int, dropout: float, mini: bool
+        self, spec: BackboneSpec, *, k: int, n_blocks: int, d_block: int, dropout: float, mini: bool
     ) -> None:
         super().__init__()
         # One draw for each head and feature, repeated over that feature's inputs.
-        draws = torch.randn(frame.n_members, 1, k, max(frame.owners) + 1, generator=frame.rng)
+        draws = torch.randn(spec.n_members, 1, k, max(spec.input_features) + 1, generator=spec.rng)
         self.adapter = nn.Parameter(
-            (draws if frame.n_embedded else draws.sign())[..., frame.owners]
+            (draws if spec.n_embedded else draws.sign())[..., spec.input_features]
         )
         self.layers = nn.ModuleList(
-            frame.dense(d_in, d_block)
+            spec.dense(d_in, d_block)
             if mini
-            else EnsembleDense(frame, k, d_in, d_block, scaled=index > 0)
-            for index, d_in in enumerate([frame.d_in] + [d_block] * (n_blocks - 1))
+            else EnsembleDense(spec, k, d_in, d_block, scaled=index > 0)
+            for index, d_in in enumerate([spec.d_in] + [d_block] * (n_blocks - 1))
         )
-        self.dropout = Dropout(frame.rng, dropout)
-        self.head = Heads(frame, k, d_block)
+        self.dropout = Dropout(spec.rng, dropout)
+        self.head = Heads(spec, k, d_block)
 
     def hidden(self, x: Tensor) -> Tensor:
         x = x[:, :, None] * self.adapter

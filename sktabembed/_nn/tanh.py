@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from sktabembed._nn.featurewise import Featurewise, Layout
+from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.lookup import interpolate
 
 # Far beyond this a sigmoid meets denormal numbers, on which many processors crawl.
@@ -20,9 +20,9 @@ class TanhSteps(Featurewise):
 
     Parameters
     ----------
-    layout : Layout
+    spec : EmbeddingSpec
     n_steps : int
-        Thresholds a feature; it must equal ``layout.d`` unless ``mixed``.
+        Thresholds a feature; it must equal ``spec.d`` unless ``mixed``.
     mixed : bool
         Whether there is a second layer.
     init : {"grid", "principled", "standard", "uniform"}
@@ -35,7 +35,7 @@ class TanhSteps(Featurewise):
 
     def __init__(
         self,
-        layout: Layout,
+        spec: EmbeddingSpec,
         *,
         n_steps: int,
         mixed: bool,
@@ -43,14 +43,14 @@ class TanhSteps(Featurewise):
         slopes: Sequence[float],
         n_knots: int | None,
     ) -> None:
-        super().__init__(layout)
+        super().__init__(spec)
         self.mixed, self.n_knots = mixed, n_knots
-        self.weight, self.bias = _first_layer(layout, n_steps, init, slopes)
+        self.weight, self.bias = _first_layer(spec, n_steps, init, slopes)
         if mixed:
             papers = init in ("principled", "standard")
-            bound = math.sqrt(6 / (n_steps * layout.d)) if papers else n_steps**-0.5
-            self.mix = layout.uniform(bound, n_steps, layout.d)
-            self.mix_bias = layout.uniform(1.0 if papers else bound, 1, layout.d)
+            bound = math.sqrt(6 / (n_steps * spec.d)) if papers else n_steps**-0.5
+            self.mix = spec.uniform(bound, n_steps, spec.d)
+            self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
         self.table: Tensor | None
         self.register_buffer("table", None, persistent=False)
 
@@ -114,16 +114,16 @@ class _MixedSigmoids(torch.autograd.Function):
 
 
 def _first_layer(
-    layout: Layout, n_steps: int, init: str, slopes: Sequence[float]
+    spec: EmbeddingSpec, n_steps: int, init: str, slopes: Sequence[float]
 ) -> tuple[nn.Parameter, nn.Parameter]:
     if init == "uniform":
-        return layout.uniform(n_steps**-0.5, 1, n_steps), layout.uniform(n_steps**-0.5, 1, n_steps)
+        return spec.uniform(n_steps**-0.5, 1, n_steps), spec.uniform(n_steps**-0.5, 1, n_steps)
     if init == "standard":
-        xavier = 5 / 3 * math.sqrt(6 / (len(layout.groups) + n_steps))
-        return layout.uniform(xavier, 1, n_steps), layout.uniform(1.0, 1, n_steps)
-    thresholds = layout.uniform(1.0, 1, n_steps).detach()
+        xavier = 5 / 3 * math.sqrt(6 / (len(spec.groups) + n_steps))
+        return spec.uniform(xavier, 1, n_steps), spec.uniform(1.0, 1, n_steps)
+    thresholds = spec.uniform(1.0, 1, n_steps).detach()
     if init == "grid":  # One threshold somewhere in each of n_steps equal cells, so no holes.
         thresholds = (2 * torch.arange(n_steps) + 1 + thresholds) / n_steps - 1
-    dealt = [float(slopes[member % len(slopes)]) for member in range(layout.n_members)]
+    dealt = [float(slopes[member % len(slopes)]) for member in range(spec.n_members)]
     weight = torch.tensor(dealt).view(-1, 1, 1, 1).expand_as(thresholds)
     return nn.Parameter(weight.clone()), nn.Parameter(-weight * thresholds)

@@ -4,19 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import Dropout, LayerNorm, uniform
 from sktabembed._nn.meta import PositionFusion
 
 
 class Attention(nn.Module):
-    def __init__(self, frame: Frame, n_heads: int, dropout: float) -> None:
+    def __init__(self, spec: BackboneSpec, n_heads: int, dropout: float) -> None:
         super().__init__()
-        d = frame.d_token
+        d = spec.d_token
         self.n_heads, self.dropout = n_heads, dropout
         self.draws_globally = dropout > 0  # torch's attention takes no generator.
-        self.query, self.key, self.value = (frame.dense(d, d) for _ in range(3))
-        self.output = frame.dense(d, d) if n_heads > 1 else None
+        self.query, self.key, self.value = (spec.dense(d, d) for _ in range(3))
+        self.output = spec.dense(d, d) if n_heads > 1 else None
         for layer in (self.query, self.key, self.value, self.output):
             if layer is not None:
                 nn.init.zeros_(layer.bias)
@@ -41,7 +41,7 @@ class ReGLU(nn.Module):
 class Block(nn.Module):
     def __init__(
         self,
-        frame: Frame,
+        spec: BackboneSpec,
         attention: Attention,
         *,
         is_first: bool,
@@ -50,17 +50,17 @@ class Block(nn.Module):
         residual_dropout: float,
     ) -> None:
         super().__init__()
-        m, d = frame.n_members, frame.d_token
+        m, d = spec.n_members, spec.d_token
         self.norm = nn.Identity() if is_first else LayerNorm(m, d)
         self.attention = attention
         self.ffn = nn.Sequential(
             LayerNorm(m, d),
-            frame.dense(d, 2 * d_ffn),
+            spec.dense(d, 2 * d_ffn),
             ReGLU(),
-            Dropout(frame.rng, ffn_dropout),
-            frame.dense(d_ffn, d),
+            Dropout(spec.rng, ffn_dropout),
+            spec.dense(d_ffn, d),
         )
-        self.dropout = Dropout(frame.rng, residual_dropout)
+        self.dropout = Dropout(spec.rng, residual_dropout)
 
     def forward(self, x: Tensor, wanted: slice) -> Tensor:
         """Update, and return, only the ``wanted`` tokens."""
@@ -71,11 +71,11 @@ class Block(nn.Module):
 
 
 class PackedTransformer(PackedBackbone):
-    """Reads tokens. Its head sees [CLS] or, with ``frame.position``, the mean feature token."""
+    """Reads tokens. Its head sees [CLS] or, with ``spec.position``, the mean feature token."""
 
     def __init__(
         self,
-        frame: Frame,
+        spec: BackboneSpec,
         *,
         n_blocks: int,
         n_heads: int,
@@ -85,12 +85,12 @@ class PackedTransformer(PackedBackbone):
         residual_dropout: float,
     ) -> None:
         super().__init__()
-        m, d = frame.n_members, frame.d_token
-        self.cls = uniform(frame.rng, d**-0.5, m, 1, 1, d)
+        m, d = spec.n_members, spec.d_token
+        self.cls = uniform(spec.rng, d**-0.5, m, 1, 1, d)
         self.blocks = nn.ModuleList(
             Block(
-                frame,
-                Attention(frame, n_heads, attention_dropout),
+                spec,
+                Attention(spec, n_heads, attention_dropout),
                 is_first=index == 0,
                 d_ffn=d_ffn,
                 ffn_dropout=ffn_dropout,
@@ -99,11 +99,11 @@ class PackedTransformer(PackedBackbone):
             for index in range(n_blocks)
         )
         self.position: nn.Module | None = None
-        if frame.position is not None:
-            fusion = PositionFusion(frame.rng, m, frame.d_in, d, frame.position)
-            self.position, d = nn.Sequential(frame.dense(d, d), fusion), fusion.d_out
+        if spec.position is not None:
+            fusion = PositionFusion(spec.rng, m, spec.d_in, d, spec.position)
+            self.position, d = nn.Sequential(spec.dense(d, d), fusion), fusion.d_out
         self.norm = LayerNorm(m, d)
-        self.head = frame.dense(d, frame.d_out)
+        self.head = spec.dense(d, spec.d_out)
 
     def hidden(self, x: Tensor) -> Tensor:
         x = torch.cat([self.cls.expand(-1, x.shape[1], -1, -1), x], dim=2)

@@ -5,13 +5,13 @@ from onnx import TensorProto
 from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.cells import GAP, GAP_SPELLINGS, is_gap, number_text
-from sktabembed._columns.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.notation import is_plain_number
-from sktabembed._columns.numbers import DAY, PERIODS, WEEKDAY_OFFSET, DateColumn
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._columns.table import RawColumn
+from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.graph import Graph, padded
+from sktabembed._onnx.steps import WRITERS
 from sktabembed.preprocessing._scaler import CLIP, RANK_MARGIN, FeatureScaler
 
 BOOLEANS = {"False": 0.0, "True": 1.0}
@@ -38,36 +38,28 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     if "skip" in encoder.scalers:
         parts["skip"] = scaled("skip", encoder.embedded, MAX_SCALED)
     flags = [scaled("binary", encoder.binary, MAX_FLAG)] if encoder.binary else []
-    if encoder.gapped:
-        flagged = graph.op("Gather", gaps, encoder.gapped, axis=1)
+    if encoder.with_missing:
+        flagged = graph.op("Gather", gaps, encoder.with_missing, axis=1)
         flags.append(graph.op("Cast", flagged, to=TensorProto.FLOAT))
     return parts | ({"flags": graph.stack(flags)} if flags else {})
 
 
 def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
-    features, all_codes = [], []
-    for column in encoder.columns:
+    """Return the numbers and the codes, in the encoder's order."""
+    inputs = {}
+    for j, column in enumerate(encoder.columns):
         if isinstance(column, IgnoredColumn):
             continue
         if not column.name:
             raise ValueError(
                 "A column has an empty name, which ONNX forbids. Rename it, and refit."
             )
-        if not isinstance(column, CategoryColumn):
-            values = graph.input(column.name, TensorProto.DOUBLE)
-            cycles = column.cycles if isinstance(column, DateColumn) else []
-            features += [values, *(_position_in(graph, cycle, values) for cycle in cycles)]
-            continue
-        codes = _codes(graph, column)
-        if column.name not in encoder.statistics:
-            all_codes.append(codes)
-            continue
-        features.append(graph.op("Gather", encoder.statistics[column.name], codes))
-        if encoder.recodes[column.name].max() != UNSEEN:
-            all_codes.append(
-                graph.op("Gather", encoder.recodes[column.name].astype(np.int64), codes)
-            )
-    return features, all_codes
+        if isinstance(column, CategoryColumn):
+            inputs[j] = _codes(graph, column)
+        else:
+            inputs[j] = graph.input(column.name, TensorProto.DOUBLE)
+    made = [value for step in encoder.steps for value in WRITERS[type(step)](graph, step, inputs)]
+    return encoder.arrange([inputs[j] for j in encoder.direct_columns] + made)
 
 
 def _codes(graph: Graph, column: CategoryColumn) -> str:
@@ -110,17 +102,6 @@ def _with_float32_forms(numbers: np.ndarray) -> np.ndarray:
     """Sort them, and add what a fraction becomes in float32, widened or by its shortest digits."""
     narrow = numbers[numbers != numbers.round()].astype(np.float32)
     return np.unique(np.r_[numbers, narrow, narrow.astype(str).astype(np.float64)])
-
-
-def _position_in(graph: Graph, cycle: str, seconds: str) -> str:
-    def remainder(value: str, period: float) -> str:
-        turns = graph.op("Floor", graph.op("Div", value, period))
-        return graph.op("Sub", value, graph.op("Mul", turns, period))
-
-    if cycle == "weekday":
-        days = graph.op("Floor", graph.op("Div", seconds, DAY))
-        return remainder(graph.op("Add", days, float(WEEKDAY_OFFSET)), 7.0)
-    return graph.op("Div", remainder(seconds, PERIODS[cycle]), PERIODS[cycle])
 
 
 def _scale(graph: Graph, values: str, scaler: FeatureScaler) -> str:

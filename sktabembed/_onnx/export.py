@@ -5,12 +5,12 @@ import os
 import numpy as np
 from onnx import TensorProto, helper
 
-from sktabembed._columns.targets import MAX_SQUEEZED, ClassCoding, ValueCoding
 from sktabembed._model.model import Model
 from sktabembed._onnx.columns import encode
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.network import network_graph
 from sktabembed._storage.file import write_atomically
+from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTransform
 
 
 def export(model: Model, path: str | os.PathLike[str]) -> None:
@@ -25,35 +25,40 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
         raise ValueError("Every column is ignored (see column_roles_), so a graph has no input.")
     pooled = graph.include(network_graph(model, list(parts)), list(parts.values()))
     pooled = graph.op("Cast", pooled, to=TensorProto.DOUBLE)
-    if isinstance(model.coding, ClassCoding):
-        _decode_classes(graph, pooled, model.coding)
+    if isinstance(model.target_transform, ClassTransform):
+        _decode_classes(graph, pooled, model.target_transform)
     else:
-        _decode_values(graph, pooled, model.coding)
+        _decode_values(graph, pooled, model.target_transform)
     write_atomically(path, graph.finish().SerializeToString())
 
 
-def _decode_values(graph: Graph, pooled: str, coding: ValueCoding) -> None:
-    if coding.squeezed:
-        clipped = graph.clip(pooled, MAX_SQUEEZED)
+def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None:
+    if transform.asinh_targets:
+        clipped = graph.clip(pooled, MAX_ASINH)
         rise, fall = graph.op("Exp", clipped), graph.op("Exp", graph.op("Neg", clipped))
-        chosen = np.isin(np.arange(coding.n_outputs) // coding.n_quantiles, coding.squeezed)
+        chosen = np.isin(
+            np.arange(transform.n_outputs) // transform.n_quantiles,
+            transform.asinh_targets,
+        )
         sinh = graph.op("Div", graph.op("Sub", rise, fall), 2.0)
         pooled = graph.op("Where", chosen, sinh, pooled)
-    scale, center = (np.repeat(v, coding.n_quantiles) for v in (coding.scale, coding.center))
+    scale, center = (
+        np.repeat(v, transform.n_quantiles) for v in (transform.scale, transform.center)
+    )
     values = graph.op("Add", graph.op("Mul", pooled, scale), center)
-    shape = coding.decode(np.zeros((1, coding.n_outputs))).shape[1:]
+    shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
     graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
 
 
-def _decode_classes(graph: Graph, pooled: str, coding: ClassCoding) -> None:
-    shape = (coding.classes.size,)
-    if coding.multilabel:
+def _decode_classes(graph: Graph, pooled: str, transform: ClassTransform) -> None:
+    shape = (transform.classes.size,)
+    if transform.multilabel:
         labels = graph.op("Cast", graph.op("Greater", pooled, 0.5), to=TensorProto.INT64)
         graph.output("label", labels, TensorProto.INT64, shape)
     else:
-        if coding.link == "sigmoid":
+        if transform.link == "sigmoid":
             pooled = graph.stack([graph.op("Sub", 1.0, pooled), pooled])
-        classes = _exportable(coding.classes)
+        classes = _exportable(transform.classes)
         labels = graph.op("Gather", classes, graph.op("ArgMax", pooled, axis=1, keepdims=0))
         graph.output("label", labels, helper.np_dtype_to_tensor_dtype(classes.dtype), ())
     graph.output("probabilities", pooled, TensorProto.DOUBLE, shape)

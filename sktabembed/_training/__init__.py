@@ -1,1 +1,1 @@
-"""Splits, batches, losses, the schedule and stopping. Only this package imports skorch."""
+"""Batches, losses, steps, the schedule and stopping. Only this package imports skorch."""

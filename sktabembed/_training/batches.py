@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._columns.encoder import Encoded
+from sktabembed._features.encoder import Encoded
 from sktabembed._nn.inputs import Batch
 
 BATCHES_AT_ONCE = 64
 
 
-class Labelled(NamedTuple):
+class TrainBatch(NamedTuple):
     inputs: Batch
     target: Tensor
     weights: Tensor
 
 
-class Rows:
+class DeviceRows:
     """Encoded rows with their targets and weights: on the device if they fit, else streamed."""
 
     def __init__(
@@ -31,10 +31,10 @@ class Rows:
         self.home = device if fits else torch.device("cpu")
         self._tensors = [torch.from_numpy(array).to(self.home) for array in arrays]
 
-    def take(self, index: Tensor) -> Labelled:
+    def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
-        return Labelled(
+        return TrainBatch(
             Batch._make([*(part.float() for part in floats), codes]), *self.labels(index)
         )
 
@@ -61,7 +61,7 @@ class Shuffled:
     """
 
     def __init__(
-        self, rows: Rows, members: list[np.ndarray], batch_size: int, rng: np.random.Generator
+        self, rows: DeviceRows, members: list[np.ndarray], batch_size: int, rng: np.random.Generator
     ) -> None:
         self.rows, self.members, self.rng = rows, members, rng
         self.batch_size, self.n_rows = batch_size, max(map(len, members))
@@ -70,7 +70,7 @@ class Shuffled:
     def __len__(self) -> int:
         return self.n_batches
 
-    def __iter__(self) -> Iterator[Labelled]:
+    def __iter__(self) -> Iterator[TrainBatch]:
         # In place, and a few batches at a time: on a narrow table the positions outweigh the cells.
         for own in self.members:
             own.sort()

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._columns.targets import Coding
 from sktabembed._model.model import rows_at_once
 from sktabembed._nn.links import apply_link, pool_heads
 from sktabembed._nn.network import Network
-from sktabembed._training.batches import Rows
+from sktabembed._targets.transforms import TargetTransform
+from sktabembed._training.batches import DeviceRows
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.scoring import Scoring
 
@@ -19,7 +19,7 @@ FLOAT32_MAX = torch.finfo(torch.float32).max
 
 
 @dataclass(frozen=True)
-class Verdict:
+class HoldoutResult:
     """How each member does on its holdout, at the temperature that suits them all best."""
 
     row_losses: np.ndarray
@@ -41,14 +41,14 @@ class Verdict:
 class Holdout:
     def __init__(
         self,
-        rows: Rows,
+        rows: DeviceRows,
         members: list[np.ndarray],
-        coding: Coding,
+        target_transform: TargetTransform,
         row_loss: RowLoss,
         scoring: Scoring | None,
         calibrate: bool,
     ) -> None:
-        self.rows, self.members, self.coding = rows, members, coding
+        self.rows, self.members, self.target_transform = rows, members, target_transform
         self.row_loss, self.scoring = row_loss, scoring
         self.temperatures = TEMPERATURES if calibrate else TEMPERATURES[:1]
         # Shorter holdouts are padded with repeats, which get no weight.
@@ -70,9 +70,9 @@ class Holdout:
         network.eval()
         pieces = self.index.split(rows_at_once(network.device), dim=1)
         outputs = torch.cat([network(self.rows.take(index).inputs) for index in pieces], dim=1)
-        return pool_heads(outputs, self.coding.link, self.coding.n_quantiles)
+        return pool_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
 
-    def judge(self, network: Network, *, scored: bool = True) -> Verdict:
+    def evaluate(self, network: Network, *, scored: bool = True) -> HoldoutResult:
         outputs = self.outputs(network)
         rows = torch.stack([self._row_losses(outputs / t) for t in self.temperatures])
         # One temperature for all: a small holdout with no mistakes in it would ask for none.
@@ -80,9 +80,11 @@ class Holdout:
         row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
         temperature, scores = float(self.temperatures[best]), None
         if scored and self.scoring is not None:
-            scores = self.scoring.scores(self._predictions(outputs / temperature), self.coding)
+            scores = self.scoring.scores(
+                self._predictions(outputs / temperature), self.target_transform
+            )
         shares = self.shares.cpu().numpy()
-        return Verdict(row_losses.cpu().double().numpy(), shares, temperature, scores)
+        return HoldoutResult(row_losses.cpu().double().numpy(), shares, temperature, scores)
 
     def losses(self, outputs: Tensor) -> Tensor:
         return (self._row_losses(outputs) * self.shares).sum(1)
@@ -92,6 +94,8 @@ class Holdout:
 
     def _predictions(self, outputs: Tensor) -> list[np.ndarray]:
         """Return each member's predictions for its own rows, in the user's units."""
-        linked = apply_link(outputs[:, :, 0], self.coding.link, self.coding.n_quantiles)
+        linked = apply_link(
+            outputs[:, :, 0], self.target_transform.link, self.target_transform.n_quantiles
+        )
         pairs = zip(linked.cpu().numpy(), self.members, strict=True)
-        return [self.coding.decode(rows[: len(own)]) for rows, own in pairs]
+        return [self.target_transform.decode(rows[: len(own)]) for rows, own in pairs]

@@ -1,17 +1,15 @@
 """Losses. Each maps outputs ``(..., d_out)`` and coded targets to one value a row, ``(...)``."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from sktabembed._nn.links import MAX_LOG
-from sktabembed._parameters import as_list, check_number, refuse
+from sktabembed._targets.objective import Objective
 
 RowLoss = Callable[[Tensor, Tensor], Tensor]
 
@@ -61,65 +59,26 @@ def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
     return losses.reshape(*shape, -1).mean(-1)
 
 
-@dataclass(frozen=True)
-class Objective:
-    """A checked ``loss`` parameter."""
-
-    loss: Any
-    quantiles: Sequence[float] = ()
-
-    @classmethod
-    def for_regression(cls, loss: Any, quantile: Any) -> "Objective":
-        _check_loss(loss, ["squared_error", "absolute_error", "huber", "poisson", "quantile"])
-        if loss != "quantile":
-            if quantile is not None:
-                raise ValueError(f"quantile={quantile!r} needs loss='quantile'; got {loss!r}.")
-            return cls(loss)
-        levels = as_list(quantile) or [quantile]
-        for level in levels:
-            check_number("With loss='quantile', quantile", level, positive=True, below=1)
-        if levels != sorted(set(levels)):
-            refuse("quantile", quantile, "in increasing order")
-        return cls(loss, [float(level) for level in levels])
-
-    @classmethod
-    def for_classification(cls, loss: Any) -> "Objective":
-        _check_loss(loss, ["log_loss"])
-        return cls(loss)
-
-    @property
-    def link(self) -> str:
-        if len(self.quantiles) > 1:
-            return "sorted"
-        return "log" if self.loss == "poisson" else "identity"
-
-    @property
-    def n_quantiles(self) -> int:
-        return max(1, len(self.quantiles))
-
-    @property
-    def is_robust(self) -> bool:
-        return self.loss in ("absolute_error", "huber", "quantile")
-
-    def bend(self, target: np.ndarray) -> np.ndarray | None:
-        """Return where Huber's loss turns linear, for these coded training targets."""
-        if self.loss != "huber":
-            return None
-        # Outliers inflate the standard deviation, so it is the median deviation.
-        deviation = np.median(np.abs(target - np.median(target, axis=0)), axis=0)
-        return np.where(deviation > 0, deviation, 1)
-
-    def row_loss(self, bend: np.ndarray | None, device: torch.device) -> RowLoss:
-        if callable(self.loss):
-            return partial(users_loss, function=self.loss)
-        if self.loss == "quantile":
-            return partial(pinball, levels=torch.tensor(self.quantiles, device=device))
-        if self.loss == "huber":
-            return partial(huber, delta=torch.tensor(bend, dtype=torch.float32, device=device))
-        plain = (squared_error, absolute_error, poisson, log_loss)
-        return next(function for function in plain if function.__name__ == self.loss)
+def row_loss_of(
+    objective: Objective, huber_delta: np.ndarray | None, device: torch.device
+) -> RowLoss:
+    loss = objective.loss
+    if callable(loss):
+        return partial(users_loss, function=loss)
+    if loss == "quantile":
+        return partial(pinball, levels=torch.tensor(objective.quantiles, device=device))
+    if loss == "huber":
+        return partial(huber, delta=torch.tensor(huber_delta, dtype=torch.float32, device=device))
+    plain = (squared_error, absolute_error, poisson, log_loss)
+    return next(function for function in plain if function.__name__ == loss)
 
 
-def _check_loss(loss: Any, names: list[str]) -> None:
-    if not callable(loss) and not (isinstance(loss, str) and loss in names):
-        refuse("loss", loss, "a callable", names)
+class MemberLoss(nn.Module):
+    """The weighted mean loss of each member, over its rows and heads."""
+
+    def __init__(self, row_loss: RowLoss) -> None:
+        super().__init__()
+        self.row_loss = row_loss
+
+    def forward(self, outputs: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        return (self.row_loss(outputs, target[:, :, None]) * weights[..., None]).mean((1, 2))

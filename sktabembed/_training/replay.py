@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 
 from sktabembed._nn.inputs import Batch
-from sktabembed._training.batches import Labelled
+from sktabembed._training.batches import TrainBatch
 
 # By then the optimiser has its state, and batch normalisation its lasting momentum.
 PLAIN_STEPS = 12
-
-Step = Callable[[Labelled], Tensor]
 
 
 @dataclass(frozen=True)
@@ -24,14 +22,14 @@ class Recording:
 
 
 class Replayed:
-    """Stands for a ``step`` that does the same work whenever its batch has the same size."""
+    """Record ``step`` as a CUDA graph for each batch size, and replay it."""
 
-    def __init__(self, step: Step, device: torch.device) -> None:
+    def __init__(self, step: Callable[[TrainBatch], Tensor], device: torch.device) -> None:
         self.step, self.device = step, device
         self.n_steps = 0
         self.recordings: dict[int, Recording] = {}
 
-    def __call__(self, batch: Labelled) -> Tensor:
+    def __call__(self, batch: TrainBatch) -> Tensor:
         self.n_steps += 1
         if self.n_steps <= PLAIN_STEPS:
             return self.step(batch)
@@ -51,7 +49,7 @@ class Replayed:
         with torch.cuda.graph(
             graph, stream=_stream(self.device), capture_error_mode="thread_local"
         ):
-            loss = self.step(Labelled(Batch(*inputs[:4]), *inputs[4:]))
+            loss = self.step(TrainBatch(Batch(*inputs[:4]), *inputs[4:]))
         return Recording(graph, inputs, loss)
 
 

@@ -60,7 +60,7 @@ class Schedule(Callback):
         self.earlier_steps = 0
 
     def initialize(self) -> "Schedule":
-        self.step_, self.progress_, self.rate_, self.hurried_ = 0, 0.0, 0.0, False
+        self.step_, self.progress_, self.rate_, self.time_limited_ = 0, 0.0, 0.0, False
         return self
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
@@ -69,7 +69,7 @@ class Schedule(Callback):
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         done = len(net.history) - 1
         last_chance = done == int((1 - DECAY_SHARE) * self.n_epochs) > 1
-        if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.hurried_:
+        if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.time_limited_:
             losses = [row["valid_loss"] for row in net.history[:done]]
             earlier = min(losses[: done // 2])
             if earlier - min(losses) > WORTHWHILE_GAIN * abs(earlier):
@@ -78,7 +78,7 @@ class Schedule(Callback):
     def on_batch_begin(self, net: Any, **kwargs: Any) -> None:
         planned = self.n_epochs * self.n_batches - self.step_
         remaining = min(planned, self._affordable_steps())
-        self.hurried_ |= remaining < planned
+        self.time_limited_ |= remaining < planned
         stride = (1 - self.progress_) / max(remaining, 1)
         # The middle of the step, so that neither the first rate nor the last is zero.
         middle = self.progress_ + stride / 2, (self.step_ + 0.5) / self.n_batches
@@ -86,7 +86,7 @@ class Schedule(Callback):
             self.rate_ = net.lr * endless_factor(self.earlier_steps + self.step_ + 0.5)
         else:
             self.rate_ = net.lr * rate_factor(self.shape, *middle)
-        net.set_rate(self.rate_)
+        net.rate_ = self.rate_
         self.step_ += 1
         self.progress_ += stride
         if remaining <= 1:

@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils import _safe_indexing, indexable
 
-from sktabembed._columns.targets import ClassCoding, Coding
 from sktabembed._parameters import refuse, suggestion
+from sktabembed._targets.transforms import ClassTransform, TargetTransform
 
 
 class _Values(RegressorMixin, BaseEstimator):
@@ -26,12 +26,12 @@ class _Values(RegressorMixin, BaseEstimator):
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
-    def __init__(self, values: _Values, coding: ClassCoding) -> None:
-        self.values, self.coding = values, coding
-        self.classes_ = coding.public_classes
+    def __init__(self, values: _Values, transform: ClassTransform) -> None:
+        self.values, self.target_transform = values, transform
+        self.classes_ = transform.public_classes
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.coding.labels(self.predict_proba(X))
+        return self.target_transform.labels(self.predict_proba(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self.values.predict(X)
@@ -52,12 +52,16 @@ class Scoring:
                 "(estimator, X, y, sample_weight=None)."
             )
 
-    def scores(self, predictions: list[np.ndarray], coding: Coding) -> np.ndarray:
+    def scores(self, predictions: list[np.ndarray], transform: TargetTransform) -> np.ndarray:
         """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
         scores, failure = np.full(len(predictions), np.nan), None
         for member, (X, y) in enumerate(self.holdouts):
             values = _Values(X, predictions[member])
-            stand_in = _Probabilities(values, coding) if isinstance(coding, ClassCoding) else values
+            stand_in = (
+                _Probabilities(values, transform)
+                if isinstance(transform, ClassTransform)
+                else values
+            )
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
@@ -94,12 +98,19 @@ def find_scorer(scoring: Any) -> Any:
     return scoring
 
 
-def with_classes(scorer: Any, scoring: Any, coding: Coding) -> Any:
+def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
     """Tell log loss the classes, or it could not score a holdout that lacks one."""
-    if scoring != "neg_log_loss" or not isinstance(coding, ClassCoding) or coding.multilabel:
+    if (
+        scoring != "neg_log_loss"
+        or not isinstance(transform, ClassTransform)
+        or transform.multilabel
+    ):
         return scorer
     return make_scorer(
-        log_loss, response_method="predict_proba", greater_is_better=False, labels=coding.classes
+        log_loss,
+        response_method="predict_proba",
+        greater_is_better=False,
+        labels=transform.classes,
     )
 
 

@@ -1,13 +1,11 @@
-"""Everything that training changes, as plain data; and a callback that hands it over regularly."""
+"""Decide when a checkpoint is written."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from skorch.callbacks import Callback
-from torch import nn
 
 from sktabembed._training.schedule import Schedule
 
@@ -19,24 +17,11 @@ INTERVAL = 60.0
 MAX_SHARE = 0.05
 
 
-def moments_of(module: nn.Module, optimizer: torch.optim.Optimizer) -> State:
-    """Return the optimiser's state by the parameters' names, which outlast their grouping."""
-    return {
-        name: {key: value.cpu().numpy().copy() for key, value in optimizer.state[p].items()}
-        for name, p in module.named_parameters()
-        if p in optimizer.state
-    }
-
-
-def load_moments(module: nn.Module, optimizer: torch.optim.Optimizer, moments: State) -> None:
-    for name, parameter in module.named_parameters():
-        if name in moments:
-            state = {key: torch.tensor(array) for key, array in moments[name].items()}
-            optimizer.state[parameter] = {k: t.to(parameter.device) for k, t in state.items()}
-
-
 class Checkpointing(Callback):
-    """Call ``write`` with the state of the generator that the open epoch's order is drawn from."""
+    """Call ``write`` regularly, with the state that ``rng`` had when the current epoch began.
+
+    From that state, a resumed fit shuffles the epoch's rows as this one did.
+    """
 
     def __init__(
         self, write: Callable[[State], None], rng: np.random.Generator, schedule: Schedule

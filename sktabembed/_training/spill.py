@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sktabembed._columns.encoder import Encoded
-from sktabembed._training.batches import Labelled, Rows, Shuffled
+from sktabembed._features.encoder import Encoded
+from sktabembed._training.batches import DeviceRows, Shuffled, TrainBatch
 
 BLOCK_BYTES = 1 << 25
 
@@ -88,12 +88,12 @@ class Streamed:
     def __len__(self) -> int:
         return self.n_batches
 
-    def __iter__(self) -> Iterator[Labelled]:
+    def __iter__(self) -> Iterator[TrainBatch]:
         for block in self.rng.permutation(self.spill.n_blocks + 1):
             yield from self.sample if block == self.spill.n_blocks else self._batches(block)
 
     def _batches(self, block: int) -> Shuffled:
-        rows = Rows(*self.spill.read(block), self.sample.rows.device)
+        rows = DeviceRows(*self.spill.read(block), self.sample.rows.device)
         members = [np.arange(self.spill.block_size(block)) for _ in self.sample.members]
         return Shuffled(rows, members, self.sample.batch_size, self.rng)
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from skorch.callbacks import Callback
 
-from sktabembed._columns.targets import ClassCoding
 from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
-from sktabembed._training.holdout import Holdout, Verdict
+from sktabembed._targets.transforms import ClassTransform
+from sktabembed._training.holdout import Holdout, HoldoutResult
 from sktabembed._training.schedule import Schedule
 
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
@@ -51,37 +51,37 @@ class KeepBest(Callback):
         epoch = len(net.history)
         keep = np.ones(len(self.views_), dtype=bool)
         if self.holdout is not None:
-            verdict = self.holdout.judge(self.network)
-            _record(net.history, "valid_loss", float(verdict.losses.mean()), sign=1)
-            if verdict.scores is not None:
-                scored = verdict.scores[~np.isnan(verdict.scores)]
+            result = self.holdout.evaluate(self.network)
+            _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
+            if result.scores is not None:
+                scored = result.scores[~np.isnan(result.scores)]
                 score = float(scored.mean()) if scored.size else math.nan
                 _record(net.history, "valid_score", score, sign=-1)
-            keep = self._compare(verdict, epoch) | (self.kept_epochs_ == 0)
+            keep = self._compare(result, epoch) | (self.kept_epochs_ == 0)
         self.kept_epochs_[keep] = epoch
         for member in np.flatnonzero(keep):
             kept, current = self.views_[member]
             torch._foreach_copy_(kept, current)
 
-    def _compare(self, verdict: Verdict, epoch: int) -> np.ndarray:
-        improved = verdict.losses < self.best_losses_
-        self.best_losses_ = np.fmin(self.best_losses_, verdict.losses)
+    def _compare(self, result: HoldoutResult, epoch: int) -> np.ndarray:
+        improved = result.losses < self.best_losses_
+        self.best_losses_ = np.fmin(self.best_losses_, result.losses)
         self.best_row_losses_ = np.where(
-            improved[:, None], verdict.row_losses, self.best_row_losses_
+            improved[:, None], result.row_losses, self.best_row_losses_
         )
-        noise = verdict.standard_errors(verdict.row_losses - self.best_row_losses_)
+        noise = result.standard_errors(result.row_losses - self.best_row_losses_)
         allowed = TOLERANCE * noise
-        if self.holdout is not None and isinstance(self.holdout.coding, ClassCoding):
+        if self.holdout is not None and isinstance(self.holdout.target_transform, ClassTransform):
             allowed = np.minimum(allowed, MAX_CLASS_TOLERANCE * np.abs(self.best_losses_))
-        good = verdict.losses <= self.best_losses_ + allowed
+        good = result.losses <= self.best_losses_ + allowed
         keep = improved if self.exact else good
-        if verdict.scores is not None:
-            scored = ~np.isnan(verdict.scores)
+        if result.scores is not None:
+            scored = ~np.isnan(result.scores)
             # The loss breaks ties, or a score that is perfect at once would keep the first epoch.
-            tied = (verdict.scores == self.best_scores_) & improved
-            improved = np.where(scored, (verdict.scores > self.best_scores_) | tied, improved)
+            tied = (result.scores == self.best_scores_) & improved
+            improved = np.where(scored, (result.scores > self.best_scores_) | tied, improved)
             keep = np.where(scored, improved, keep)
-            self.best_scores_ = np.fmax(self.best_scores_, verdict.scores)
+            self.best_scores_ = np.fmax(self.best_scores_, result.scores)
         self.improved_epochs_[improved] = epoch
         self.good_epochs_[good | improved] = epoch
         return keep

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from skorch.history import History
 
 from sktabembed._model.randomness import global_seed
@@ -14,19 +13,21 @@ from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.network import Network
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._training.averaging import Averaging
-from sktabembed._training.combining import ensemble_temperature, member_weights
+from sktabembed._training.batches import TrainBatch
+from sktabembed._training.calibration import calibrate
 from sktabembed._training.holdout import Holdout
-from sktabembed._training.losses import RowLoss
-from sktabembed._training.net import MemberLoss, PackedNet
+from sktabembed._training.losses import MemberLoss, RowLoss
+from sktabembed._training.net import PackedNet
 from sktabembed._training.observers import REPORTED, Progress
 from sktabembed._training.schedule import Schedule
-from sktabembed._training.snapshots import Checkpointing, State, load_moments, moments_of
+from sktabembed._training.snapshots import Checkpointing, State
 from sktabembed._training.spill import Batches
+from sktabembed._training.step import AutogradStep, OptimizerSettings, Step
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 
 # The arrays and numbers, besides weights, that the callbacks need to go on where they were.
 RESUMED = {
-    "schedule": ("n_epochs", "step_", "progress_", "rate_", "hurried_"),
+    "schedule": ("n_epochs", "step_", "progress_", "rate_", "time_limited_"),
     "averaging": ("retained_",),
     "keeper": (
         "best_losses_",
@@ -41,24 +42,24 @@ RESUMED = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainSettings:
     """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
 
     n_epochs: int
+    """The length that the schedule starts with."""
     max_epochs: int
     """What the schedule may grow to."""
     learning_rate: float
-    embedding_rate: float
-    weight_decay: float
-    beta_2: float
-    max_gradient_norm: float | None
+    optimizer: OptimizerSettings
     schedule: str
     ema_decay: float | None
     patience: int | str | None
     exact: bool = False
     """Whether a member keeps exactly its best epoch."""
     weigh_members: bool = False
+    """Whether members with lower held-out losses may get more weight."""
     deadline: float | None
+    """When training must have ended, by ``time.perf_counter``."""
     verbose: bool
     callbacks: list[Any]
     runs_users_code: bool
@@ -68,7 +69,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainResult:
     network: Network
     temperature: float
     member_weights: np.ndarray
@@ -79,13 +80,15 @@ class Outcome:
 
 
 class Trainer:
+    """Runs the epochs: the net takes the steps, and callbacks do all the rest."""
+
     def __init__(
         self,
         network: Network,
         batches: Batches,
         holdout: Holdout | None,
         row_loss: RowLoss,
-        settings: Settings,
+        settings: TrainSettings,
     ) -> None:
         self.network, self.batches, self.holdout = network, batches, holdout
         self.settings = settings
@@ -97,38 +100,38 @@ class Trainer:
             settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
         )
         self.progress = Progress(self.schedule)
+        loss, observed = MemberLoss(row_loss), bool(settings.callbacks)
+        self.step: Step = AutogradStep(
+            network,
+            loss,
+            settings.optimizer,
+            replays=network.device.type == "cuda" and not settings.runs_users_code,
+            on_gradients=self._show_gradients if observed else None,
+        )
         self.net = PackedNet(
             network,
-            criterion=MemberLoss(row_loss),
-            optimizer=torch.optim.AdamW,
-            optimizer__betas=(0.9, settings.beta_2),
+            criterion=loss,
             lr=settings.learning_rate,
             max_epochs=settings.max_epochs,
             callbacks=self._callbacks(),
             train_split=None,
             device=None,
             verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
-            embedding_rate=settings.embedding_rate,
-            weight_decay=settings.weight_decay,
-            max_gradient_norm=settings.max_gradient_norm,
-            observed=bool(settings.callbacks),
-            replays=network.device.type == "cuda" and not settings.runs_users_code,
+            step=self.step,
+            observed=observed,
         ).initialize()
 
-    def run(self) -> Outcome:
+    def run(self) -> TrainResult:
         network, holdout, kept = self.network, self.holdout, self.keeper.kept
         seed = self.settings.seed + self.schedule.step_
         try:
             with global_seed(seed, network.device) if network.needs_global_seed else nullcontext():
                 self.net.partial_fit(self.batches)
         finally:
+            self.step.close()
             self.progress.close()
-        temperature, weights = 1.0, np.full(network.n_members, 1 / network.n_members)
-        if holdout is not None:
-            verdict = holdout.judge(kept, scored=False)
-            temperature = ensemble_temperature(kept, holdout, verdict)
-            weights = member_weights(verdict) if self.settings.weigh_members else weights
-        return Outcome(
+        temperature, weights = calibrate(kept, holdout, self.settings.weigh_members)
+        return TrainResult(
             network=kept,
             temperature=temperature,
             member_weights=weights,
@@ -138,17 +141,17 @@ class Trainer:
             stop_reason=str(self.net.stop_reason_),
         )
 
-    def descent_state(self) -> State:
+    def optimizer_state(self) -> State:
         """Return what the next step depends on, besides the moving average."""
         return {
             "weights": weights_of(self.network),
-            "moments": moments_of(self.network, self.net.optimizer_),
+            "moments": self.step.state(),
             "n_steps": self.schedule.earlier_steps + self.schedule.step_,
         }
 
-    def resume_descent(self, state: State) -> None:
+    def load_optimizer_state(self, state: State) -> None:
         load_weights(self.network, state["weights"])
-        load_moments(self.network, self.net.optimizer_, state["moments"])
+        self.step.load(state["moments"])
         self.start_at_step(state["n_steps"])
 
     def start_at_step(self, n_steps: int) -> None:
@@ -161,7 +164,7 @@ class Trainer:
         """Go on from a checkpoint, which may lie inside an epoch."""
         load_weights(self.averaging.network, state["averaged"])
         load_weights(self.keeper.kept, state["kept"])
-        self.resume_descent(state)
+        self.load_optimizer_state(state)
         self.schedule.earlier_steps = 0
         for part in RESUMED:
             vars(getattr(self, part)).update(state[part])
@@ -170,9 +173,13 @@ class Trainer:
         self.net.initial_loss_ = state["initial_loss"]
         self.net.n_skipped_ = self.schedule.step_ % len(self.batches)
 
+    def _show_gradients(self, batch: TrainBatch) -> None:
+        parameters = list(self.network.named_parameters())
+        self.net.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
+
     def _write_checkpoint(self, order: State) -> None:
         assert self.settings.write_checkpoint is not None
-        state = self.descent_state() | {
+        state = self.optimizer_state() | {
             "averaged": weights_of(self.averaging.network),
             "kept": weights_of(self.keeper.kept),
             "order": order,

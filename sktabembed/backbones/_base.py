@@ -7,7 +7,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.members import Unpacked
 
@@ -29,8 +29,8 @@ class BackboneInfo:
 
 
 @dataclass(frozen=True)
-class Habits:
-    """How a backbone is best trained: what the estimator's ``"auto"`` settings come to."""
+class BackboneDefaults:
+    """What the estimator's ``"auto"`` training parameters come to with this backbone."""
 
     n_members: int = 5
     learning_rate: float = 3e-3
@@ -42,16 +42,18 @@ class Habits:
 
 
 class Backbone(BaseEstimator):
-    _habits: ClassVar[Habits] = Habits()
+    _defaults: ClassVar[BackboneDefaults] = BackboneDefaults()
 
     def build(self, info: BackboneInfo) -> nn.Module:
         """Return a module from the inputs to ``(n, d_out)``, drawn from torch's global seed."""
         self._check()
         rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
-        return Unpacked(self._pack(Frame(rng, 1, list(range(info.d_in)), info.d_out, info.d_in)))
+        return Unpacked(
+            self._pack(BackboneSpec(rng, 1, list(range(info.d_in)), info.d_out, info.d_in))
+        )
 
     def _check(self) -> None:
         raise NotImplementedError
 
-    def _pack(self, frame: Frame) -> PackedBackbone:
+    def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         raise NotImplementedError

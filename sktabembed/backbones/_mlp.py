@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._parameters import as_list, check_choice, check_flag, check_integer, check_number
-from sktabembed.backbones._base import Backbone, Habits
+from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,7 +32,7 @@ class MLP(Backbone):
     input_scale: bool = True
     sparse_first_layer: bool = True
 
-    _habits = Habits(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
+    _defaults = BackboneDefaults(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
 
     def _check(self) -> None:
         for width in as_list(self.hidden_layer_sizes) or [self.hidden_layer_sizes]:
@@ -42,9 +42,9 @@ class MLP(Backbone):
         check_flag("input_scale", self.input_scale)
         check_flag("sparse_first_layer", self.sparse_first_layer)
 
-    def _pack(self, frame: Frame) -> PackedBackbone:
+    def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         return PackedMLP(
-            frame,
+            spec,
             widths=as_list(self.hidden_layer_sizes),
             activation=self.activation,
             dropout=self.dropout,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.resnet import PackedResNet
 from sktabembed._parameters import check_integer, check_number
-from sktabembed.backbones._base import Backbone, Habits
+from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -31,7 +31,7 @@ class ResNet(Backbone):
     dropout: float = 0.25
     residual_dropout: float = 0.1
 
-    _habits = Habits(n_members=3, learning_rate=5e-3, weight_decay=0.1)
+    _defaults = BackboneDefaults(n_members=3, learning_rate=5e-3, weight_decay=0.1)
 
     def _check(self) -> None:
         check_integer("n_blocks", self.n_blocks)
@@ -40,9 +40,9 @@ class ResNet(Backbone):
         check_number("dropout", self.dropout, below=1)
         check_number("residual_dropout", self.residual_dropout, below=1)
 
-    def _pack(self, frame: Frame) -> PackedBackbone:
+    def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         return PackedResNet(
-            frame,
+            spec,
             n_blocks=self.n_blocks,
             d_block=self.d_block,
             d_hidden=max(1, int(self.hidden_factor * self.d_block)),

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.tabm import PackedTabM
 from sktabembed._parameters import check_flag, check_integer, check_number
-from sktabembed.backbones._base import Backbone, Habits
+from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -31,7 +31,9 @@ class TabM(Backbone):
     dropout: float = 0.1
     mini: bool = False
 
-    _habits = Habits(n_members=1, learning_rate=5e-3, weight_decay=0.1, max_gradient_norm=1.0)
+    _defaults = BackboneDefaults(
+        n_members=1, learning_rate=5e-3, weight_decay=0.1, max_gradient_norm=1.0
+    )
 
     def _check(self) -> None:
         for name in ("k", "n_blocks", "d_block"):
@@ -39,9 +41,9 @@ class TabM(Backbone):
         check_number("dropout", self.dropout, below=1)
         check_flag("mini", self.mini)
 
-    def _pack(self, frame: Frame) -> PackedBackbone:
+    def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         return PackedTabM(
-            frame,
+            spec,
             k=self.k,
             n_blocks=self.n_blocks,
             d_block=self.d_block,

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from sktabembed._nn.backbone import Frame, PackedBackbone
+from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.transformer import PackedTransformer
 from sktabembed._parameters import check_integer, check_number
-from sktabembed.backbones._base import Backbone, Habits
+from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -31,7 +31,7 @@ class FTTransformer(Backbone):
     ffn_dropout: float = 0.1
     residual_dropout: float = 0.1
 
-    _habits = Habits(n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64)
+    _defaults = BackboneDefaults(n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64)
 
     def _check(self) -> None:
         check_integer("n_blocks", self.n_blocks)
@@ -40,17 +40,17 @@ class FTTransformer(Backbone):
         for name in ("attention_dropout", "ffn_dropout", "residual_dropout"):
             check_number(name, getattr(self, name), below=1)
 
-    def _pack(self, frame: Frame) -> PackedBackbone:
-        if frame.d_token % self.n_heads:
+    def _pack(self, spec: BackboneSpec) -> PackedBackbone:
+        if spec.d_token % self.n_heads:
             raise ValueError(
                 f"The FT-Transformer splits each token among n_heads={self.n_heads}, but the "
-                f"tokens are {frame.d_token} wide. Make d_embedding a multiple of n_heads."
+                f"tokens are {spec.d_token} wide. Make d_embedding a multiple of n_heads."
             )
         return PackedTransformer(
-            frame,
+            spec,
             n_blocks=self.n_blocks,
             n_heads=self.n_heads,
-            d_ffn=max(1, int(self.ffn_factor * frame.d_token)),
+            d_ffn=max(1, int(self.ffn_factor * spec.d_token)),
             attention_dropout=self.attention_dropout,
             ffn_dropout=self.ffn_dropout,
             residual_dropout=self.residual_dropout,

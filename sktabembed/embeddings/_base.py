@@ -8,7 +8,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.members import Unpacked
 from sktabembed._parameters import check_flag, check_integer, check_number
@@ -97,8 +97,8 @@ class Embedding(BaseEstimator):
         seed = draw_seed(torch.default_generator)
         plan = self._plan(Sample(info, [slice(None)], seed))
         d = choose_width(self.d_embedding, info.n_features)
-        layout = Layout(torch.Generator().manual_seed(seed), 1, plan["groups"], d)
-        return Unpacked(self._pack(layout, plan))
+        spec = EmbeddingSpec(torch.Generator().manual_seed(seed), 1, plan["groups"], d)
+        return Unpacked(self._pack(spec, plan))
 
     def _check(self) -> None:
         check_integer("d_embedding", self.d_embedding, also=["auto"])
@@ -109,7 +109,7 @@ class Embedding(BaseEstimator):
     def _plan(self, sample: Sample) -> Plan:
         return {"groups": self._groups(sample)}
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         raise NotImplementedError
 
     def _groups(self, sample: Sample, bin_counts: np.ndarray | None = None) -> list[int]:

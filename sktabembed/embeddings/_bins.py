@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from sktabembed._nn.bins import ZERO_STARTED, PiecewiseLinear, Tokens
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.ordering import CosinePenalty, TripletPenalty
 from sktabembed._parameters import check_choice, check_number
 from sktabembed.embeddings._base import LAYERS, Embedding, Plan, Sample
@@ -88,8 +88,8 @@ class PiecewiseLinearEmbedding(BinnedEmbedding):
         check_choice("layers", self.layers, (*LAYERS, ZERO_STARTED))
         check_number("order_margin", self.order_margin, positive=True)
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
-        module = PiecewiseLinear(layout, torch.tensor(plan["edges"], device="cpu"), self.layers)
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
+        module = PiecewiseLinear(spec, torch.tensor(plan["edges"], device="cpu"), self.layers)
         if self.order_penalty:
             module.ordering = CosinePenalty(self.order_penalty, self.order_margin)
         return module
@@ -125,8 +125,8 @@ class TokenEmbedding(BinnedEmbedding):
         check_choice("layers", self.layers, LAYERS)
         check_choice("order_anchor", self.order_anchor, ("lowest", "middle"))
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
-        module = Tokens(layout, torch.tensor(plan["edges"], device="cpu"), self.layers)
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
+        module = Tokens(spec, torch.tensor(plan["edges"], device="cpu"), self.layers)
         if self.order_penalty:
-            module.ordering = TripletPenalty(layout, self.order_penalty, self.order_anchor)
+            module.ordering = TripletPenalty(spec, self.order_penalty, self.order_anchor)
         return module

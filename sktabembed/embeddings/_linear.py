@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.linear import LinearLines
 from sktabembed._parameters import check_choice, check_number
 from sktabembed.embeddings._base import LAYERS, Embedding, Plan
@@ -39,6 +39,6 @@ class LinearEmbedding(Embedding):
         check_choice("init", self.init, ("uniform", "standard", "principled"))
         check_number("slope", self.slope, positive=True, also=["auto"])
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
-        slope = layout.d if isinstance(self.slope, str) else self.slope
-        return LinearLines(layout, layers=self.layers, init=self.init, slope=slope)
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
+        slope = spec.d if isinstance(self.slope, str) else self.slope
+        return LinearLines(spec, layers=self.layers, init=self.init, slope=slope)

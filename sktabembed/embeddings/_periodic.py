@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.periodic import PeriodicWaves
 from sktabembed._parameters import check_choice, check_integer, check_number
 from sktabembed.embeddings._base import LAYERS, Embedding, Plan
@@ -39,7 +39,7 @@ class PeriodicEmbedding(Embedding):
         check_number("sigma", self.sigma, positive=True)
         check_choice("layers", self.layers, LAYERS)
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         return PeriodicWaves(
-            layout, n_frequencies=self.n_frequencies, sigma=self.sigma, layers=self.layers
+            spec, n_frequencies=self.n_frequencies, sigma=self.sigma, layers=self.layers
         )

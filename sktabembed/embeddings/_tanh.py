@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import as_list, check_choice, check_integer, check_number
 from sktabembed.embeddings._base import Embedding, Plan, Sample, Sizes, auto_sizes
@@ -83,17 +83,17 @@ class TanhEmbedding(Embedding):
             )
         return super()._plan(sample) | {"bounded": sample.bounded}
 
-    def _pack(self, layout: Layout, plan: Plan) -> nn.Module:
+    def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
-        sizes = auto_sizes(len(layout.groups))
-        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(layout.d, sizes))
+        sizes = auto_sizes(len(spec.groups))
+        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(spec.d, sizes))
         n_knots = self.n_knots
         if n_knots == "auto":
             n_knots = max(sizes.n_knots, 4 * n_steps // 3) if plan["bounded"] else None
         sharpness = SHARPNESS if self.init == "grid" else [1.0]
         automatic = [factor * n_steps / 2 for factor in sharpness]
         return TanhSteps(
-            layout,
+            spec,
             n_steps=n_steps,
             mixed=self.layers == "LTLR",
             init=self.init,

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from sktabembed._columns.encoder import MAX_SCALED
 from sktabembed._extras import require
+from sktabembed._features.encoder import MAX_SCALED
 from sktabembed._model.model import Model
 from sktabembed._parameters import refuse, suggestion
 
@@ -52,8 +52,8 @@ class Embedded:
         self.module = self.network.embedding
         if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:
             refuse("member", member, f"from 0 to {self.network.n_members - 1}")
-        sources = self.encoder.feature_sources
-        self.names: list[str] = [sources[i][1] for i in self.encoder.embedded]
+        numbers = self.encoder.numbers
+        self.names: list[str] = [numbers[i].name for i in self.encoder.embedded]
 
     def position(self, feature: str | int) -> int:
         """Find a feature, given by name or by its column's position, among the embedded ones."""
@@ -69,7 +69,7 @@ class Embedded:
 
     def values(self, X: Any) -> np.ndarray:
         """Return the embedded features of ``X``, with NaN for gaps."""
-        return self.encoder.features(self.estimator._read(X))[:, self.encoder.embedded]
+        return self.encoder.unscaled(self.estimator._read(X))[:, self.encoder.embedded]
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)

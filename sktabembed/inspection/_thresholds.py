@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.targets import ClassCoding
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import check_integer
+from sktabembed._targets.transforms import ClassTransform
 from sktabembed.inspection._base import Display, Embedded, fitted_model
 
 # Each column of the table is where |w * x + b| has this value, on one side or the other.
@@ -84,10 +84,13 @@ class ThresholdDisplay(Display):
         embedded = Embedded(estimator, member)
         position = embedded.position(feature)
         values = pd.Series(embedded.values(X)[:, position])
-        target = estimator._read_target(y, len(values), "y").reshape(len(values), -1)[:, 0]
-        label, coding = "Mean target", fitted_model(estimator).coding
-        if isinstance(coding, ClassCoding) and not coding.multilabel:
-            label, target = f"Share of class {coding.classes[-1]}", target == coding.classes[-1]
+        target = estimator._task().read(y, len(values), "y").reshape(len(values), -1)[:, 0]
+        label, transform = "Mean target", fitted_model(estimator).target_transform
+        if isinstance(transform, ClassTransform) and not transform.multilabel:
+            label, target = (
+                f"Share of class {transform.classes[-1]}",
+                target == transform.classes[-1],
+            )
         bins = np.ceil(n_bins * values.rank(pct=True))
         means = pd.Series(target).groupby(bins).mean().set_axis(values.groupby(bins).median())
         name = embedded.names[position]

@@ -18,7 +18,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from sktabembed._columns.targets import label_classes
+from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import warn
 
 

@@ -4,12 +4,11 @@ import torch
 from torch import nn
 
 from sktabembed import TabEmbedRegressor
-from sktabembed._nn.backbone import Frame
+from sktabembed._nn.backbone import BackboneSpec
 from sktabembed._nn.members import member_gradients, member_state
 from sktabembed._nn.tabm import EnsembleDense
 from sktabembed._nn.transformer import Attention, ReGLU
-from sktabembed._training.losses import squared_error
-from sktabembed._training.net import MemberLoss
+from sktabembed._training.losses import MemberLoss, squared_error
 from sktabembed.backbones import MLP, BackboneInfo, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import LinearEmbedding, TanhEmbedding
 
@@ -20,8 +19,10 @@ def plain_mlp(widths):
     )
 
 
-def frame(n_members=1, owners=(0, 1, 2), **sizes):
-    return Frame(torch.Generator().manual_seed(0), n_members, list(owners), 2, **sizes)
+def frame(n_members=1, input_features=(0, 1, 2), **sizes):
+    return BackboneSpec(
+        torch.Generator().manual_seed(0), n_members, list(input_features), 2, **sizes
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_tabm_trains_on_the_mean_of_its_heads_losses():
 
 
 def test_tabms_first_scaling_has_one_draw_a_feature():
-    embedded = TabM()._pack(frame(owners=[0, 0, 1], n_embedded=3)).adapter
+    embedded = TabM()._pack(frame(input_features=[0, 0, 1], n_embedded=3)).adapter
     assert torch.equal(embedded[..., 0], embedded[..., 1])
     assert not torch.equal(embedded[..., 0], embedded[..., 2])
     assert TabM()._pack(frame()).adapter.unique().tolist() == [-1, 1]

@@ -9,7 +9,7 @@ from sklearn.datasets import make_friedman1
 from benchmarks.papers import modules, modules_analyses, tanh, tanh_report
 from benchmarks.papers.common import HERE, plain_estimator
 from benchmarks.papers.modules_models import modules_model
-from benchmarks.papers.modules_report import verdict
+from benchmarks.papers.modules_report import result
 from benchmarks.papers.referee import train_runs
 from benchmarks.papers.tanh_models import tanh_model
 
@@ -70,9 +70,9 @@ def test_units_gather_by_the_steepness_where_they_lie():
 
 
 def test_five_seeds_differ_significantly_only_if_all_agree():
-    assert verdict([1, 2, 3, 4, 5], [0] * 5, lower_is_better=False) == "better"
-    assert verdict([1, 2, 3, 4, 5], [0] * 5, lower_is_better=True) == "worse"
-    assert verdict([-1, 2, 3, 4, 5], [0] * 5, lower_is_better=False) == ""
+    assert result([1, 2, 3, 4, 5], [0] * 5, lower_is_better=False) == "better"
+    assert result([1, 2, 3, 4, 5], [0] * 5, lower_is_better=True) == "worse"
+    assert result([-1, 2, 3, 4, 5], [0] * 5, lower_is_better=False) == ""
 
 
 def test_the_tanh_protocol_reports_beside_the_paper(arguments, tmp_path, capsys):

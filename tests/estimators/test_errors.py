@@ -19,7 +19,7 @@ from sktabembed.preprocessing import FeatureScaler
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("sktabembed._estimators.fitting.Trainer", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr("sktabembed._fitting.pack.Trainer", lambda *_: pytest.fail("trained"))
 
 
 def spoil(values, replacement):

@@ -7,6 +7,7 @@ from skorch.callbacks import Callback
 
 import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
+from sktabembed._fitting.pack import new_network
 
 FEATURES = ["distance", "wait", "zone", "start"]
 BANDS = ["low", "middle", "top"]
@@ -29,7 +30,11 @@ def test_one_pass_over_the_chunks_learns(chunks, family):
 
 def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     """With all rows in one batch and no dropout, the order of the rows cannot matter."""
-    monkeypatch.setattr("sktabembed._estimators.fitting.Fit._network", seeded_network())
+    for module in ("pack", "partial"):
+        monkeypatch.setattr(
+            f"sktabembed._fitting.{module}.new_network",
+            lambda config, rows, seed: new_network(config, rows, 0),
+        )
     X, y = orders
     options = {"batch_size": 400, "dropout": 0, "n_members": 2, "learning_rate": 1e-3}
     options["schedule"] = "constant"
@@ -38,14 +43,6 @@ def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     for _ in range(4):
         pieces.partial_fit(X, y)
     np.testing.assert_allclose(pieces.predict(X), whole.predict(X), atol=2e-3)
-
-
-def seeded_network(build=sktabembed._estimators.fitting.Fit._network):
-    def network(fit, prepared):
-        fit.seed = 0
-        return build(fit, prepared)
-
-    return network
 
 
 def test_training_goes_on_unchanged_through_a_pickle_and_a_file(chunks, quick, tmp_path):

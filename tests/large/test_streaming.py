@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, r2_score
 from skorch.callbacks import Callback
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._columns.encoder import Encoded
+from sktabembed._features.encoder import Encoded
 from sktabembed._training import spill
 
 pytestmark = pytest.mark.usefixtures("small_buffers")
@@ -55,14 +55,16 @@ def test_an_epoch_has_each_row_once_mixed_and_with_its_own_weight(write_files, q
     frame = pd.DataFrame({"x": rows % 7, "y": rows, "w": rows // 1000})
     watch = Watch()
     model = TanhEmbedMLPRegressor(**quick | {"max_epochs": 1}, cv=None, callbacks=[watch])
-    coding = model.fit(ds.dataset(write_files(frame)), "y", sample_weight="w")._model.coding
-    batches = [coding.decode(batch[:, None]).round() for batch in watch.targets]
+    transform = model.fit(
+        ds.dataset(write_files(frame)), "y", sample_weight="w"
+    )._model.target_transform
+    batches = [transform.decode(batch[:, None]).round() for batch in watch.targets]
     seen, weights = np.concatenate(batches), np.concatenate(watch.weights)
     np.testing.assert_array_equal(np.sort(seen), rows[1000:])
     np.testing.assert_allclose(weights / weights.min(), seen // 1000, rtol=1e-5)
     assert all(2100 < batch.mean() < 2900 for batch in batches)
     # The weighted mean of all the rows, which the first file is far from.
-    assert coding.center[0] == pytest.approx((1500 + 2 * 2500 + 3 * 3500) / 6, rel=0.04)
+    assert transform.center[0] == pytest.approx((1500 + 2 * 2500 + 3 * 3500) / 6, rel=0.04)
 
 
 def test_held_out_rows_are_bounded_and_never_trained_on(write_files, quick):
@@ -74,8 +76,8 @@ def test_held_out_rows_are_bounded_and_never_trained_on(write_files, quick):
         return r2_score(y, estimator.predict(X))
 
     model = TanhEmbedMLPRegressor(**quick, callbacks=[watch], scoring=scorer)
-    coding = model.fit(ds.dataset(write_files(frame)), "y")._model.coding
-    trained = set(coding.decode(np.concatenate(watch.targets)[:, None]).round())
+    transform = model.fit(ds.dataset(write_files(frame)), "y")._model.target_transform
+    trained = set(transform.decode(np.concatenate(watch.targets)[:, None]).round())
     assert len(held[0]) == 60
     assert trained == set(frame["y"]) - set(held[0])
 
@@ -182,12 +184,12 @@ def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypat
 def test_half_precision_storage_of_a_long_table_changes_little(orders, quick, monkeypatch):
     X, y = orders
     exact = TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X)
-    monkeypatch.setattr("sktabembed._estimators.preparation.MANY_ROWS", 0)
+    monkeypatch.setattr("sktabembed._fitting.preparation.MANY_ROWS", 0)
     assert 0 < np.abs(TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X) - exact).max() < 0.1
 
 
 def test_the_scale_of_a_long_column_keeps_its_ends_and_its_median(quick, monkeypatch):
-    monkeypatch.setattr("sktabembed._columns.encoder.MAX_SCALED_ROWS", 101)
+    monkeypatch.setattr("sktabembed._features.encoder.MAX_SCALED_ROWS", 101)
     X = np.random.default_rng(0).permutation(1001)[:, None] ** 2.0
     before = X.copy()
     encoder = TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0])._model.encoder

@@ -24,8 +24,7 @@ def test_every_draw_is_a_valid_setting(model, source):
     for _ in range(5):
         parameters = suggest_parameters(study.ask(), space)
         tuned = clone(model).set_params(**parameters)
-        tuned._check_parameters()
-        tuned._architecture().check()
+        tuned._config()
         assert parameters.items() <= tuned.get_params().items()
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sktabembed._nn.bins import PiecewiseLinear
-from sktabembed._nn.featurewise import Layout
+from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import Dropout
 from sktabembed._nn.lookup import interpolate
 from sktabembed._nn.tanh import TanhSteps
@@ -42,7 +42,7 @@ def test_interpolation(n_knots, n_points, seed):
     [(None, False, 1e-4), (65, True, 1e-4), (4097, False, 0.1)],
 )
 def test_tanh(groups, n_knots, on_knots, tolerance):
-    layout = Layout(seeded(), 2, groups, 4)
+    layout = EmbeddingSpec(seeded(), 2, groups, 4)
     steps = TanhSteps(layout, n_steps=48, mixed=True, init="grid", slopes=[6, 72], n_knots=n_knots)
     x = 2 * torch.rand(2, 200, 3, generator=seeded()) - 1
     x = (32 * x).round() / 32 if on_knots else x
@@ -58,7 +58,7 @@ def test_piecewise_linear_against_the_public_encoder():
     values = np.random.default_rng(0).normal(size=(50, 1))
     encoder = PiecewiseLinearEncoder(6).fit(values[:30])
     edges = torch.tensor(encoder.bin_edges_[0], dtype=torch.float32).view(1, 1, -1)
-    module = PiecewiseLinear(Layout(seeded(), 1, [0], 4), edges, "L")
+    module = PiecewiseLinear(EmbeddingSpec(seeded(), 1, [0], 4), edges, "L")
     plain = (
         torch.tensor(encoder.transform(values)).float() @ module.weight[0, 0] + module.bias[0, 0]
     )

@@ -113,7 +113,7 @@ def test_a_level_that_is_a_fraction_survives_float32(quick, tmp_path, dtypes):
 
 
 def test_numerical_levels_that_a_streamed_fit_met_late_are_served(quick, tmp_path, monkeypatch):
-    monkeypatch.setattr("sktabembed._estimators.streaming.SAMPLE_ROWS", 200)
+    monkeypatch.setattr("sktabembed._data.streaming.SAMPLE_ROWS", 200)
     X = pd.DataFrame({"code": np.arange(2000) % 300})
     files = ds.dataset(pa.table({"code": X["code"], "y": X["code"] % 7}))
     model = TabEmbedRegressor(categorical_features=["code"], **quick).fit(files, "y")

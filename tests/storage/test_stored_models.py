@@ -3,6 +3,7 @@
 import gzip
 import pickle
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,14 @@ def test_a_stored_model_goes_on_training(path):
     for _ in range(5):
         model.partial_fit(X, y)
     assert model.score(X, y) > before
+
+
+def test_a_checkpoint_of_format_1_ends_where_it_would_have_then(tmp_path):
+    fit = runpy.run_path(str(HERE / "stored_checkpoint.py"))
+    shutil.copytree(HERE / "checkpoint1", tmp_path, dirs_exist_ok=True)
+    model = fit["estimator"](tmp_path).fit(fit["X"], fit["y"])
+    expected = np.load(tmp_path / "expected.npy")
+    np.testing.assert_allclose(model.predict(fit["X"]), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_every_format_has_stored_models():

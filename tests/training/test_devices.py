@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
-from sktabembed._columns.encoder import Encoded
-from sktabembed._training.batches import Rows
+from sktabembed._features.encoder import Encoded
+from sktabembed._training.batches import DeviceRows
 from sktabembed._training.net import PackedNet
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
 
@@ -47,9 +47,7 @@ def test_steps_stay_on_the_device_and_never_read_a_value_back(
     orders, quick, monkeypatch, parameters
 ):
     """Meta tensors have no values, so waiting for one raises; a stray CPU tensor is looked for."""
-    monkeypatch.setattr(
-        "sktabembed._estimators.fitting.choose_device", lambda _: torch.device("meta")
-    )
+    monkeypatch.setattr("sktabembed._fitting.config.choose_device", lambda _: torch.device("meta"))
     run_epoch = PackedNet.run_single_epoch
 
     def steps_only(net, batches, **options):
@@ -78,7 +76,7 @@ def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkey
     monkeypatch.setattr("sktabembed._training.batches._room", lambda device: 100)
     for n_rows, home in ((2, "meta"), (50, "cpu")):
         part = np.zeros((n_rows, 1), dtype=np.float32)
-        rows = Rows(Encoded(part, part, part, part), part, part[:, 0], torch.device("meta"))
+        rows = DeviceRows(Encoded(part, part, part, part), part, part[:, 0], torch.device("meta"))
         inputs, *labels = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
         assert rows.home.type == home
         assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}

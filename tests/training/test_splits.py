@@ -5,14 +5,18 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from sktabembed import TanhEmbedMLPRegressor
-from sktabembed._training.splits import Population, split_members
+from sktabembed._data.data import read_data
+from sktabembed._data.splits import split_members
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.task import Regression
+
+REGRESSION = Regression(Objective("squared_error"))
 
 
 def split(cv, n=120, *, y=None, groups=None, n_members=None):
-    rows = Population(
-        np.zeros((n, 1)), np.zeros(n) if y is None else y, np.ones(n), groups, y is not None
-    )
-    return split_members(cv, rows, n_members, 5, np.random.default_rng(0))
+    rows = read_data(np.zeros((n, 1)), np.zeros(n) if y is None else y, None, REGRESSION)
+    options = {"groups": groups, "stratify": y is not None, "n_members": n_members}
+    return split_members(cv, rows, np.random.default_rng(0), default_members=5, **options)
 
 
 @given(st.integers(40, 300), st.integers(2, 20))

@@ -1,0 +1,1 @@
+"""Read, stream, check and split the rows that ``fit`` is given. No torch."""

@@ -1,0 +1,92 @@
+"""Check that a holdout can do its job: passed rightly, prepared alike, and not trained on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sktabembed._columns.names import check_same_columns
+from sktabembed._columns.roles import Column
+from sktabembed._columns.table import Table
+from sktabembed._data.copies import copied_share
+from sktabembed._data.data import Data, check_target_names
+from sktabembed._warnings import warn
+
+HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
+PIPELINE_HINT = (
+    "At the end of a Pipeline, it has to go through the earlier steps too: enable metadata routing "
+    "and use Pipeline(..., transform_input=['X_val'])."
+)
+
+
+def check_holdout(holdout: Data, training: Data) -> None:
+    names = training.table.names
+    try:
+        check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
+    except ValueError as error:
+        raise ValueError(f"X_val must have the columns of X. {PIPELINE_HINT}\n{error}") from None
+    _check_prepared_alike(holdout.table, training.table)
+    check_target_names(holdout.target_names, training.target_names, "y_val")
+    if holdout.y.shape[1:] != training.y.shape[1:]:
+        raise ValueError(
+            f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
+            "target columns."
+        )
+    if holdout.y.dtype.kind == training.y.dtype.kind == "f" and (
+        _far_share(holdout.y, training.y) > 0.1
+    ):
+        warn(
+            "Much of y_val lies far outside the range of y. If y is transformed, as by "
+            "TransformedTargetRegressor, transform y_val in the same way."
+        )
+
+
+def warn_of_copies(data: Data, columns: list[Column]) -> None:
+    pairs = zip(data.table.columns, columns, strict=True)
+    if share := copied_share([raw.values for raw, c in pairs if c.role != "ignored"], data.y):
+        warn(
+            f"{share:.0%} of the rows are copies of others, so held-out rows are trained on too, "
+            "and overfitting will not show. Use sample_weight or class_weight in place of copies, "
+            "or give a row's copies one label in groups."
+        )
+
+
+def _check_prepared_alike(holdout: Table, training: Table) -> None:
+    """A later period may lie beyond the training range too, so only clear signs are an error."""
+    beyond, far = [], {}
+    for name, new, old in _fractions(holdout, training):
+        beyond.append(not old.min() <= np.median(new) <= old.max())
+        if _looks_scaled(old):
+            far[name] = _far_share(new, old) > 0.5
+    raw = [name for name in far if far[name]]
+    frame_beside_array = holdout.is_labelled and training.labels is None
+    if len(raw) > max(1, len(far) / 2) or (raw and frame_beside_array):
+        raise ValueError(
+            f"X_val is not prepared as X is: the columns {raw[:5]} are scaled in X, and far "
+            f"outside that range in X_val. {PIPELINE_HINT}"
+        )
+    if raw or frame_beside_array or sum(beyond) > max(1, len(beyond) / 2):
+        warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
+
+
+def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yield the columns that a transformer may have made. Whole numbers, such as years, drift."""
+    for columns in zip(holdout.columns, training.columns, strict=True):
+        if all(column.values.dtype.kind in "iuf" for column in columns):
+            new, old = (column.values[np.isfinite(column.values)] for column in columns)
+            if new.size and (old % 1).any():
+                yield columns[0].name, new, old
+
+
+def _looks_scaled(values: np.ndarray) -> bool:
+    """Whether they are standardised, or span [0, 1] or [-1, 1]."""
+    if np.abs(values).max() > values.size:  # None is that large, and its square might overflow.
+        return False
+    moments, ends = (values.mean(), values.std()), (values.min(), values.max())
+    pairs = [(moments, (0, 1)), (ends, (0, 1)), (ends, (-1, 1))]
+    return any(np.allclose(found, scaled, rtol=0, atol=1e-3) for found, scaled in pairs)
+
+
+def _far_share(new: np.ndarray, old: np.ndarray) -> float:
+    """Return the share of ``new`` that is farther from the range of ``old`` than that is wide."""
+    low, high = float(old.min()), float(old.max())
+    return float(np.mean((new < low - (high - low)) | (new > high + (high - low))))

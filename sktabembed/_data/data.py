@@ -1,0 +1,80 @@
+"""A table with its targets and weights."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.table import Table, read_table
+from sktabembed._targets.classes import class_factors, class_totals
+from sktabembed._targets.reading import read_weights
+from sktabembed._targets.task import TargetSummary, Task
+
+
+@dataclass(frozen=True)
+class Data:
+    X: Any
+    """The table as it was given, for a splitter or a scorer; ``None`` for a part of it."""
+    table: Table
+    y: np.ndarray
+    weights: np.ndarray
+    """The weights in the loss: sample weights times class weights."""
+    given_weights: np.ndarray
+    """The user's sample weights alone, for a scorer."""
+    is_weighted: bool
+    target_names: list[Any]
+    whole: TargetSummary = field(default_factory=TargetSummary)
+    """For a sample or a chunk: what is known about the target of all the rows."""
+    weight_unit: float = 1.0
+    """What the user's weights were divided by."""
+    origin: str = ""
+    """The file or partition of a chunk, in words."""
+
+    def take(self, rows: np.ndarray | slice) -> "Data":
+        arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
+        return replace(self, X=None, table=self.table.take(rows), **arrays)
+
+
+def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") -> Data:
+    table = read_table(X, "X" + suffix)
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
+    target = task.read(y, len(table), "y" + suffix)
+    weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
+    is_weighted = sample_weight is not None
+    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
+
+
+def names_of(y: Any) -> list[Any]:
+    """Return the names of several targets, if they are a frame."""
+    several = hasattr(y, "columns") and len(y.columns) > 1
+    return (read_table(y).feature_names or []) if several else []
+
+
+def check_target_names(names: list[Any], trained: list[Any], argument: str = "y") -> None:
+    if names and trained not in ([], names):
+        raise ValueError(
+            f"{argument} has the columns {names}, but the model's targets are {trained}. Pass "
+            "those, in the same order."
+        )
+
+
+def with_class_weights(data: Data, task: Task, training: Data | None = None) -> Data:
+    """Multiply in ``class_weight``, balanced on the ``training`` rows if those are given."""
+    if task.class_weight is None:
+        return data
+    reference = training or data
+    if reference.y.ndim > 1:
+        raise ValueError("class_weight has no meaning for a multilabel y. Use sample_weight.")
+    totals = reference.whole.class_totals
+    if totals is None:
+        totals = class_totals(reference.y, reference.weights)
+    factors = pd.Series(data.y).map(class_factors(task.class_weight, totals)).fillna(1)
+    weights = data.weights * factors.to_numpy(np.float64)
+    if not weights.any() and not data.origin:  # One chunk of a stream may well have no weight.
+        raise ValueError(
+            f"class_weight leaves every row of {'y_val' if training else 'y'} a weight of zero. "
+            "Give one of its classes a positive weight."
+        )
+    return replace(data, weights=weights)

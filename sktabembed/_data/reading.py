@@ -1,0 +1,88 @@
+"""Read the arguments of ``fit``, whether the table is in memory or comes in chunks."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
+from sktabembed._data.data import Data, read_data, with_class_weights
+from sktabembed._data.streaming import SLACK, Stream, sample_size
+from sktabembed._sources.memmap import MemmapSource
+from sktabembed._sources.opening import open_source
+from sktabembed._targets.reading import read_groups
+from sktabembed._targets.task import Task
+
+
+@dataclass(frozen=True)
+class FitData:
+    """Everything that one call of ``fit`` learns from, with the class weights applied."""
+
+    data: Data
+    """All the rows of ``X`` or, if they are streamed, a sample."""
+    holdout: Data | None = None
+    """The rows of ``X_val``."""
+    groups: np.ndarray | None = None
+    stream: Stream | None = None
+
+    @property
+    def n_streamed(self) -> int:
+        """The number of rows of ``X`` that are not in memory."""
+        return 0 if self.stream is None else self.stream.n_left
+
+
+def read_fit_data(
+    task: Task,
+    cv: Any,
+    rng: np.random.Generator,
+    *,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    X_val: Any,
+    y_val: Any,
+    sample_weight_val: Any,
+    groups: Any,
+) -> FitData:
+    has_holdout = any(part is not None for part in (X_val, y_val, sample_weight_val))
+    if has_holdout and (X_val is None or y_val is None):
+        raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
+    has_splitter = not (isinstance(cv, str | Integral | None) or has_holdout)
+    data, stream = _read(task, X, y, sample_weight, rng, whole=groups is not None or has_splitter)
+    holdout = None
+    if has_holdout:
+        holdout = _read(task, X_val, y_val, sample_weight_val, rng, suffix="_val")[0]
+        check_holdout(holdout, data)
+        holdout = with_class_weights(holdout, task, data)
+    data = with_class_weights(data, task)
+    return FitData(
+        data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
+    )
+
+
+def _read(
+    task: Task,
+    X: Any,
+    y: Any,
+    weights: Any,
+    rng: np.random.Generator,
+    *,
+    suffix: str = "",
+    whole: bool = False,
+) -> tuple[Data, Stream | None]:
+    """Read one table. With ``whole``, the splits need every row in memory."""
+    source = open_source(X)
+    if isinstance(source, MemmapSource):
+        fits = all(np.shape(v)[:1] == X.shape[:1] for v in (y, weights) if v is not None)
+        if whole or len(X) <= SLACK * sample_size(X.shape[1]) or y is None or not fits:
+            source = None
+    if source is None:
+        return read_data(X, y, weights, task, suffix), None
+    if whole:
+        raise ValueError(
+            "groups, and a splitter as cv, need all the rows in memory, and X is read in chunks. "
+            f"Keep the rows to hold out in a table of their own, and call {HOLDOUT_CALL}."
+        )
+    stream = Stream(source, y, weights, task, suffix)
+    return stream.sample(rng), stream

@@ -1,0 +1,135 @@
+"""Decide which rows each member trains on, and which it holds out."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import TimeSeriesSplit
+
+from sktabembed._data.data import Data
+from sktabembed._parameters import check_integer, refuse
+
+MIN_FOLDS, MAX_FOLDS = 5, 12
+# Between those, a fold has this many rows. A label says less than a value, so it takes more.
+FOLD_VALUES, FOLD_LABELS = 60, 150
+MAX_HELD_OUT = 10_000
+# With fewer rows, a holdout would take more from training than it could tell about stopping.
+MIN_ROWS = 25
+
+
+@dataclass(frozen=True)
+class Split:
+    train: np.ndarray
+    held: np.ndarray
+
+
+def check_cv(cv: Any) -> None:
+    if isinstance(cv, Integral | str) or cv is None:
+        check_integer("cv", cv, 2, also=["auto", None])
+    elif not hasattr(cv, "split") and not np.iterable(cv):
+        rule = "a splitter, a list of (train, holdout) index pairs, a number of folds"
+        refuse("cv", cv, rule, ["auto", None])
+
+
+def split_members(
+    cv: Any,
+    rows: Data,
+    rng: np.random.Generator,
+    *,
+    groups: np.ndarray | None,
+    stratify: bool,
+    n_members: int | None,
+    default_members: int,
+) -> list[Split]:
+    """Return one split for each member. Rows of zero weight are on neither side."""
+    usable = positions(len(rows.weights))[rows.weights > 0]
+    labels = rows.y if stratify else None
+    if cv is None or (isinstance(cv, str) and usable.size < MIN_ROWS):
+        count, splits = n_members or default_members, [Split(usable, usable[:0])]
+    elif isinstance(cv, str):
+        count = n_members or default_members
+        n_folds = min(usable.size // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
+        splits = _fold_splits(
+            labels, groups, usable, max(n_folds, MIN_FOLDS, count), count, rng, MAX_HELD_OUT
+        )
+    elif isinstance(cv, Integral):
+        count = n_members or int(cv)
+        splits = _fold_splits(labels, groups, usable, int(cv), count, rng, usable.size)
+    else:
+        pairs = cv.split(rows.X, rows.y, groups) if hasattr(cv, "split") else cv
+        splits = [_checked_split(pair, rows.weights) for pair in pairs]
+        if not splits:
+            raise ValueError("cv gave no splits. A generator is spent after one fit: pass a list.")
+        count = n_members or len(splits)
+        if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
+            splits = splits[-1:]
+    repeats = (splits[member % len(splits)] for member in range(len(splits), count))
+    return splits[:count] + [Split(split.train.copy(), split.held) for split in repeats]
+
+
+def positions(n_rows: int) -> np.ndarray:
+    return np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
+
+
+def assign_folds(
+    n_folds: int, rng: np.random.Generator, strata: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
+    """Give each row a fold at random, keeping groups whole or else spreading each stratum."""
+    if groups is not None:
+        _, members = np.unique(groups, return_inverse=True)
+        return (rng.permutation(members.max() + 1) % n_folds)[members]
+    order = np.lexsort([rng.random(len(strata)), strata])
+    folds = np.empty(len(strata), dtype=np.int32)
+    folds[order] = positions(len(strata)) % n_folds
+    return folds
+
+
+def _fold_splits(
+    labels: np.ndarray | None,
+    groups: np.ndarray | None,
+    usable: np.ndarray,
+    n_folds: int,
+    count: int,
+    rng: np.random.Generator,
+    max_held: int,
+) -> list[Split]:
+    groups = None if groups is None else groups[usable]
+    strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
+    if labels is not None:
+        strata = np.unique(labels[usable], return_inverse=True)[1]
+    folds = assign_folds(max(n_folds, usable.size // max_held), rng, strata, groups)
+    if groups is None:  # A class's only row has to be trained on.
+        folds[(np.bincount(strata) == 1)[strata]] = -1
+    elif folds.max() == 0:
+        raise ValueError(
+            "All rows are in one group, so none can be held out. Pass other groups, or cv=None."
+        )
+    chosen = np.unique(folds[folds >= 0])[:count]
+    splits = [Split(usable[folds != fold], usable[folds == fold]) for fold in chosen]
+    return splits or [Split(usable, usable[:0])]
+
+
+def _checked_split(pair: Any, weights: np.ndarray) -> Split:
+    if not hasattr(pair, "__len__") or len(pair) != 2:
+        raise ValueError(f"Each split of cv must be a pair (train, holdout); got {pair!r}.")
+    sides = []
+    for name, side in zip(("training", "held-out"), map(np.asarray, pair), strict=True):
+        try:
+            rows = positions(len(weights))[side if side.size else []].ravel()
+        except IndexError as error:
+            raise ValueError(
+                f"cv must give row positions below {len(weights)}, not index labels ({error})."
+            ) from error
+        sides.append(rows[weights[rows] > 0])
+        if not sides[-1].size:
+            raise ValueError(
+                f"A split of cv has no {name} row of positive weight. Change the splits, or pass "
+                "cv=None for no holdout."
+            )
+    if np.isin(sides[1], sides[0]).any():
+        raise ValueError(
+            "A split of cv trains on rows that it also holds out, so it would never show "
+            "overfitting. Make its two sides disjoint, or pass cv=None for no holdout."
+        )
+    return Split(*sides)

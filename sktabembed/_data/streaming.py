@@ -1,0 +1,189 @@
+"""Read a table in chunks: first for a random sample to keep in memory, then for the other rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.table import Table, join_tables, read_table
+from sktabembed._data.data import Data, names_of
+from sktabembed._data.digest import Digest
+from sktabembed._parameters import suggestion
+from sktabembed._sources.base import Chunk, Source, named_in_errors
+from sktabembed._targets.classes import class_totals
+from sktabembed._targets.reading import read_labels, read_raw_weights
+from sktabembed._targets.task import TargetSummary, Task
+from sktabembed._targets.transforms import ClassTransform, ValueTransform
+
+SAMPLE_ROWS = 200_000
+# A wide table gets a smaller sample, but no fewer rows than a tenth of the above.
+SAMPLE_CELLS = 12_000_000
+# A table of up to this many times the sample's size is kept whole.
+SLACK = 1.5
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Rows of positive weight, with their positions in the source."""
+
+    table: Table
+    y: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Piece":
+        return Piece(self.table.take(rows), self.y[rows], self.weights[rows], self.positions[rows])
+
+
+class Stream:
+    """A source with its targets and weights, which are names of its columns or else arrays."""
+
+    def __init__(self, source: Source, y: Any, weights: Any, task: Task, suffix: str = "") -> None:
+        self.source, self.task, self.suffix = source, task, suffix
+        self.y: Any
+        self.weights: Any
+        if source.names is None:
+            self.target_names = names_of(y)
+            self.y, self.weights = np.asarray(y), None if weights is None else np.asarray(weights)
+        else:
+            self.y = check_names(y if isinstance(y, list) else [y], source.names, "y" + suffix)
+            self.target_names, self.weights = self.y if len(self.y) > 1 else [], weights
+            if weights is not None:
+                check_names([weights], source.names, "sample_weight" + suffix)
+            self.features = [name for name in source.names if name not in (*self.y, weights)]
+
+    def sample(self, rng: np.random.Generator) -> Data:
+        """Read all the rows, and keep those that draw the lowest random keys."""
+        pieces, summaries, keys, bar = [], [], np.empty(0), 1.0
+        self.digest, self.n_rows, totals = Digest(), 0, None
+        for chunk, piece in self._pieces(self.digest):
+            self.n_rows += len(piece.y)
+            if self.task.has_classes and piece.y.ndim == 1:
+                with named_in_errors(chunk.origin):
+                    totals = _add_classes(totals, piece)
+            elif not self.task.has_classes:
+                summaries.append(_summary(piece))
+            own = rng.random(len(piece.y))
+            pieces.append(piece.take(own < bar))
+            keys, size = np.r_[keys, own[own < bar]], sample_size(len(piece.table.columns))
+            if len(keys) > SLACK * size:
+                bar = np.partition(keys, size)[size]
+                pieces, keys = [_join(pieces).take(keys < bar)], keys[keys < bar]
+        if not pieces:
+            raise ValueError(f"X{self.suffix} has no rows, or only rows of weight zero. Pass some.")
+        kept = _join(pieces)
+        if bar < 1:
+            kept = kept.take(np.sort(np.argsort(keys)[:size]))
+        self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
+        if not summaries or not self.n_left:
+            return self._data(kept)
+        values, weights = map(np.concatenate, zip(*summaries, strict=True))
+        return replace(self._data(kept), whole=TargetSummary(moments=(values, weights)))
+
+    @property
+    def n_left(self) -> int:
+        return self.n_rows - len(self.sampled)
+
+    def rest(self) -> Iterator[Data]:
+        """Read the source again, for the rows that are not in the sample."""
+        again = Digest()
+        for chunk, piece in self._pieces(again):
+            first, last = np.searchsorted(self.sampled, piece.positions[[0, -1]] + [0, 1])
+            others = ~np.isin(piece.positions, self.sampled[first:last])
+            if others.any():
+                yield self._data(piece.take(others), chunk.origin)
+        if str(again) != str(self.digest):
+            raise ValueError(
+                "X gave other rows, or another order, when it was read a second time. Leave its "
+                "files alone during fit; if it is shuffled or random, write it to parquet first."
+            )
+
+    def _data(self, piece: Piece, origin: str = "") -> Data:
+        weights = piece.weights / self.unit
+        return Data(
+            None,
+            piece.table,
+            piece.y,
+            weights,
+            weights,
+            self.weights is not None,
+            self.target_names,
+            TargetSummary(self.totals),
+            origin=origin,
+        )
+
+    def _pieces(self, digest: Digest) -> Iterator[tuple[Chunk, Piece]]:
+        start = 0
+        for chunk in self.source.chunks():
+            rows = slice(start, start + len(chunk.rows))
+            with named_in_errors(chunk.origin):
+                piece = self._read(chunk.rows, rows)
+            digest.add(piece.table, piece.y, piece.weights)
+            start = rows.stop
+            if piece.weights.any():
+                yield chunk, piece if piece.weights.all() else piece.take(piece.weights > 0)
+
+    def _read(self, X: Any, rows: slice) -> Piece:
+        if self.source.names is None:
+            y, weights = self.y[rows], None if self.weights is None else self.weights[rows]
+        else:
+            y = read_columns(X, self.y)
+            weights = None if self.weights is None else read_columns(X, [self.weights])
+            X = select(X, self.features)
+        table = read_table(X, "X" + self.suffix)
+        return Piece(
+            table,
+            self.task.read(y, len(table), "y" + self.suffix),
+            read_raw_weights(weights, len(table), "sample_weight" + self.suffix),
+            np.arange(rows.start, rows.stop),
+        )
+
+
+def sample_size(n_columns: int) -> int:
+    return max(min(SAMPLE_ROWS, SAMPLE_CELLS // n_columns), SAMPLE_ROWS // 10)
+
+
+def check_names(wanted: list[Any], names: list[Any], argument: str) -> list[Any]:
+    for name in wanted:
+        if not np.isscalar(name):
+            raise TypeError(
+                f"For a pyarrow dataset or a Dask DataFrame, {argument} must be the name of one of "
+                f"its columns; got {type(name).__name__}. Keep that column in the table, and pass "
+                f"{argument}='its name'."
+            )
+        if name not in names:
+            raise ValueError(
+                f"{argument}={name!r} is not among the columns {names[:20]}."
+                + suggestion(name, [n for n in names if isinstance(n, str)])
+            )
+    return wanted
+
+
+def select(rows: Any, names: list[Any]) -> Any:
+    return rows[names] if isinstance(rows, pd.DataFrame) else rows.select(names)
+
+
+def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
+    columns = [column.values for column in read_table(select(rows, names)).columns]
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
+    own = class_totals(piece.y, piece.weights)
+    totals = own if totals is None else pd.concat([totals, own]).groupby(level=0, sort=False).sum()
+    read_labels(totals.index.to_numpy(), len(totals), "y")  # Two chunks' labels may differ in type.
+    ClassTransform.check_count(len(totals))
+    return totals
+
+
+def _summary(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+    """Return two rows of targets, and their weights, with the same mean and variance as these."""
+    own = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
+    return own.center + np.outer([-1, 1], own.scale), np.full(2, piece.weights.sum() / 2)
+
+
+def _join(pieces: list[Piece]) -> Piece:
+    parts = ([getattr(piece, name) for piece in pieces] for name in ("y", "weights", "positions"))
+    return Piece(join_tables([piece.table for piece in pieces]), *map(np.concatenate, parts))

@@ -1,0 +1,50 @@
+"""``load``: a fitted estimator from one file, without pickle."""
+
+import os
+from typing import Any
+
+from sktabembed._estimators.public import PUBLIC_CLASSES
+from sktabembed._storage.file import read_tree
+from sktabembed._storage.parameters import parameter_from_state
+from sktabembed._storage.state import FORMAT, public_attributes
+from sktabembed._version import __version__
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open an estimator that its ``save`` method wrote.
+
+    No code in the file is run, and nothing that it names is imported. The model goes to its
+    ``device`` if this machine has it, and otherwise to the CPU.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, of another kind, or from a newer version.
+    """
+    try:
+        tree = read_tree(path, FORMAT)
+        if "training" in tree:
+            raise ValueError("it is a checkpoint. Call fit again with its folder as checkpoint_dir")
+        parameters = {key: parameter_from_state(v) for key, v in tree["parameters"].items()}
+        estimator = PUBLIC_CLASSES[tree["class"]](**parameters)
+        attributes = public_attributes(tree["attributes"])
+        if tree.get("progress"):
+            attributes["_progress"] = tree["progress"]
+        estimator.__setstate__(attributes | {"_model": tree["model"]})
+    except ValueError as error:
+        raise ValueError(f"Cannot load {os.fspath(path)}: {error}.") from error
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"Cannot load {os.fspath(path)}: it does not describe a model that sktabembed "
+            f"{__version__} knows ({error!r}). If a later version wrote it, upgrade."
+        ) from error
+    return estimator

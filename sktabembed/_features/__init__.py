@@ -1,0 +1,1 @@
+"""From typed columns to the arrays that a network reads. No torch."""

@@ -1,0 +1,20 @@
+"""Decide which feature steps a table gets."""
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.roles import Column
+from sktabembed._features.cycles import DateCycles
+from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
+from sktabembed._features.steps import FeatureStep
+
+
+def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureStep]:
+    """Return the steps, not yet fitted, that the columns' roles call for."""
+    steps: list[FeatureStep] = []
+    for j, column in enumerate(columns):
+        if isinstance(column, DateColumn):
+            steps.append(DateCycles(j))
+        is_wide = isinstance(column, CategoryColumn) and len(column.levels) > MAX_ONE_HOT
+        if is_wide and category_encoding == "auto":
+            steps.append(LevelStatistics(j))
+    return steps

@@ -1,0 +1,181 @@
+"""Turn a table into the arrays that a network reads."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.table import Table
+from sktabembed._features.steps import Feature, FeatureStep, TypedTable
+from sktabembed.preprocessing import FeatureScaler
+
+# Unbounded scalings stop here, so that an outlier cannot overflow float32 inside a network.
+MAX_SCALED = 1e6
+# A two-valued number, coded -1 and 1, may take a third value later.
+MAX_FLAG = 3.0
+CHUNK_CELLS = 1 << 17
+MIN_CHUNK_ROWS = 1024
+MAX_SCALED_ROWS = 500_000
+
+Item = TypeVar("Item")
+
+
+class Encoded(NamedTuple):
+    numbers: np.ndarray
+    """Scaled values to embed, gaps filled, of shape (n_rows, n_numbers)."""
+    skip: np.ndarray
+    """The same features on a scale that keeps distances, to go round the embedding."""
+    flags: np.ndarray
+    """Two-valued numbers as -1 or 1, then 0 or 1 for each column's gaps."""
+    codes: np.ndarray
+    """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
+
+
+@dataclass
+class TableEncoder:
+    """Everything learned about the columns at fit.
+
+    The columns, and the ``steps`` that read them, give *features*: numbers and categories, in the
+    order of their first source columns. The lists of positions below count the numbers only.
+    """
+
+    columns: list[Column]
+    labelled: bool
+    """Whether the columns' names were a frame's own labels."""
+    steps: list[FeatureStep] = field(default_factory=list)
+    frequencies: list[np.ndarray] = field(default_factory=list)
+    """For each column of ``Encoded.codes``, the share of rows that each code has."""
+    medians: np.ndarray = field(default_factory=lambda: np.empty(0))
+    embedded: list[int] = field(default_factory=list)
+    """The numbers with more than two distinct values."""
+    binary: list[int] = field(default_factory=list)
+    with_missing: list[int] = field(default_factory=list)
+    """The numbers whose gaps get a flag: one for each column that had gaps."""
+    scalers: dict[str, FeatureScaler] = field(default_factory=dict)
+
+    def fit_transform(
+        self, table: TypedTable, scaling: str | None, dtype: DTypeLike, folds: np.ndarray | None
+    ) -> Encoded:
+        """Learn how to scale the features of the fitted ``steps``, and encode ``table``."""
+        numbers, codes = self._read(table, folds)
+        self.frequencies = [np.bincount(own[own != UNSEEN]) / len(own) for own in codes.T]
+        self._fit_numbers(numbers, scaling)
+        return self._encode(numbers, codes, dtype)
+
+    def transform(
+        self, table: Table, dtype: DTypeLike = np.float32, folds: np.ndarray | None = None
+    ) -> Encoded:
+        """Encode more rows. Those that will be trained on need ``folds``."""
+        return self._encode(*self._read(TypedTable(self.columns, table), folds), dtype)
+
+    def blank(self, n_rows: int) -> Encoded:
+        """Return rows of zeros, for finding shapes."""
+        widths = len(self.embedded), len(self.embedded), self.n_flags
+        floats = (np.zeros((n_rows, width), dtype=np.float32) for width in widths)
+        return Encoded._make([*floats, np.zeros((n_rows, len(self.frequencies)), dtype=np.int32)])
+
+    def unscaled(self, table: Table) -> np.ndarray:
+        """Return all the numbers in their own units, with NaN for gaps."""
+        return _stack(self._read(TypedTable(self.columns, table), None)[0], slice(0, len(table)))
+
+    @property
+    def direct_columns(self) -> list[int]:
+        """The positions of the columns that are features as they stand."""
+        replaced = {j for step in self.steps for j in step.replaced}
+        used = (j for j, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn))
+        return [j for j in used if j not in replaced]
+
+    @property
+    def numbers(self) -> list[Feature]:
+        """The numerical features, in their order."""
+        return self.arrange(self._features())[0]
+
+    def arrange(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
+        """Sort one item for each feature into those of the numbers and those of the categories.
+
+        The ``items`` are those of the ``direct_columns``, then those of each step in turn.
+        """
+        pairs = sorted(zip(self._features(), items, strict=True), key=lambda p: p[0].sources[0])
+        numbers = [item for feature, item in pairs if not feature.is_category]
+        return numbers, [item for feature, item in pairs if feature.is_category]
+
+    @property
+    def n_flags(self) -> int:
+        # A table of ignored columns gets one constant flag, so that a network has an input.
+        return len(self.binary) + len(self.with_missing) or int(
+            not (self.embedded or self.frequencies)
+        )
+
+    def _features(self) -> list[Feature]:
+        direct = [
+            Feature(self.columns[j].name, (j,), isinstance(self.columns[j], CategoryColumn))
+            for j in self.direct_columns
+        ]
+        return direct + [feature for step in self.steps for feature in step.features(self.columns)]
+
+    def _fit_numbers(self, features: list[np.ndarray], scaling: str | None) -> None:
+        self.medians = np.zeros(len(features))
+        sources, flagged = [feature.sources for feature in self.numbers], set()
+        # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
+        skip = "robust" if scaling == "quantile" else None
+        methods = {"numbers": scaling, "skip": skip, "binary": "minmax"}
+        scales: dict[str, list[Any]] = {part: [] for part in methods}
+        for i, values in enumerate(features):
+            known = values[~np.isnan(values)]
+            if known.size < values.size and sources[i][0] not in flagged:
+                self.with_missing.append(i)
+                flagged.add(sources[i][0])
+            two_valued = ((known == known.min()) | (known == known.max())).all()
+            (self.binary if two_valued else self.embedded).append(i)
+            known = _thinned(known).astype(np.float64)
+            self.medians[i] = np.quantile(known, 0.5, method="lower")
+            for part in ["binary"] if two_valued else ["numbers", "skip"]:
+                if method := methods[part]:
+                    scales[part].append(FeatureScaler(method)._measure(known))
+        for part, method in methods.items():
+            if scales[part] and method:
+                self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
+
+    def _read(
+        self, table: TypedTable, folds: np.ndarray | None
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        made = [values for step in self.steps for values in step.transform(table, folds)]
+        numbers, codes = self.arrange([table[j] for j in self.direct_columns] + made)
+        return numbers, np.array(codes, dtype=np.int32).reshape(-1, len(table)).T.copy()
+
+    def _encode(self, features: list[np.ndarray], codes: np.ndarray, dtype: DTypeLike) -> Encoded:
+        n_rows, n_binary = len(codes), len(self.binary)
+        numbers = np.empty((n_rows, len(self.embedded)), dtype)
+        skip = np.empty_like(numbers) if "skip" in self.scalers else numbers
+        flags = np.zeros((n_rows, self.n_flags), dtype)
+        # In chunks, because scaling works in float64 and makes several copies.
+        size = max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(features)))
+        for rows in (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)):
+            values = _stack(features, rows)
+            gaps = np.isnan(values)
+            filled = np.where(gaps, self.medians, values)
+            for part, out in (("skip", skip), ("numbers", numbers)):
+                out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
+            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], MAX_FLAG)
+            flags[rows, n_binary : n_binary + len(self.with_missing)] = gaps[:, self.with_missing]
+        return Encoded(numbers, skip, flags, codes)
+
+    def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
+        scaled = self.scalers[part]._scale(values) if part in self.scalers else values
+        return scaled.clip(-limit, limit)
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Keep evenly spaced ranks of a long column, both ends included."""
+    if len(values) <= MAX_SCALED_ROWS:
+        return values
+    values.sort()
+    return values[np.linspace(0, len(values) - 1, MAX_SCALED_ROWS).round().astype(np.int64)]
+
+
+def _stack(features: list[np.ndarray], rows: slice) -> np.ndarray:
+    stacked = np.array([values[rows] for values in features], dtype=np.float64)
+    return stacked.reshape(len(features), rows.stop - rows.start).T

@@ -1,0 +1,144 @@
+"""Numbers that describe each level of a category with too many levels for one-hot columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.roles import Column
+from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
+
+MAX_ONE_HOT = 64
+# A level of a wide category gets a one-hot column only if it has this many rows.
+MIN_ONE_HOT_ROWS = 50
+
+
+@dataclass
+class LevelStatistics(FeatureStep):
+    """Replace a wide category by its levels' target statistics, and codes for the frequent ones."""
+
+    column: int
+    statistics: np.ndarray = field(default_factory=lambda: np.empty((1, 0)))
+    """A row of features for each level, then one for an unseen level."""
+    recodes: np.ndarray = field(default_factory=lambda: np.full(1, UNSEEN))
+    """Each level's index among the frequent ones."""
+
+    learns_from_stream = True  # A sample would miss most of the levels.
+
+    def __post_init__(self) -> None:
+        self._sums: LevelSums | None = None
+
+    @property
+    def replaced(self) -> Sequence[int]:
+        return (self.column,)
+
+    @property
+    def has_frequent_levels(self) -> bool:
+        return bool(self.recodes.max() != UNSEEN)
+
+    def update(self, chunk: TypedTable, target: Supervision) -> None:
+        self._category(chunk).add_levels(chunk.raw.columns[self.column])
+        self._add(chunk, target)
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        size = len(self._category(table).levels) + 1
+        counts = np.bincount(table[self.column], minlength=size)
+        frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
+        frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
+        self.recodes = np.full(size, UNSEEN, dtype=np.int32)
+        self.recodes[frequent] = np.arange(frequent.size)
+        self.statistics = self._add(table, target).statistics() if target else np.zeros((size, 0))
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        name, sources = columns[self.column].name, (self.column,)
+        numbers = [
+            Feature(f"{name}_statistic{i}", sources) for i in range(self.statistics.shape[1])
+        ]
+        return numbers + [Feature(name, sources, is_category=True)] * self.has_frequent_levels
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        codes = table[self.column]
+        if folds is None or self._sums is None:
+            numbers = list(self.statistics[codes].T)
+        else:
+            numbers = list(self._sums.out_of_fold(codes, folds).T)
+        return numbers + [self.recodes[codes]] * self.has_frequent_levels
+
+    def _category(self, table: TypedTable) -> CategoryColumn:
+        category = table.columns[self.column]
+        assert isinstance(category, CategoryColumn)
+        return category
+
+    def _add(self, table: TypedTable, target: Supervision) -> "LevelSums":
+        self._sums = self._sums or LevelSums(target.signal.shape[1])
+        n_levels = len(self._category(table).levels)
+        self._sums.add(n_levels, table[self.column], target.signal, target.weights, target.folds)
+        return self._sums
+
+
+class LevelSums:
+    """Weighted sums of some target signals, for each level and fold; rows may come in chunks."""
+
+    def __init__(self, n_signals: int) -> None:
+        self.totals = np.zeros((N_FOLDS, 0))
+        self.sums = np.zeros((n_signals, N_FOLDS, 0))
+        self.squares = np.zeros((n_signals, N_FOLDS))
+
+    def add(
+        self,
+        n_levels: int,
+        codes: np.ndarray,
+        signal: np.ndarray,
+        weights: np.ndarray,
+        folds: np.ndarray,
+    ) -> None:
+        if more := n_levels - self.totals.shape[1]:
+            self.totals = np.pad(self.totals, [(0, 0), (0, more)])
+            self.sums = np.pad(self.sums, [(0, 0), (0, 0), (0, more)])
+        weights = np.where(codes >= 0, weights, 0)
+        np.add.at(self.totals, (folds, codes), weights)
+        for sums, squares, values in zip(self.sums, self.squares, signal.T, strict=True):
+            np.add.at(sums, (folds, codes), weights * values)
+            squares += np.bincount(folds, weights * values**2, N_FOLDS)
+
+    def statistics(self, without: int | None = None) -> np.ndarray:
+        """Tabulate how far each level's mean signal lies from the overall mean.
+
+        A level's mean is shrunk by how little its rows can be trusted, as in a random-effects
+        model, so a column that says nothing about the target gives values near 0.
+
+        Returns
+        -------
+        ndarray of shape (n_levels + 1, n_signals)
+            The last row, which the code -1 selects, is the 0 of an unseen level.
+        """
+        folds = np.arange(N_FOLDS) != without
+        totals = self.totals[folds].sum(0)
+        table = np.zeros((len(totals) + 1, len(self.sums)))
+        for j in range(len(self.sums) if totals.any() else 0):
+            sums = self.sums[j, folds].sum(0)
+            mean = sums.sum() / totals.sum()
+            squares = self.squares[j, folds].sum() - mean * sums.sum()
+            sums -= mean * totals
+            table[:-1, j] = sums / (totals + _prior_weight(squares, sums, totals))
+        return table
+
+    def out_of_fold(self, codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """A row's own target must stay out of its features, or a network would learn to read it."""
+        return self._by_fold[folds, codes]
+
+    @cached_property
+    def _by_fold(self) -> np.ndarray:
+        return np.stack([self.statistics(without=fold) for fold in range(N_FOLDS)])
+
+
+def _prior_weight(squares: float, sums: np.ndarray, totals: np.ndarray) -> float:
+    """Estimate the ratio of the variance within levels to that between them, by their moments."""
+    seen = totals > 0
+    between = np.sum(sums[seen] ** 2 / totals[seen])
+    n_rows, n_levels = totals.sum(), seen.sum()
+    within = max(squares - between, 0) / max(n_rows - n_levels, 1)
+    spread = (between - (n_levels - 1) * within) / n_rows
+    return float(np.clip(within / spread, 0.1, 1e3)) if spread > 0 else 1e3

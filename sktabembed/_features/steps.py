@@ -1,0 +1,84 @@
+"""What every step that makes features from columns has."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.table import Table
+
+N_FOLDS = 10
+
+
+class TypedTable:
+    """A table read by its columns' roles. Each column is parsed once, when it is first needed."""
+
+    def __init__(self, columns: list[Column], raw: Table) -> None:
+        self.columns, self.raw = columns, raw
+        self._values: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return len(self.raw)
+
+    def __getitem__(self, j: int) -> np.ndarray:
+        """Return column ``j``: numbers or Unix seconds with NaN for gaps, or level codes."""
+        if j not in self._values:
+            column, raw = self.columns[j], self.raw.columns[j]
+            assert not isinstance(column, IgnoredColumn)
+            read = column.codes if isinstance(column, CategoryColumn) else column.read
+            self._values[j] = read(raw)
+        return self._values[j]
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the network: a column of numbers, or of level codes with -1 for unknown."""
+
+    name: str
+    sources: tuple[int, ...]
+    """The positions of the user's columns that it is made from."""
+    is_category: bool = False
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """The targets of the rows that a step learns from."""
+
+    signal: np.ndarray
+    """A few standardised targets or class indicators, of shape (n_rows, n_signals)."""
+    weights: np.ndarray
+    folds: np.ndarray
+    """Each row's fold, below ``N_FOLDS``. A row's features may use only other folds' targets."""
+
+
+class FeatureStep:
+    """Makes features from columns. What it learns at fit is fixed from then on.
+
+    A step is stored by its entry in ``_storage.format2.RECORDS``, and exported by its entry in
+    ``_onnx.steps.WRITERS``.
+    """
+
+    learns_from_stream = False
+    """Whether ``update`` is worth one more reading of a table that comes in chunks."""
+
+    @property
+    def replaced(self) -> Sequence[int]:
+        """The columns that reach the network only through this step."""
+        return ()
+
+    def update(self, chunk: TypedTable, target: Supervision) -> None:
+        """Learn from streamed rows that are not in memory. This comes before ``fit``."""
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        """Learn from the rows in memory, and fix the features. ``partial_fit`` gives no target."""
+        raise NotImplementedError
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        """Describe the arrays that ``transform`` returns."""
+        raise NotImplementedError
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        """Return one array for each feature. Only rows that are trained on have ``folds``."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""From a ``FitConfig`` and data to a ``Model``. Nothing here sees an estimator."""

@@ -1,0 +1,29 @@
+"""What ``"auto"`` comes to for a table of a given size."""
+
+from sktabembed.backbones._base import BackboneDefaults
+
+# Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
+USUAL_ROWS = 4500
+MIN_EPOCHS = 3
+# A small table gets more epochs, up to a limit, so that it still has this many steps.
+MIN_STEPS = 400
+MAX_SMALL_EPOCHS = 80
+# How far a schedule may be doubled: as a factor on the usual epochs, and in rows seen by a member.
+MAX_GROWTH = 8
+MAX_ROWS_SEEN = 20_000_000
+
+
+def auto_batch_size(n_rows: int) -> int:
+    if n_rows <= 3000:
+        return 64
+    return 256 if n_rows <= 30_000 else 512
+
+
+def auto_epochs(
+    defaults: BackboneDefaults, n_rows: int, n_batches: int, can_grow: bool
+) -> tuple[int, int]:
+    """Return the length that a schedule starts with, and the longest that it may become."""
+    epochs = defaults.max_epochs * min(1, (USUAL_ROWS / n_rows) ** (1 / 3))
+    planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
+    longest = min(MAX_GROWTH * defaults.max_epochs, MAX_ROWS_SEEN // n_rows)
+    return planned, max(planned, longest * can_grow)

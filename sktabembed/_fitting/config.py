@@ -1,0 +1,97 @@
+"""An estimator's parameters, checked."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktabembed._data.splits import check_cv
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.devices import choose_device, choose_precision
+from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._targets.task import Task
+from sktabembed._training.neighbors import MEAN_LOSSES
+from sktabembed._training.observers import check_callbacks
+from sktabembed._training.schedule import SCHEDULES
+from sktabembed._training.scoring import find_scorer
+from sktabembed.preprocessing._scaler import METHODS
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitConfig:
+    """All that a fit is told, but the data. Most fields are the parameters of the same name."""
+
+    task: Task
+    architecture: Architecture
+    categorical_features: Any
+    scaling: str | None
+    max_epochs: int | str
+    batch_size: int | str
+    learning_rate: float | str
+    weight_decay: float | str
+    beta_2: float
+    schedule: str
+    ema_decay: float | None
+    cv: Any
+    scoring: Any
+    patience: int | str | None
+    n_members: int | str
+    n_neighbors: int
+    device: torch.device
+    precision: str
+    random_state: Any
+    verbose: int
+    callbacks: list[Any]
+    checkpoint_dir: Any
+    deadline: float | None
+    """When ``time_limit`` runs out, by ``time.perf_counter``."""
+
+    @classmethod
+    def checked(
+        cls, task: Task, architecture: Architecture, parameters: Mapping[str, Any]
+    ) -> "FitConfig":
+        """Refuse a bad parameter before any data is read. The time limit runs from this call."""
+        started, limit = time.perf_counter(), parameters["time_limit"]
+        check_number("time_limit", limit, positive=True, also=[None])
+        device = choose_device(parameters["device"])
+        values = dict(parameters) | {
+            "task": task,
+            "architecture": architecture,
+            "device": device,
+            "precision": choose_precision(parameters["precision"], device),
+            "callbacks": check_callbacks(parameters["callbacks"]),
+            "deadline": None if limit is None else started + limit,
+        }
+        return cls(**{field.name: values[field.name] for field in fields(cls)})
+
+    def __post_init__(self) -> None:
+        check_choice("scaling", self.scaling, (*METHODS, None))
+        check_choice("schedule", self.schedule, SCHEDULES)
+        for name in ("max_epochs", "batch_size", "n_members"):
+            check_integer(name, getattr(self, name), also=["auto"])
+        check_integer("n_neighbors", self.n_neighbors, 0)
+        check_integer("patience", self.patience, also=["auto", None])
+        check_number("learning_rate", self.learning_rate, positive=True, also=["auto"])
+        check_number("weight_decay", self.weight_decay, also=["auto"])
+        check_number("beta_2", self.beta_2, below=1)
+        check_number("ema_decay", self.ema_decay, below=1, also=[None])
+        if not isinstance(self.verbose, bool):
+            check_integer("verbose", self.verbose, 0)
+        check_cv(self.cv)
+        find_scorer(self.scoring)
+        self.architecture.check()
+        if self.n_neighbors and self.task.objective.loss not in MEAN_LOSSES:
+            raise ValueError(
+                f"n_neighbors averages targets, which suits only the losses {MEAN_LOSSES}; got "
+                f"loss={self.task.objective.loss!r}. Use n_neighbors=0."
+            )
+
+
+def resolve_auto(value: Any, automatic: Any) -> Any:
+    """Return ``automatic`` for ``"auto"``, and otherwise the value as a plain Python number."""
+    if isinstance(value, str):
+        return automatic
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,151 @@
+"""One call of ``partial_fit``: one pass over one chunk of rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sktabembed._data.data import Data, check_target_names, with_class_weights
+from sktabembed._data.reading import FitData
+from sktabembed._data.splits import Split
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._fitting import auto
+from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.pack import (
+    FitResult,
+    as_stored,
+    new_network,
+    report_of,
+    train_settings,
+    training_context,
+)
+from sktabembed._fitting.preparation import prepare
+from sktabembed._fitting.seeds import Seeds, draw_entropy
+from sktabembed._model.model import Model
+from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._storage.descriptions import network_parameters
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.transforms import ValueTransform
+from sktabembed._training.batches import DeviceRows, Shuffled
+from sktabembed._training.losses import row_loss_of
+from sktabembed._training.schedule import SETTLED_STEPS
+from sktabembed._training.trainer import Trainer
+from sktabembed._warnings import warn
+
+
+def fit_chunk(
+    config: FitConfig,
+    data: Data,
+    classes: Any,
+    *,
+    old: Model | None,
+    history: list[dict[str, float]],
+    progress: dict[str, Any],
+) -> FitResult:
+    """Start a model or go on with the ``old`` one, which is left as it is."""
+    task, seeds = config.task, Seeds(draw_entropy(config.random_state))
+    data = replace(data, whole=task.check_chunk(data.y, classes, old and old.target_transform))
+    for name, unused in (("n_neighbors", 0), ("checkpoint_dir", None)):
+        if getattr(config, name):
+            raise ValueError(f"{name} serves only fit. For partial_fit, set it to {unused}.")
+    data = with_class_weights(data, task)
+    usable = np.flatnonzero(data.weights)
+    unit = progress.get("weight_unit", data.weight_unit * data.weights[usable].mean())
+    # Otherwise every call would draw the same order and the same dropout.
+    rng = np.random.default_rng([seeds.network, len(history)])
+    seeds.network = int(rng.integers(2**31))
+    batch_size = resolve_auto(config.batch_size, auto.auto_batch_size(len(usable)))
+    with training_context():
+        model = _continued(config, old, seeds) if old else _started(config, data, usable, seeds)
+        check_target_names(data.target_names, model.target_names)
+        target = model.target_transform.encode(data.y[usable])
+        if (huber_delta := progress.get("huber_delta")) is None:
+            huber_delta = task.objective.huber_delta(target)
+        encoded = model.encoder.transform(data.table.take(usable))
+        weights = data.weights[usable] * (data.weight_unit / unit)
+        rows = DeviceRows(encoded, target, weights, config.device)
+        members = [np.arange(len(usable)) for _ in range(model.network.n_members)]
+        settings = replace(
+            train_settings(config, model.architecture, seeds.network),
+            schedule="constant" if config.schedule == "constant" else "endless",
+            deadline=None,
+        )
+        row_loss = row_loss_of(task.objective, huber_delta, config.device)
+        batches = Shuffled(rows, members, batch_size, rng)
+        trainer = Trainer(model.network, batches, None, row_loss, settings)
+        if "weights" in progress:
+            trainer.load_optimizer_state(progress)
+        elif old:  # After fit, the peak rate would undo much of what was learnt.
+            trainer.start_at_step(SETTLED_STEPS)
+        trained = trainer.run()
+    history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
+    trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
+    model.network = trained.network
+    progress = trainer.optimizer_state() | {"weight_unit": float(unit), "huber_delta": huber_delta}
+    report = report_of(config, model, trained, settings, batch_size)
+    return FitResult(as_stored(model), report, data.table, progress)
+
+
+def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) -> Model:
+    n_members = resolve_auto(config.n_members, config.architecture.defaults.n_members)
+    splits = [Split(usable, usable[:0])] * n_members
+    # A level's target statistics would give the target away when its rows come round again.
+    rows = prepare(config, FitData(data), splits, seeds.splits, use_target=False)
+    transform = rows.target_transform
+    if isinstance(transform, ValueTransform) and not transform.scale.all():
+        raise ValueError(
+            "The first call of partial_fit fixes the scale of y, and y is constant here. "
+            "Start with a larger chunk, drawn at random from all the rows."
+        )
+    _warn_of_lost_columns(rows.encoder)
+    architecture, network = new_network(config, rows, seeds.network)
+    equal = np.full(n_members, 1 / n_members)
+    return Model(
+        rows.encoder, transform, architecture, network, equal, target_names=data.target_names
+    )
+
+
+def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
+    _check_unchanged(config, old)
+    n_outputs = old.target_transform.n_outputs
+    network = old.architecture.build(old.encoder, n_outputs, seeds.network).float()
+    load_weights(network, weights_of(old.network))
+    network.autocasts = config.precision == "bfloat16"
+    return replace(old, network=network.to(config.device), neighbors=None)
+
+
+def _check_unchanged(config: FitConfig, old: Model) -> None:
+    before, now = (network_parameters(a) for a in (old.architecture, config.architecture))
+    changed = [name for name, value in now.items() if before.get(name) != value]
+    if resolve_auto(config.n_members, old.network.n_members) != old.network.n_members:
+        changed.append("n_members")
+    transform = old.target_transform
+    if isinstance(transform, ValueTransform) and not _suits(config.task.objective, transform):
+        changed.append("loss")
+    if changed:
+        raise ValueError(
+            f"partial_fit goes on with the fitted network, and {changed[0]} has been changed "
+            "since. Change it back, or start afresh with fit or sklearn.base.clone."
+        )
+
+
+def _suits(objective: Objective, transform: ValueTransform) -> bool:
+    """Whether this loss can go on with targets that are transformed in this way."""
+    same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
+    return same and (objective.is_robust or not transform.asinh_targets)
+
+
+def _warn_of_lost_columns(encoder: TableEncoder) -> None:
+    if ignored := [column.name for column in encoder.columns if column.role == "ignored"]:
+        warn(
+            f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, as "
+            "constant or as identifiers. If that is wrong, start with a larger chunk, drawn at "
+            "random from all the rows."
+        )
+    steps = [step for step in encoder.steps if isinstance(step, LevelStatistics)]
+    if wide := [encoder.columns[step.column].name for step in steps]:
+        warn(
+            f"partial_fit tells apart only the frequent levels of {wide}. To "
+            "keep every level of the first chunk, use category_encoding='lookup'."
+        )

@@ -1,0 +1,198 @@
+"""From checked data and splits to encoded rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from sktabembed._columns.roles import assign_roles
+from sktabembed._data.data import Data, with_class_weights
+from sktabembed._data.reading import FitData
+from sktabembed._data.splits import Split, assign_folds, positions
+from sktabembed._data.streaming import Stream
+from sktabembed._features.choice import choose_steps
+from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
+from sktabembed._fitting.config import FitConfig
+from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed.embeddings import EmbeddingInfo
+from sktabembed.embeddings._base import Sample
+
+MAX_SAMPLE = 100_000
+# Beyond this many rows, ranks and the skip are kept in float16, which resolves 4,000 ranks or more.
+MANY_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Encoded rows: first those that some member trains on, then those that are only held out."""
+
+    given: FitData
+    encoder: TableEncoder
+    target_transform: TargetTransform
+    encoded: Encoded
+    target: np.ndarray
+    weights: np.ndarray
+    weight_unit: float
+    """What the weights were divided by, to have a mean of 1."""
+    origins: np.ndarray
+    """Each row's position in the table that it came from."""
+    splits: list[Split]
+    """One for each member, in positions among these rows."""
+    n_trained: int
+    has_random_holdouts: bool
+    """Whether each member holds out single rows that were drawn at random."""
+
+    @property
+    def n_all_trained(self) -> int:
+        """The number of rows that are trained on, the streamed ones included."""
+        return self.n_trained + self.given.n_streamed
+
+    @property
+    def has_holdout(self) -> bool:
+        return bool(self.splits[0].held.size)
+
+    def encode(
+        self, data: Data, folds: np.ndarray | None = None
+    ) -> tuple[Encoded, np.ndarray, np.ndarray]:
+        """Return the inputs, targets and weights of more rows; those to train on have ``folds``."""
+        encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype, folds)
+        weights = (data.weights / self.weight_unit).astype(np.float32)
+        return encoded, self.target_transform.encode(data.y), weights
+
+    def sample(self, scaling: str | None, seed: int) -> Sample:
+        """Return the rows that an embedding may look at."""
+        rows = positions(self.n_trained)
+        if self.n_trained > MAX_SAMPLE:
+            rows = np.sort(np.random.default_rng(seed).choice(rows, MAX_SAMPLE, replace=False))
+        classes = isinstance(self.target_transform, ClassTransform)
+        info = EmbeddingInfo(
+            n_features=len(self.encoder.embedded),
+            X=self.encoded.numbers[rows].astype(np.float32, copy=False),
+            y=self.target[rows],
+            is_classification=classes,
+        )
+        numbers = self.encoder.numbers
+        columns = np.array([numbers[i].sources[0] for i in self.encoder.embedded], dtype=int)
+        return Sample(
+            info,
+            [np.flatnonzero(_marks([s.train], len(self.target))[rows]) for s in self.splits],
+            seed,
+            bounded=scaling == "quantile",
+            columns=(columns, len(self.encoder.columns)),
+        )
+
+
+def prepare(
+    config: FitConfig,
+    given: FitData,
+    splits: list[Split],
+    rng: np.random.Generator,
+    *,
+    use_target: bool = True,
+) -> Prepared:
+    """Learn the roles, the feature steps and the scaling from the rows that are trained on.
+
+    Without ``use_target``, no feature step sees the target.
+    """
+    data, n_rows = given.data, len(given.data.y)
+    trained = _trained_rows(splits, n_rows)
+    transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
+    own = data.take(trained)
+    columns = assign_roles(data.table, config.categorical_features, own.table)
+    table, target, unit = (
+        TypedTable(columns, own.table),
+        transform.encode(own.y),
+        own.weights.mean(),
+    )
+    groups = None if given.groups is None else given.groups[trained]
+    folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
+    steps = choose_steps(columns, config.architecture.category_encoding)
+    if learners := [step for step in steps if step.learns_from_stream]:
+        for chunk, chunk_folds in streamed_rows(given.stream):
+            signal = transform.signal(transform.encode(chunk.y), target)
+            supervision = Supervision(signal, chunk.weights / unit, chunk_folds)
+            _update(learners, TypedTable(columns, chunk.table), supervision)
+    supervision = Supervision(transform.signal(target, target), own.weights / unit, folds)
+    for step in steps:
+        step.fit(table, supervision if use_target else None)
+    encoder = TableEncoder(columns, own.table.is_labelled, steps)
+    halved = n_rows + given.n_streamed > MANY_ROWS and config.scaling == "quantile"
+    splits_at_random = isinstance(config.cv, str | Integral) and given.groups is None
+    prepared = Prepared(
+        given,
+        encoder,
+        transform,
+        encoder.fit_transform(table, config.scaling, np.float16 if halved else np.float32, folds),
+        target,
+        (own.weights / unit).astype(np.float32),
+        unit,
+        origins=positions(n_rows)[trained],
+        splits=splits,
+        n_trained=len(target),
+        has_random_holdouts=splits_at_random and bool(splits[0].held.size),
+    )
+    del own, table, supervision  # They may hold a copy of nearly the whole table.
+    if not isinstance(trained, slice):
+        prepared = _with_untrained_rows(prepared, trained)
+    return prepared if given.holdout is None else _with_given_holdout(prepared, given.holdout)
+
+
+def streamed_rows(stream: Stream | None) -> Iterator[tuple[Data, np.ndarray]]:
+    """Yield the rows beyond the sample, with the same random folds each time."""
+    if stream is None or not stream.n_left:
+        return
+    rng = np.random.default_rng(0)
+    for data in stream.rest():
+        yield with_class_weights(data, stream.task), rng.integers(N_FOLDS, size=len(data.y))
+
+
+def _update(steps: list[FeatureStep], chunk: TypedTable, target: Supervision) -> None:
+    for step in steps:
+        step.update(chunk, target)
+
+
+def _trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
+    """Return a slice if they are all the rows, so that taking them copies nothing."""
+    trained = _marks([split.train for split in splits], n_rows)
+    return slice(None) if trained.all() else positions(n_rows)[trained]
+
+
+def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:
+    """Append the rows of ``X`` that are only held out, and renumber the splits."""
+    data, splits = prepared.given.data, prepared.splits
+    others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
+    position = np.zeros(len(data.y), dtype=prepared.origins.dtype)
+    position[np.r_[trained, others]] = positions(len(trained) + len(others))
+    splits = [Split(position[split.train], position[split.held]) for split in splits]
+    return _extended(replace(prepared, splits=splits), data, others)
+
+
+def _with_given_holdout(prepared: Prepared, holdout: Data) -> Prepared:
+    """Append the rows of ``X_val``, which every member holds out."""
+    others = np.flatnonzero(holdout.weights)
+    held = prepared.n_trained + np.arange(len(others))
+    splits = [Split(split.train, held) for split in prepared.splits]
+    weights = holdout.weights * (prepared.weight_unit / holdout.weights.mean())
+    return _extended(replace(prepared, splits=splits), replace(holdout, weights=weights), others)
+
+
+def _extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+    if not rows.size:
+        return prepared
+    encoded, target, weights = prepared.encode(source.take(rows))
+    return replace(
+        prepared,
+        encoded=Encoded._make(map(np.concatenate, zip(prepared.encoded, encoded, strict=True))),
+        target=np.concatenate([prepared.target, target]),
+        weights=np.concatenate([prepared.weights, weights]),
+        origins=np.r_[prepared.origins, rows],
+    )
+
+
+def _marks(parts: list[np.ndarray], n_rows: int) -> np.ndarray:
+    marks = np.zeros(n_rows, dtype=bool)
+    for rows in parts:
+        marks[rows] = True
+    return marks

@@ -1,0 +1,119 @@
+"""Format 2, which this version writes: every key of a stored model.
+
+A key is read from, and given to, the attribute of that name. A state that lacks a key gets the
+attribute's default, which therefore has to mean what older models did.
+"""
+
+from typing import Any
+
+import torch
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.roles import IgnoredColumn
+from sktabembed._features.cycles import DateCycles
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._model.architecture import TABLES, Architecture
+from sktabembed._model.model import Model
+from sktabembed._model.neighbors import Neighbors
+from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._storage.descriptions import State, description_from_state, description_to_state
+from sktabembed._targets.transforms import ClassTransform, ValueTransform
+from sktabembed.preprocessing import FeatureScaler
+
+# For each "kind" of column, feature step and target transform: its class and its keys.
+RECORDS: dict[str, tuple[type, list[str]]] = {
+    "number": (NumberColumn, ["name", "decimal", "gap_words", "units"]),
+    "duration": (DurationColumn, ["name"]),
+    "date": (DateColumn, ["name", "is_zoned", "gap_words"]),
+    "category": (CategoryColumn, ["name", "levels", "padded", "is_text"]),
+    "ignored": (IgnoredColumn, ["name"]),
+    "date_cycles": (DateCycles, ["column", "cycles"]),
+    "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
+    "values": (ValueTransform, ["center", "scale", "link", "n_quantiles", "asinh_targets"]),
+    "classes": (ClassTransform, ["classes", "multilabel"]),
+}
+# These stand beside the keys that the functions below spell out.
+MODEL = ["member_weights", "temperature", "target_names"]
+ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing"]
+SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
+ARCHITECTURE = [
+    "category_encoding",
+    "type_embedding",
+    "positional_embedding",
+    "n_members",
+    "d",
+    "plan",
+    "custom",
+]
+NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
+
+
+def write_model(model: Model) -> State:
+    encoder, architecture = model.encoder, model.architecture
+    scalers = encoder.scalers.items()
+    return _attributes(model, MODEL) | {
+        "format": 2,
+        "encoder": _attributes(encoder, ENCODER)
+        | {
+            "columns": list(map(_write_record, encoder.columns)),
+            "steps": list(map(_write_record, encoder.steps)),
+            "scalers": {part: _items(vars(s), ["method", *SCALER]) for part, s in scalers},
+        },
+        "target_transform": _write_record(model.target_transform),
+        "architecture": _attributes(architecture, ARCHITECTURE)
+        | {part: description_to_state(part, getattr(architecture, part)) for part in TABLES},
+        "weights": weights_of(model.network),
+        "neighbors": model.neighbors and _attributes(model.neighbors, NEIGHBORS),
+    }
+
+
+def read_model(state: State, device: torch.device) -> Model:
+    stored = state["encoder"]
+    encoder = TableEncoder(
+        columns=list(map(_read_record, stored["columns"])),
+        steps=list(map(_read_record, stored["steps"])),
+        scalers={part: _read_scaler(scaler) for part, scaler in stored["scalers"].items()},
+        **_items(stored, ENCODER),
+    )
+    stored = state["architecture"]
+    parts = {part: description_from_state(part, stored[part]) for part in TABLES}
+    architecture = Architecture(**parts, **_items(stored, ARCHITECTURE))
+    target_transform = _read_record(state["target_transform"])
+    with torch.inference_mode(False):
+        network = architecture.build(encoder, target_transform.n_outputs, seed=0).float()
+        load_weights(network, state["weights"])
+        network.to(device).freeze()
+    return Model(
+        encoder,
+        target_transform,
+        architecture,
+        network,
+        neighbors=state["neighbors"] and Neighbors(**_items(state["neighbors"], NEIGHBORS)),
+        **_items(state, MODEL),
+    )
+
+
+def _attributes(source: Any, keys: list[str]) -> State:
+    return {key: getattr(source, key) for key in keys}
+
+
+def _items(state: State, keys: list[str]) -> State:
+    return {key: state[key] for key in keys if key in state}
+
+
+def _write_record(record: Any) -> State:
+    kind = next(kind for kind, (known, _) in RECORDS.items() if type(record) is known)
+    return {"kind": kind} | _attributes(record, RECORDS[kind][1])
+
+
+def _read_record(state: State) -> Any:
+    kind, keys = RECORDS[state["kind"]]
+    return kind(**_items(state, keys))
+
+
+def _read_scaler(state: State) -> FeatureScaler:
+    scaler = FeatureScaler(state["method"])
+    vars(scaler).update(_items(state, SCALER))
+    return scaler

@@ -1,0 +1,139 @@
+"""Check a user's targets, weights and groups, and read them as arrays."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from sktabembed._warnings import warn
+
+
+def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:
+    """Return a regression target as float64, of shape (n_rows,) or (n_rows, n_targets)."""
+    target = _read_target(y, n_rows, argument)
+    try:
+        if target.dtype.kind in "mM":
+            raise TypeError(f"its dtype is {target.dtype}")
+        values = target.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{argument} must hold real numbers for a regressor ({error}). Convert it, or use a "
+            "classifier if it holds class labels."
+        ) from error
+    _check_complete(~np.isfinite(values), argument, "missing or infinite")
+    return values
+
+
+def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
+    """Return class labels of shape (n_rows,), or a 0/1 matrix."""
+    labels = _read_target(y, n_rows, argument)
+    if labels.ndim == 1 and getattr(y, "shape", ())[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        warn(message, DataConversionWarning)
+    if labels.dtype == object:
+        kind = pd.api.types.infer_dtype(labels.ravel())
+        if kind in ("mixed", "mixed-integer"):
+            raise ValueError(
+                f"Unknown label type: {argument} mixes text with other values. Give all labels "
+                f"one type, as with {argument}.astype(str)."
+            )
+        if kind in ("boolean", "integer", "floating", "mixed-integer-float"):
+            labels = np.array(labels.tolist())
+    if labels.dtype.kind == "f":
+        _check_complete(np.isinf(labels), argument, "infinite")
+        if (fractions := labels[labels != labels.round()]).size:
+            raise ValueError(
+                f"Unknown label type: {argument} is continuous (it has the value {fractions[0]}). "
+                "Use a regressor, or turn the values into labels."
+            )
+    if labels.ndim == 2 and not np.isin(labels, (0, 1)).all():
+        raise ValueError(
+            f"{argument} has {labels.shape[1]} columns, so it must be a multilabel matrix of 0 and "
+            "1. For several targets with classes of their own, use MultiOutputClassifier."
+        )
+    return labels
+
+
+def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, float]:
+    """Return them as shares of the largest, since their sum must stay finite, and that one."""
+    values = read_raw_weights(weights, n_rows, argument)
+    if not values.any():
+        raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
+    return values if weights is None else values / values.max(), float(values.max())
+
+
+def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
+    if weights is None:
+        return np.broadcast_to(1.0, n_rows)
+    try:
+        values = np.array(_to_numpy(weights), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{argument} must hold one number a row ({error}).") from error
+    values = np.full(n_rows, values) if values.ndim == 0 else values
+    if values.shape != (n_rows,):
+        hint = " A holdout goes by keyword: fit(X, y, X_val=..., y_val=...)." * (values.ndim > 1)
+        raise ValueError(f"{argument} must have shape ({n_rows},); got {values.shape}.{hint}")
+    _check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
+    return values
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray:
+    """Return the group labels as integers, in their sorted order."""
+    labels = _read_target(groups, n_rows, "groups")
+    if labels.ndim > 1:
+        raise ValueError(f"groups must have one label a row; got shape {labels.shape}.")
+    return pd.factorize(labels, sort=True)[0]
+
+
+def check_target_count(y: np.ndarray, expected: int) -> None:
+    if (count := y.size // len(y)) != expected:
+        raise ValueError(
+            f"y has {count} column(s), and had {expected} before. Pass the same targets each time."
+        )
+
+
+def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
+    if isinstance(y, str):
+        raise ValueError(
+            f"{argument}={y!r} is a name, and for a table in memory it must be the values. Pass "
+            "that column itself, and drop it from the table."
+        )
+    target = _to_numpy(y)
+    if target.ndim not in (1, 2) or target.size == 0:
+        raise ValueError(
+            f"{argument} must be a column or a matrix of values; got {type(y).__name__} of shape "
+            f"{target.shape}."
+        )
+    if target.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: pass the real part of {argument}.")
+    if len(target) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: {argument} has "
+            f"{len(target)} rows, and its table has {n_rows}. Filter both alike."
+        )
+    _check_complete(pd.isna(target), argument, "missing (NaN)")
+    return target[:, 0] if target.shape[1:] == (1,) else target
+
+
+def _to_numpy(values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        return np.ma.filled(values.astype(object), np.nan)
+    if sparse.issparse(values):
+        return values.toarray()
+    if isinstance(values, list | tuple) and not all(isinstance(v, str) for v in values):
+        array = np.asarray(values)  # It would turn a NaN among strings into the label "nan".
+        return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
+    if not isinstance(values, pd.Series | pd.DataFrame):
+        values = nw.from_native(values, pass_through=True, allow_series=True)
+    return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+
+
+def _check_complete(faulty: np.ndarray, argument: str, fault: str) -> None:
+    if (rows := np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))).size:
+        raise ValueError(
+            f"{argument} is {fault} in {rows.size} of {len(faulty)} rows, first at position "
+            f"{rows[0]}. Correct those rows, or drop them."
+        )

@@ -1,0 +1,108 @@
+"""Regression or classification: how ``y`` is read, weighted and transformed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._parameters import check_choice, check_flag, check_number, refuse
+from sktabembed._targets.classes import declare_classes
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.reading import check_target_count, read_labels, read_values
+from sktabembed._targets.transforms import ClassTransform, TargetTransform, ValueTransform
+
+
+@dataclass(frozen=True)
+class TargetSummary:
+    """What is known about the whole target when only some of its rows are at hand."""
+
+    class_totals: pd.Series | None = None
+    """The total weight of each class."""
+    moments: tuple[np.ndarray, np.ndarray] | None = None
+    """A few values, and their weights, with the mean and variance of the whole target."""
+
+
+@dataclass(frozen=True)
+class Regression:
+    objective: Objective
+
+    has_classes = False
+    calibrates = False
+    class_weight = None
+
+    def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        values = read_values(y, n_rows, argument)
+        if self.objective.loss == "poisson" and values.min() < 0:
+            raise ValueError(
+                f"loss='poisson' needs counts or rates, but {argument} has the negative value "
+                f"{values.min():g}. Correct it, or use another loss."
+            )
+        return values
+
+    def check_chunk(
+        self, y: np.ndarray, classes: Any, known: TargetTransform | None
+    ) -> TargetSummary:
+        """Check the targets of a call of ``partial_fit`` against those of the earlier calls."""
+        if known is not None:
+            check_target_count(y, known.n_outputs // known.n_quantiles)
+        return TargetSummary()
+
+    def target_transform(
+        self, y: np.ndarray, weights: np.ndarray, trained: np.ndarray | slice, whole: TargetSummary
+    ) -> TargetTransform:
+        """Fit the target's scale on the ``trained`` rows."""
+        objective = self.objective
+        # A sample may lack the few rows that set the scale.
+        values, weights = whole.moments or (y[trained], weights[trained])
+        transform = ValueTransform.fit(values, weights, objective.link, objective.n_quantiles)
+        return transform.robust(y[trained]) if objective.is_robust else transform
+
+
+@dataclass(frozen=True)
+class Classification:
+    objective: Objective
+    class_weight: Mapping[Any, float] | str | None
+    calibrate: bool
+
+    has_classes = True
+
+    def __post_init__(self) -> None:
+        check_flag("calibrate", self.calibrate)
+        if isinstance(self.class_weight, Mapping):
+            for label, weight in self.class_weight.items():
+                check_number(f"class_weight[{label!r}]", weight)
+        elif self.class_weight is None or isinstance(self.class_weight, str):
+            check_choice("class_weight", self.class_weight, ("balanced", None))
+        else:
+            refuse("class_weight", self.class_weight, "a dict by label", ["balanced", None])
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether the logits get a temperature. With a user's own loss they may be no logits."""
+        return self.calibrate and not callable(self.objective.loss)
+
+    def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
+        return read_labels(y, n_rows, argument)
+
+    def check_chunk(
+        self, y: np.ndarray, classes: Any, known: TargetTransform | None
+    ) -> TargetSummary:
+        """Check the labels of a call of ``partial_fit`` against ``classes`` and earlier calls."""
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                "class_weight='balanced' needs all of y, and partial_fit sees a part. Pass a dict, "
+                "as from sklearn.utils.class_weight.compute_class_weight."
+            )
+        return TargetSummary(declare_classes(y, classes, cast(ClassTransform | None, known)))
+
+    def target_transform(
+        self, y: np.ndarray, weights: np.ndarray, trained: np.ndarray | slice, whole: TargetSummary
+    ) -> TargetTransform:
+        """Find the classes, among the held-out rows too."""
+        totals = whole.class_totals
+        return ClassTransform.fit(y, None if totals is None else totals.index.to_numpy())
+
+
+Task = Regression | Classification

@@ -1,0 +1,161 @@
+"""Turn ``y`` into the numbers that a network is trained on, and its outputs back again."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+MAX_CLASSES = 10_000
+# Feature steps see this many classes or targets at most: the most frequent, or the first.
+MAX_SIGNALS = 8
+MIN_PROBABILITY = 1e-7
+# A robust scale is at most this many times the distance from the median that 90% of the rows keep.
+MAX_SPREAD = 4
+# Up to here sinh is finite.
+MAX_ASINH = 700.0
+
+
+@dataclass
+class ValueTransform:
+    """Regression targets, each standardised alone so that none drowns another."""
+
+    center: np.ndarray
+    scale: np.ndarray
+    link: str
+    """``"identity"``, ``"log"``, or ``"sorted"`` for several quantiles of each target."""
+    n_quantiles: int = 1
+    asinh_targets: list[int] = field(default_factory=list)
+    """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
+
+    @classmethod
+    def fit(
+        cls, y: np.ndarray, weights: np.ndarray, link: str, n_quantiles: int
+    ) -> "ValueTransform":
+        y = y.reshape(len(y), -1)
+        size = np.abs(y).max(axis=0)
+        size[size == 0] = 1
+        y = y / size  # Its square must neither overflow nor vanish.
+        mean = np.average(y, axis=0, weights=weights)
+        if link == "log":
+            return cls(np.zeros_like(mean), mean * size, link)
+        spread = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights))
+        return cls(mean * size, spread * size, link, n_quantiles)
+
+    def robust(self, y: np.ndarray) -> "ValueTransform":
+        """Narrow a scale that a few outliers have set: the other rows would all look alike."""
+        center, scale, narrowed = self.center.copy(), self.scale.copy(), []
+        for j, values in enumerate(y.reshape(len(y), -1).T):
+            median = np.median(values)
+            distances = np.abs(values[values != median] - median)
+            if distances.size and (bound := MAX_SPREAD * np.quantile(distances, 0.9)) < scale[j]:
+                center[j], scale[j] = median, bound
+                narrowed.append(j)
+        return replace(self, center=center, scale=scale, asinh_targets=narrowed)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.center.size * self.n_quantiles
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        # A constant target has the scale 0, which makes `decode` return it exactly.
+        scale = np.where(self.scale > 0, self.scale, 1)
+        coded = (y.reshape(len(y), -1) - self.center) / scale
+        coded[:, self.asinh_targets] = np.arcsinh(coded[:, self.asinh_targets])
+        return coded.astype(np.float32)
+
+    def decode(self, pooled: np.ndarray) -> np.ndarray:
+        """Return shape (n_rows, n_targets, n_quantiles), less the axes of length 1."""
+        values = pooled.astype(np.float64).reshape(len(pooled), -1, self.n_quantiles)
+        limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
+        values[:, self.asinh_targets] = np.sinh(limited)
+        values = values * self.scale[:, None] + self.center[:, None]
+        return values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
+
+    def signal(self, encoded: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Return the few targets that feature steps may look at."""
+        return encoded[:, :MAX_SIGNALS]
+
+
+@dataclass
+class ClassTransform:
+    """Class labels as indices, or the 0/1 matrix of a multilabel target."""
+
+    classes: np.ndarray
+    multilabel: bool = False
+
+    n_quantiles = 1
+
+    @classmethod
+    def fit(cls, y: np.ndarray, declared: np.ndarray | None = None) -> "ClassTransform":
+        """Find the classes of ``y``, unless it is part of a target whose are ``declared``."""
+        if y.ndim == 2:
+            return cls(np.arange(y.shape[1]), multilabel=True)
+        classes = np.unique(y if declared is None else declared)
+        if classes.size == 1:
+            raise ValueError(
+                f"y has only one class, {classes.tolist()[0]!r}. A classifier needs rows of two."
+            )
+        cls.check_count(classes.size, len(y) if declared is None else None)
+        return cls(classes)
+
+    @staticmethod
+    def check_count(n_classes: int, n_rows: int | None = None) -> None:
+        if n_classes > MAX_CLASSES or (n_rows and n_classes > max(100, n_rows // 2)):
+            raise ValueError(
+                f"y has {n_classes:,} classes (the limit is {MAX_CLASSES:,} classes, of two rows "
+                "on average). If it is a continuous target, use a regressor."
+            )
+
+    @property
+    def public_classes(self) -> np.ndarray:
+        return label_classes(self.classes.size) if self.multilabel else self.classes
+
+    @property
+    def link(self) -> str:
+        return "sigmoid" if self.multilabel or self.classes.size == 2 else "softmax"
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.classes.size == 2 and not self.multilabel else self.classes.size
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        if self.multilabel:
+            return y.astype(np.float32)
+        codes = pd.Index(self.classes).get_indexer(y)
+        if (codes < 0).any():
+            raise ValueError(
+                f"y_val has the label {y[codes < 0].tolist()[0]!r}, which y lacks. Drop those "
+                "rows, or move some of them to the training rows."
+            )
+        return codes[:, None].astype(np.float32 if self.link == "sigmoid" else np.int64)
+
+    def decode(self, pooled: np.ndarray) -> np.ndarray:
+        """Return probabilities, a column for each class."""
+        probabilities = pooled.astype(np.float64)
+        if self.link == "sigmoid":  # float32 rounds a confident answer up to certainty.
+            probabilities = probabilities.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+        if self.multilabel:
+            return probabilities
+        if self.link == "sigmoid":
+            return np.hstack([1 - probabilities, probabilities])
+        return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+    def labels(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.multilabel:
+            return (probabilities > 0.5).astype(np.int64)
+        return self.classes[probabilities.argmax(axis=1)]
+
+    def signal(self, encoded: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """Return indicators of the classes that are most frequent in ``reference``."""
+        if self.link == "sigmoid":
+            return encoded[:, :MAX_SIGNALS]
+        frequent = np.argsort(-np.bincount(reference[:, 0]), kind="stable")[:MAX_SIGNALS]
+        return (encoded == frequent).astype(np.float32)
+
+
+TargetTransform = ValueTransform | ClassTransform
+
+
+def label_classes(n_labels: int) -> np.ndarray:
+    """A multilabel ``classes_``. From ``[0, 1]``, scorers would take two labels for two classes."""
+    return np.tile([0, 1], (n_labels, 1))
