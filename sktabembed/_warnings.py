@@ -2,12 +2,32 @@
 
 import inspect
 import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 # A call may pass through these on its way from the user to us.
 LIBRARIES = ("sktabembed", "sklearn", "joblib")
 
+_given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Within this, a warning is not repeated, as it would be for each chunk of a table."""
+    token = _given.set(_given.get(set()))
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def warn(message: str, category: type[Warning] = UserWarning, *, about: Hashable = None) -> None:
+    """Warn at the caller's line. Messages that are ``about`` the same thing count as repeats."""
+    given = _given.get(set())
+    if (about or message) in given:
+        return
+    given.add(about or message)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in LIBRARIES:
         frame, level = frame.f_back, level + 1

@@ -38,6 +38,11 @@ class Cells:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.texts))
 
+    @property
+    def written_counts(self) -> np.ndarray:
+        """How many rows hold each of the ``written`` texts."""
+        return self.counts[[not is_gap(text) for text in self.texts]]
+
     @cached_property
     def written(self) -> list[str]:
         """The texts that do not spell a missing value."""
@@ -54,6 +59,10 @@ def read_cells(column: RawColumn) -> Cells:
         codes, distinct = pd.factorize(column.values)
     except TypeError:
         _refuse(column.name, next(v for v in column.values if not pd.api.types.is_hashable(v)))
+    if column.values.dtype == object and any(
+        (_is_number(value) or _is_bool(value)) and value in (0, 1) for value in distinct
+    ):
+        codes, distinct = _apart_by_type(column.values, codes)
     texts = [_as_text(value, column.name) for value in distinct] + [GAP] * bool((codes < 0).any())
     numbering: dict[str, int] = {}
     merged = np.array([numbering.setdefault(text, len(numbering)) for text in texts])
@@ -73,6 +82,19 @@ def number_text(number: float) -> str:
     return str(int(number)) if number.is_integer() else repr(number)
 
 
+def _apart_by_type(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``True == 1`` in Python, and the one that came first would stand for both."""
+    types, distinct = pd.factorize(np.fromiter(map(type, values), object, len(values)))
+    known = codes >= 0
+    pairs = codes[known] * len(distinct) + types[known]
+    codes[known] = renumbered = pd.factorize(pairs)[0]
+    return codes, values[known][np.unique(renumbered, return_index=True)[1]]
+
+
+def _is_bool(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64)
 
@@ -80,7 +102,7 @@ def _is_number(value: Any) -> bool:
 def _as_text(value: Any, name: str) -> str:
     if isinstance(value, str):
         return tidy(value)
-    if isinstance(value, bool | np.bool_):
+    if _is_bool(value):
         return str(bool(value))
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return number_text(pd.Timedelta(value) / pd.Timedelta(seconds=1)) + SECONDS

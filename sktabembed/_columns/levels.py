@@ -2,22 +2,24 @@
 
 import re
 from dataclasses import dataclass, field
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import GAP, is_gap, read_cells, tidy
-from sktabembed._columns.notation import is_plain_number
-from sktabembed._columns.table import RawColumn
+from sktabembed._columns.cells import GAP, SECONDS, is_gap, read_cells, tidy
+from sktabembed._columns.notation import is_iso_date, is_plain_number, read_duration
+from sktabembed._columns.profiles import LevelProfile
+from sktabembed._columns.table import MAX_EXACT_INTEGER, RawColumn
 from sktabembed._warnings import warn
 
 UNSEEN = -1
-MANY_ROWS = 20
 MAX_LEVELS = 1_000_000
 # Below this, fractions that are equal in float32 are one level; above, it would lose decimals.
 MAX_FRACTION = 10_000
+_ALL_DIGITS = Context(prec=MAX_PREC, Emax=MAX_EMAX)
+_INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 
 
 @dataclass
@@ -29,12 +31,14 @@ class CategoryColumn:
     """Levels as they were written at fit if that was not tidy, for a graph to match exactly."""
     is_text: bool = False
     """Whether they came as strings, even if those spell numbers."""
+    profile: LevelProfile | None = None
 
     role = "category"
 
     @classmethod
     def fit(cls, column: RawColumn) -> "CategoryColumn":
-        name, texts = column.name, read_cells(column).texts
+        cells = read_cells(column)
+        name, texts = column.name, cells.texts
         if len(texts) > MAX_LEVELS:
             raise ValueError(
                 f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
@@ -42,7 +46,10 @@ class CategoryColumn:
             )
         strings = [value for value in pd.unique(column.values) if isinstance(value, str)]
         padded = [string for string in strings if string != tidy(string)]
-        return cls(name, sorted(texts, key=_sort_key), padded, bool(strings))
+        ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
+        levels = [texts[code] for code in ranking]
+        profile = LevelProfile.fit(cells.counts[ranking], np.array(list(map(is_gap, levels))))
+        return cls(name, levels, padded, bool(strings), profile)
 
     def add_levels(self, column: RawColumn) -> None:
         """Append those of more rows, as far as the limit allows."""
@@ -52,26 +59,54 @@ class CategoryColumn:
             self._exact[level] = len(self.levels)
             self.levels.append(level)
         self.padded = list(dict.fromkeys(self.padded + more.padded))[:MAX_LEVELS]
-        self.__dict__.pop("_loose", None)
+        for cache in ("_loose", "_rounded"):
+            self.__dict__.pop(cache, None)
 
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""
         cells = read_cells(column)
-        found = [
-            self._exact[text] if text in self._exact else self._loose.get(loose_key(text), UNSEEN)
-            for text in cells.texts
-        ]
-        if len(cells.codes) >= MANY_ROWS and max(found) == UNSEEN and len(cells.written) > 1:
-            self._warn_of_recoding(cells.written)
-        return np.array(found, dtype=np.int32)[cells.codes]
+        found = {text: self._code(text) for text in cells.texts}
+        if cells.numbers:
+            found |= self._codes_of_numbers(cells.numbers, found, column.values.dtype)
+        return np.fromiter(found.values(), np.int32, len(found))[cells.codes]
 
-    def _warn_of_recoding(self, texts: list[str]) -> None:
-        """Among few levels, none being known suggests another coding rather than new levels."""
-        if len(self.levels) <= MANY_ROWS:
+    def _code(self, text: str) -> int:
+        if text in self._exact:
+            return self._exact[text]
+        return self._loose.get(loose_key(text), UNSEEN)
+
+    def _codes_of_numbers(
+        self, numbers: dict[str, float], found: dict[str, int], dtype: np.dtype
+    ) -> dict[str, int]:
+        """Match numbers to the levels as their dtype rounds those, and warn if it merges some."""
+        if dtype.kind != "f":
+            numbers = {text: n for text, n in numbers.items() if abs(n) < MAX_EXACT_INTEGER}
+        rounded = self._rounded_to(dtype if dtype.kind == "f" else np.dtype(np.float64))
+        matches = {text: rounded[n] for text, n in numbers.items() if n in rounded}
+        if merged := next((codes for codes in matches.values() if len(codes) > 1), None):
             warn(
-                f"No level of column {self.name!r} was seen at fit: it has {texts[:3]}, and had "
-                f"{self.levels[:3]}. If they are the same things, write them as they were then."
+                f"Column {self.name!r} holds numbers of dtype {dtype}, which cannot tell apart its "
+                f"levels {[self.levels[code] for code in merged[:3]]}. Keep all their digits, as "
+                "with read_csv's dtype=str.",
+                about=(self.name, "digits"),
             )
+        return {t: c[0] for t, c in matches.items() if found[t] == UNSEEN and len(c) == 1}
+
+    def _rounded_to(self, dtype: np.dtype) -> dict[float, list[int]]:
+        """Return the codes of the levels that are numbers, by their values in ``dtype``."""
+        if dtype not in self._rounded:
+            rounded: dict[float, list[int]] = {}
+            codes = [code for code, level in enumerate(self.levels) if is_plain_number(level)]
+            with np.errstate(over="ignore"):
+                values = np.array([float(self.levels[code]) for code in codes]).astype(dtype)
+            for code, value in zip(codes, values.tolist(), strict=True):
+                rounded.setdefault(value, []).append(code)
+            self._rounded[dtype] = rounded
+        return self._rounded[dtype]
+
+    @cached_property
+    def _rounded(self) -> dict[np.dtype, dict[float, list[int]]]:
+        return {}
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -89,15 +124,30 @@ class CategoryColumn:
 
 
 def loose_key(text: str) -> str:
-    """Drop what saving and reading a file can change: case, spaces and the form of a number."""
+    """Drop what saving and reading a file can change: case, spaces, and the form of a value."""
     if is_gap(text):
         return GAP
+    if is_iso_date(text) and (instant := _instant(text)):
+        return instant
+    if (seconds := read_duration(text)) is not None:
+        return f"{seconds:.6f}{SECONDS}"
+    if interval := _INTERVAL.fullmatch(text):
+        opening, low, high, closing = interval.groups()
+        return f"{opening}{loose_key(low)},{loose_key(high)}{closing}"
     key = "".join(text.casefold().split())
-    if is_plain_number(key) and not re.search(r"e(?!-\d{1,3}$)", key):  # "12e3" may be a code.
+    if is_plain_number(key) and not re.search(r"e(?![-+]\d{1,3}$)", key):  # "12e3" may be a code.
         number = float(key)
         is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()
-        return str(np.float32(number) if is_fraction else Decimal(key).normalize())
+        return str(np.float32(number) if is_fraction else Decimal(key).normalize(_ALL_DIGITS))
     return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
+
+
+def _instant(text: str) -> str | None:
+    """Write a date in UTC, as a column with a time zone is read."""
+    try:
+        return str(pd.Timestamp(text, tz="UTC").isoformat())
+    except ValueError:
+        return None
 
 
 def _sort_key(text: str) -> tuple[bool, float, str, str]:

@@ -46,9 +46,11 @@ def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
     for name in unseen[:MAX_LISTED]:
         if hint := suggestion(name, missing):
             message += f"There was no column {name!r}.{hint}\n"
+    if len(given) == 1 < len(fitted) and all(name in given[0] for name in fitted):
+        raise ValueError(f"{message}The file's columns were not split. Give read_csv its sep=.")
     cure = "Add or rename the missing columns, then select" if missing else "Select"
     order = f"in their order at fit: {', '.join(_shortened(fitted, 20))}"
-    how = "with X[list(model.feature_names_in_)]" if named else order
+    how = "with X[list(model.feature_names_in_)], or select in pyarrow" if named else order
     raise ValueError(f"{message}{cure} the fitted ones {how}.")
 
 

@@ -14,7 +14,7 @@ _DRESSED = re.compile(
     rf"(?P<sign>[-+(]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)"
     rf"(?P<digits>[\d.,][\d.,'\s]*?(?:[eE][-+]?\d+)?)\s*(?P<after>{_UNIT})?(?P<close>\)?)"
 )
-_PLAIN = re.compile(r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
+_PLAIN = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _DIGITS = {
     decimal: re.compile(
         rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group}'\s]\d{{2,3}})*[{group}'\s]\d{{3}})"
@@ -36,7 +36,9 @@ _DATE_LIKE = re.compile(
     r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}/\d{4}$",
     re.IGNORECASE,
 )
-MAX_DATE_LENGTH = 40
+# Longer text is neither, unless it is a plain number. This bounds the time that a pattern takes.
+MAX_DATE_LENGTH = 48
+MAX_NUMBER_LENGTH = 64
 _DURATION = re.compile(
     rf"(?P<d>-?\d+) days?,? \+?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)|\S+{SECONDS}"
 )
@@ -51,7 +53,7 @@ def read_number(text: str, decimal: str) -> float | None:
         text = "-" + text[:-1]
     if _PLAIN.fullmatch(text) and (decimal == "." or "." not in text):
         return float(text)
-    parts = _DRESSED.fullmatch(text)
+    parts = _dressed(text)
     if not parts or not _DIGITS[decimal].fullmatch(parts["digits"]):
         return None
     if (parts["sign"] == "(") != bool(parts["close"]):
@@ -72,7 +74,7 @@ def is_plain_number(text: str) -> bool:
 
 def units_of(texts: Iterable[str]) -> set[str]:
     """Return the currency and per cent signs that the numbers among ``texts`` carry."""
-    matches = filter(None, map(_DRESSED.fullmatch, texts))
+    matches = filter(None, map(_dressed, texts))
     return {unit for parts in matches if (unit := parts["before"] or parts["after"])}
 
 
@@ -86,9 +88,13 @@ def read_dates(texts: list[str]) -> tuple[np.ndarray, set[bool]]:
     return unix_seconds(dates.tz_convert(None).to_numpy()), zoned
 
 
+def is_iso_date(text: str) -> bool:
+    return bool(_ISO_DATE.fullmatch(text))
+
+
 def read_duration(text: str) -> float | None:
     """Read a duration as pandas and Python print one, in seconds."""
-    if not (parts := _DURATION.fullmatch(text)):
+    if len(text) > MAX_NUMBER_LENGTH or not (parts := _DURATION.fullmatch(text)):
         return None
     if text.endswith(SECONDS):
         return read_number(text.removesuffix(SECONDS), ".")
@@ -108,7 +114,12 @@ def looks_like_date(text: str) -> bool:
 
 
 def looks_like_number(text: str) -> bool:
-    return bool(_MEASURE.fullmatch(text))
+    return len(text) <= MAX_NUMBER_LENGTH and bool(_MEASURE.fullmatch(text))
+
+
+def _dressed(text: str) -> re.Match[str] | None:
+    text = " ".join(text.split())
+    return _DRESSED.fullmatch(text) if len(text) <= MAX_NUMBER_LENGTH else None
 
 
 def _with_zone(parts: re.Match[str]) -> str:

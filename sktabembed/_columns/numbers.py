@@ -15,6 +15,7 @@ from sktabembed._columns.notation import (
     units_of,
     unix_seconds,
 )
+from sktabembed._columns.profiles import NumberProfile
 from sktabembed._columns.table import RawColumn
 from sktabembed._warnings import warn
 
@@ -28,6 +29,7 @@ class NumberColumn:
     """Words that stood among the numbers at fit, and count as missing."""
     units: list[str] = field(default_factory=list)
     """The currency or per cent sign that text had at fit, if any."""
+    profile: NumberProfile | None = None
 
     role = "number"
 
@@ -64,12 +66,20 @@ class NumberColumn:
         decimal = self.decimal or self._find_decimal(texts)
         for text in texts:
             if (number := read_number(text, decimal)) is None:
-                _refuse(self.name, "numbers", text)
+                self._refuse_text(text, decimal)
             known[text] = number
         bare = (text for text in (*texts, *cells.numbers) if "%" not in text and known[text])
         if self.units == ["%"] and any(bare):
             self._warn_of_lost_per_cents()
         return np.array([known.get(text, np.nan) for text in cells.texts])
+
+    def _refuse_text(self, text: str, decimal: str) -> NoReturn:
+        if read_number(text, "." if decimal == "," else ",") is None:
+            _refuse(self.name, "numbers", text)
+        raise ValueError(
+            f"Column {self.name!r} is read as numbers with the decimal mark {decimal!r}, but "
+            f"contains {text!r}. Convert it to numbers, as with read_csv's decimal= and thousands=."
+        )
 
     def _warn_of_lost_per_cents(self) -> None:
         warn(
@@ -88,12 +98,21 @@ class NumberColumn:
                 "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
                 "thousands=."
             )
+        plain = filter(is_plain_number, texts if decimal == "," else ())
+        if example := next((t for t in plain if read_number(t, ",") not in (None, float(t))), None):
+            warn(
+                f"Column {self.name!r} has decimal commas, which it lacked at fit, so {example!r} "
+                f"is read as {read_number(example, ','):g}, and alone it would be {float(example)}. "
+                "Convert it to numbers, as with read_csv's decimal= and thousands=.",
+                about=(self.name, "decimal"),
+            )
         return decimal
 
 
 @dataclass
 class DurationColumn:
     name: str
+    profile: NumberProfile | None = None
 
     role = "number"
 
@@ -113,6 +132,7 @@ class DateColumn:
     name: str
     is_zoned: bool
     gap_words: list[str] = field(default_factory=list)
+    profile: NumberProfile | None = None
 
     role = "date"
 
@@ -139,6 +159,6 @@ class DateColumn:
 
 def _refuse(name: str, kind: str, text: str) -> NoReturn:
     raise ValueError(
-        f"Column {name!r} is read as {kind}, but contains {text!r}. Convert the column to "
+        f"Column {name!r} is read as {kind}, but contains {text[:80]!r}. Convert the column to "
         f"{kind}, with a missing value wherever it has none."
     )

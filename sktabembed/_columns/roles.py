@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns import notation
-from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.cells import Cells, read_cells
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.profiles import NumberProfile
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._parameters import refuse, suggestion
 from sktabembed._warnings import warn
@@ -48,6 +49,11 @@ def assign_roles(table: Table, categorical_features: Any, trained: Table) -> lis
             "is nothing to learn from. If a file's columns were not split, give read_csv its sep=; "
             "to use such a column anyway, list it in categorical_features."
         )
+    if len(kinds) == 1 and (separator := re.search(r"[;\t|]", kinds[0].name)):
+        warn(
+            f"X has only the column {kinds[0].name[:80]!r}. If a file's columns were not split, "
+            f"give read_csv sep={separator[0]!r}, and decimal=',' if it has decimal commas."
+        )
     return list(map(_learn, kinds, trained.columns))
 
 
@@ -69,7 +75,7 @@ def _infer(column: RawColumn) -> Column:
 
 
 def _learn(role: Column, column: RawColumn) -> Column:
-    """Find a category's levels. A column that turns out constant is ignored."""
+    """Find the levels and the profile. A column that turns out constant is ignored."""
     if isinstance(role, IgnoredColumn):
         return role
     if isinstance(role, CategoryColumn):
@@ -78,6 +84,7 @@ def _learn(role: Column, column: RawColumn) -> Column:
     else:
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
+        role.profile = NumberProfile.fit(values) if varies else None
     return role if varies else IgnoredColumn(column.name)
 
 
@@ -85,12 +92,13 @@ def _is_row_number(column: RawColumn) -> bool:
     """Whole numbers, all distinct, under a name such as ``id``: values alone cannot tell."""
     if len(column.values) < FEW_VALUES or not _IDENTIFIER_NAME.fullmatch(column.name.strip()):
         return False
-    texts = read_cells(column).texts
-    return len(texts) == len(column.values) and all(text.isdigit() for text in texts)
+    cells = read_cells(column)
+    counts = cells.written_counts
+    return counts.size >= FEW_VALUES and counts.max() == 1 and all(map(str.isdigit, cells.written))
 
 
 def _is_identifier(cells: Cells) -> bool:
-    counts = cells.counts[[not is_gap(text) for text in cells.texts]]
+    counts = cells.written_counts
     return counts.size >= FEW_VALUES and (counts == 1).sum() > MOSTLY * counts.sum()
 
 
@@ -183,9 +191,11 @@ def _mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
 def _declared_categories(table: Table, features: Any) -> set[int]:
     if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
         return set()
+    if isinstance(features, str) and features == "all":
+        return set(range(len(table.columns)))
     if isinstance(features, str) or not np.iterable(features):
         rule = "a list of column names, of positions or of booleans"
-        refuse("categorical_features", features, rule, ["auto"])
+        refuse("categorical_features", features, rule, ["auto", "all"])
     items, names = list(features), table.names
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != len(names):
@@ -194,6 +204,13 @@ def _declared_categories(table: Table, features: Any) -> set[int]:
                 "Give one for each column."
             )
         return set(np.flatnonzero(items).tolist())
+    named = [item for item in items if isinstance(item, str) and item not in names]
+    if named and table.labels is None:
+        raise ValueError(
+            f"categorical_features lists {named[0]!r}, but X is an array, which has no column "
+            "names. Pass a frame (after a transformer, by its set_output(transform='pandas')), or "
+            "list positions. Where a selector drops columns, make that one a column of strings."
+        )
     return {_position(item, names) for item in items}
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,15 +65,20 @@ class Table:
 def join_tables(tables: list[Table]) -> Table:
     """Stack the rows of tables that have the same columns."""
     by_column = zip(*(table.columns for table in tables), strict=True)
-    columns = [replace(parts[0], values=_join([p.values for p in parts])) for parts in by_column]
-    return Table(columns, tables[0].labels)
+    return Table(list(map(_join, by_column)), tables[0].labels)
 
 
-def _join(parts: list[np.ndarray]) -> np.ndarray:
+def _join(columns: tuple[RawColumn, ...]) -> RawColumn:
+    parts = [column.values for column in columns]
     kinds = {part.dtype.kind for part in parts}
-    if len(kinds) > 1 and not kinds <= set("iuf"):  # NumPy would turn dates into integers.
+    # NumPy would turn dates into integers, and round long integers.
+    if len(kinds) > 1 and (not kinds <= set("iuf") or any(map(_has_long_integers, parts))):
         parts = [pd.Series(part).to_numpy(object) for part in parts]
-    return np.concatenate(parts)
+    return replace(columns[0], values=np.concatenate(parts))
+
+
+def _has_long_integers(values: np.ndarray) -> bool:
+    return values.dtype.kind in "iu" and bool((np.abs(values) >= MAX_EXACT_INTEGER).any())
 
 
 def read_table(X: Any, argument: str = "X") -> Table:
@@ -99,9 +105,32 @@ def read_table(X: Any, argument: str = "X") -> Table:
     if isinstance(frame, nw.DataFrame):
         _check_layout(frame.shape, frame.columns, argument)
         return Table([_from_narwhals(series) for series in frame.iter_columns()], frame.columns)
+    if isinstance(X, np.ndarray) and X.ndim == 1 and (fields := list(X.dtype.names or ())):
+        _check_layout((len(X), len(fields)), fields, argument)
+        return Table([_from_field(name, X[name]) for name in fields], fields)
     array = _as_array(X, argument)
     _check_layout(array.shape, [], argument)
-    return Table([RawColumn(f"x{j}", values) for j, values in enumerate(array.T)], None)
+    return Table([_from_numpy(f"x{j}", values) for j, values in enumerate(array.T)], None)
+
+
+def _from_numpy(name: str, values: np.ndarray) -> RawColumn:
+    """Fill a mask with gaps, and take a byte order and a width that pandas can hash."""
+    if isinstance(values, np.ma.MaskedArray):
+        kind, mask, values = values.dtype.kind, np.ma.getmaskarray(values), np.asarray(values)
+        if mask.any():
+            exact = kind in "iuf" and not _has_long_integers(values[~mask])
+            gap = values.dtype.type("NaT") if kind in "Mm" else np.nan if exact else None
+            values = np.where(mask, gap, values)  # type: ignore[arg-type]
+    if values.dtype.kind in "UST":
+        return RawColumn(name, values.astype(object))
+    dtype = np.float64 if values.dtype.char == "g" else values.dtype.newbyteorder("=")
+    return RawColumn(name, values.astype(dtype, copy=False))
+
+
+def _from_field(name: str, values: np.ndarray) -> RawColumn:
+    if values.ndim > 1 or values.dtype.names:
+        raise TypeError(f"Column {name!r} has several values in each row. Give each a column.")
+    return _from_numpy(name, values)
 
 
 def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
@@ -123,7 +152,7 @@ def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
 def _from_pandas(name: str, series: pd.Series) -> RawColumn:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
-        return RawColumn(name, series.to_numpy())
+        return _from_numpy(name, series.to_numpy())
     if isinstance(dtype, pd.PeriodDtype):
         return RawColumn(name, series.dt.to_timestamp().to_numpy())
     if dtype.kind in "iuf" and not isinstance(dtype, pd.SparseDtype):
@@ -138,7 +167,11 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
         return RawColumn(name, series.dt.tz_convert(None).to_numpy(), is_zoned=True)
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
         return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
-    declared = isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary")
+    if isinstance(dtype, pd.CategoricalDtype):
+        # Left to pandas, a gap would turn the integers in the other rows into floats.
+        levels = np.append(np.asarray(dtype.categories.astype(object)), np.array([None]))
+        return RawColumn(name, levels[series.cat.codes.to_numpy()], is_categorical=True)
+    declared = str(dtype).startswith("dictionary")
     return RawColumn(name, np.asarray(series, dtype=object), is_categorical=declared)
 
 
@@ -162,15 +195,26 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
 
 
 def _as_array(X: Any, argument: str) -> np.ndarray:
-    if isinstance(X, np.ma.MaskedArray):
-        numerical = X.dtype.kind in "iuf"
-        return np.ma.filled(X.astype(np.float64 if numerical else object), np.nan)
     try:
-        array = np.asarray(X)
+        array = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
     except ValueError as error:
         raise ValueError(f"The rows of {argument} differ in length. Pass a table.") from error
-    if array.dtype.kind in "US":  # From a list, NumPy has turned the numbers into text too.
+    # In a list, NumPy turns numbers beside text into text, and rounds integers beside floats.
+    if not isinstance(X, np.ndarray) and (
+        array.dtype.kind in "US"
+        or (array.dtype == np.float64 and (np.abs(array) >= MAX_EXACT_INTEGER).any())
+    ):
         array = np.asarray(X, dtype=object)
+    if array.ndim < 2 and array.size and isinstance(array.flat[0], Mapping):
+        raise TypeError(
+            f"{argument} must be a table, and not a dict or a list of dicts. Pass "
+            f"pd.DataFrame({argument}), or pd.DataFrame([{argument}]) if the dict is one row."
+        )
+    if array.ndim > 2:
+        raise ValueError(
+            f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "
+            f"reshape(len({argument}), -1), so that each sample is one row."
+        )
     if array.ndim == 0:
         raise TypeError(
             f"{argument} must be a pandas, polars or pyarrow table or a 2D array; "

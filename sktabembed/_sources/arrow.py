@@ -1,10 +1,11 @@
 """A pyarrow dataset."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from sktabembed._sources.base import Chunk, Source, rows_per_chunk
+from sktabembed._warnings import warn
 
 
 class ArrowSource(Source):
@@ -47,9 +48,25 @@ class ArrowSource(Source):
             schema = _widened(schema, fragment.physical_schema, _origin(fragment))
         return schema
 
+    def warn_of_casts(self, schema: Any) -> None:
+        """For a reader that keeps to the first file's types, where all would need ``schema``."""
+        from pyarrow import types
+
+        for first, wide in zip(self.dataset.schema, schema, strict=True):
+            # pyarrow refuses to cast to these with any loss, and rounds to the others in silence.
+            if first.type != wide.type and not (
+                types.is_integer(first.type) or types.is_null(first.type)
+            ):
+                warn(
+                    f"Column {first.name!r} is {first.type} in the first file and {wide.type} in "
+                    "another, whose values are cut down to the first's type. Write all the files "
+                    "with one schema, or pass them as a pyarrow dataset without a filter."
+                )
+
     def _readers(self, schema: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
         fragments = self._fragments(self.dataset)
         if not fragments:
+            self.warn_of_casts(schema)
             yield "the dataset", self.dataset, {}
         for fragment in fragments:
             # Reading a whole parquet file at once would keep all its bytes until the end.
@@ -75,21 +92,37 @@ class ArrowSource(Source):
 
 
 def _widened(schema: Any, own: Any, origin: str) -> Any:
-    """A column may be empty, or all whole numbers, in one file alone."""
-    from pyarrow import types
-
+    """Give each column a type that also holds the values of a file with the schema ``own``."""
     for field in own if own != schema else ():
         if (j := schema.get_field_index(field.name)) < 0:
             continue
         old, new = schema.field(j).type, field.type
-        if types.is_null(old) or (types.is_integer(old) and types.is_floating(new)):
-            schema = schema.set(j, field)
-        elif types.is_timestamp(old) and types.is_timestamp(new) and bool(old.tz) != bool(new.tz):
+        if hasattr(old, "tz") and hasattr(new, "tz") and bool(old.tz) != bool(new.tz):
             raise ValueError(
                 f"Column {field.name!r} is {new} in {origin}, and {old} elsewhere. Give all its "
                 "dates a time zone, or none."
             )
+        if (wider := _wider(old, new)) != old:
+            schema = schema.set(j, field.with_type(wider))
     return schema
+
+
+def _wider(old: Any, new: Any) -> Any:
+    import pyarrow as pa
+    from pyarrow import types
+
+    is_number = types.is_integer(new) or types.is_floating(new) or types.is_decimal(new)
+    if (
+        types.is_null(old)
+        or (types.is_boolean(old) and is_number)
+        or (types.is_date(old) and types.is_timestamp(new))
+    ):
+        return new
+    if is_number or types.is_temporal(new):
+        with suppress(pa.ArrowException):  # There is no common type, and a cast may yet succeed.
+            schemas = [pa.schema({"column": kind}) for kind in (old, new)]
+            return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    return old
 
 
 def _column_names(schema: Any) -> list[str]:

@@ -27,7 +27,7 @@ class DaskSource(Source):
 
     def check_files(self) -> None:
         for files in self._files():
-            files.check_files()
+            files.warn_of_casts(files.check_files())
 
     def _compute(self, partition: Any, number: int) -> Any:
         try:

@@ -1,0 +1,177 @@
+"""Notice that a column has plainly changed since fit: another coding, another unit, or no values.
+
+New rows differ from old ones anyway, so each rule asks for a change in most of the rows.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import betainc
+
+from sktabembed._columns.cells import is_gap, read_cells
+from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.profiles import (
+    DAY,
+    MIN_ROWS,
+    LevelProfile,
+    NumberProfile,
+    magnitudes,
+    sample_rows,
+)
+from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.table import RawColumn, Table
+from sktabembed._warnings import warn
+
+MAX_LISTED = 5
+NEARLY_ALL = 0.9
+# Fewer distinct values may be one customer's rows, or a what-if.
+MIN_DISTINCT = 5
+# With more levels, such as customers, new ones that look like the old are to be expected.
+FEW_LEVELS = 64
+# Dates may lie this far from the training dates, in seconds.
+MAX_DATE_DISTANCE = 25 * 365 * DAY
+
+
+def warn_of_changes(columns: Sequence[Column], table: Table, *, learns: bool = False) -> None:
+    """Give one warning for all the changed columns. ``learns`` says that it is ``partial_fit``."""
+    if len(table) < MIN_ROWS:
+        return
+    changes = {
+        column.name: change
+        for column, raw in zip(columns, table.take(sample_rows(len(table))).columns, strict=True)
+        if (change := _change(column, raw, learns))
+    }
+    if changes:
+        listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
+        if others := list(changes)[MAX_LISTED:]:
+            listed.append(f"So have {len(others)} more columns changed, such as {others[:20]}.")
+        warn("\n".join(listed), about=("changed", *changes))
+
+
+def _change(column: Column, raw: RawColumn, learns: bool) -> str | None:
+    if isinstance(column, IgnoredColumn):
+        return None
+    if isinstance(column, CategoryColumn):
+        return _change_of_levels(column, raw, learns)
+    if (profile := column.profile) is None:
+        return None
+    values = column.read(raw).astype(np.float64)
+    known = values[~np.isnan(values)]
+    if emptied := _emptied(known.size, values.size, profile.missing):
+        return emptied
+    if known.size < MIN_ROWS or profile.n_known < MIN_ROWS:
+        return None
+    if isinstance(column, DateColumn):
+        return _change_of_dates(known, profile)
+    return _change_of_scale(known, profile) or _lost_digits(raw.values.dtype, profile)
+
+
+def _emptied(n_known: int, n_rows: int, missing: float) -> str | None:
+    if n_known > 0.05 * n_rows or not _is_surprising(n_rows - n_known, n_rows, missing):
+        return None
+    return (
+        f"is missing in {1 - n_known / n_rows:.0%} of the rows, and was in {missing:.0%} at fit. "
+        "Check the step that fills it, such as a join or a conversion."
+    )
+
+
+def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> str | None:
+    cells, codes = read_cells(raw), column.codes(raw)
+    written = ~np.array(list(map(is_gap, cells.texts)))[cells.codes]
+    profile = column.profile or LevelProfile(missing=1.0, singletons=0.0, common=[])
+    if emptied := _emptied(written.sum(), written.size, profile.missing):
+        return emptied
+    unseen = written & (codes == UNSEEN)
+    share = unseen.sum() / max(written.sum(), 1)
+    if share < 0.1 or written.sum() < MIN_ROWS / 2:
+        return None
+    new = [cells.texts[code] for code in np.unique(cells.codes[unseen])]
+    old = [level for level in column.levels[:1000] if not is_gap(level)]
+    found = (
+        f"has levels that fit did not see in {share:.0%} of the rows: it has {new[:3]}, and had "
+        f"{old[:3]}. If they are the same things, write them as they were then."
+    )
+    if learns:
+        return (
+            f"{found} If not, start with a chunk that has every level: partial_fit cannot add any, "
+            "and treats them all as one unknown level."
+        )
+    if len(cells.written) < 2 or not _is_surprising(unseen.sum(), written.sum(), profile.singletons):
+        return None
+    if len(column.levels) > FEW_LEVELS:
+        forms = set(map(_form, old))
+        recoded = share > 0.5 and sum(_form(text) in forms for text in new) < len(new) / 2
+    else:  # If only some levels are recoded, the old spelling of a common one has gone.
+        recoded = share > NEARLY_ALL or not np.isin(profile.common, codes).all()
+    return found if recoded else None
+
+
+def _form(text: str) -> str:
+    """Reduce a level to its kinds of characters, as ``"Shop 12"`` to ``"Aa 0"``."""
+    kinds = ("0" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text)
+    return re.sub(r"(.)\1+", r"\1", "".join(kinds))
+
+
+def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
+    if _distance(np.median(seconds), profile) > max(MAX_DATE_DISTANCE, profile.high - profile.low):
+        now, first, last = (
+            np.datetime64(int(s // DAY), "D") for s in (np.median(seconds), profile.low, profile.high)
+        )
+        return (
+            f"has dates around {now}, and had {first} to {last} at fit. Check how they were "
+            "converted, such as the unit= of pd.to_datetime."
+        )
+    if profile.has_times and not (seconds % DAY).any() and np.unique(seconds).size > 1:
+        return "has only dates, and had times of day at fit. Keep the times, or fit without them."
+    return None
+
+
+def _change_of_scale(values: np.ndarray, profile: NumberProfile) -> str | None:
+    low, high, width = profile.low, profile.high, profile.high - profile.low
+    outside = np.mean((values < low) | (values > high))
+    least, most = float(values.min()), float(values.max())
+    if min(low, least) >= 1900 and max(high, most) <= 2100:  # Years go on as dates do.
+        return None
+    if profile.ascends and least >= low:  # So does a counter of rows or of days.
+        moved = outside > 0.5 and _distance(np.median(values), profile) > 2 * width
+    else:
+        moved = outside > NEARLY_ALL or (outside > 0.5 and most - least > 1.5 * width)
+    if not moved and not _has_shrunk(magnitudes(values), profile):
+        return None
+    return (
+        f"runs from {least:.6g} to {most:.6g}, and ran from {low:.6g} to {high:.6g} at fit. If its "
+        "unit, scaling or decimal mark has changed, convert it back; if not, the model has seen "
+        "few such values."
+    )
+
+
+def _has_shrunk(sizes: np.ndarray, profile: NumberProfile) -> bool:
+    """In a larger unit, values may all stay within a range that starts near zero."""
+    return bool(
+        np.count_nonzero(sizes < profile.small) > 0.75 * sizes.size
+        and np.unique(sizes).size >= MIN_DISTINCT
+        and np.median(sizes) < profile.size / 20
+    )
+
+
+def _lost_digits(dtype: np.dtype, profile: NumberProfile) -> str | None:
+    if dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
+        return None
+    step = float(np.finfo(dtype).eps) * max(abs(profile.low), abs(profile.high))
+    if step < (profile.high - profile.low) / 100:
+        return None
+    return (
+        f"has the dtype {dtype}, which has too few digits for values from {profile.low:.12g} to "
+        f"{profile.high:.12g}. Keep it in float64."
+    )
+
+
+def _distance(value: float, profile: NumberProfile) -> float:
+    return max(profile.low - float(value), float(value) - profile.high)
+
+
+def _is_surprising(count: int, n_rows: int, expected: float) -> bool:
+    """A binomial test on a quarter of the rows, since neighbouring rows are often alike."""
+    return bool(betainc(count / 4, (n_rows - count) / 4 + 1, expected) < 1e-3)

@@ -1,0 +1,79 @@
+"""Summaries of the columns at fit, for later rows to be compared with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+DAY = 86_400.0
+# Fewer rows say nothing about a column as a whole.
+MIN_ROWS = 20
+MAX_ROWS = 2000
+COMMON_SHARE = 0.2
+
+
+@dataclass
+class NumberProfile:
+    n_known: int
+    missing: float
+    """The share of rows with a gap."""
+    low: float
+    high: float
+    size: float
+    """The median absolute value, zeros aside."""
+    small: float
+    """Likewise, the second percentile."""
+    ascends: bool
+    """Whether the rows were in the order of this column."""
+    has_times: bool
+    """Read as Unix seconds, whether most values were not at midnight."""
+    itemsize: int
+    """The bytes of the floats that it came in; 8 if it came in anything else."""
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> "NumberProfile":
+        known = values[~np.isnan(values)]
+        sample = known[sample_rows(known.size)].astype(np.float64)
+        sizes = magnitudes(sample)
+        size, small = np.quantile(sizes, [0.5, 0.02], method="lower") if sizes.size else (0, 0)
+        return cls(
+            n_known=known.size,
+            missing=1 - known.size / values.size,
+            low=float(known.min()),
+            high=float(known.max()),
+            size=float(size),
+            small=float(small),
+            ascends=bool((sample[1:] >= sample[:-1]).all()),
+            has_times=bool(np.count_nonzero(sample % DAY) > sample.size / 2),
+            itemsize=values.dtype.itemsize if values.dtype.kind == "f" else 8,
+        )
+
+
+@dataclass
+class LevelProfile:
+    missing: float
+    """The share of rows with a gap."""
+    singletons: float
+    """The share of rows that are alone in their level: about the chance that a new row's is new."""
+    common: list[int]
+    """The codes of the levels that any batch should have."""
+
+    @classmethod
+    def fit(cls, counts: np.ndarray, is_gap: np.ndarray) -> "LevelProfile":
+        """Summarise the number of rows of each level."""
+        written = np.where(is_gap, 0, counts)
+        return cls(
+            missing=float(1 - written.sum() / counts.sum()),
+            singletons=float(np.count_nonzero(written == 1) / max(written.sum(), 1)),
+            common=np.flatnonzero(written > COMMON_SHARE * written.sum()).tolist(),
+        )
+
+
+def sample_rows(n_rows: int) -> np.ndarray | slice:
+    """Pick rows at random, in order. Evenly spaced ones might all fall on the same hour."""
+    if n_rows <= MAX_ROWS:
+        return slice(None)
+    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_ROWS, replace=False))
+
+
+def magnitudes(values: np.ndarray) -> np.ndarray:
+    return np.abs(values[values != 0])
