@@ -59,7 +59,9 @@ def _change(column: Column, raw: RawColumn, learns: bool) -> str | None:
         return None
     values = column.read(raw).astype(np.float64)
     known = values[~np.isnan(values)]
-    if emptied := _emptied(known.size, values.size, profile.missing):
+    # Text that is there, but in another unit or format, is dealt with where it is read.
+    is_empty = known.size <= 0.05 * values.size and len(read_cells(raw).written) <= known.size
+    if is_empty and (emptied := _emptied(known.size, values.size, profile.missing)):
         return emptied
     if known.size < MIN_ROWS or profile.n_known < MIN_ROWS:
         return None
@@ -98,7 +100,9 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> s
             f"{found} If not, start with a chunk that has every level: partial_fit cannot add any, "
             "and treats them all as one unknown level."
         )
-    if len(cells.written) < 2 or not _is_surprising(unseen.sum(), written.sum(), profile.singletons):
+    if len(cells.written) < 2 or not _is_surprising(
+        unseen.sum(), written.sum(), profile.singletons
+    ):
         return None
     if len(column.levels) > FEW_LEVELS:
         forms = set(map(_form, old))
@@ -110,14 +114,17 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> s
 
 def _form(text: str) -> str:
     """Reduce a level to its kinds of characters, as ``"Shop 12"`` to ``"Aa 0"``."""
-    kinds = ("0" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text)
+    kinds = (
+        "0" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text
+    )
     return re.sub(r"(.)\1+", r"\1", "".join(kinds))
 
 
 def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
     if _distance(np.median(seconds), profile) > max(MAX_DATE_DISTANCE, profile.high - profile.low):
         now, first, last = (
-            np.datetime64(int(s // DAY), "D") for s in (np.median(seconds), profile.low, profile.high)
+            np.datetime64(int(s // DAY), "D")
+            for s in (np.median(seconds), profile.low, profile.high)
         )
         return (
             f"has dates around {now}, and had {first} to {last} at fit. Check how they were "

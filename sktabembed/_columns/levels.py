@@ -19,6 +19,7 @@ MAX_LEVELS = 1_000_000
 # Below this, fractions that are equal in float32 are one level; above, it would lose decimals.
 MAX_FRACTION = 10_000
 _ALL_DIGITS = Context(prec=MAX_PREC, Emax=MAX_EMAX)
+_VERSION = re.compile(r"\d+\.(?:0|[1-9]\d?)")
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 
 
@@ -32,6 +33,8 @@ class CategoryColumn:
     is_text: bool = False
     """Whether they came as strings, even if those spell numbers."""
     profile: LevelProfile | None = None
+    order: list[str] = field(default_factory=list)
+    """If its dtype was ordered, all the levels that it declared, from the lowest."""
 
     role = "category"
 
@@ -49,7 +52,8 @@ class CategoryColumn:
         ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
         levels = [texts[code] for code in ranking]
         profile = LevelProfile.fit(cells.counts[ranking], np.array(list(map(is_gap, levels))))
-        return cls(name, levels, padded, bool(strings), profile)
+        order = [] if column.order is None else read_cells(RawColumn(name, column.order)).texts
+        return cls(name, levels, padded, bool(strings), profile, order)
 
     def add_levels(self, column: RawColumn) -> None:
         """Append those of more rows, as far as the limit allows."""
@@ -65,14 +69,16 @@ class CategoryColumn:
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""
         cells = read_cells(column)
-        found = {text: self._code(text) for text in cells.texts}
+        found = {text: self._code(text, text in cells.numbers) for text in cells.texts}
         if cells.numbers:
             found |= self._codes_of_numbers(cells.numbers, found, column.values.dtype)
         return np.fromiter(found.values(), np.int32, len(found))[cells.codes]
 
-    def _code(self, text: str) -> int:
+    def _code(self, text: str, is_number: bool) -> int:
         if text in self._exact:
             return self._exact[text]
+        if self._has_versions and not is_number and _VERSION.fullmatch(text):
+            return UNSEEN
         return self._loose.get(loose_key(text), UNSEEN)
 
     def _codes_of_numbers(
@@ -105,6 +111,10 @@ class CategoryColumn:
         return self._rounded[dtype]
 
     @cached_property
+    def _has_versions(self) -> bool:
+        return are_versions([level for level in self.levels if not is_gap(level)])
+
+    @cached_property
     def _rounded(self) -> dict[np.dtype, dict[float, list[int]]]:
         return {}
 
@@ -121,6 +131,15 @@ class CategoryColumn:
         if GAP in self._exact:
             codes[GAP] = self._exact[GAP]
         return codes
+
+
+def are_versions(texts: list[str]) -> bool:
+    """Numbers have a fixed count of decimals, or no zero at the end. 3.9 and 3.10 have neither."""
+    return (
+        all(text.isdigit() or _VERSION.fullmatch(text) for text in texts)
+        and any(re.search(r"\.\d$", text) for text in texts)
+        and any(re.search(r"\.\d0$", text) for text in texts)
+    )
 
 
 def loose_key(text: str) -> str:

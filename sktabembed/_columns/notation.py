@@ -33,12 +33,13 @@ _MONTH = (
 # Sought anywhere in a short text: three numbers, a month's name beside a number, or a time.
 _DATE_LIKE = re.compile(
     rf"^\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?![\d.-])|\d\W?{_MONTH}|{_MONTH}\W{{0,2}}\d"
-    r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}/\d{4}$",
+    r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}[-/.]\d{4}$|^\d{4}/\d\d$",
     re.IGNORECASE,
 )
 # Longer text is neither, unless it is a plain number. This bounds the time that a pattern takes.
 MAX_DATE_LENGTH = 48
 MAX_NUMBER_LENGTH = 64
+YEAR_2050 = 2_524_608_000
 _DURATION = re.compile(
     rf"(?P<d>-?\d+) days?,? \+?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)|\S+{SECONDS}"
 )

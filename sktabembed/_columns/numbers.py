@@ -6,10 +6,10 @@ from typing import NoReturn
 import numpy as np
 
 from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.date_formats import read_by_format
 from sktabembed._columns.notation import (
     is_plain_number,
     read_both_ways,
-    read_dates,
     read_duration,
     read_number,
     units_of,
@@ -132,6 +132,8 @@ class DateColumn:
     name: str
     is_zoned: bool
     gap_words: list[str] = field(default_factory=list)
+    format: str | None = None
+    """How the text at fit wrote its dates, if not by ISO 8601, which is always read."""
     profile: NumberProfile | None = None
 
     role = "date"
@@ -143,10 +145,13 @@ class DateColumn:
             zoned = set() if np.isnan(seconds).all() else {column.is_zoned}
         else:
             cells = read_cells(column)
-            distinct, zoned = read_dates(cells.texts)
-            for text in (cells.texts[i] for i in np.flatnonzero(np.isnan(distinct))):
-                if not is_gap(text) and text not in self.gap_words:
-                    _refuse(self.name, "dates", text)
+            distinct, zoned = read_by_format(cells.texts, self.format)
+            failed, known = np.flatnonzero(np.isnan(distinct)), set(self.gap_words)
+            unread = [t for i in failed if not is_gap(t := cells.texts[i]) and t not in known]
+            if unread and self.format is None:
+                _refuse(self.name, "dates", unread[0])
+            if unread:
+                warn_of_unread(self.name, f"dates by {self.format!r}", unread)
             seconds = distinct[cells.codes]
         if zoned - {self.is_zoned}:
             raise ValueError(
@@ -155,6 +160,14 @@ class DateColumn:
                 "Series.dt.tz_localize."
             )
         return seconds
+
+
+def warn_of_unread(name: str, kind: str, texts: list[str]) -> None:
+    warn(
+        f"Column {name!r} was read as {kind} at fit, and now has {[t[:80] for t in texts[:3]]}, "
+        "which is read as missing. Write all its values as they were written then.",
+        about=(name, "unread"),
+    )
 
 
 def _refuse(name: str, kind: str, text: str) -> NoReturn:

@@ -1,7 +1,6 @@
 """Decide, at fit, what each column is."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from sktabembed._columns import notation
 from sktabembed._columns.cells import Cells, read_cells
+from sktabembed._columns.inference import FEW_VALUES, infer_reading, is_mostly_unique, mostly
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import NumberProfile
@@ -17,9 +17,6 @@ from sktabembed._columns.table import RawColumn, Table
 from sktabembed._parameters import refuse, suggestion
 from sktabembed._warnings import warn
 
-# With fewer distinct values, a category loses nothing, and "all distinct" proves nothing.
-FEW_VALUES = 20
-MOSTLY = 0.9
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|row[\W_]?(number|num|no)|unnamed: ?\d+)"
     r"|.*[a-z](Id|ID)|__index_level_\d+__|"
@@ -59,7 +56,7 @@ def assign_roles(table: Table, categorical_features: Any, trained: Table) -> lis
 
 def _infer(column: RawColumn) -> Column:
     kind = column.values.dtype.kind
-    if kind in "iuf":
+    if kind in "iuf" and not _may_be_months(column.values):
         return IgnoredColumn(column.name) if _is_row_number(column) else NumberColumn(column.name)
     if kind == "m":
         return DurationColumn(column.name)
@@ -67,11 +64,13 @@ def _infer(column: RawColumn) -> Column:
         return DateColumn(column.name, column.is_zoned)
     cells = read_cells(column)
     # A categorical dtype is believed, unless its levels are too many to learn anything from.
-    if cells.written and (not column.is_categorical or _is_identifier(cells)):
-        if read := _as_numbers(cells) or _as_dates(cells) or _as_durations(cells):
+    if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
+        if read := infer_reading(cells):
             return IgnoredColumn(column.name) if _is_row_number(column) else read
         _warn_if_unread(cells)
-    return IgnoredColumn(column.name) if _is_identifier(cells) else CategoryColumn(column.name, [])
+    return (
+        IgnoredColumn(column.name) if is_mostly_unique(cells) else CategoryColumn(column.name, [])
+    )
 
 
 def _learn(role: Column, column: RawColumn) -> Column:
@@ -88,6 +87,12 @@ def _learn(role: Column, column: RawColumn) -> Column:
     return role if varies else IgnoredColumn(column.name)
 
 
+def _may_be_months(values: np.ndarray) -> bool:
+    """``read_csv`` makes the number 8.2024 of the month 08.2024."""
+    known = values[np.isfinite(values)][:1000] if values.dtype.kind == "f" else values[:0]
+    return bool(known.size and (np.abs(known % 1 - 0.2) < 0.01).all())
+
+
 def _is_row_number(column: RawColumn) -> bool:
     """Whole numbers, all distinct, under a name such as ``id``: values alone cannot tell."""
     if len(column.values) < FEW_VALUES or not _IDENTIFIER_NAME.fullmatch(column.name.strip()):
@@ -97,95 +102,23 @@ def _is_row_number(column: RawColumn) -> bool:
     return counts.size >= FEW_VALUES and counts.max() == 1 and all(map(str.isdigit, cells.written))
 
 
-def _is_identifier(cells: Cells) -> bool:
-    counts = cells.written_counts
-    return counts.size >= FEW_VALUES and (counts == 1).sum() > MOSTLY * counts.sum()
-
-
-def _as_numbers(cells: Cells) -> NumberColumn | None:
-    texts = [text for text in cells.written if text not in cells.numbers]
-    padded = all(map(str.isdigit, texts)) and any(re.match(r"0\d", text) for text in texts)
-    if padded and not _is_identifier(cells):
-        return None  # Leading zeros mark a code, such as a postcode.
-    if all(map(notation.is_plain_number, texts)):
-        return NumberColumn(cells.name)
-    if not _mostly(texts, _is_number_somehow) and not cells.numbers:
-        return None  # From a sample, since a million identifiers would take seconds to parse.
-    decimal, point, comma = notation.read_both_ways(texts)
-    numbers = point if decimal == "." else comma
-    words = [text for text, number in zip(texts, numbers, strict=True) if number is None]
-    units = notation.units_of(texts)
-    # Beside "50%", a bare 0.5 may mean either.
-    mixed = len(units) > 1 or (
-        units == {"%"} and any(n and "%" not in t for t, n in zip(texts, numbers, strict=True))
-    )
-    if mixed or not _accept_as_gaps(words, cells, "numbers"):
-        return None
-    if point.count(None) == comma.count(None) and point != comma:
-        example = next(text for text, a, b in zip(texts, point, comma, strict=True) if a != b)
-        warn(
-            f"Column {cells.name!r} holds text such as {example!r}, whose decimal mark is "
-            "ambiguous; it is read with a decimal point. If that is wrong, convert the column, as "
-            "with read_csv's decimal= and thousands=."
-        )
-    return NumberColumn(cells.name, None if point == comma else decimal, words, sorted(units))
-
-
-def _is_number_somehow(text: str) -> bool:
-    return any(notation.read_number(text, mark) is not None for mark in ".,")
-
-
-def _as_dates(cells: Cells) -> DateColumn | None:
-    texts = cells.written
-    if not _mostly(texts, notation.looks_like_date):
-        return None
-    seconds, zoned = notation.read_dates(texts)
-    words = [texts[i] for i in np.flatnonzero(np.isnan(seconds))]
-    if not _accept_as_gaps(words, cells, "dates"):
-        return None
-    return DateColumn(cells.name, any(zoned), gap_words=words)
-
-
-def _as_durations(cells: Cells) -> DurationColumn | None:
-    readable = all(notation.read_duration(text) is not None for text in cells.written)
-    return DurationColumn(cells.name) if readable else None
-
-
-def _accept_as_gaps(words: list[str], cells: Cells, kind: str) -> bool:
-    """Whether so few texts are unreadable that the rest should still be read; if so, say so."""
-    n_texts = len(cells.written)
-    if words and (n_texts < FEW_VALUES or len(words) > (1 - MOSTLY) * n_texts):
-        return False
-    if words:
-        warn(
-            f"Column {cells.name!r} is read as {kind}, and {sorted(words)[:5]} as missing. Replace "
-            "such text if it means something else, or list the column in categorical_features."
-        )
-    return True
-
-
 def _warn_if_unread(cells: Cells) -> None:
     texts = cells.written
-    if _mostly(texts, notation.looks_like_date):
+    if mostly(texts, notation.looks_like_date):
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
         example = next(filter(notation.looks_like_date, texts))
-    elif len(texts) >= FEW_VALUES and _mostly(texts, notation.looks_like_number):
+    elif len(texts) >= FEW_VALUES and mostly(texts, notation.looks_like_number):
         if all(text.isdigit() for text in texts):
             return
         kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
         example = next(filter(notation.looks_like_number, texts))
     else:
         return
-    outcome = "ignored" if _is_identifier(cells) else "treated as a category"
+    outcome = "ignored" if is_mostly_unique(cells) else "treated as a category"
     warn(
         f"Column {cells.name!r} looks like {kind} ({example!r}) but cannot be read safely, so it "
         f"is {outcome}. Convert it with {cure}, or list it in categorical_features."
     )
-
-
-def _mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
-    sample = texts[:1000]
-    return sum(map(test, sample)) > len(sample) / 2
 
 
 def _declared_categories(table: Table, features: Any) -> set[int]:

@@ -26,6 +26,8 @@ class RawColumn:
     """Whether its dtype declares it a category."""
     is_zoned: bool = False
     """Whether its dates had a time zone; they are in UTC here."""
+    order: np.ndarray | None = None
+    """The levels of an ordered dtype, from the lowest."""
 
     def take(self, rows: np.ndarray | slice) -> "RawColumn":
         return replace(self, values=self.values[rows])
@@ -74,7 +76,10 @@ def _join(columns: tuple[RawColumn, ...]) -> RawColumn:
     # NumPy would turn dates into integers, and round long integers.
     if len(kinds) > 1 and (not kinds <= set("iuf") or any(map(_has_long_integers, parts))):
         parts = [pd.Series(part).to_numpy(object) for part in parts]
-    return replace(columns[0], values=np.concatenate(parts))
+    orders = [column.order for column in columns if column.order is not None]
+    return replace(
+        columns[0], values=np.concatenate(parts), order=max(orders, key=len, default=None)
+    )
 
 
 def _has_long_integers(values: np.ndarray) -> bool:
@@ -170,9 +175,12 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
     if isinstance(dtype, pd.CategoricalDtype):
         # Left to pandas, a gap would turn the integers in the other rows into floats.
         levels = np.append(np.asarray(dtype.categories.astype(object)), np.array([None]))
-        return RawColumn(name, levels[series.cat.codes.to_numpy()], is_categorical=True)
-    declared = str(dtype).startswith("dictionary")
-    return RawColumn(name, np.asarray(series, dtype=object), is_categorical=declared)
+        order = levels[:-1] if dtype.ordered else None
+        return RawColumn(name, levels[series.cat.codes.to_numpy()], True, order=order)
+    if str(dtype).startswith("dictionary"):
+        order = _arrow_order(nw.dependencies.get_pyarrow().chunked_array(series))
+        return RawColumn(name, np.asarray(series, dtype=object), True, order=order)
+    return RawColumn(name, np.asarray(series, dtype=object))
 
 
 def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
@@ -191,7 +199,17 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
         if not (rounded and (np.abs(numbers) >= MAX_EXACT_INTEGER).any()):
             return RawColumn(series.name, numbers)
     values = np.fromiter(series.to_list(), dtype=object, count=len(series))
-    return RawColumn(series.name, values, isinstance(dtype, nw.Categorical | nw.Enum))
+    order = np.array(dtype.categories, dtype=object) if isinstance(dtype, nw.Enum) else None
+    if isinstance(dtype, nw.Categorical) and series.implementation.is_pyarrow():
+        order = _arrow_order(series.to_native())
+    return RawColumn(series.name, values, isinstance(dtype, nw.Categorical | nw.Enum), order=order)
+
+
+def _arrow_order(chunks: Any) -> np.ndarray | None:
+    if not chunks.type.ordered:
+        return None
+    levels = max((chunk.dictionary for chunk in chunks.chunks), key=len)
+    return np.fromiter(levels.to_pylist(), dtype=object, count=len(levels))
 
 
 def _as_array(X: Any, argument: str) -> np.ndarray:
