@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 # A call may pass through these on its way from the user to us.
-LIBRARIES = ("sktabembed", "sklearn", "joblib")
+LIBRARIES = ("sktabembed", "sklearn", "joblib", "contextlib")
 
 _given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
 

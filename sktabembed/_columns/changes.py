@@ -34,14 +34,20 @@ FEW_LEVELS = 64
 MAX_DATE_DISTANCE = 25 * 365 * DAY
 
 
-def warn_of_changes(columns: Sequence[Column], table: Table, *, learns: bool = False) -> None:
-    """Give one warning for all the changed columns. ``learns`` says that it is ``partial_fit``."""
+def warn_of_changes(
+    columns: Sequence[Column], table: Table, *, learns: bool = False, ranges: bool = True
+) -> None:
+    """Give one warning for all the changed columns.
+
+    ``learns`` says that the rows are for ``partial_fit``. Without ``ranges``, numbers and dates may
+    lie anywhere.
+    """
     if len(table) < MIN_ROWS:
         return
     changes = {
         column.name: change
         for column, raw in zip(columns, table.take(sample_rows(len(table))).columns, strict=True)
-        if (change := _change(column, raw, learns))
+        if (change := _change(column, raw, learns, ranges))
     }
     if changes:
         listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
@@ -50,20 +56,23 @@ def warn_of_changes(columns: Sequence[Column], table: Table, *, learns: bool = F
         warn("\n".join(listed), about=("changed", *changes))
 
 
-def _change(column: Column, raw: RawColumn, learns: bool) -> str | None:
+def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str | None:
     if isinstance(column, IgnoredColumn):
         return None
     if isinstance(column, CategoryColumn):
         return _change_of_levels(column, raw, learns)
     if (profile := column.profile) is None:
         return None
-    values = column.read(raw).astype(np.float64)
+    try:
+        values = column.read(raw).astype(np.float64)
+    except ValueError:  # These rows are a sample. It is for the reading of them all to refuse.
+        return None
     known = values[~np.isnan(values)]
     # Text that is there, but in another unit or format, is dealt with where it is read.
     is_empty = known.size <= 0.05 * values.size and len(read_cells(raw).written) <= known.size
     if is_empty and (emptied := _emptied(known.size, values.size, profile.missing)):
         return emptied
-    if known.size < MIN_ROWS or profile.n_known < MIN_ROWS:
+    if not ranges or known.size < MIN_ROWS or profile.n_known < MIN_ROWS:
         return None
     if isinstance(column, DateColumn):
         return _change_of_dates(known, profile)

@@ -27,7 +27,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _SHORT_YEAR = re.compile(r"(\d\d?[-/. ](?:\d\d?|[^\W\d]+)[-/. ]|[^\W\d]+ \d\d?, )(\d\d)")
-_MONTH_AS_NUMBER = re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)\d{0,2})")
+_MONTH_AS_NUMBER = re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)\d{0,2}|2)")
 _RESPELLINGS = {
     re.compile(r"(?<=\d)(?:st|nd|rd|th)\b", re.IGNORECASE): "",
     re.compile(
@@ -117,7 +117,7 @@ def _guesses(day: str) -> Iterator[str]:
 
 
 def _month_in_full(text: str) -> str:
-    parts = _MONTH_AS_NUMBER.fullmatch(text if text[-2:] != ".2" else text + "0")
+    parts = _MONTH_AS_NUMBER.fullmatch(text)
     return f"{parts[1]}.{parts[2]:0<4}" if parts else text
 
 

@@ -102,7 +102,7 @@ class NumberColumn:
         if example := next((t for t in plain if read_number(t, ",") not in (None, float(t))), None):
             warn(
                 f"Column {self.name!r} has decimal commas, which it lacked at fit, so {example!r} "
-                f"is read as {read_number(example, ','):g}, and alone it would be {float(example)}. "
+                f"is read as {read_number(example, ','):g}, and alone as {float(example)}. "
                 "Convert it to numbers, as with read_csv's decimal= and thousands=.",
                 about=(self.name, "decimal"),
             )

@@ -17,6 +17,7 @@ from sktabembed._parameters import as_list
 from sktabembed._sources.base import Source, named_in_errors
 from sktabembed._sources.dask import DaskSource
 from sktabembed._sources.opening import open_source
+from sktabembed._warnings import each_warning_once
 
 
 class Fitted(Protocol):
@@ -31,6 +32,7 @@ class Fitted(Protocol):
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
 
 
+@each_warning_once()
 def apply(estimator: Fitted, method: str, X: Any) -> Any:
     """Return what the estimator's ``method``, a function of a ``Table``, gives for all of ``X``."""
     source = open_source(X)
@@ -52,6 +54,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
     return dispatched
 
 
+@each_warning_once()
 def predictions_and_truth(
     estimator: Fitted, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
@@ -121,6 +124,7 @@ def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
     return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
 
+@each_warning_once()
 def _on_partition(rows: pd.DataFrame, estimator: Fitted, method: str) -> Any:
     empty = estimator._empty_result(method)
     if rows.empty:

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.table import Table, read_table
 from sktabembed._data.checks import HOLDOUT_CALL
@@ -31,6 +32,7 @@ from sktabembed._sources.opening import open_source
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._targets.task import Task
 from sktabembed._version import __version__
+from sktabembed._warnings import each_warning_once
 
 Self = TypeVar("Self", bound="EmbeddingEstimator")
 
@@ -321,6 +323,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
             self._progress = result.progress
         self.__dict__.update(result.report, _model=result.model)
 
+    @each_warning_once()
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
         if open_source(X) is not None and not isinstance(X, np.ndarray):
             raise TypeError(
@@ -329,7 +332,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         config, old = self._config(), vars(self).get("_model")
         data = read_data(X, y, sample_weight, config.task)
         if old is not None:
-            self._check_columns(data.table)
+            self._check_columns(data.table, learns=True)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
         result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
         self._adopt(result, first=old is None)
@@ -355,12 +358,13 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return self._check_columns(read_table(X))
 
-    def _check_columns(self, table: Table) -> Table:
+    def _check_columns(self, table: Table, *, learns: bool = False) -> Table:
         encoder, owner = self._fitted.encoder, type(self).__name__
         named = hasattr(self, "feature_names_in_")
         names = [column.name for column in encoder.columns]
         check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+        warn_of_changes(encoder.columns, table, learns=learns)
         return table
 
     def _architecture(self) -> Architecture:

@@ -11,6 +11,9 @@ DAY = 86_400.0
 PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
 # Unix time starts on a Thursday. Weeks start on a Monday, which keeps the weekend in one piece.
 WEEKDAY_OFFSET = 3
+# The hours, days and months by which a cycle's cover is judged.
+N_PARTS = {"time_of_day": 24, "weekday": 7, "time_of_year": 12}
+MIN_REPEATED_SHARE = 0.8
 
 
 @dataclass
@@ -19,15 +22,9 @@ class DateCycles(FeatureStep):
     cycles: list[str] = field(default_factory=list)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        """Keep the cycles that the dates go round nearly once or more, and vary within."""
-        seconds = table[self.column]
-        seconds = seconds[~np.isnan(seconds)]
-        self.cycles = [
-            cycle
-            for cycle, period in PERIODS.items()
-            if seconds.size and np.ptp(seconds) > 0.8 * period
-            if np.ptp(position_in(cycle, seconds)) > 0
-        ]
+        """Keep the cycles that the dates go round about twice or more."""
+        seconds = _without_strays(table[self.column])
+        self.cycles = [cycle for cycle in PERIODS if _is_repeated(cycle, seconds)]
 
     def features(self, columns: list[Column]) -> list[Feature]:
         name = columns[self.column].name
@@ -35,6 +32,32 @@ class DateCycles(FeatureStep):
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         return [position_in(cycle, table[self.column]) for cycle in self.cycles]
+
+
+def _without_strays(seconds: np.ndarray) -> np.ndarray:
+    """Drop gaps, placeholders such as 1900-01-01 however many rows have them, and thin tails."""
+    seconds = seconds[~np.isnan(seconds)]
+    if not seconds.size:
+        return seconds
+    first, third = np.quantile(np.unique(seconds), [0.25, 0.75])
+    reach = 5 * (third - first)
+    seconds = seconds[(seconds >= first - reach) & (seconds <= third + reach)]
+    low, high = np.quantile(seconds, [0.02, 0.98], method="nearest")
+    return seconds[(seconds >= low) & (seconds <= high)]
+
+
+def _is_repeated(cycle: str, seconds: np.ndarray) -> bool:
+    """Whether most parts of the cycle that have dates have them in two of its turns.
+
+    Within one turn, the position in the cycle is a copy of the trend. A network may then learn the
+    trend from it, and fall back to the start when the next turn begins.
+    """
+    n_parts = N_PARTS[cycle]
+    parts = seconds / (PERIODS[cycle] / n_parts)
+    # Months are rounded, as their first days fall on either side of a twelfth of the mean year.
+    parts = np.unique(np.round(parts) if cycle == "time_of_year" else np.floor(parts))
+    turns = np.unique(parts % n_parts, return_counts=True)[1]
+    return bool(turns.size > 1 and np.mean(turns > 1) >= MIN_REPEATED_SHARE)
 
 
 def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:

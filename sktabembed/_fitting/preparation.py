@@ -6,6 +6,7 @@ from numbers import Integral
 
 import numpy as np
 
+from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.roles import assign_roles
 from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
@@ -16,6 +17,7 @@ from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._fitting.config import FitConfig
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed._warnings import each_warning_once
 from sktabembed.embeddings import EmbeddingInfo
 from sktabembed.embeddings._base import Sample
 
@@ -84,6 +86,7 @@ class Prepared:
         )
 
 
+@each_warning_once()
 def prepare(
     config: FitConfig,
     given: FitData,
@@ -171,6 +174,7 @@ def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:
 
 def _with_given_holdout(prepared: Prepared, holdout: Data) -> Prepared:
     """Append the rows of ``X_val``, which every member holds out."""
+    warn_of_changes(prepared.encoder.columns, holdout.table, ranges=False)
     others = np.flatnonzero(holdout.weights)
     held = prepared.n_trained + np.arange(len(others))
     splits = [Split(split.train, held) for split in prepared.splits]

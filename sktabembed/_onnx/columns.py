@@ -4,17 +4,13 @@ import numpy as np
 from onnx import TensorProto
 from scipy.special import ndtr, ndtri
 
-from sktabembed._columns.cells import GAP, GAP_SPELLINGS, is_gap, number_text
-from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.notation import is_plain_number
+from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.roles import IgnoredColumn
-from sktabembed._columns.table import RawColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
-from sktabembed._onnx.graph import Graph, padded
+from sktabembed._onnx.graph import Graph
+from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
 from sktabembed.preprocessing._scaler import CLIP, RANK_MARGIN, FeatureScaler
-
-BOOLEANS = {"False": 0.0, "True": 1.0}
 
 
 def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
@@ -55,53 +51,11 @@ def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
                 "A column has an empty name, which ONNX forbids. Rename it, and refit."
             )
         if isinstance(column, CategoryColumn):
-            inputs[j] = _codes(graph, column)
+            inputs[j] = level_codes(graph, column)
         else:
             inputs[j] = graph.input(column.name, TensorProto.DOUBLE)
     made = [value for step in encoder.steps for value in WRITERS[type(step)](graph, step, inputs)]
     return encoder.arrange([inputs[j] for j in encoder.direct_columns] + made)
-
-
-def _codes(graph: Graph, column: CategoryColumn) -> str:
-    def codes_of(texts: list[str]) -> np.ndarray:
-        return column.codes(RawColumn(column.name, np.array(texts, dtype=object))).astype(np.int64)
-
-    written = [level for level in column.levels if not is_gap(level)]
-    numbers = None if column.is_text else _as_numbers(written)
-    if numbers is None:
-        spelt = [case(gap) for gap in GAP_SPELLINGS for case in (str.lower, str.upper, str.title)]
-        keys = sorted({*column.levels, *column.padded, *spelt, "NaN", "NaT"})
-        return graph.op(
-            "LabelEncoder",
-            graph.input(column.name, TensorProto.STRING),
-            domain="ai.onnx.ml",
-            keys_strings=keys,
-            values_int64s=codes_of(keys).tolist(),
-            default_int64=UNSEEN,
-        )
-    values = graph.op("Flatten", graph.input(column.name, TensorProto.DOUBLE), axis=1)
-    numbers = _with_float32_forms(numbers)
-    position, size = graph.search(values, [numbers])
-    known = padded([codes_of(list(map(number_text, numbers.tolist())))], size, UNSEEN)
-    found = graph.op("Equal", values, graph.op("Gather", padded([numbers], size, np.nan), position))
-    gaps = graph.op("IsNaN", graph.op("Cast", values, to=TensorProto.FLOAT))
-    codes = graph.op("Where", found, graph.op("Gather", known, position), UNSEEN)
-    codes = graph.op("Where", gaps, codes_of([GAP]), codes)
-    return graph.op("Squeeze", codes, [1])
-
-
-def _as_numbers(levels: list[str]) -> np.ndarray | None:
-    """Return the levels as numbers, if that is what they are and float64 holds them."""
-    if levels and set(levels) <= set(BOOLEANS):
-        return np.array([BOOLEANS[level] for level in levels])
-    exact = all(is_plain_number(level) and number_text(float(level)) == level for level in levels)
-    return np.array(levels, dtype=np.float64) if levels and exact else None
-
-
-def _with_float32_forms(numbers: np.ndarray) -> np.ndarray:
-    """Sort them, and add what a fraction becomes in float32, widened or by its shortest digits."""
-    narrow = numbers[numbers != numbers.round()].astype(np.float32)
-    return np.unique(np.r_[numbers, narrow, narrow.astype(str).astype(np.float64)])
 
 
 def _scale(graph: Graph, values: str, scaler: FeatureScaler) -> str:

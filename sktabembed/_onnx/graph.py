@@ -19,12 +19,17 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
+        self._declared: dict[str, int] = {}
         self.outputs: list[onnx.ValueInfoProto] = []
         # Inputs are named by the user, so every other name has a prefix that no column has.
         self.prefix = f"{uuid.uuid5(uuid.NAMESPACE_OID, 'sktabembed').hex[:8]}/"
 
     def input(self, name: str, element_type: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, element_type, ["n_rows"]))
+        """Declare an input, unless it is declared already."""
+        declared = helper.make_tensor_value_info(name, element_type, ["n_rows"])
+        if self._declared.get(name) != element_type:
+            self._declared[name] = element_type
+            self.inputs.append(declared)
         return name
 
     def output(self, name: str, value: str, element_type: int, shape: tuple[int, ...]) -> None:

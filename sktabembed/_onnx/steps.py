@@ -8,10 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
+from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.units import OtherUnits
 from sktabembed._onnx.graph import Graph
+from sktabembed._onnx.levels import level_codes
 
 
 def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> list[str]:
@@ -34,7 +39,21 @@ def _level_statistics(graph: Graph, step: LevelStatistics, columns: dict[int, st
     return [graph.op("Gather", table, columns[step.column]) for table in tables]
 
 
+def _level_ranks(graph: Graph, step: LevelRanks, columns: dict[int, str]) -> list[str]:
+    codes = level_codes(graph, step.scale)
+    ranks = graph.op("Cast", codes, to=TensorProto.DOUBLE)
+    return [graph.op("Where", graph.op("Equal", codes, UNSEEN), np.nan, ranks)]
+
+
+def _other_units(graph: Graph, step: OtherUnits, columns: dict[int, str]) -> list[str]:
+    values = [graph.input(name, TensorProto.DOUBLE) for name in step.names]
+    gaps = [graph.op("IsNaN", graph.op("Cast", v, to=TensorProto.FLOAT)) for v in values]
+    return values + [graph.op("Cast", graph.op("Not", g), to=TensorProto.DOUBLE) for g in gaps]
+
+
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
     DateCycles: _date_cycles,
+    LevelRanks: _level_ranks,
+    OtherUnits: _other_units,
     LevelStatistics: _level_statistics,
 }

@@ -9,11 +9,15 @@ from typing import Any
 import torch
 
 from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.profiles import LevelProfile, NumberProfile
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.units import OtherUnits
 from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.model import Model
 from sktabembed._model.neighbors import Neighbors
@@ -24,16 +28,26 @@ from sktabembed.preprocessing import FeatureScaler
 
 # For each "kind" of column, feature step and target transform: its class and its keys.
 RECORDS: dict[str, tuple[type, list[str]]] = {
-    "number": (NumberColumn, ["name", "decimal", "gap_words", "units"]),
-    "duration": (DurationColumn, ["name"]),
-    "date": (DateColumn, ["name", "is_zoned", "gap_words"]),
-    "category": (CategoryColumn, ["name", "levels", "padded", "is_text"]),
+    "number": (NumberColumn, ["name", "decimal", "gap_words", "units", "profile"]),
+    "measure": (MeasureColumn, ["name", "decimal", "gap_words", "units", "profile"]),
+    "duration": (DurationColumn, ["name", "profile"]),
+    "date": (DateColumn, ["name", "is_zoned", "gap_words", "format", "profile"]),
+    "category": (CategoryColumn, ["name", "levels", "padded", "is_text", "order", "profile"]),
     "ignored": (IgnoredColumn, ["name"]),
+    "number_profile": (
+        NumberProfile,
+        ["n_known", "missing", "low", "high", "size", "small", "ascends", "has_times", "itemsize"],
+    ),
+    "level_profile": (LevelProfile, ["missing", "singletons", "common"]),
+    "other_units": (OtherUnits, ["column", "units", "names"]),
+    "level_ranks": (LevelRanks, ["column", "scale"]),
     "date_cycles": (DateCycles, ["column", "cycles"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "values": (ValueTransform, ["center", "scale", "link", "n_quantiles", "asinh_targets"]),
     "classes": (ClassTransform, ["classes", "multilabel"]),
 }
+# The kinds that may be the value of another record's key.
+INNER_RECORDS = {kind: RECORDS[kind][0] for kind in ("number_profile", "level_profile", "category")}
 # These stand beside the keys that the functions below spell out.
 MODEL = ["member_weights", "temperature", "target_names"]
 ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing"]
@@ -105,12 +119,22 @@ def _items(state: State, keys: list[str]) -> State:
 
 def _write_record(record: Any) -> State:
     kind = next(kind for kind, (known, _) in RECORDS.items() if type(record) is known)
-    return {"kind": kind} | _attributes(record, RECORDS[kind][1])
+    values = _attributes(record, RECORDS[kind][1])
+    inner = {
+        key: _write_record(v) for key, v in values.items() if type(v) in INNER_RECORDS.values()
+    }
+    return {"kind": kind} | values | inner
 
 
 def _read_record(state: State) -> Any:
     kind, keys = RECORDS[state["kind"]]
-    return kind(**_items(state, keys))
+    values = _items(state, keys)
+    inner = {
+        key: _read_record(value)
+        for key, value in values.items()
+        if isinstance(value, dict) and value.get("kind") in INNER_RECORDS
+    }
+    return kind(**values | inner)
 
 
 def _read_scaler(state: State) -> FeatureScaler:

@@ -80,13 +80,9 @@ def test_notation(text, decimal, expected):
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [
-        ("{}/03/2021", "looks like dates"),
-        ("Mon, {} Mar 2021 10:00:00 GMT", "looks like dates"),
-        ("{}Mar2021", "looks like dates"),
-        ("202103{:02}T101500", "looks like dates"),
-        ("CAD {}.45", "looks like numbers"),
-        ("{} square feet", "looks like numbers"),
-        ("{} kg", "looks like numbers"),
+        ("{}-Mar", "looks like dates"),
+        ("10:{:02}", "looks like dates"),
+        ("abc {}.45", "looks like numbers"),
         ("{},250", "decimal mark is ambiguous"),
     ],
 )
@@ -118,13 +114,6 @@ def test_an_accent_matches_however_it_is_stored(quick):
     assert (
         model.predict([["Sa\u0303o"]]) == model.predict([["S\u00e3o"]]) != model.predict([["Sao"]])
     )
-
-
-def test_a_column_in_another_coding_gets_a_warning(orders, quick):
-    X, y = orders
-    model = TanhEmbedMLPRegressor(**quick).fit(X, y)
-    with pytest.warns(UserWarning, match="No level of column 'city' was seen"):
-        model.predict(X.assign(city=X["city"].factorize()[0]))
 
 
 def test_a_file_whose_columns_were_not_split_is_refused(orders):

@@ -1,0 +1,162 @@
+"""A value is read alike in any batch, dtype and file, or what it lost is named."""
+
+import io
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.notation import looks_like_number, read_number
+from sktabembed._columns.table import join_tables, read_table
+
+
+def column(values):
+    return read_table(pd.DataFrame({"v": values})).columns[0]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pd.date_range("2020", periods=3),
+        pd.date_range("2020", periods=3, freq="90min", tz="Asia/Tokyo"),
+        pd.period_range("2020", periods=3, freq="M"),
+        pd.to_timedelta([1, 90, 100_000], "s"),
+        pd.cut([1, 5, 9], [0, 2, 6, 10]),
+        pd.Categorical([2**60 + 1, 2**60 + 2, 2**60 + 3]),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+def test_levels_survive_a_gap_and_a_trip_through_csv(values):
+    levels = CategoryColumn.fit(column(values))
+    expected = levels.codes(column(values)).tolist()
+    assert sorted(expected) == [0, 1, 2]
+    gapped = pd.Series(values).reindex(range(4))
+    text = pd.read_csv(io.StringIO(pd.DataFrame({"v": values}).to_csv()))["v"]
+    assert levels.codes(column(gapped)).tolist() == [*expected, -1]
+    assert levels.codes(column(text)).tolist() == expected
+
+
+def test_true_and_one_do_not_stand_for_each_other():
+    levels = CategoryColumn("v", ["1", "True"])
+    assert levels.codes(column(np.array([True, 1, None, True], object))).tolist() == [1, 0, -1, 1]
+
+
+def test_a_level_is_found_at_the_precision_of_its_dtype():
+    levels = CategoryColumn("v", ["0.1", "0.7", "123456789"])
+    assert levels.codes(column(np.float16([0.7, 0.1]))).tolist() == [1, 0]
+    assert levels.codes(column(np.float32([123456789]))).tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("levels", "values"),
+    [
+        (["3.1", "3.10"], [3.1]),
+        (["01", "1"], [1]),
+        (["16777216", "16777217"], np.float32([16777217])),
+        ([str(10**18 + 1), str(10**18 + 2)], [1e18]),
+    ],
+)
+def test_a_dtype_that_merges_levels_gets_a_warning(levels, values):
+    with pytest.warns(UserWarning, match="'v' holds numbers .* cannot tell apart"):
+        CategoryColumn("v", levels).codes(column(values))
+
+
+@pytest.mark.parametrize("dtype", [">f8", ">i4", "g", "U3", "S3"])
+def test_any_width_and_byte_order(fit, dtype):
+    X = np.c_[np.arange(30) % 3, np.arange(30)]
+    model = fit(X, categorical_features=[0])
+    assert_array_equal(model.predict(X.astype(dtype)), model.predict(X))
+
+
+def test_long_integers_survive_a_mask_a_list_and_a_join():
+    codes = [2**60 + 1, 2**60 + 2]
+    tables = [
+        read_table(np.ma.masked_equal(np.c_[[*codes, 0]], 0)),
+        read_table([[code] for code in [*codes, np.nan]]),
+        join_tables([read_table(np.c_[codes]), read_table([[np.nan]])]),
+    ]
+    assert [table.columns[0].values[:2].tolist() for table in tables] == [codes] * 3
+
+
+def test_a_record_array_is_read_by_its_fields(fit, orders):
+    X = orders[0]
+    assert_array_equal(
+        fit(records := X.to_records(index=False)).predict(records), fit(X).predict(X)
+    )
+
+
+def test_a_number_that_its_batch_reads_otherwise_gets_a_warning(fit):
+    model = fit(np.c_[[1.0, 3.5, 4000]])
+    with pytest.warns(UserWarning, match="'1.250' is read as 1250, and alone as 1.25"):
+        assert model.predict([["1.250"], ["3,5"]])[0] == model.predict([[1250], [3.5]])[0]
+
+
+def test_another_decimal_mark_is_named(fit):
+    with pytest.raises(ValueError, match="'x0' is read as numbers with the decimal mark ','"):
+        fit([["1,5"], ["2,25"], ["3"]]).predict([["1.5"]])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pa.array([0, 1], pa.date32()), pa.array([5000, 99_000], pa.timestamp("s"))),
+        (pa.array([False, True]), pa.array([2, 3])),
+        (pa.array([1, 2], pa.float32()), pa.array([2**24 + 0.5, 2**24 + 0.75])),
+    ],
+)
+def test_the_first_file_does_not_narrow_the_others(fit, tmp_path, first, second):
+    for i, values in enumerate([first, second]):
+        pq.write_table(pa.table({"v": values}), tmp_path / f"{i}.parquet")
+    model, files = fit(pa.table({"v": second}), cv=None), ds.dataset(tmp_path)
+    assert_allclose(model.predict(files)[2:], model.predict(pa.table({"v": second})), atol=1e-6)
+    for narrowed in (files.filter(ds.field("v").is_valid()), dd.read_parquet(tmp_path)):
+        with pytest.warns(UserWarning, match="'v' is .* in the first file"):
+            model.predict(narrowed)
+
+
+def test_a_partition_with_other_columns_is_named_at_predict(fit, tmp_path):
+    (tmp_path / "0.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "1.csv").write_text("a,c\n1,2\n")
+    model = fit(pd.DataFrame({"a": [1, 2, 3], "b": [3, 1, 2]}))
+    with pytest.raises(ValueError, match="column"):
+        model.predict(dd.read_csv(tmp_path / "*.csv")).compute()
+
+
+def test_long_text_is_not_searched_for_a_number():
+    """Each of these would take hours if a pattern went back and forth over it."""
+    for text in ("1" + " " * 10**6 + "x 1", "1" * 10**6 + "x1"):
+        assert read_number(text, ".") is None
+        assert not looks_like_number(text)
+    assert read_number("$" + " " * 100 + "5", ".") == 5
+
+
+def test_an_identifier_may_have_gaps(fit):
+    X = pd.DataFrame({"x": np.arange(40.0), "user_id": [None, None, *range(38)]})
+    assert fit(X).column_roles_["user_id"] == "ignored"
+
+
+def test_a_file_that_was_split_at_its_decimal_commas_is_named(fit):
+    X = pd.read_csv(io.StringIO("a;b\n" + "".join(f"{i},5;1,{i}\n" for i in range(30))))
+    with pytest.warns(UserWarning, match="only the column 'a;b'.*sep=';'"):
+        fit(X)
+    with pytest.raises(ValueError, match="were not split"):
+        fit(pd.DataFrame({"a": [1, 2], "b": [2, 1]})).predict(X)
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        ([{"a": 1}, {"a": 2}], r"pd.DataFrame\(X\)"),
+        (np.zeros((2, 2, 2)), r"reshape\(len\(X\), -1\)"),
+        (np.eye(2), "X is an array, which has no column names"),
+    ],
+)
+def test_the_cure_suits_the_container(fit, X, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fit(X, categorical_features=["a"])
