@@ -63,12 +63,16 @@ class NumberColumn:
                 f"Column {self.name!r} has per cent signs, and had none at fit, where 12% may have "
                 "been 12 or 0.12. Convert it to numbers on the scale that it had then."
             )
-        decimal = self.decimal or self._find_decimal(texts)
+        decimal = self.decimal
+        if decimal is None:  # Other rows must not change how a plain number is read.
+            plain = {text: float(text) for text in texts if is_plain_number(text)}
+            decimal = self._find_decimal(texts, plain)
+            known, texts = known | plain, [text for text in texts if text not in plain]
         for text in texts:
             if (number := read_number(text, decimal)) is None:
                 self._refuse_text(text, decimal)
             known[text] = number
-        bare = (text for text in (*texts, *cells.numbers) if "%" not in text and known[text])
+        bare = (text for text in cells.written if "%" not in text and abs(known[text]) > 0)
         if self.units == ["%"] and any(bare):
             self._warn_of_lost_per_cents()
         return np.array([known.get(text, np.nan) for text in cells.texts])
@@ -87,8 +91,8 @@ class NumberColumn:
             "as 12%; if they are fractions, multiply them by 100."
         )
 
-    def _find_decimal(self, texts: list[str]) -> str:
-        if all(map(is_plain_number, texts)):
+    def _find_decimal(self, texts: list[str], plain: dict[str, float]) -> str:
+        if len(plain) == len(texts):
             return "."
         decimal, point, comma = read_both_ways(texts)
         if None not in point and None not in comma and point != comma:
@@ -98,12 +102,11 @@ class NumberColumn:
                 "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
                 "thousands=."
             )
-        plain = filter(is_plain_number, texts if decimal == "," else ())
-        if example := next((t for t in plain if read_number(t, ",") not in (None, float(t))), None):
+        if decimal == "," and (example := next((text for text in plain if "." in text), None)):
             warn(
-                f"Column {self.name!r} has decimal commas, which it lacked at fit, so {example!r} "
-                f"is read as {read_number(example, ','):g}, and alone as {float(example)}. "
-                "Convert it to numbers, as with read_csv's decimal= and thousands=.",
+                f"Column {self.name!r} has decimal commas, which it lacked at fit, beside text "
+                f"such as {example!r}, which is read as {plain[example]}. Convert it to numbers, "
+                "as with read_csv's decimal= and thousands=.",
                 about=(self.name, "decimal"),
             )
         return decimal

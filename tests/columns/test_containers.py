@@ -91,10 +91,10 @@ def test_a_record_array_is_read_by_its_fields(fit, orders):
     )
 
 
-def test_a_number_that_its_batch_reads_otherwise_gets_a_warning(fit):
+def test_a_plain_number_is_read_alike_beside_decimal_commas(fit):
     model = fit(np.c_[[1.0, 3.5, 4000]])
-    with pytest.warns(UserWarning, match="'1.250' is read as 1250, and alone as 1.25"):
-        assert model.predict([["1.250"], ["3,5"]])[0] == model.predict([[1250], [3.5]])[0]
+    with pytest.warns(UserWarning, match="'1.250', which is read as 1.25"):
+        assert_array_equal(model.predict([["1.250"], ["3,5"]]), model.predict([[1.25], [3.5]]))
 
 
 def test_another_decimal_mark_is_named(fit):
