@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sktabembed._columns.table import Table, join_tables
+
 DAY = 86_400.0
 # Fewer rows say nothing about a column as a whole.
 MIN_ROWS = 20
@@ -66,6 +68,23 @@ class LevelProfile:
             singletons=float(np.count_nonzero(written == 1) / max(written.sum(), 1)),
             common=np.flatnonzero(written > COMMON_SHARE * written.sum()).tolist(),
         )
+
+
+class RowSample:
+    """Random rows of a table that comes in chunks. In sorted files, no one chunk is typical."""
+
+    table: Table
+
+    def __init__(self) -> None:
+        self._rng, self._keys = np.random.default_rng(0), np.empty(0)
+
+    def add(self, chunk: Table) -> None:
+        keys = self._rng.random(len(chunk))
+        rows = np.argsort(keys)[:MAX_ROWS]
+        table = join_tables([self.table, chunk.take(rows)]) if self._keys.size else chunk.take(rows)
+        keys = np.r_[self._keys, keys[rows]]
+        kept = np.argsort(keys)[:MAX_ROWS]
+        self.table, self._keys = table.take(kept), keys[kept]
 
 
 def sample_rows(n_rows: int) -> np.ndarray | slice:

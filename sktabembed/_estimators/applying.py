@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from sktabembed._columns.changes import warn_of_changes
+from sktabembed._columns.profiles import RowSample
 from sktabembed._columns.table import Table
 from sktabembed._data.data import check_target_names, names_of
 from sktabembed._data.streaming import check_names, read_columns, select
@@ -27,7 +29,7 @@ class Fitted(Protocol):
 
     @property
     def _fitted(self) -> Model: ...
-    def _read(self, X: Any) -> Table: ...
+    def _read(self, X: Any, *, is_chunk: bool = False) -> Table: ...
     def _predict(self, table: Table) -> np.ndarray: ...
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
 
@@ -89,14 +91,16 @@ def _in_chunks(
     estimator: Fitted, method: str, source: Source, extras: Sequence[list[Any]] = ()
 ) -> list[np.ndarray]:
     """Return what ``method`` gives, then the values of each list of columns in ``extras``."""
-    features, parts = _fitted_names(estimator, source), []
+    features, parts, sample = _fitted_names(estimator, source), [], RowSample()
     for chunk in source.chunks(features and list(dict.fromkeys(chain(features, *extras)))):
         with named_in_errors(chunk.origin):
             rows = select(chunk.rows, features) if features and extras else chunk.rows
-            result = getattr(estimator, method)(estimator._read(rows))
+            sample.add(table := estimator._read(rows, is_chunk=True))
+            result = getattr(estimator, method)(table)
             parts.append([result, *(read_columns(chunk.rows, names) for names in extras)])
     if not parts:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    warn_of_changes(estimator._fitted.encoder.columns, sample.table)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 

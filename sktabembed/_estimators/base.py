@@ -332,7 +332,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         config, old = self._config(), vars(self).get("_model")
         data = read_data(X, y, sample_weight, config.task)
         if old is not None:
-            self._check_columns(data.table, learns=True)
+            warn_of_changes(old.encoder.columns, self._check_columns(data.table), learns=True)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
         result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
         self._adopt(result, first=old is None)
@@ -354,17 +354,19 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         labels = names if len(names) == width else list(map(str, range(width)))
         return pd.DataFrame(columns=labels, dtype=np.float64)
 
-    def _read(self, X: Any) -> Table:
+    def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
         check_is_fitted(self)
-        return self._check_columns(read_table(X))
+        table = self._check_columns(read_table(X))
+        if not is_chunk:
+            warn_of_changes(self._fitted.encoder.columns, table)
+        return table
 
-    def _check_columns(self, table: Table, *, learns: bool = False) -> Table:
+    def _check_columns(self, table: Table) -> Table:
         encoder, owner = self._fitted.encoder, type(self).__name__
         named = hasattr(self, "feature_names_in_")
         names = [column.name for column in encoder.columns]
         check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
-        warn_of_changes(encoder.columns, table, learns=learns)
         return table
 
     def _architecture(self) -> Architecture:

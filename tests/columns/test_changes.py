@@ -84,11 +84,12 @@ def test_ordinary_rows_get_no_warning(model, case):
     assert np.isfinite(model.predict(ORDINARY[case](shipments(300, 1)))).all()
 
 
-def test_chunks_do_not_repeat_a_warning(model):
+def test_the_chunks_of_a_dataset_are_judged_together(model):
     chunks = pa.table(shipments(100, 1).assign(cost=np.nan)).to_batches(25)
     with pytest.warns(UserWarning, match="'cost' is missing") as caught:
         model.predict(ds.dataset(chunks))
     assert len(caught) == 1
+    model.predict(ds.dataset([*chunks[:1], *pa.table(shipments(100, 1)).to_batches(25)]))
 
 
 def test_partial_fit_says_that_it_cannot_add_a_level():

@@ -223,6 +223,6 @@ def test_rows_that_are_grouped_or_alike_by_chance_get_none(orders, quick):
 
 def test_a_warning_points_at_the_users_own_line(orders, quick):
     X, y = orders
-    with pytest.warns(UserWarning, match="looks like dates") as caught:
+    with pytest.warns(UserWarning, match="cannot be told apart") as caught:
         make_pipeline(TanhEmbedMLPRegressor(**quick)).fit(X.assign(day="03/04/2024"), y)
     assert [warning.filename for warning in caught] == [__file__]

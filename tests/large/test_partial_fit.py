@@ -55,6 +55,7 @@ def test_training_goes_on_unchanged_through_a_pickle_and_a_file(chunks, quick, t
         np.testing.assert_array_equal(copy.partial_fit(*second).predict_proba(first[0]), expected)
 
 
+@pytest.mark.filterwarnings("ignore:Column .distance. runs from")
 def test_the_first_chunk_fixes_scales_and_levels_but_not_classes(trips, quick):
     low, top = (trips[trips["band"] == band] for band in ("low", "top"))
     model = TanhEmbedMLPClassifier(**quick).partial_fit(low[FEATURES], low["band"], BANDS[::-1])
