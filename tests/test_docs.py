@@ -9,6 +9,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,6 +32,8 @@ def run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+    if page.name == "serving.md" and torch.__version__ < "2.7":
+        pytest.skip("to_onnx needs torch 2.7")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     run(page)

@@ -19,7 +19,7 @@ from sktabembed._data.checks import HOLDOUT_CALL
 from sktabembed._data.data import read_data
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.public import PUBLIC_CLASSES
-from sktabembed._extras import require
+from sktabembed._extras import require_onnx
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fit import fit_model
 from sktabembed._fitting.pack import FitResult
@@ -29,6 +29,7 @@ from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_choice
 from sktabembed._sources.opening import open_source
+from sktabembed._storage.places import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._targets.task import Task
 from sktabembed._version import __version__
@@ -237,11 +238,12 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         width = model.width(self._representation) // m
         return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Place) -> None:
         """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
 
-        The file appears whole or not at all. What is not plain data, such as a callable or a module
-        of your own, raises a ValueError that names it.
+        ``path`` may be a binary file object. At a path, the file appears whole or not at all. What
+        is not plain data, such as a callable or a module of your own, raises a ValueError that
+        names it.
         """
         check_is_fitted(self)
         name = type(self).__name__
@@ -249,16 +251,16 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
         save(path, name, __version__, self.get_params(deep=False), self.__getstate__())
 
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+    def to_onnx(self, path: Place) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
 
         Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
         for text categories, and float64 for all else, with dates as Unix seconds. The outputs are
-        ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra.
+        ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for
+        ``save``, ``path`` may be a binary file object.
         """
         model = self._fitted
-        for module in ("onnx", "onnxscript"):
-            require(module, "onnx")
+        require_onnx()
         from sktabembed._onnx.export import export
 
         export(model, path)

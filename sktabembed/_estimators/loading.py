@@ -1,16 +1,16 @@
 """``load``: a fitted estimator from one file, without pickle."""
 
-import os
 from typing import Any
 
 from sktabembed._estimators.public import PUBLIC_CLASSES
 from sktabembed._storage.file import read_tree
 from sktabembed._storage.parameters import parameter_from_state
+from sktabembed._storage.places import Place, check_place, name_of
 from sktabembed._storage.state import FORMAT, public_attributes
 from sktabembed._version import __version__
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: Place) -> Any:
     """Open an estimator that its ``save`` method wrote.
 
     No code in the file is run, and nothing that it names is imported. The model goes to its
@@ -18,7 +18,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Parameters
     ----------
-    path : str or path-like
+    path : str, path-like or binary file object
 
     Returns
     -------
@@ -30,6 +30,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated, damaged, of another kind, or from a newer version.
     """
+    check_place(path, "read")
     try:
         tree = read_tree(path, FORMAT)
         if "training" in tree:
@@ -41,10 +42,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             attributes["_progress"] = tree["progress"]
         estimator.__setstate__(attributes | {"_model": tree["model"]})
     except ValueError as error:
-        raise ValueError(f"Cannot load {os.fspath(path)}: {error}.") from error
+        raise ValueError(f"Cannot load {name_of(path)}: {error}.") from error
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
         raise ValueError(
-            f"Cannot load {os.fspath(path)}: it does not describe a model that sktabembed "
+            f"Cannot load {name_of(path)}: it does not describe a model that sktabembed "
             f"{__version__} knows ({error!r}). If a later version wrote it, upgrade."
         ) from error
     return estimator

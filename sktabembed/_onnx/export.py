@@ -1,7 +1,5 @@
 """Join the columns' graph, the network's and the target's."""
 
-import os
-
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -9,11 +7,11 @@ from sktabembed._model.model import Model
 from sktabembed._onnx.columns import encode
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.network import network_graph
-from sktabembed._storage.file import write_atomically
+from sktabembed._storage.places import Place, write_bytes
 from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTransform
 
 
-def export(model: Model, path: str | os.PathLike[str]) -> None:
+def export(model: Model, path: Place) -> None:
     if model.neighbors is not None:
         raise ValueError(
             "A model with n_neighbors cannot be exported to ONNX. Refit it with n_neighbors=0, or "
@@ -29,7 +27,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
         _decode_classes(graph, pooled, model.target_transform)
     else:
         _decode_values(graph, pooled, model.target_transform)
-    write_atomically(path, graph.finish().SerializeToString())
+    write_bytes(path, graph.finish().SerializeToString())
 
 
 def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None:
@@ -60,13 +58,16 @@ def _decode_classes(graph: Graph, pooled: str, transform: ClassTransform) -> Non
             pooled = graph.stack([graph.op("Sub", 1.0, pooled), pooled])
         classes = _exportable(transform.classes)
         labels = graph.op("Gather", classes, graph.op("ArgMax", pooled, axis=1, keepdims=0))
-        graph.output("label", labels, helper.np_dtype_to_tensor_dtype(classes.dtype), ())
+        kind = helper.np_dtype_to_tensor_dtype(classes.dtype)
+        if classes.dtype.kind == "i":  # A constant is widened to int64.
+            labels = graph.op("Cast", labels, to=kind)
+        graph.output("label", labels, kind, ())
     graph.output("probabilities", pooled, TensorProto.DOUBLE, shape)
 
 
 def _exportable(classes: np.ndarray) -> np.ndarray:
     if classes.dtype.kind in "biuf":
-        return classes
+        return classes.astype(classes.dtype.newbyteorder("="))
     if not all(isinstance(label, str) for label in classes):
         raise ValueError(
             f"ONNX has no type for class labels such as {classes[0]!r}. Refit with labels that "

@@ -101,8 +101,14 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
+        self.constants.append(numpy_helper.from_array(_array(value), name))
         return name
+
+
+def _array(value: Any) -> np.ndarray:
+    """Make integers int64, as ONNX's shapes are; NumPy 1 on Windows gives them 32 bits."""
+    array = np.asarray(value)
+    return array.astype(np.int64) if array.dtype.kind == "i" else array
 
 
 def padded(tables: list[np.ndarray], size: int, filler: float) -> np.ndarray:

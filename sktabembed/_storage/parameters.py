@@ -1,7 +1,8 @@
 """An estimator's parameters as plain data, for a file that may name nothing to import."""
 
 import inspect
-from pathlib import PurePath
+import os
+from collections.abc import Mapping, MappingView, MutableSequence, Set
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ SPLITTERS = [
     "GroupShuffleSplit",
     "KFold",
     "LeaveOneGroupOut",
+    "LeaveOneOut",
+    "LeavePGroupsOut",
+    "LeavePOut",
     "PredefinedSplit",
     "RepeatedKFold",
     "RepeatedStratifiedKFold",
@@ -34,14 +38,26 @@ CLASSES: dict[str, type] = {
         SpearmanKMeans,
     ]
 }
+BIT_GENERATORS = {
+    name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+}
+GENERATORS = {"Generator": np.random.Generator, "RandomState": np.random.RandomState}
 CLASS = "$class"
 
 
 def parameter_to_state(value: Any) -> Any:
     """Return known objects as their class's name and arguments, and anything else as it is."""
-    if isinstance(value, torch.device | PurePath):
+    if isinstance(value, torch.device):
         return str(value)
-    if isinstance(value, list | tuple | set):
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is np.random or isinstance(value, np.random.RandomState):
+        return {CLASS: "RandomState", "state": value.get_state(legacy=False)}
+    if isinstance(value, np.random.Generator):
+        return {CLASS: "Generator", "state": value.bit_generator.state}
+    if isinstance(value, Mapping):
+        return {key: parameter_to_state(item) for key, item in value.items()}
+    if isinstance(value, MutableSequence | tuple | Set | MappingView):
         return (tuple if isinstance(value, tuple) else list)(map(parameter_to_state, value))
     if hasattr(value, "__array__"):  # Such as the pandas Index of `select_dtypes(...).columns`.
         return value if np.isscalar(value) else np.asarray(value)
@@ -53,7 +69,19 @@ def parameter_to_state(value: Any) -> Any:
 
 
 def parameter_from_state(state: Any) -> Any:
-    if not isinstance(state, dict) or CLASS not in state:
+    if isinstance(state, list | tuple):
+        return type(state)(map(parameter_from_state, state))
+    if not isinstance(state, dict):
         return state
-    arguments = {name: parameter_from_state(item) for name, item in state.items() if name != CLASS}
-    return CLASSES[state[CLASS]](**arguments)
+    items = {name: parameter_from_state(item) for name, item in state.items() if name != CLASS}
+    if CLASS not in state:
+        return items
+    if state[CLASS] in GENERATORS:
+        return _generator(state[CLASS], **items)
+    return CLASSES[state[CLASS]](**items)
+
+
+def _generator(kind: str, state: dict[str, Any]) -> Any:
+    bits = BIT_GENERATORS[state["bit_generator"]]()
+    bits.state = state
+    return GENERATORS[kind](bits)

@@ -1,6 +1,5 @@
 """The plain state that pickle and ``save`` both store, in whichever format it was written."""
 
-import os
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from sktabembed._model.model import Model
 from sktabembed._storage import format1, format2
 from sktabembed._storage.file import write_tree
 from sktabembed._storage.parameters import parameter_to_state
+from sktabembed._storage.places import Place
 
 FORMAT = 2
 
@@ -38,9 +38,7 @@ def restore(state: State, device: torch.device) -> State:
     return restored
 
 
-def save(
-    path: str | os.PathLike[str], name: str, version: str, parameters: State, state: State
-) -> None:
+def save(path: Place, name: str, version: str, parameters: State, state: State) -> None:
     """Write the ``state`` of a fitted estimator whose class has this ``name``."""
     tree = {
         "class": name,

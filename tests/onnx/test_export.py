@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -10,12 +11,16 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+import torch
+from onnx import TensorProto
 from torch import nn
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor, TanhEmbedMLPRegressor
+from sktabembed._onnx.graph import Graph
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding
 
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
 TOLERANCE = 1e-4  # Of the target's standard deviation, or of a probability.
 
 
@@ -169,3 +174,24 @@ def test_orders_go_from_parquet_to_a_graph_that_scores_json(tmp_path):
     (served,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
     rows = pd.DataFrame(request).assign(time=lambda rows: pd.to_datetime(rows["time"], unit="s"))
     np.testing.assert_allclose(served, model.predict(rows), atol=TOLERANCE * y.std())
+
+
+def test_a_graph_goes_to_a_file_object_and_keeps_narrow_labels(quick):
+    X = np.linspace(-1, 1, 40)[:, None]
+    model = TabEmbedClassifier(embedding="none", **quick).fit(X, np.int8(5 * (X[:, 0] > 0)))
+    model.to_onnx(file := io.BytesIO())
+    labels = onnxruntime.InferenceSession(file.getvalue()).run(["label"], {"x0": X[:, 0]})[0]
+    np.testing.assert_array_equal(labels, model.predict(X), strict=True)
+
+
+def test_integers_are_int64_whatever_numpy_makes_them():
+    graph = Graph()
+    graph.op("Reshape", "values", np.int32([-1, 2]))
+    assert [constant.data_type for constant in graph.constants] == [TensorProto.INT64]
+
+
+def test_an_old_torch_is_named(orders, quick, monkeypatch):
+    model = TanhEmbedMLPRegressor(**quick).fit(*orders)
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
+    with pytest.raises(ImportError, match="needs torch 2.7 or later, and this is torch 2.6.0"):
+        model.to_onnx(io.BytesIO())

@@ -16,6 +16,7 @@ from skorch.callbacks import EpochTimer
 import sktabembed
 from sktabembed import TabEmbedClassifier, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._storage.file import read_tree, write_tree
+from sktabembed._storage.state import FORMAT
 from sktabembed.embeddings import PiecewiseLinearEmbedding
 from sktabembed.preprocessing import SpearmanKMeans
 
@@ -155,9 +156,9 @@ def test_a_bad_file_is_named(saved, spoil, message):
 
 @pytest.mark.parametrize("name", ["this", "this.s", "load"])
 def test_a_file_cannot_name_what_to_import_or_call(saved, name):
-    tree = read_tree(saved, 1)
+    tree = read_tree(saved, FORMAT)
     for change in ({"class": name}, {"parameters": {"cv": {"$class": name}}}):
-        write_tree(saved, tree | change, 1)
+        write_tree(saved, tree | change, FORMAT)
         with pytest.raises(ValueError, match="does not describe a model"):
             sktabembed.load(saved)
     assert "this" not in sys.modules

@@ -1,0 +1,185 @@
+"""Where a model is written, and what a file can hold."""
+
+import datetime as dt
+import io
+import json
+import os
+import pickle
+import subprocess
+import sys
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from types import MappingProxyType
+from uuid import UUID
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from sklearn.model_selection import KFold
+
+import sktabembed
+from sktabembed._storage.file import read_tree, write_tree
+from sktabembed._storage.places import write_bytes
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, links and fork")
+X = np.random.default_rng(0).normal(size=(60, 2))
+
+
+@pytest.fixture(scope="module")
+def content():
+    model = sktabembed.TanhEmbedMLPClassifier(max_epochs=1, n_members=2, random_state=0)
+    model.fit(X, X[:, 0] > 0).save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.fixture
+def model(content):
+    return sktabembed.load(io.BytesIO(content))
+
+
+def test_a_file_object_holds_what_a_path_does_and_stays_open(model, tmp_path):
+    model.save(tmp_path / "by path")
+    with (tmp_path / "by object").open("w+b") as file:
+        model.save(file)
+        with pytest.raises(ValueError, match=r"by object: .*seek\(0\)"):
+            sktabembed.load(file)
+        file.seek(0)
+        restored = sktabembed.load(file)
+    assert (tmp_path / "by object").read_bytes() == (tmp_path / "by path").read_bytes()
+    np.testing.assert_array_equal(restored.predict_proba(X), model.predict_proba(X))
+
+
+def test_what_is_neither_a_path_nor_a_binary_file_is_refused_briefly(model, content):
+    with pytest.raises(TypeError, match=r"^.{0,80}got bytes. Wrap .* io.BytesIO.$"):
+        sktabembed.load(content)
+    with pytest.raises(TypeError, match="mode 'wb'; got StringIO"):
+        model.save(io.StringIO())
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_a_write_goes_through_a_link_and_keeps_the_mode(tmp_path, mode):
+    (tmp_path / "versions").mkdir()
+    file, link = tmp_path / "versions" / "7", tmp_path / "latest"
+    link.symlink_to("versions/7")
+    write_bytes(link, b"first")
+    file.chmod(mode)
+    write_bytes(link, b"second")
+    assert link.is_symlink()
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"second", mode)
+
+
+@posix
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    write_bytes(pipe, b"model")
+    assert os.read(reader, 99) == b"model"
+    os.close(reader)
+
+
+def test_a_write_clears_the_drafts_of_killed_writes_to_its_own_path(tmp_path, monkeypatch):
+    with monkeypatch.context() as killed:  # Neither renamed nor cleaned up.
+        killed.setattr(Path, "replace", lambda *_: None)
+        killed.setattr(Path, "unlink", lambda *_, **__: None)
+        write_bytes(tmp_path / "other", b"")
+        [kept] = tmp_path.iterdir()
+        write_bytes(tmp_path / "model", b"")
+    assert len(os.listdir(tmp_path)) == 2
+    write_bytes(tmp_path / "model", b"whole")
+    assert set(tmp_path.iterdir()) == {kept, tmp_path / "model"}
+
+
+@posix
+def test_writes_at_the_same_time_all_succeed_and_leave_one_whole_file(tmp_path):
+    contents = [bytes([i]) * 10_000 for i in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda content: write_bytes(tmp_path / "model", content), contents))
+    assert [path.read_bytes() in contents for path in tmp_path.iterdir()] == [True]
+
+
+@pytest.mark.parametrize("spoil", [lambda a: a.view(np.int32), lambda a: a.reshape(3, 2)])
+def test_the_checksum_covers_dtypes_and_shapes(tmp_path, spoil):
+    write_tree(path := tmp_path / "tree", {"weights": np.ones((2, 3), np.float32)}, 2)
+    raw = path.read_bytes()
+    metadata = json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")])["__metadata__"]
+    tensors = safetensors.numpy.load(raw)
+    path.write_bytes(safetensors.numpy.save(tensors | {"0": spoil(tensors["0"])}, metadata))
+    with pytest.raises(ValueError, match="damaged"):
+        read_tree(path, 2)
+
+
+VALUES = [
+    b"\xff\x00",
+    Decimal("1.10"),
+    Fraction(1, 3),
+    UUID(int=7),
+    dt.date(2024, 2, 29),
+    dt.datetime(2024, 2, 29, 3, tzinfo=dt.timezone.utc),
+    dt.time(9, 30),
+    dt.timedelta(-1, 2, 3),
+    pd.Timestamp("2024-07-01 00:00:00.000000001", tz="Europe/Oslo"),
+    pd.Timedelta(5, "ns"),
+    pd.Period("2024Q3"),
+    pd.Interval(pd.Timestamp("2020"), pd.Timestamp("2021"), "left"),
+    np.datetime64("2024-03"),
+    ("a", 1),
+    2**70,
+]
+
+
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
+def test_a_label_comes_back_as_itself_in_an_array_and_as_a_key(value):
+    tree = {"array": np.fromiter([value, value], object), "keys": {value: 1}}
+    write_tree(file := io.BytesIO(), tree, 2)
+    back = read_tree(io.BytesIO(file.getvalue()), 2)
+    assert back["array"].shape == (2,)
+    assert repr([back["array"][1], *back["keys"]]) == repr([value, value])
+
+
+@pytest.mark.parametrize("dtype", [">i4", ">f8", "S3", "m8[s]", np.longdouble])
+def test_an_array_of_any_dtype_keeps_its_values(dtype):
+    array = np.array([[1, 20]]).astype(dtype)
+    write_tree(file := io.BytesIO(), {"array": array}, 2)
+    np.testing.assert_array_equal(read_tree(io.BytesIO(file.getvalue()), 2)["array"], array)
+
+
+def test_generators_splitters_and_collections_are_saved(model):
+    model.set_params(
+        random_state=np.random.default_rng(1),
+        cv=KFold(3, shuffle=True, random_state=np.random.RandomState(2)),
+        categorical_features={"x0": 0}.keys(),
+        hidden_layer_sizes=deque([3, 4]),
+        class_weight=MappingProxyType({True: 2}),
+    ).save(file := io.BytesIO())
+    back = sktabembed.load(io.BytesIO(file.getvalue()))
+    assert back.random_state.random() == np.random.default_rng(1).random()
+    assert back.cv.random_state.rand() == np.random.RandomState(2).rand()
+    assert (back.categorical_features, back.hidden_layer_sizes) == (["x0"], [3, 4])
+    assert back.class_weight == {True: 2}
+
+
+SERVER = """
+import os, pickle, signal, sys, numpy as np, torch
+torch.set_num_threads(2)
+model = pickle.load(sys.stdin.buffer)
+for _ in range(2):  # Straight after loading, and after a prediction in the parent.
+    if not (worker := os.fork()):
+        signal.alarm(60)
+        model.predict(np.zeros((600, 2)))
+        os._exit(0)
+    print(os.waitpid(worker, 0)[1], torch.get_num_threads())
+    model.predict(np.zeros((600, 2)))
+"""
+
+
+@posix
+def test_a_forked_worker_predicts_and_its_parent_keeps_its_threads(model):
+    run = subprocess.run(
+        [sys.executable, "-c", SERVER], input=pickle.dumps(model), capture_output=True, check=True
+    )
+    assert run.stdout.split() == [b"0", b"2"] * 2
