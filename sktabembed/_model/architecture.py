@@ -10,6 +10,7 @@ from torch import nn
 from sktabembed import backbones, embeddings
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
+from sktabembed._model.forking import use_one_thread_after_fork
 from sktabembed._nn import categories, meta
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
@@ -87,7 +88,7 @@ class Architecture:
         check_choice("type_embedding", self.type_embedding, fusions)
         positions = (None, "pre_add", "pre_concat", "post_add", "post_concat")
         check_choice("positional_embedding", self.positional_embedding, positions)
-        if self._position("post") and not self.reads_tokens:
+        if self._position("post") and not (self.reads_tokens and is_built_in(self.backbone)):
             raise ValueError(
                 f"positional_embedding={self.positional_embedding!r} is fused with a Transformer's "
                 "output tokens. Use backbone='ft_transformer', or a 'pre_' variant."
@@ -119,14 +120,14 @@ class Architecture:
             else:
                 self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
         if not is_built_in(self.backbone):
-            input_features = self._inputs(encoder, torch.Generator())[1]
-            self.custom["backbone"] = build_backbones(
-                self.backbone, sample, len(input_features), d_out
-            )
+            n_inputs = len(self._inputs(encoder, torch.Generator())[1])
+            row = (n_inputs, self._d_fused) if self.reads_tokens else (n_inputs,)
+            self.custom["backbone"] = build_backbones(self.backbone, sample, row, d_out)
         self._check_size(encoder, d_out)
         return self.build(encoder, d_out, sample.seed)
 
     def build(self, encoder: TableEncoder, d_out: int, seed: int) -> Network:
+        use_one_thread_after_fork()
         # Two generators, so that a change of embedding leaves the backbone's draws alone.
         inputs, input_features = self._inputs(encoder, torch.Generator().manual_seed(seed))
         if "backbone" in self.custom:

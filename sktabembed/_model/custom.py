@@ -29,7 +29,7 @@ def build_embeddings(description: Any, sample: Sample) -> tuple[list[nn.Module],
             description.build(replace(info, X=info.X[rows], y=info.y[rows]))
             for rows in sample.member_rows
         ]
-        shape = _output_shape(description, modules, k)
+        shape = _output_shape(description, modules, (k,))
     if len(shape) != 3 or shape[:2] != (N_PROBE_ROWS, k):
         raise ValueError(
             f"The module of embedding={description!r} must map (n, k) to (n, k, d); it maps "
@@ -38,25 +38,29 @@ def build_embeddings(description: Any, sample: Sample) -> tuple[list[nn.Module],
     return modules, shape[2]
 
 
-def build_backbones(description: Any, sample: Sample, d_in: int, d_out: int) -> list[nn.Module]:
+def build_backbones(
+    description: Any, sample: Sample, row_shape: tuple[int, ...], d_out: int
+) -> list[nn.Module]:
+    """A row is of shape ``(d_in,)``, or ``(n_tokens, d_in)`` for a subclass that reads tokens."""
     with global_seed(sample.seed + 1):
-        info = BackboneInfo(d_in=d_in, d_out=d_out)
+        info = BackboneInfo(d_in=row_shape[-1], d_out=d_out)
         modules = [description.build(info) for _ in sample.member_rows]
-        shape = _output_shape(description, modules, d_in)
+        shape = _output_shape(description, modules, row_shape)
     if shape != (N_PROBE_ROWS, d_out):
+        rows = "(n, d_in)" if len(row_shape) == 1 else "(n, n_tokens, d_in)"
         raise ValueError(
-            f"The module of backbone={description!r} must map (n, d_in) to (n, d_out), here "
-            f"{(N_PROBE_ROWS, d_in)} to {(N_PROBE_ROWS, d_out)}; it gives {shape}."
+            f"The module of backbone={description!r} must map {rows} to (n, d_out), here "
+            f"{(N_PROBE_ROWS, *row_shape)} to {(N_PROBE_ROWS, d_out)}; it gives {shape}."
         )
     return modules
 
 
-def _output_shape(description: Any, modules: list[Any], width: int) -> tuple[int, ...]:
+def _output_shape(description: Any, modules: list[Any], row: tuple[int, ...]) -> tuple[int, ...]:
     if not isinstance(modules[0], nn.Module):
         raise TypeError(
             f"{type(description).__name__}.build must return a torch.nn.Module; it returned "
             f"{type(modules[0]).__name__}."
         )
     with torch.no_grad():  # Every module is run, so that lazy layers get their parameters.
-        outputs = [module.eval()(torch.zeros(N_PROBE_ROWS, width)) for module in modules]
+        outputs = [module.eval()(torch.zeros(N_PROBE_ROWS, *row)) for module in modules]
     return tuple(outputs[0].shape)

@@ -7,11 +7,17 @@ from typing import Any
 import torch
 
 from sktabembed._parameters import check_choice, refuse
+from sktabembed._warnings import warn
 
 
 def choose_device(device: Any) -> torch.device:
+    """Return a device that works. A GPU has its index, which some of torch 2.4's calls need."""
     if isinstance(device, str) and device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        try:
+            return _tried(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        except ValueError as error:
+            warn(f"{error} The CPU is used instead.")
+            return torch.device("cpu")
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
@@ -23,7 +29,21 @@ def choose_device(device: Any) -> torch.device:
             f"device={device!r} is not available: torch {torch.__version__} finds {count} "
             f"{chosen.type} device(s) here. Use device='auto' or 'cpu'."
         )
-    return chosen
+    return _tried(chosen)
+
+
+def _tried(device: torch.device) -> torch.device:
+    """torch calls a card available even if its build has no kernels for that card."""
+    try:
+        probe = torch.ones(2, device=device)
+        (probe + probe).sum().item()
+    except Exception as error:  # Of several types, by the backend and the stage of its start.
+        reason = str(error).strip().partition("\n")[0]
+        raise ValueError(
+            f"torch {torch.__version__} cannot compute on the device '{device}' ({reason}). "
+            "Install a build of torch that supports it, or pass device='cpu'."
+        ) from error
+    return probe.device
 
 
 def device_or_cpu(device: Any) -> torch.device:

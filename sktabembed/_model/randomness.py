@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -12,10 +12,12 @@ _TURN = threading.RLock()
 
 @contextmanager
 def global_seed(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    gpus = [device] if device is not None and device.type == "cuda" else []
-    with _TURN, torch.random.fork_rng(gpus):
+    gpus = [] if device is None or device.type in ("cpu", "meta") else [device]
+    with _TURN, torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cpu"):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
+            backend = getattr(torch, gpu.type)
+            # A backend seeds its current device. MPS has only one, and no way to choose it.
+            with getattr(backend, "device", nullcontext)(gpu):
+                backend.manual_seed(seed)
         yield

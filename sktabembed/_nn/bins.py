@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise, Trailing, has_bias
 from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.lookup import interpolate, take_rows
@@ -59,7 +60,7 @@ class Binned(Featurewise):
 
     def _bins(self, columns: Tensor) -> Tensor:
         """Find the bin of each value of ``(m, k, n)``."""
-        if torch.compiler.is_compiling():  # An exported graph has no binary search.
+        if is_exporting():  # An exported graph has no binary search.
             return (columns[..., None] >= self.inner_edges[:, :, None]).long().sum(3)
         return torch.searchsorted(self.inner_edges, columns.contiguous(), right=True)
 

@@ -6,10 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sktabembed._nn.exporting import is_exporting
+
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:
     """Return ``table[index]``, by the operation whose gradient is quick on the device."""
-    if table.device.type == "cpu" and not torch.compiler.is_compiling():
+    if table.device.type == "cpu" and not is_exporting():
         return table.index_select(0, index.reshape(-1)).view(*index.shape, table.shape[1])
     return F.embedding(index, table)
 
@@ -17,9 +19,9 @@ def take_rows(table: Tensor, index: Tensor) -> Tensor:
 def interpolate(table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
     """Return ``(1 - fraction) * table[cell] + fraction * table[cell + 1]``.
 
-    Only ``table``, of shape ``(n_knots, d)``, gets a gradient.
+    ``table`` is of shape ``(n_knots, d)``. It and ``fraction`` get gradients.
     """
-    if torch.compiler.is_compiling():
+    if is_exporting():
         lower = take_rows(table, cell)
         return lower + fraction[..., None] * (take_rows(table, cell + 1) - lower)
     if table.device.type != "cpu":  # One lookup, since its gradient has to sort the cells.
@@ -34,22 +36,30 @@ class _Interpolation(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
-        ctx.save_for_backward(cell, fraction)
-        ctx.n_knots = len(table)
+        ctx.save_for_backward(table, cell, fraction)
         pairs = torch.stack([cell, cell + 1], dim=1)
         weights = torch.stack([1 - fraction, fraction], dim=1)
         return F.embedding_bag(pairs, table.detach(), mode="sum", per_sample_weights=weights)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        cell, fraction = ctx.saved_tensors
-        if ctx.n_knots <= 2**16:  # NumPy sorts keys this narrow by radix, several times quicker.
-            order = torch.from_numpy(cell.numpy().astype("uint16").argsort(kind="stable"))
-        else:
-            order = cell.int().argsort(stable=True)
-        counts = torch.bincount(cell, minlength=ctx.n_knots)
-        bags = order, gradient.contiguous(), counts.cumsum(0) - counts
-        upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])
-        total = F.embedding_bag(*bags, mode="sum").sub_(upper)
-        total[1:] += upper[:-1]
-        return total, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        table, cell, fraction = ctx.saved_tensors
+        by_table = by_fraction = None
+        if ctx.needs_input_grad[0]:
+            by_table = _table_gradient(gradient, cell, fraction, len(table))
+        if ctx.needs_input_grad[2]:
+            by_fraction = (gradient * take_rows(table.diff(dim=0), cell)).sum(1)
+        return by_table, None, by_fraction
+
+
+def _table_gradient(gradient: Tensor, cell: Tensor, fraction: Tensor, n_knots: int) -> Tensor:
+    if n_knots <= 2**16:  # NumPy sorts keys this narrow by radix, several times quicker.
+        order = torch.from_numpy(cell.numpy().astype("uint16").argsort(kind="stable"))
+    else:
+        order = cell.int().argsort(stable=True)
+    counts = torch.bincount(cell, minlength=n_knots)
+    bags = order, gradient.contiguous(), counts.cumsum(0) - counts
+    upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])
+    total = F.embedding_bag(*bags, mode="sum").sub_(upper)
+    total[1:] += upper[:-1]
+    return total

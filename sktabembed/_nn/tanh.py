@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.lookup import interpolate
 
@@ -82,7 +83,7 @@ def _formula(x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor
     if not second:
         return 2 * torch.addcmul(2 * bias, 2 * weight, x).sigmoid() - 1
     mix, mix_bias = second
-    if torch.compiler.is_compiling():
+    if is_exporting():
         mixed = torch.addcmul(2 * bias, 2 * weight, x).sigmoid() @ (2 * mix)
     else:
         mixed = _MixedSigmoids.apply(x, 2 * weight, 2 * bias, 2 * mix)

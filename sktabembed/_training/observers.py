@@ -1,5 +1,6 @@
 """Callbacks that only watch: the progress bar, and the user's own."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -32,7 +33,12 @@ class Progress(Callback):
             warnings.simplefilter("ignore")  # Without ipywidgets it falls back to text, noisily.
             from tqdm.auto import tqdm
 
-        self.bar_ = tqdm(total=self.schedule.n_epochs, initial=len(net.history), unit="epoch")
+        self.bar_ = tqdm(
+            total=self.schedule.n_epochs,
+            initial=len(net.history),
+            unit="epoch",
+            disable=sys.stderr is None,  # As in a program without a console.
+        )
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         row, self.bar_.total = net.history[-1], self.schedule.n_epochs

@@ -69,7 +69,7 @@ class AutogradStep:
             group["weight_decay"] = settings.weight_decay * group["decays"]
             if replays:  # A recording would keep a plain number as it was.
                 group |= {"lr": torch.zeros((), device=device), "capturable": True}
-        fused = device.type in ("cpu", "cuda") or None
+        fused = (device.type in ("cpu", "cuda") and torch.__version__ >= "2.4") or None
         self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(
             groups, betas=(BETA_1, settings.beta_2), fused=fused
         )

@@ -9,7 +9,7 @@ from torch import nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import draw_seed
-from sktabembed._nn.members import Unpacked
+from sktabembed._nn.rebuilt import Rebuilt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +47,11 @@ class Backbone(BaseEstimator):
     def build(self, info: BackboneInfo) -> nn.Module:
         """Return a module from the inputs to ``(n, d_out)``, drawn from torch's global seed."""
         self._check()
-        rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
-        return Unpacked(
-            self._pack(BackboneSpec(rng, 1, list(range(info.d_in)), info.d_out, info.d_in))
-        )
+        return self._rebuild(info.d_in, info.d_out, draw_seed(torch.default_generator))
+
+    def _rebuild(self, d_in: int, d_out: int, seed: int) -> nn.Module:
+        spec = BackboneSpec(torch.Generator().manual_seed(seed), 1, list(range(d_in)), d_out, d_in)
+        return Rebuilt(self._pack(spec), self, d_in, d_out, seed)
 
     def _check(self) -> None:
         raise NotImplementedError

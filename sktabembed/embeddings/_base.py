@@ -10,7 +10,7 @@ from torch import nn
 
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import draw_seed
-from sktabembed._nn.members import Unpacked
+from sktabembed._nn.rebuilt import Rebuilt
 from sktabembed._parameters import check_flag, check_integer, check_number
 from sktabembed.embeddings._sharing import check_sharing, find_groups
 
@@ -96,9 +96,11 @@ class Embedding(BaseEstimator):
         self._check()
         seed = draw_seed(torch.default_generator)
         plan = self._plan(Sample(info, [slice(None)], seed))
-        d = choose_width(self.d_embedding, info.n_features)
+        return self._rebuild(plan, choose_width(self.d_embedding, info.n_features), seed)
+
+    def _rebuild(self, plan: Plan, d: int, seed: int) -> nn.Module:
         spec = EmbeddingSpec(torch.Generator().manual_seed(seed), 1, plan["groups"], d)
-        return Unpacked(self._pack(spec, plan))
+        return Rebuilt(self._pack(spec, plan), self, plan, d, seed)
 
     def _check(self) -> None:
         check_integer("d_embedding", self.d_embedding, also=["auto"])

@@ -8,7 +8,7 @@ from torch import nn
 
 from sktabembed._nn.inputs import Mixer
 from sktabembed._nn.layers import Dense, draw_seed
-from sktabembed._nn.members import Unpacked
+from sktabembed._nn.rebuilt import Rebuilt
 from sktabembed._parameters import check_choice, check_integer
 from sktabembed.embeddings._base import EmbeddingInfo, choose_width
 
@@ -36,9 +36,12 @@ class DenseEmbedding(BaseEstimator):
         """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
         self._check()
         k, d = info.n_features, choose_width(self.d_embedding, info.n_features)
-        rng = torch.Generator().manual_seed(draw_seed(torch.default_generator))
-        mixer = Mixer(Dense(rng, 1, k, k * d), self.activation)
-        return nn.Sequential(Unpacked(mixer), nn.Unflatten(1, (k, d)))
+        module = self._rebuild(k, d, draw_seed(torch.default_generator))
+        return nn.Sequential(module, nn.Unflatten(1, (k, d)))
+
+    def _rebuild(self, k: int, d: int, seed: int) -> nn.Module:
+        mixer = Mixer(Dense(torch.Generator().manual_seed(seed), 1, k, k * d), self.activation)
+        return Rebuilt(mixer, self, k, d, seed)
 
     def _check(self) -> None:
         check_integer("d_embedding", self.d_embedding, also=["auto"])

@@ -106,7 +106,7 @@ def _bin_middles(embedded: Embedded, position: int, column: np.ndarray) -> np.nd
     if not isinstance(embedded.module, Binned):
         return np.unique(np.nanquantile(column, (np.arange(N_BINS) + 0.5) / N_BINS))
     lower, inverse = (
-        table[embedded.member, position].double().cpu().numpy()
+        table[embedded.member, position].cpu().double().numpy()
         for table in (embedded.module.lower_edges, embedded.module.inverse_widths)
     )
     return embedded.unscale(position, lower[inverse > 0] + 0.5 / inverse[inverse > 0])

@@ -38,7 +38,7 @@ def learned_thresholds(estimator: Any, feature: str | int, *, member: int = 0) -
     if not isinstance(steps, TanhSteps):
         raise ValueError("Only a tanh embedding has thresholds. For others, use feature_embedding.")
     slope, bias = (
-        steps.by_feature(p)[member, position, 0].double().cpu().numpy()
+        steps.by_feature(p)[member, position, 0].cpu().double().numpy()
         for p in (steps.weight, steps.bias)
     )
     slope, bias = slope[slope != 0], bias[slope != 0]

@@ -30,9 +30,9 @@ def test_interpolation(n_knots, n_points, seed):
     rng = seeded(seed)
     table = torch.randn(n_knots, 3, generator=rng, requires_grad=True)
     cell = torch.randint(n_knots - 1, (2, n_points), generator=rng)
-    fraction = 3 * torch.rand(2, n_points, generator=rng) - 1
+    fraction = (3 * torch.rand(2, n_points, generator=rng) - 1).requires_grad_()
     plain = torch.lerp(table[cell], table[cell + 1], fraction[..., None])
-    assert_same(interpolate(table, cell, fraction), plain, [table])
+    assert_same(interpolate(table, cell, fraction), plain, [table, fraction])
 
 
 # Between knots the gradients differ where the ReLU bends inside a cell.

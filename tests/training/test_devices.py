@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._features.encoder import Encoded
+from sktabembed._model.devices import choose_device, device_or_cpu
+from sktabembed._model.randomness import global_seed
 from sktabembed._training.batches import DeviceRows
 from sktabembed._training.net import PackedNet
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
@@ -65,7 +68,7 @@ def test_steps_stay_on_the_device_and_never_read_a_value_back(
 
 def test_running_out_of_memory_says_what_to_lower(orders, quick, monkeypatch):
     def exhausted(*_):
-        raise torch.OutOfMemoryError("CUDA out of memory")
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
 
     monkeypatch.setattr(PackedNet, "train_step", exhausted)
     with pytest.raises(MemoryError, match="Lower batch_size"):
@@ -80,6 +83,57 @@ def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkey
         inputs, *labels = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
         assert rows.home.type == home
         assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}
+
+
+@pytest.fixture
+def pretend_card(monkeypatch):
+    """Return a function that makes torch report one card, and make its tensors by ``on_card``."""
+
+    def pretend(on_card):
+        real = torch.ones
+
+        def ones(*size, device=None, **options):
+            return on_card() if str(device) == "cuda" else real(*size, device=device, **options)
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch, "ones", ones)
+
+    return pretend
+
+
+def test_a_card_without_kernels_is_passed_over_or_refused(pretend_card):
+    def no_kernel():
+        raise RuntimeError("CUDA error: no kernel image is available\nFor debugging, ...")
+
+    pretend_card(no_kernel)
+    with pytest.warns(UserWarning, match=r"no kernel image is available\).*The CPU is used"):
+        assert choose_device("auto").type == "cpu"
+    with pytest.raises(ValueError, match="cannot compute on the device 'cuda'"):
+        choose_device("cuda")
+    assert device_or_cpu("cuda").type == "cpu"
+
+
+def test_a_card_is_chosen_with_its_index(pretend_card):
+    class OnFirstCard(torch.Tensor):
+        device = torch.device("cuda:0")
+
+    pretend_card(lambda: torch.zeros(2).as_subclass(OnFirstCard))
+    assert choose_device("auto").index == choose_device("cuda").index == 0
+
+
+def test_the_generator_of_mps_is_seeded_and_then_put_back(monkeypatch):
+    states = ["the user's"]
+    backend = SimpleNamespace(
+        manual_seed=states.append,
+        get_rng_state=lambda device: states[-1],
+        set_rng_state=lambda state, device: states.append(state),
+    )
+    for name, function in vars(backend).items():
+        monkeypatch.setattr(torch.mps, name, function)
+    with global_seed(7, torch.device("mps")):
+        assert states[-1] == 7
+    assert states[-1] == "the user's"
 
 
 class TestOnAGpu:

@@ -165,3 +165,8 @@ def test_bfloat16_trains_nearly_as_float32_does(orders, family):
     )
     assert low != full
     assert low == pytest.approx(full, rel=0.2)
+
+
+def test_a_verbose_fit_needs_no_console(orders, quick, monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    assert TanhEmbedMLPRegressor(verbose=1, **quick).fit(*orders).n_iter_ == 2

@@ -1,0 +1,46 @@
+"""The module that a built-in description's ``build`` hands to the user's code."""
+
+import copy
+from typing import Any, SupportsIndex
+
+from torch import nn
+
+from sktabembed._nn.members import Unpacked
+
+
+class Rebuilt(Unpacked):
+    """It is pickled as the call that made it, and its weights, so that no private class is named.
+
+    That call is ``description._rebuild(*arguments)``. Stored models make it, so those methods must
+    keep their names and arguments.
+    """
+
+    def __init__(self, packed: nn.Module, description: Any, *arguments: Any) -> None:
+        super().__init__(packed)
+        self._call = copy.copy(description)._rebuild, arguments
+        self._layers = repr(packed)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if repr(self.packed) != self._layers:  # The user has replaced a part of it.
+            return super().__reduce_ex__(protocol)
+        own = {name: value for name, value in vars(self).items() if name != "_modules"}
+        added = {name: part for name, part in self._modules.items() if name != "packed"}
+        return *self._call, (own, added, self.packed.state_dict(keep_vars=True))
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):
+            super().__setstate__(state)
+            return
+        own, added, weights = state
+        frozen = [w for w in weights.values() if not w.requires_grad]
+        self.packed.load_state_dict(weights, assign=True)
+        for weight in frozen:
+            weight.requires_grad_(False)
+        self.packed.train(own["training"])
+        self._modules.update(added)
+        vars(self).update(own)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Rebuilt":
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
