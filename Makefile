@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --prefer-binary --disable-pip-version-check --constraint constraints.txt
+# PyPI's torch for Linux brings gigabytes of CUDA, which only a machine with an NVIDIA driver can use.
+ifeq ($(shell uname -s)$(shell command -v nvidia-smi),Linux)
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+endif
 
 .PHONY: demo test lint docs benchmarks
 
 demo: .venv/.library
+	@echo "Fitting four small models."
 	$(BIN)/python examples/demo.py
 
 test: lint docs
@@ -21,13 +26,19 @@ docs: .venv/.dev
 benchmarks: .venv/.library
 	$(PIP) --editable '.[benchmarks]'
 
-# torch goes first and alone, so that nothing else can pull in another build of it.
+# torch goes first and alone, so that nothing else can pull in another build of it. It is sought on
+# this machine, then in TORCH_INDEX, then on PyPI.
 .venv/.library: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(PIP) torch
+	@echo "Installing torch: about 200 MB, or 3 GB with CUDA. This happens once."
+	$(PIP) --no-deps --no-index torch 2>/dev/null \
+		|| $(if $(TORCH_INDEX),$(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) torch ||) \
+		$(PIP) --no-deps torch
+	@echo "Installing sktabembed and its other dependencies."
 	$(PIP) --editable .
 	touch $@
 
 .venv/.dev: .venv/.library
+	@echo "Installing the tools for the tests and the docs."
 	$(PIP) --editable '.[dev]'
 	touch $@
