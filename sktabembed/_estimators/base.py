@@ -140,6 +140,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Trained parameters of all the members together.
     max_epochs_, batch_size_, learning_rate_, weight_decay_, n_members_, d_embedding_, precision_
         The values that were used, ``"auto"`` resolved.
+    training_step_ : {"compiled", "autograd"}
+        Which training step ran. The compiled one is for the tanh MLP on a CPU, in longer fits.
     device_ : str
         Where the fitted network is.
     n_features_in_ : int

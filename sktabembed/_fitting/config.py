@@ -57,15 +57,19 @@ class FitConfig:
         started, limit = time.perf_counter(), parameters["time_limit"]
         check_number("time_limit", limit, positive=True, also=[None])
         device = choose_device(parameters["device"])
-        values = dict(parameters) | {
+        values: dict[str, Any] = {
+            **parameters,
             "task": task,
             "architecture": architecture,
             "device": device,
-            "precision": choose_precision(parameters["precision"], device),
             "callbacks": check_callbacks(parameters["callbacks"]),
             "deadline": None if limit is None else started + limit,
         }
         return cls(**{field.name: values[field.name] for field in fields(cls)})
+
+    @property
+    def allows_bfloat16(self) -> bool:
+        return choose_precision(self.precision, self.device) == "bfloat16"
 
     def __post_init__(self) -> None:
         check_choice("scaling", self.scaling, (*METHODS, None))
@@ -80,6 +84,7 @@ class FitConfig:
         check_number("ema_decay", self.ema_decay, below=1, also=[None])
         if not isinstance(self.verbose, bool):
             check_integer("verbose", self.verbose, 0)
+        choose_precision(self.precision, self.device)
         check_cv(self.cv)
         find_scorer(self.scoring)
         self.architecture.check()

@@ -26,9 +26,10 @@ from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss, row_loss_of
 from sktabembed._training.neighbors import fit_neighbors
 from sktabembed._training.scoring import Scoring, find_scorer, with_classes
+from sktabembed._training.settings import TrainSettings
 from sktabembed._training.spill import Batches, Spill, Streamed
 from sktabembed._training.step import OptimizerSettings
-from sktabembed._training.trainer import Trainer, TrainResult, TrainSettings
+from sktabembed._training.trainer import Trainer, TrainResult
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architect
     architecture = replace(config.architecture, n_members=len(rows.splits), plan={}, custom={})
     sample = rows.sample(config.scaling, seed)
     network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample)
-    network.autocasts = config.precision == "bfloat16"
+    network.autocasts = config.allows_bfloat16
     return architecture, network.to(config.device, torch.float32)
 
 
@@ -125,9 +126,8 @@ def train_settings(config: FitConfig, architecture: Architecture, seed: int) -> 
         deadline=config.deadline,
         verbose=bool(config.verbose),
         callbacks=config.callbacks,
-        runs_users_code=bool(
-            config.callbacks or architecture.custom or callable(config.task.objective.loss)
-        ),
+        runs_users_code=bool(architecture.custom or callable(config.task.objective.loss)),
+        needs_bfloat16=config.precision == "bfloat16",
         seed=seed,
     )
 
@@ -140,6 +140,7 @@ def as_stored(model: Model) -> Model:
 def report_of(
     config: FitConfig, model: Model, trained: TrainResult, settings: TrainSettings, batch_size: int
 ) -> dict[str, Any]:
+    is_compiled = trained.step == "compiled"
     return {
         "history_": trained.history,
         "best_epochs_": np.array(trained.kept_epochs),
@@ -155,7 +156,8 @@ def report_of(
         "batch_size_": batch_size,
         "learning_rate_": settings.learning_rate,
         "weight_decay_": settings.optimizer.weight_decay,
-        "precision_": config.precision,
+        "precision_": "bfloat16" if config.allows_bfloat16 and not is_compiled else "float32",
+        "training_step_": trained.step,
     }
 
 

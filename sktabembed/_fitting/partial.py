@@ -45,7 +45,8 @@ def fit_chunk(
 ) -> FitResult:
     """Start a model or go on with the ``old`` one, which is left as it is."""
     task, seeds = config.task, Seeds(draw_entropy(config.random_state))
-    data = replace(data, whole=task.check_chunk(data.y, classes, old and old.target_transform))
+    known = old.target_transform if old else None
+    data = replace(data, whole=task.check_chunk(data.y, classes, known))
     for name, unused in (("n_neighbors", 0), ("checkpoint_dir", None)):
         if getattr(config, name):
             raise ValueError(f"{name} serves only fit. For partial_fit, set it to {unused}.")
@@ -70,6 +71,7 @@ def fit_chunk(
             train_settings(config, model.architecture, seeds.network),
             schedule="constant" if config.schedule == "constant" else "endless",
             deadline=None,
+            earlier_steps=progress.get("n_steps", 0),
         )
         row_loss = row_loss_of(task.objective, huber_delta, config.device)
         batches = Shuffled(rows, members, batch_size, rng)
@@ -111,7 +113,7 @@ def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
     n_outputs = old.target_transform.n_outputs
     network = old.architecture.build(old.encoder, n_outputs, seeds.network).float()
     load_weights(network, weights_of(old.network))
-    network.autocasts = config.precision == "bfloat16"
+    network.autocasts = config.allows_bfloat16
     return replace(old, network=network.to(config.device), neighbors=None)
 
 

@@ -58,6 +58,9 @@ class Dropout(nn.Module):
         self._offsets = random.Random(draw_seed(rng))
         self._mask = torch.empty(0)
 
+    def rates(self, n_members: int) -> list[float]:
+        return [float(self.rate)] * n_members
+
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x

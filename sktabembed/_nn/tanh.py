@@ -32,6 +32,9 @@ class TanhSteps(Featurewise):
     n_knots : int or None
         If given, the formula is evaluated at this many points of [-1, 1] and interpolated.
         Its cost then does not grow with the batch.
+    waves : sequence of (int, float)
+        For each member in turn, how many of its last steps are ``sin(weight * x + bias)`` instead,
+        and the standard deviation of their starting frequencies. It needs ``mixed`` and a grid.
     """
 
     def __init__(
@@ -43,6 +46,7 @@ class TanhSteps(Featurewise):
         init: str,
         slopes: Sequence[float],
         n_knots: int | None,
+        waves: Sequence[Sequence[float]] = ((0, 0.0),),
     ) -> None:
         super().__init__(spec)
         self.mixed, self.n_knots = mixed, n_knots
@@ -52,13 +56,20 @@ class TanhSteps(Featurewise):
             bound = math.sqrt(6 / (n_steps * spec.d)) if papers else n_steps**-0.5
             self.mix = spec.uniform(bound, n_steps, spec.d)
             self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
+        dealt = [waves[member % len(waves)] for member in range(spec.n_members)]
+        self.n_periodic = [int(count) for count, _ in dealt]
+        is_periodic = torch.arange(n_steps).flip(0) < torch.tensor(self.n_periodic)[:, None]
+        self.is_periodic: Tensor
+        self.register_buffer("is_periodic", is_periodic[:, None, None], persistent=False)
+        if any(self.n_periodic):
+            self._start_waves(spec, [sigma for _, sigma in dealt])
         self.table: Tensor | None
         self.register_buffer("table", None, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.n_knots is None:
             parameters = map(self.by_feature, self._tensors())
-            return _formula(x.mT[..., None], *parameters).transpose(1, 2)
+            return self._evaluate(x.mT[..., None], *parameters).transpose(1, 2)
         table = self._tabulate(self.n_knots) if self.table is None else self.table
         position = (x.clamp(-1, 1) + 1) * ((self.n_knots - 1) / 2)
         cell = position.floor().clamp(max=self.n_knots - 2)
@@ -75,7 +86,24 @@ class TanhSteps(Featurewise):
 
     def _tabulate(self, n_knots: int) -> Tensor:
         knots = torch.linspace(-1, 1, n_knots, device=self.bias.device, dtype=self.bias.dtype)
-        return _formula(knots[:, None], *self._tensors())
+        return self._evaluate(knots[:, None], *self._tensors())
+
+    def _evaluate(self, x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
+        if not any(self.n_periodic):
+            return _formula(x, weight, bias, *second)
+        z, (mix, mix_bias) = torch.addcmul(bias, weight, x), second
+        return (torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias).relu()
+
+    @torch.no_grad()
+    def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
+        """Draw the waves, and stretch the grid of the remaining thresholds over [-1, 1] again."""
+        shape, n_steps = self.weight.shape, self.weight.shape[3]
+        stretch = torch.tensor([n_steps / max(n_steps - n, 1) for n in self.n_periodic])
+        thresholds = (1 - self.bias / self.weight) * stretch.view(-1, 1, 1, 1) - 1
+        cycles = torch.tensor(sigmas).view(-1, 1, 1, 1) * torch.randn(shape, generator=spec.rng)
+        phases = spec.uniform(math.pi, *shape[2:])
+        self.bias.copy_(torch.where(self.is_periodic, phases, -self.weight * thresholds))
+        self.weight.copy_(torch.where(self.is_periodic, 2 * math.pi * cycles, self.weight))
 
 
 def _formula(x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:

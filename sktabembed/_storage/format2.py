@@ -73,7 +73,7 @@ def write_model(model: Model) -> State:
         | {
             "columns": list(map(_write_record, encoder.columns)),
             "steps": list(map(_write_record, encoder.steps)),
-            "scalers": {part: _items(vars(s), ["method", *SCALER]) for part, s in scalers},
+            "scalers": {part: _items(dict(vars(s)), ["method", *SCALER]) for part, s in scalers},
         },
         "target_transform": _write_record(model.target_transform),
         "architecture": _attributes(architecture, ARCHITECTURE)
@@ -139,5 +139,6 @@ def _read_record(state: State) -> Any:
 
 def _read_scaler(state: State) -> FeatureScaler:
     scaler = FeatureScaler(state["method"])
-    vars(scaler).update(_items(state, SCALER))
+    for name, value in _items(state, SCALER).items():
+        setattr(scaler, name, value)
     return scaler

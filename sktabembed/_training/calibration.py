@@ -23,7 +23,7 @@ def calibrate(
     equal = np.full(network.n_members, 1 / network.n_members)
     if holdout is None:
         return 1.0, equal
-    result = holdout.evaluate(network, scored=False)
+    result = holdout.evaluate(network.eval(), scored=False)
     weights = member_weights(result) if weigh_members else equal
     return ensemble_temperature(network, holdout, result), weights
 

@@ -1,5 +1,6 @@
 """Measure each member on the rows that it holds out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 
 from sktabembed._model.model import rows_at_once
+from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link, pool_heads
-from sktabembed._nn.network import Network
 from sktabembed._targets.transforms import TargetTransform
 from sktabembed._training.batches import DeviceRows
 from sktabembed._training.losses import RowLoss
@@ -16,6 +17,9 @@ from sktabembed._training.scoring import Scoring
 
 TEMPERATURES = 1.2 ** np.arange(16)
 FLOAT32_MAX = torch.finfo(torch.float32).max
+
+# A network in evaluation mode, or a faster way to its outputs.
+Forward = Callable[[Batch], Tensor]
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,14 @@ class Holdout:
         return all(np.array_equal(own, self.members[0]) for own in self.members)
 
     @torch.no_grad()
-    def outputs(self, network: Network) -> Tensor:
+    def outputs(self, forward: Forward) -> Tensor:
         """Return shape ``(m, n, 1, d_out)``."""
-        network.eval()
-        pieces = self.index.split(rows_at_once(network.device), dim=1)
-        outputs = torch.cat([network(self.rows.take(index).inputs) for index in pieces], dim=1)
+        pieces = self.index.split(rows_at_once(self.rows.device), dim=1)
+        outputs = torch.cat([forward(self.rows.take(index).inputs) for index in pieces], dim=1)
         return pool_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
 
-    def evaluate(self, network: Network, *, scored: bool = True) -> HoldoutResult:
-        outputs = self.outputs(network)
+    def evaluate(self, forward: Forward, *, scored: bool = True) -> HoldoutResult:
+        outputs = self.outputs(forward)
         rows = torch.stack([self._row_losses(outputs / t) for t in self.temperatures])
         # One temperature for all: a small holdout with no mistakes in it would ask for none.
         best = int((rows * self.shares).sum((1, 2)).argmin())

@@ -45,7 +45,7 @@ class PackedNet(NeuralNet):
         return []
 
     def initialize_optimizer(self, triggered_directly: Any = None) -> "PackedNet":
-        self.optimizer_ = self.step.optimizer
+        self.optimizer_ = self.step.optimizer if self.observed else None
         return self
 
     def get_split_datasets(self, X: Any, y: Any = None, **fit_params: Any) -> tuple[Any, None]:
@@ -74,18 +74,16 @@ class PackedNet(NeuralNet):
     def run_single_epoch(
         self, iterator: Any, training: bool, prefix: str, step_fn: Any, **fit_params: Any
     ) -> None:
-        """Unlike skorch's, wait for the device once an epoch, unless a user's callback watches."""
+        """Unlike skorch's, wait for the steps once an epoch, unless a user's callback watches."""
         if iterator is None:
             return
-        # One running sum: a small tensor kept from each step would fragment the heap without end.
         started, total, count = time.perf_counter(), torch.zeros((), device=self.module_.device), 0
         self.module_.train()
         for batch in islice(iterator, self.n_skipped_, None):
             self.notify("on_batch_begin", batch=batch, training=True)
-            step = step_fn(batch)
-            total, count = total.add_(step["loss"]), count + 1
-            if self.initial_loss_ is None:
-                self.initial_loss_ = step["loss"]
+            step, count = step_fn(batch), count + 1
+            if step["loss"] is not None:
+                total.add_(step["loss"])
             if self.observed:
                 self.history.record_batch("train_loss", step["loss"].item())
                 self.history.record_batch("train_batch_size", batch.target.shape[1])
@@ -93,9 +91,14 @@ class PackedNet(NeuralNet):
             if self.stop_reason_:
                 break
         self.n_skipped_ = 0
-        self.history.record("train_loss", total.item() / count)
+        self.history.record("train_loss", (total.item() + self.step.collect_loss().item()) / count)
         self.history.record("train_batch_count", count)
         self.history.record("dur", time.perf_counter() - started)
 
     def train_step(self, batch: TrainBatch, **fit_params: Any) -> dict[str, Tensor | None]:
-        return {"loss": self.step(batch, self.rate_), "y_pred": self.step.outputs}
+        """Queue a step. Its loss is fetched only if it is the first, or if a callback watches."""
+        self.step(batch, self.rate_)
+        loss = self.step.collect_loss() if self.observed or self.initial_loss_ is None else None
+        if self.initial_loss_ is None:
+            self.initial_loss_ = loss
+        return {"loss": loss, "y_pred": self.step.outputs}

@@ -53,16 +53,20 @@ class Progress(Callback):
             self.bar_.close()
 
 
+def callback_class(item: Any) -> Any:
+    """skorch takes a callback, its class, or a pair of a name and either."""
+    callback = item[-1] if isinstance(item, tuple) else item
+    return callback if isinstance(callback, type) else type(callback)
+
+
 def check_callbacks(callbacks: Any) -> list[Any]:
     if callbacks is None:
         return []
     if not is_sequence(callbacks):
         refuse("callbacks", callbacks, "a list of skorch callbacks", [None])
     for item in callbacks:
-        callback = item[-1] if isinstance(item, tuple) else item
-        kind = callback if isinstance(callback, type) else type(callback)
-        if not issubclass(kind, Callback):
-            refuse("Each of callbacks", callback, "a skorch.callbacks.Callback")
+        if not issubclass(kind := callback_class(item), Callback):
+            refuse("Each of callbacks", item, "a skorch.callbacks.Callback")
         for replaced, parameter in REPLACED.items():
             if issubclass(kind, replaced):
                 raise ValueError(

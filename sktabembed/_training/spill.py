@@ -80,7 +80,8 @@ class Streamed:
     """One epoch's batches: those of the rows in memory and of each block, in a random order."""
 
     def __init__(self, sample: Shuffled, spill: Spill) -> None:
-        self.sample, self.spill, self.rng = sample, spill, sample.rng
+        self.sample, self.spill = sample, spill
+        self.rng, self.batch_size = sample.rng, sample.batch_size
         sizes = [spill.block_size(block) for block in range(spill.n_blocks)]
         self.n_rows = sample.n_rows + sum(sizes)
         self.n_batches = len(sample) + sum(-(-size // sample.batch_size) for size in sizes)

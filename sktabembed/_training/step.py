@@ -1,12 +1,14 @@
 """One step of AdamW on one batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from sktabembed._nn.inputs import Batch
 from sktabembed._nn.members import member_gradients
 from sktabembed._nn.network import Network
 from sktabembed._training.batches import TrainBatch
@@ -26,25 +28,70 @@ class OptimizerSettings:
     beta_2: float
     max_gradient_norm: float | None
     """Each member's gradient is shortened to this length."""
+    rate_factors: Sequence[float] = (1.0,)
+    decay_factors: Sequence[float] = (1.0,)
+    scale_decays: Sequence[float] = (0.0,)
+
+    def factors_of(self, network: Network, parameter: Tensor) -> np.ndarray:
+        """Return, for each member, the parameter's factor on the learning rate and its decay."""
+        groups = network.parameter_groups(self.embedding_rate)
+        group = next(g for g in groups if any(p is parameter for p in g["params"]))
+        m = network.n_members
+        decays = self.weight_decay * group["decays"] * np.resize(self.decay_factors, m)
+        if parameter is getattr(network.backbone, "input_scale", None):
+            decays = np.resize(self.scale_decays, m)
+        return np.c_[group["factor"] * np.resize(self.rate_factors, m), decays]
 
 
 class Step(Protocol):
-    """Updates the network's own tensors in place."""
+    """Updates, in place, the tensors of a network and of its moving average.
 
-    optimizer: torch.optim.Optimizer
+    The work may be queued. The tensors can be read after ``wait``, or any method that returns a
+    value.
+    """
+
+    name: str
     outputs: Tensor | None
     """The network's outputs on the last batch, if a callback watches."""
 
-    def __call__(self, batch: TrainBatch, rate: float) -> Tensor:
-        """Take a step at this learning rate, and return the members' mean loss before it."""
+    @property
+    def optimizer(self) -> torch.optim.Optimizer: ...
+
+    def __call__(self, batch: TrainBatch, rate: float) -> None:
+        """Take a step at this learning rate."""
+
+    def collect_loss(self) -> Tensor:
+        """Return the members' mean loss, summed over the steps since the last call."""
+
+    def update_average(self, share: float) -> None:
+        """Move the average this share of the way to the network."""
+
+    def predict(self, batch: Batch) -> Tensor:
+        """Return the average's outputs, without dropout."""
+
+    def wait(self) -> None: ...
 
     def state(self) -> State:
         """Return AdamW's moments, by parameter name."""
 
     def load(self, state: State) -> None: ...
 
-    def close(self) -> None:
-        """Give back what the steps held."""
+    def open(self) -> None:
+        """Take what the steps need, such as threads. ``close`` gives it back."""
+
+    def close(self) -> None: ...
+
+
+def adamw_for(
+    network: Network, settings: OptimizerSettings, *, replays: bool = False
+) -> torch.optim.Optimizer:
+    device, groups = network.device, network.parameter_groups(settings.embedding_rate)
+    for group in groups:
+        group["weight_decay"] = settings.weight_decay * group["decays"]
+        if replays:  # A recording would keep a plain number as it was.
+            group |= {"lr": torch.zeros((), device=device), "capturable": True}
+    fused = (device.type in ("cpu", "cuda") and torch.__version__ >= "2.4") or None
+    return torch.optim.AdamW(groups, betas=(BETA_1, settings.beta_2), fused=fused)
 
 
 class AutogradStep:
@@ -53,9 +100,12 @@ class AutogradStep:
     With ``replays``, it is recorded as a CUDA graph. ``on_gradients`` is called before each update.
     """
 
+    name = "autograd"
+
     def __init__(
         self,
         network: Network,
+        averaged: Network,
         loss: MemberLoss,
         settings: OptimizerSettings,
         *,
@@ -63,23 +113,40 @@ class AutogradStep:
         on_gradients: Callable[[TrainBatch], None] | None = None,
     ) -> None:
         self.network, self.loss, self.settings = network, loss, settings
-        self.on_gradients, self.outputs = on_gradients, None
-        device, groups = network.device, network.parameter_groups(settings.embedding_rate)
-        for group in groups:
-            group["weight_decay"] = settings.weight_decay * group["decays"]
-            if replays:  # A recording would keep a plain number as it was.
-                group |= {"lr": torch.zeros((), device=device), "capturable": True}
-        fused = (device.type in ("cpu", "cuda") and torch.__version__ >= "2.4") or None
-        self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(
-            groups, betas=(BETA_1, settings.beta_2), fused=fused
-        )
-        self._replayed = Replayed(self._descend, device) if replays else None
+        self.averaged, self.replays, self.on_gradients = averaged, replays, on_gradients
+        self.outputs: Tensor | None = None
+        self.optimizer = adamw_for(network, settings, replays=replays)
+        self._states = [list(own.state_dict().values()) for own in (averaged, network)]
+        # One running sum: a small tensor kept from each step would fragment the heap without end.
+        self._total = torch.zeros((), device=network.device)
+        self._replayed: Replayed | None = None
         self._rate: float | None = None
 
-    def __call__(self, batch: TrainBatch, rate: float) -> Tensor:
+    def open(self) -> None:
+        self._replayed = Replayed(self._descend, self.network.device) if self.replays else None
+
+    def __call__(self, batch: TrainBatch, rate: float) -> None:
         if rate != self._rate:
             self._set_rate(rate)
-        return (self._replayed or self._descend)(batch)
+        self._total.add_((self._replayed or self._descend)(batch))
+
+    def collect_loss(self) -> Tensor:
+        total, self._total = self._total, torch.zeros_like(self._total)
+        return total
+
+    def update_average(self, share: float) -> None:
+        floats = ([tensor for tensor in own if tensor.is_floating_point()] for own in self._states)
+        torch._foreach_lerp_(next(floats), next(floats), share)
+        for averaged, current in zip(*self._states, strict=True):
+            if not averaged.is_floating_point():  # Such as a counter in a user's module.
+                averaged.copy_(current)
+
+    def predict(self, batch: Batch) -> Tensor:
+        outputs: Tensor = self.averaged.eval()(batch)
+        return outputs
+
+    def wait(self) -> None:
+        """torch itself waits for a device when a value is read."""
 
     def state(self) -> State:
         moments = self.optimizer.state

@@ -11,7 +11,7 @@ from skorch.callbacks import Callback
 from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
 from sktabembed._targets.transforms import ClassTransform
-from sktabembed._training.holdout import Holdout, HoldoutResult
+from sktabembed._training.holdout import Forward, Holdout, HoldoutResult
 from sktabembed._training.schedule import Schedule
 
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
@@ -33,10 +33,13 @@ class KeepBest(Callback):
 
     A member is kept if it is as good as at its best, as far as the holdout can tell. With
     ``exact``, or by a score, it must be better. Without a holdout, the last epoch is kept.
+    ``forward`` gives the network's outputs.
     """
 
-    def __init__(self, network: Network, holdout: Holdout | None, exact: bool) -> None:
-        self.network, self.holdout, self.exact = network, holdout, exact
+    def __init__(
+        self, network: Network, forward: Forward, holdout: Holdout | None, exact: bool
+    ) -> None:
+        self.network, self.forward, self.holdout, self.exact = network, forward, holdout, exact
         self.kept = copy.deepcopy(network)
 
     def initialize(self) -> "KeepBest":
@@ -51,7 +54,7 @@ class KeepBest(Callback):
         epoch = len(net.history)
         keep = np.ones(len(self.views_), dtype=bool)
         if self.holdout is not None:
-            result = self.holdout.evaluate(self.network)
+            result = self.holdout.evaluate(self.forward)
             _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
             if result.scores is not None:
                 scored = result.scores[~np.isnan(result.scores)]

@@ -1,6 +1,6 @@
 """Put the net and its callbacks together, and train."""
 
-from collections.abc import Callable
+import copy
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -15,14 +15,15 @@ from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._training.averaging import Averaging
 from sktabembed._training.batches import TrainBatch
 from sktabembed._training.calibration import calibrate
+from sktabembed._training.choice import choose_step
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
 from sktabembed._training.net import PackedNet
 from sktabembed._training.observers import REPORTED, Progress
 from sktabembed._training.schedule import Schedule
+from sktabembed._training.settings import TrainSettings
 from sktabembed._training.snapshots import Checkpointing, State
 from sktabembed._training.spill import Batches
-from sktabembed._training.step import AutogradStep, OptimizerSettings, Step
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 
 # The arrays and numbers, besides weights, that the callbacks need to go on where they were.
@@ -41,33 +42,6 @@ RESUMED = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class TrainSettings:
-    """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
-
-    n_epochs: int
-    """The length that the schedule starts with."""
-    max_epochs: int
-    """What the schedule may grow to."""
-    learning_rate: float
-    optimizer: OptimizerSettings
-    schedule: str
-    ema_decay: float | None
-    patience: int | str | None
-    exact: bool = False
-    """Whether a member keeps exactly its best epoch."""
-    weigh_members: bool = False
-    """Whether members with lower held-out losses may get more weight."""
-    deadline: float | None
-    """When training must have ended, by ``time.perf_counter``."""
-    verbose: bool
-    callbacks: list[Any]
-    runs_users_code: bool
-    """Whether a step calls a user's own module, loss or callback."""
-    seed: int
-    write_checkpoint: Callable[[State], None] | None = None
-
-
 @dataclass(frozen=True)
 class TrainResult:
     network: Network
@@ -77,6 +51,8 @@ class TrainResult:
     history: list[dict[str, float]]
     kept_epochs: list[int]
     stop_reason: str
+    step: str
+    """The name of the ``Step`` that ran."""
 
 
 class Trainer:
@@ -92,22 +68,19 @@ class Trainer:
     ) -> None:
         self.network, self.batches, self.holdout = network, batches, holdout
         self.settings = settings
-        self.averaging = Averaging(network, settings.ema_decay)
-        self.keeper = KeepBest(self.averaging.network, holdout, settings.exact)
+        self.averaged = copy.deepcopy(network) if settings.ema_decay else network
+        loss = MemberLoss(row_loss)
+        self.step = choose_step(
+            network, self.averaged, loss, batches, settings, self._show_gradients
+        )
+        self.averaging = Averaging(self.step, settings.ema_decay)
+        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings.exact)
         # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
         closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
         self.schedule = Schedule(
             settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
         )
         self.progress = Progress(self.schedule)
-        loss, observed = MemberLoss(row_loss), bool(settings.callbacks)
-        self.step: Step = AutogradStep(
-            network,
-            loss,
-            settings.optimizer,
-            replays=network.device.type == "cuda" and not settings.runs_users_code,
-            on_gradients=self._show_gradients if observed else None,
-        )
         self.net = PackedNet(
             network,
             criterion=loss,
@@ -118,13 +91,14 @@ class Trainer:
             device=None,
             verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
             step=self.step,
-            observed=observed,
+            observed=bool(settings.callbacks),
         ).initialize()
 
     def run(self) -> TrainResult:
         network, holdout, kept = self.network, self.holdout, self.keeper.kept
         seed = self.settings.seed + self.schedule.step_
         try:
+            self.step.open()
             with global_seed(seed, network.device) if network.needs_global_seed else nullcontext():
                 self.net.partial_fit(self.batches)
         finally:
@@ -139,10 +113,12 @@ class Trainer:
             history=self._history(),
             kept_epochs=self.keeper.kept_epochs_.tolist(),
             stop_reason=str(self.net.stop_reason_),
+            step=self.step.name,
         )
 
     def optimizer_state(self) -> State:
         """Return what the next step depends on, besides the moving average."""
+        self.step.wait()
         return {
             "weights": weights_of(self.network),
             "moments": self.step.state(),
@@ -162,7 +138,7 @@ class Trainer:
 
     def resume(self, state: State) -> None:
         """Go on from a checkpoint, which may lie inside an epoch."""
-        load_weights(self.averaging.network, state["averaged"])
+        load_weights(self.averaged, state["averaged"])
         load_weights(self.keeper.kept, state["kept"])
         self.load_optimizer_state(state)
         self.schedule.earlier_steps = 0
@@ -180,7 +156,7 @@ class Trainer:
     def _write_checkpoint(self, order: State) -> None:
         assert self.settings.write_checkpoint is not None
         state = self.optimizer_state() | {
-            "averaged": weights_of(self.averaging.network),
+            "averaged": weights_of(self.averaged),
             "kept": weights_of(self.keeper.kept),
             "order": order,
             "initial_loss": float(self.net.initial_loss_),

@@ -99,6 +99,7 @@ class TanhEmbedding(Embedding):
             init=self.init,
             slopes=automatic if isinstance(self.slope, str) else as_list(self.slope),
             n_knots=plan.setdefault("n_knots", n_knots),
+            waves=plan.get("waves", [(0, 0.0)]),
         )
 
     def _count_thresholds(self, d: int, sizes: Sizes) -> int:

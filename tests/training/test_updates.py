@@ -34,7 +34,7 @@ def take_step(network, slopes, rate, on_gradients=None, **settings):
     defaults = {"embedding_rate": 3.0, "weight_decay": 0, "beta_2": 0.95, "max_gradient_norm": None}
     loss = MemberLoss(lambda outputs, target: (outputs * target).sum(-1))
     settings = OptimizerSettings(**defaults | settings)
-    AutogradStep(network, loss, settings, on_gradients=on_gradients)(batch, rate)
+    AutogradStep(network, network, loss, settings, on_gradients=on_gradients)(batch, rate)
 
 
 def test_each_members_gradient_is_clipped_on_its_own():
@@ -121,7 +121,7 @@ def test_the_kept_weights_are_the_moving_average(decay, retained):
 
 def test_within_an_epoch_the_average_takes_every_fourth_step():
     live = LiveBias()
-    model = fit(max_epochs=1, batch_size=1, callbacks=[live])
+    model = fit(max_epochs=1, batch_size=1, learning_rate=0.05, callbacks=[live])
     retained = 4 / 14 * 5 / 15 * 6 / 16 * 7 / 17
     expected = retained * live.values[3] + (1 - retained) * live.values[7]
     assert model._model.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)

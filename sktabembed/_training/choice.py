@@ -1,0 +1,80 @@
+"""Choose between the compiled step and autograd."""
+
+import importlib
+import sys
+import time
+from collections.abc import Callable
+
+from skorch.callbacks import Callback
+
+from sktabembed._model.model import rows_at_once
+from sktabembed._nn.network import Network
+from sktabembed._training.batches import TrainBatch
+from sktabembed._training.compiled.layout import is_supported
+from sktabembed._training.losses import MemberLoss
+from sktabembed._training.observers import callback_class
+from sktabembed._training.settings import TrainSettings
+from sktabembed._training.spill import Batches
+from sktabembed._training.step import AutogradStep, Step
+
+# Below this many steps, summed over the members, compiling would cost more than it saves. The
+# choice ignores whether the kernels are cached, or one seed would give two different models.
+MIN_COMPILED_STEPS = 1000
+# With less time than this left, a process that has not loaded the kernels does without them.
+MIN_COMPILING_SECONDS = 30
+COMPILED = "sktabembed._training.compiled.step"
+
+
+def choose_step(
+    network: Network,
+    averaged: Network,
+    loss: MemberLoss,
+    batches: Batches,
+    settings: TrainSettings,
+    on_gradients: Callable[[TrainBatch], None],
+) -> Step:
+    if _can_compile(network, settings) and _pays_to_compile(network, batches, settings):
+        try:
+            compiled = importlib.import_module(COMPILED)
+        except ImportError:  # numba lags behind new releases of NumPy and Python.
+            pass
+        else:
+            rows = max(min(batches.batch_size, batches.n_rows), rows_at_once(network.device))
+            step: Step = compiled.CompiledStep(
+                network,
+                averaged,
+                loss.row_loss,
+                settings.optimizer,
+                max_rows=rows,
+                seed=settings.seed,
+            )
+            return step
+    return AutogradStep(
+        network,
+        averaged,
+        loss,
+        settings.optimizer,
+        replays=network.device.type == "cuda"
+        and not (settings.runs_users_code or settings.callbacks),
+        on_gradients=on_gradients if settings.callbacks else None,
+    )
+
+
+def _can_compile(network: Network, settings: TrainSettings) -> bool:
+    hooks = (callback_class(item).on_grad_computed for item in settings.callbacks)
+    return (
+        network.device.type == "cpu"
+        and is_supported(network)
+        and not (settings.needs_bfloat16 or settings.runs_users_code)
+        and settings.optimizer.max_gradient_norm is None
+        and all(hook is Callback.on_grad_computed for hook in hooks)
+    )
+
+
+def _pays_to_compile(network: Network, batches: Batches, settings: TrainSettings) -> bool:
+    deadline = settings.deadline
+    is_hurried = deadline is not None and deadline - time.perf_counter() < MIN_COMPILING_SECONDS
+    if is_hurried and COMPILED not in sys.modules:
+        return False
+    n_steps = settings.earlier_steps + settings.n_epochs * len(batches)
+    return network.n_members * n_steps >= MIN_COMPILED_STEPS

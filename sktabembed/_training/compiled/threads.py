@@ -1,0 +1,96 @@
+"""Threads that each work through their own jobs in order, without waiting for each other."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import scipy.linalg.cython_blas  # noqa: F401  The kernels' BLAS must be loaded to be limited.
+import torch
+from threadpoolctl import ThreadpoolController
+
+# How many jobs a thread may be behind. More evens out their paces, and holds more batches.
+MAX_WAITING = 8
+
+
+class Lanes:
+    """``run(job)`` has lane ``i`` call ``job(i)``. A single lane is the caller's own thread.
+
+    While it is open, BLAS and OpenMP use one thread for each call: their own pools would fight the
+    lanes for the cores, and spin while they wait.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._waiting: deque[Future[None]] = deque()
+        self._exit = ExitStack()
+        self._executors: list[ThreadPoolExecutor] = []
+
+    def open(self) -> None:
+        self._exit.enter_context(_BLAS.limited())
+        self._exit.enter_context(_limit_openmp())
+        for _ in range(self.count if self.count > 1 else 0):
+            self._executors.append(ThreadPoolExecutor(1, "sktabembed", _limit_openmp))
+            self._exit.callback(self._executors[-1].shutdown, cancel_futures=True)
+
+    def run(self, job: Callable[[int], None]) -> None:
+        if not self._executors:
+            for lane in range(self.count):
+                job(lane)
+        self._waiting += (own.submit(job, lane) for lane, own in enumerate(self._executors))
+        self.wait(MAX_WAITING * self.count)
+
+    def wait(self, n_left: int = 0) -> None:
+        """Wait until no more than ``n_left`` jobs are undone, and raise what any of them raised."""
+        while len(self._waiting) > n_left:
+            self._waiting.popleft().result()
+
+    def close(self) -> None:
+        """Drop the jobs that have not begun, and end the threads."""
+        self._exit.close()
+        self._waiting.clear()
+        self._executors.clear()
+
+
+class _BlasLimit:
+    """BLAS has one setting for the whole process, so the last fit to end puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_users = threading.Lock(), 0
+
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        with self._lock:
+            if not self._n_users:
+                self._limit = _libraries().select(user_api="blas").limit(limits=1)
+            self._n_users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._n_users -= 1
+                if not self._n_users:
+                    self._limit.restore_original_limits()
+
+
+_BLAS = _BlasLimit()
+
+
+def fastest_product() -> int:
+    """Return the size up to which BLAS multiplies matrices without first copying them, or 0."""
+    with_avx512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # In OpenBLAS's words.
+    return 100**3 if _libraries().select(architecture=with_avx512).lib_controllers else 0
+
+
+def _limit_openmp() -> Any:
+    """OpenMP has a setting for each thread."""
+    torch.get_num_threads()  # torch sets it on its first use in a thread, so that must come first.
+    return _libraries().select(user_api="openmp").limit(limits=1)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,38 @@
+"""What a ``Trainer`` is told."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sktabembed._training.step import OptimizerSettings, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
+
+    n_epochs: int
+    """The length that the schedule starts with."""
+    max_epochs: int
+    """What the schedule may grow to."""
+    earlier_steps: int = 0
+    """How many steps earlier calls of ``partial_fit`` have taken."""
+    learning_rate: float
+    optimizer: OptimizerSettings
+    schedule: str
+    ema_decay: float | None
+    patience: int | str | None
+    exact: bool = False
+    """Whether a member keeps exactly its best epoch."""
+    weigh_members: bool = False
+    """Whether members with lower held-out losses may get more weight."""
+    deadline: float | None
+    """When training must have ended, by ``time.perf_counter``."""
+    verbose: bool
+    callbacks: list[Any]
+    runs_users_code: bool
+    """Whether a step calls a user's own module or loss."""
+    needs_bfloat16: bool
+    """Whether the user asked for it by name."""
+    seed: int
+    write_checkpoint: Callable[[State], None] | None = None

@@ -1,0 +1,272 @@
+"""The compiled step against autograd, and its threads."""
+
+import copy
+import multiprocessing
+import sys
+import threading
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from skorch.callbacks import Callback, Checkpoint, GradientNormClipping
+from threadpoolctl import threadpool_info
+
+from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._model.architecture import Architecture
+from sktabembed._nn.inputs import Batch
+from sktabembed._targets.objective import Objective
+from sktabembed._training import choice
+from sktabembed._training.batches import TrainBatch
+from sktabembed._training.compiled.layout import views_of
+from sktabembed._training.compiled.step import CompiledStep
+from sktabembed._training.losses import MemberLoss, row_loss_of
+from sktabembed._training.step import AutogradStep, OptimizerSettings
+from sktabembed.backbones import MLP
+from sktabembed.embeddings import TanhEmbedding
+
+SETTINGS = OptimizerSettings(
+    embedding_rate=3, weight_decay=0.2, beta_2=0.95, max_gradient_norm=None
+)
+LOSSES = ["squared_error", "absolute_error", "huber", "poisson", "quantile", "binary", "classes"]
+
+
+@st.composite
+def problems(draw, dropout=0.0):
+    """A network of random shape, a loss, and a few batches."""
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    m, k, n_flags, d_out = (draw(st.integers(low, 3)) for low in (1, 0, 0, 1))
+    n_levels = draw(st.lists(st.integers(2, 5), max_size=2))
+    frequencies = [rng.dirichlet(np.ones(size)) for size in n_levels]
+    encoder = TableEncoder([], False, [], frequencies, np.empty(0), [0] * k, [0] * n_flags)
+    embedding = TanhEmbedding(
+        n_thresholds=draw(st.integers(1, 9)),
+        n_knots=draw(st.integers(2, 40)),
+        skip=draw(st.booleans()),
+    )
+    backbone = MLP(
+        hidden_layer_sizes=draw(st.lists(st.integers(1, 40), min_size=1, max_size=3)),
+        activation=draw(st.sampled_from(["silu", "relu", "tanh"])),
+        dropout=dropout,
+        input_scale=draw(st.booleans()),
+        sparse_first_layer=draw(st.booleans()),
+    )
+    plan = {
+        "groups": [j // draw(st.sampled_from([1, 9])) if j < 2 else 0 for j in range(k)],
+        "bounded": True,
+        "waves": draw(st.sampled_from([[(0, 0.0)], [(1, 2.0), (0, 0.0)], [(9, 0.5)]])),
+    }
+    architecture = Architecture(
+        embedding, backbone, "onehot", n_members=m, d=draw(st.integers(1, 18)), plan=plan
+    )
+    loss = draw(st.sampled_from(LOSSES))
+    quantiles = [0.2, 0.7] if loss == "quantile" else []
+    network = architecture.build(encoder, d_out * (len(quantiles) or 1), seed=0)
+    objective = Objective("log_loss" if loss in ("binary", "classes") else loss, quantiles)
+    row_loss = row_loss_of(objective, np.full(d_out, 0.3), torch.device("cpu"))
+
+    def batch(n):
+        floats = [rng.uniform(-1.1, 1.1, (m, n, width)) for width in (k, k, encoder.n_flags)]
+        codes = rng.integers(-1, n_levels or 0, (m, n, len(n_levels)), dtype=np.int32)
+        target = torch.tensor(rng.integers(2, size=(m, n, d_out))).float()
+        if loss == "classes":
+            target = torch.tensor(rng.integers(d_out, size=(m, n, 1)))
+        inputs = Batch(*(torch.tensor(part).float() for part in floats), torch.tensor(codes))
+        return TrainBatch(inputs, target, torch.tensor(rng.uniform(0, 2, (m, n))).float())
+
+    return network, row_loss, [batch(draw(st.integers(1, 40))) for _ in range(3)]
+
+
+def compiled(network, row_loss, averaged=None, settings=SETTINGS):
+    return CompiledStep(network, averaged or network, row_loss, settings, max_rows=40, seed=0)
+
+
+def gradients_of(step):
+    """After one step, Adam's first moment is a tenth of the gradient."""
+    return views_of(10 * step.moments[:, 0], step.network)
+
+
+@given(problems())
+def test_outputs_losses_and_gradients_are_those_of_autograd(problem):
+    network, row_loss, (batch, *_) = problem
+    step = compiled(copy.deepcopy(network), row_loss)
+    step(batch, 0.01)
+    outputs = network(batch.inputs)
+    losses = MemberLoss(row_loss)(outputs, batch.target, batch.weights)
+    losses.sum().backward()
+    torch.testing.assert_close(step.outputs, outputs, rtol=1e-3, atol=1e-4)
+    assert step.collect_loss().item() == pytest.approx(losses.mean().item(), rel=1e-3, abs=1e-5)
+    for found, parameter in zip(gradients_of(step), network.parameters(), strict=True):
+        torch.testing.assert_close(found, parameter.grad, rtol=1e-3, atol=1e-4)
+
+
+@given(problems())
+def test_updates_and_the_average_are_those_of_torch(problem):
+    network, row_loss, batches = problem
+    fast, slow = ([copy.deepcopy(network) for _ in range(2)] for _ in range(2))
+    steps = (
+        compiled(fast[0], row_loss, fast[1]),
+        AutogradStep(*slow, MemberLoss(row_loss), SETTINGS),
+    )
+    # From zero moments, Adam would turn the rounding of a gradient near zero into a whole step.
+    warm = {
+        name: {
+            "step": np.float32(5),
+            "exp_avg": np.full(p.shape, 0.01, "f4"),
+            "exp_avg_sq": np.full(p.shape, 0.01, "f4"),
+        }
+        for name, p in network.named_parameters()
+    }
+    if network.backbone.sparse:  # A missing link has never had a gradient.
+        warm["backbone.layers.0.weight"]["exp_avg"] *= (
+            network.backbone.layers[0].weight.detach().numpy() != 0
+        )
+    for step in steps:
+        step.load(warm)
+        for batch, rate in zip(batches, (0.01, 0.02, 0.005), strict=True):
+            step(batch, rate)
+            step.update_average(0.4)
+    for a, b in zip(fast, slow, strict=True):
+        torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=1e-3, atol=5e-5)
+    torch.testing.assert_close(*(step.state() for step in steps), rtol=1e-2, atol=1e-4)
+    with torch.no_grad():
+        outputs = [step.predict(batches[0].inputs) for step in steps]
+    torch.testing.assert_close(*outputs, rtol=1e-3, atol=2e-4)
+
+
+@given(problems(dropout=0.3))
+def test_the_gradient_goes_through_the_dropout_mask_of_the_forward_pass(problem):
+    network, row_loss, (batch, *_) = problem
+    step = compiled(copy.deepcopy(network), row_loss)
+    step(batch, 0.01)
+    n, widths = batch.weights.shape[1], step.sizes.widths[1:-1]
+    kept = np.stack([tape.slopes[: n * widths.sum()] != 0 for tape in step.tapes])
+    masks = iter(torch.tensor(kept / 0.7).float().split((n * widths).tolist(), dim=1))
+    network.backbone.dropout.forward = lambda x: x * next(masks).view(x.shape)
+    MemberLoss(row_loss)(network(batch.inputs), batch.target, batch.weights).sum().backward()
+    for found, parameter in zip(gradients_of(step), network.parameters(), strict=True):
+        torch.testing.assert_close(found, parameter.grad, rtol=1e-3, atol=1e-4)
+    if kept.size > 1000 and network.backbone.activation != "relu":
+        assert kept.mean() == pytest.approx(0.7, abs=0.06)
+
+
+@pytest.fixture
+def always_compiled(monkeypatch):
+    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 0)
+
+
+@pytest.fixture
+def set_threads():
+    yield torch.set_num_threads
+    torch.set_num_threads(1)
+
+
+def test_the_length_of_a_fit_decides_which_step_runs(orders):
+    def step_of(max_epochs):
+        model = TanhEmbedMLPRegressor(
+            max_epochs=max_epochs, n_members=2, batch_size=4, cv=None, hidden_layer_sizes=[4]
+        )
+        return model.fit(*orders).training_step_
+
+    assert [step_of(1), step_of(5)] == ["autograd", "compiled"]
+
+
+@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"embedding": "ple"},
+        {"backbone": "resnet"},
+        {"scaling": "minmax"},
+        {"category_encoding": "lookup"},
+        {"precision": "bfloat16"},
+        {"loss": lambda a, b: (a - b).abs()},
+        {"callbacks": [GradientNormClipping(1.0)]},
+    ],
+    ids=lambda parameters: next(iter(parameters)),
+)
+def test_what_the_kernels_do_not_cover_uses_autograd(orders, quick, parameters):
+    assert TabEmbedRegressor(**quick | parameters).fit(*orders).training_step_ == "autograd"
+
+
+@pytest.mark.usefixtures("always_compiled")
+def test_without_numba_autograd_trains(orders, quick, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    package = "sktabembed._training.compiled"
+    monkeypatch.delattr(f"{package}.kernels")
+    for module in ("step", "kernels"):
+        monkeypatch.delitem(sys.modules, f"{package}.{module}")
+    assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
+
+
+@pytest.mark.usefixtures("always_compiled")
+def test_neither_threads_nor_callbacks_change_the_model(orders, set_threads, tmp_path):
+    X, y = orders
+
+    def fit(n_threads, **parameters):
+        set_threads(n_threads)
+        before = threadpool_info(), threading.active_count()
+        model = TanhEmbedMLPClassifier(max_epochs=3, n_members=5, random_state=0, **parameters)
+        assert model.fit(X, y > 4).training_step_ == "compiled"
+        assert (threadpool_info(), threading.active_count()) == before
+        return model._model.network.state_dict()
+
+    expected = fit(1)
+    for weights in (fit(2), fit(3), fit(2, callbacks=[Checkpoint(None, dirname=tmp_path)])):
+        torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+    assert torch.load(tmp_path / "optimizer.pt")["state"][0]["exp_avg_sq"].any()
+
+
+class Interrupt(Callback):
+    def on_batch_end(self, net, **kwargs):
+        if len(net.history) == 3:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.usefixtures("always_compiled")
+def test_an_interrupted_fit_ends_its_threads_and_resumes_exactly(
+    orders, set_threads, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
+    set_threads(2)
+    options, n_threads = (
+        {"max_epochs": 4, "n_members": 2, "random_state": 0},
+        threading.active_count(),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        TanhEmbedMLPRegressor(checkpoint_dir=tmp_path, callbacks=[Interrupt()], **options).fit(
+            *orders
+        )
+    assert threading.active_count() == n_threads
+    resumed = TanhEmbedMLPRegressor(checkpoint_dir=tmp_path, **options).fit(*orders)
+    whole = TanhEmbedMLPRegressor(**options).fit(*orders)
+    np.testing.assert_array_equal(resumed.predict(orders[0]), whole.predict(orders[0]))
+
+
+def test_partial_fit_goes_over_to_the_compiled_step_and_learns_on(orders, monkeypatch):
+    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 50)
+    model, steps = TanhEmbedMLPRegressor(n_members=2, random_state=0), []
+    for _ in range(12):
+        steps.append(model.partial_fit(*orders).training_step_)
+    assert steps == ["autograd"] * 3 + ["compiled"] * 9
+    assert model.score(*orders) > 0.95
+
+
+@pytest.mark.usefixtures("always_compiled")
+def test_a_fit_that_diverges_says_so(orders, quick):
+    with pytest.raises(ValueError, match="Training diverged"):
+        TanhEmbedMLPRegressor(learning_rate=1e9, **quick).fit(*orders)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only there")
+@pytest.mark.usefixtures("always_compiled")
+def test_a_process_forked_after_a_fit_can_fit(orders, quick, set_threads):
+    set_threads(2)
+    model = TanhEmbedMLPRegressor(**quick).fit(*orders)
+    child = multiprocessing.get_context("fork").Process(target=model.fit, args=orders, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
