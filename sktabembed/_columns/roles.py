@@ -14,6 +14,7 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import NumberProfile
 from sktabembed._columns.table import RawColumn, Table
+from sktabembed._columns.text import are_sentences, is_readable
 from sktabembed._parameters import refuse, suggestion
 from sktabembed._warnings import warn
 
@@ -30,21 +31,35 @@ class IgnoredColumn:
     role = "ignored"
 
 
+@dataclass
+class TextColumn(IgnoredColumn):
+    """It is no feature as it stands, but the steps that look inside strings read it."""
+
+    role = "text"
+
+
 Column = NumberColumn | DurationColumn | DateColumn | CategoryColumn | IgnoredColumn
 
 
-def assign_roles(table: Table, categorical_features: Any, trained: Table) -> list[Column]:
+def assign_roles(
+    table: Table, categorical_features: Any, trained: Table, text_features: Any = None
+) -> list[Column]:
     """Tell each column's kind from all of ``table``; learn its content from ``trained``."""
     declared = _declared_categories(table, categorical_features)
-    kinds = [
-        CategoryColumn(column.name, []) if j in declared else _infer(column)
-        for j, column in enumerate(table.columns)
-    ]
-    if all(isinstance(kind, IgnoredColumn) for kind in kinds):
+    texts = declared_texts(table, text_features)
+    kinds: list[Column] = []
+    for j, column in enumerate(table.columns):
+        if j in declared:
+            kinds.append(CategoryColumn(column.name, []))
+        elif texts and j in texts:
+            kinds.append(TextColumn(column.name))
+        else:
+            kinds.append(_infer(column, reads_text=texts is None))
+    if all(kind.role == "ignored" for kind in kinds):
         raise ValueError(
-            f"Every column of X is an identifier or free text, as {kinds[0].name!r} is, so there "
-            "is nothing to learn from. If a file's columns were not split, give read_csv its sep=; "
-            "to use such a column anyway, list it in categorical_features."
+            f"Every column of X is an identifier or unread text, as {kinds[0].name!r} is, so "
+            "there is nothing to learn from. If a file's columns were not split, give read_csv "
+            "its sep=; to use such a column anyway, list it in categorical_features."
         )
     if len(kinds) == 1 and (separator := re.search(r"[;\t|]", kinds[0].name)):
         warn(
@@ -54,7 +69,7 @@ def assign_roles(table: Table, categorical_features: Any, trained: Table) -> lis
     return list(map(_learn, kinds, trained.columns))
 
 
-def _infer(column: RawColumn) -> Column:
+def _infer(column: RawColumn, reads_text: bool) -> Column:
     kind = column.values.dtype.kind
     if kind in "iuf" and not _may_be_months(column.values):
         return IgnoredColumn(column.name) if _is_row_number(column) else NumberColumn(column.name)
@@ -67,10 +82,18 @@ def _infer(column: RawColumn) -> Column:
     if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
         if read := infer_reading(cells):
             return IgnoredColumn(column.name) if _is_row_number(column) else read
-        _warn_if_unread(cells)
-    return (
-        IgnoredColumn(column.name) if is_mostly_unique(cells) else CategoryColumn(column.name, [])
-    )
+        role = _as_labels(cells, reads_text)
+        _warn_if_unread(cells, role)
+        return role
+    return _as_labels(cells, reads_text=False)
+
+
+def _as_labels(cells: Cells, reads_text: bool) -> Column:
+    if is_mostly_unique(cells):
+        is_text = reads_text and is_readable(cells.written)
+        return TextColumn(cells.name) if is_text else IgnoredColumn(cells.name)
+    is_text = reads_text and len(cells.written) >= FEW_VALUES and are_sentences(cells)
+    return TextColumn(cells.name) if is_text else CategoryColumn(cells.name, [])
 
 
 def _learn(role: Column, column: RawColumn) -> Column:
@@ -102,7 +125,7 @@ def _is_row_number(column: RawColumn) -> bool:
     return counts.size >= FEW_VALUES and counts.max() == 1 and all(map(str.isdigit, cells.written))
 
 
-def _warn_if_unread(cells: Cells) -> None:
+def _warn_if_unread(cells: Cells, role: Column) -> None:
     texts = cells.written
     if mostly(texts, notation.looks_like_date):
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
@@ -114,10 +137,10 @@ def _warn_if_unread(cells: Cells) -> None:
         example = next(filter(notation.looks_like_number, texts))
     else:
         return
-    outcome = "ignored" if is_mostly_unique(cells) else "treated as a category"
+    outcome = {"category": "treated as a category", "text": "treated as text", "ignored": "ignored"}
     warn(
         f"Column {cells.name!r} looks like {kind} ({example!r}) but cannot be read safely, so it "
-        f"is {outcome}. Convert it with {cure}, or list it in categorical_features."
+        f"is {outcome[role.role]}. Convert it with {cure}, or list it in categorical_features."
     )
 
 
@@ -126,31 +149,41 @@ def _declared_categories(table: Table, features: Any) -> set[int]:
         return set()
     if isinstance(features, str) and features == "all":
         return set(range(len(table.columns)))
+    return _listed(table, "categorical_features", features, ["auto", "all"])
+
+
+def declared_texts(table: Table, features: Any) -> set[int] | None:
+    """Return the positions that ``text_features`` lists, or ``None`` if it is ``"auto"``."""
+    if isinstance(features, str) and features == "auto":
+        return None
+    return set() if features is None else _listed(table, "text_features", features, ["auto", None])
+
+
+def _listed(table: Table, parameter: str, features: Any, choices: list[Any]) -> set[int]:
     if isinstance(features, str) or not np.iterable(features):
-        rule = "a list of column names, of positions or of booleans"
-        refuse("categorical_features", features, rule, ["auto", "all"])
+        refuse(parameter, features, "a list of column names, of positions or of booleans", choices)
     items, names = list(features), table.names
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != len(names):
             raise ValueError(
-                f"categorical_features has {len(items)} booleans, but X has {len(names)} columns. "
+                f"{parameter} has {len(items)} booleans, but X has {len(names)} columns. "
                 "Give one for each column."
             )
         return set(np.flatnonzero(items).tolist())
     named = [item for item in items if isinstance(item, str) and item not in names]
     if named and table.labels is None:
         raise ValueError(
-            f"categorical_features lists {named[0]!r}, but X is an array, which has no column "
+            f"{parameter} lists {named[0]!r}, but X is an array, which has no column "
             "names. Pass a frame (after a transformer, by its set_output(transform='pandas')), or "
             "list positions. Where a selector drops columns, make that one a column of strings."
         )
-    return {_position(item, names) for item in items}
+    return {_position(parameter, item, names) for item in items}
 
 
-def _position(item: Any, names: list[str]) -> int:
+def _position(parameter: str, item: Any, names: list[str]) -> int:
     if isinstance(item, Integral) and str(item) in names and names.index(str(item)) != item:
         raise ValueError(
-            f"categorical_features lists {item}, which is one column's label and may be another's "
+            f"{parameter} lists {item}, which is one column's label and may be another's "
             f"position. Write the label as {str(item)!r}, or give a list of booleans."
         )
     if isinstance(item, Integral) and -len(names) <= int(item) < len(names):
@@ -158,6 +191,6 @@ def _position(item: Any, names: list[str]) -> int:
     if isinstance(item, str) and item in names:
         return names.index(item)
     raise ValueError(
-        f"categorical_features lists {item!r}, which is neither the name nor the position of one "
+        f"{parameter} lists {item!r}, which is neither the name nor the position of one "
         f"of the {len(names)} columns of X.{suggestion(item, names)}"
     )

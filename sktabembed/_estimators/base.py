@@ -66,6 +66,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     ----------
     categorical_features : "auto" or list of names, positions or booleans, default="auto"
         Columns to read as categories, besides those whose dtype or content says so.
+    text_features : "auto", list of names, positions or booleans, or None, default="auto"
+        Columns whose words and parts are read. ``"auto"`` finds free text, names, strings with
+        structure such as ``"B/45/S"``, and categories whose levels share words. A list reads just
+        those columns, and ``None`` reads none.
     category_encoding : {"auto", "onehot", "lookup", "codes"}, default="auto"
         ``"auto"`` is one-hot, or a lookup table where tokens are needed; a column of more than 64
         levels also gets out-of-fold target statistics, and keeps only its frequent levels.
@@ -131,7 +135,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Epochs run.
     stop_reason_ : {"max_epochs", "patience", "time_limit"}
     column_roles_ : dict
-        What each column became: ``"number"``, ``"category"``, ``"date"`` or ``"ignored"``.
+        What each column became: ``"number"``, ``"category"``, ``"date"``, ``"text"`` or
+        ``"ignored"``.
     member_weights_ : ndarray of shape (n_members,)
         The members' shares of a prediction: equal, unless their held-out losses clearly differ.
     neighbor_weight_ : float
@@ -150,6 +155,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     """
 
     categorical_features: Any = "auto"
+    text_features: Any = "auto"
     category_encoding: str = "auto"
     scaling: str | None = "quantile"
     max_epochs: int | str = "auto"

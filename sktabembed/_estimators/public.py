@@ -14,6 +14,7 @@ FIRST = [
     "random_state",
     "time_limit",
     "categorical_features",
+    "text_features",
     "loss",
     "quantile",
     "class_weight",

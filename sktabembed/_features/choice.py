@@ -1,14 +1,25 @@
 """Decide which feature steps a table gets."""
 
+from typing import Any
+
+from sktabembed._columns.cells import is_gap, read_cells
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn
-from sktabembed._columns.roles import Column
+from sktabembed._columns.roles import Column, TextColumn, declared_texts
+from sktabembed._columns.text import has_parts, has_words, share_words
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
+from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import MIN_ORDERED_LEVELS, LevelRanks
-from sktabembed._features.steps import FeatureStep
+from sktabembed._features.steps import FeatureStep, TypedTable
+from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
+
+# Each topic is one more number to embed, which costs the network time.
+TEXT_TOPICS, LEVEL_TOPICS = 8, 4
+# With fewer levels, a category loses nothing by treating each as a whole.
+MIN_LEVELS = 20
 
 
 def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureStep]:
@@ -24,4 +35,26 @@ def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureS
         is_wide = isinstance(column, CategoryColumn) and len(column.levels) > MAX_ONE_HOT
         if is_wide and category_encoding == "auto":
             steps.append(LevelStatistics(j))
+    return steps
+
+
+def choose_text_steps(table: TypedTable, text_features: Any) -> list[FeatureStep]:
+    """Return the steps, not yet fitted, that look inside text columns and categories."""
+    steps: list[FeatureStep] = []
+    listed = declared_texts(table.raw, text_features)
+    for j, column in enumerate(table.columns):
+        if isinstance(column, TextColumn):
+            texts = read_cells(table.raw.columns[j]).written
+            is_wordy = bool(listed) or (bool(texts) and has_words(texts))
+            steps.append(TextNumbers(j, TEXT_TOPICS * is_wordy))
+        elif isinstance(column, CategoryColumn) and column.is_text:
+            texts = [level for level in column.levels if not is_gap(level)]
+            if not (len(texts) >= MIN_LEVELS if listed is None else j in listed):
+                continue
+            if listed or (has_words(texts) and share_words(texts)):
+                steps.append(TextNumbers(j, LEVEL_TOPICS))
+        else:
+            continue
+        if texts and has_parts(texts):
+            steps.append(StringParts(j))
     return steps

@@ -68,6 +68,11 @@ class FeatureStep:
         """The columns that reach the network only through this step."""
         return ()
 
+    @property
+    def string_columns(self) -> Sequence[int]:
+        """The columns whose strings it reads, rather than their numbers or codes."""
+        return ()
+
     def update(self, chunk: TypedTable, target: Supervision) -> None:
         """Learn from streamed rows that are not in memory. This comes before ``fit``."""
 

@@ -27,6 +27,7 @@ class FitConfig:
     task: Task
     architecture: Architecture
     categorical_features: Any
+    text_features: Any
     scaling: str | None
     max_epochs: int | str
     batch_size: int | str

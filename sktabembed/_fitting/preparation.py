@@ -12,7 +12,7 @@ from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
-from sktabembed._features.choice import choose_steps
+from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._fitting.config import FitConfig
@@ -103,7 +103,7 @@ def prepare(
     trained = _trained_rows(splits, n_rows)
     transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
     own = data.take(trained)
-    columns = assign_roles(data.table, config.categorical_features, own.table)
+    columns = assign_roles(data.table, config.categorical_features, own.table, config.text_features)
     table, target, unit = (
         TypedTable(columns, own.table),
         transform.encode(own.y),
@@ -112,6 +112,7 @@ def prepare(
     groups = None if given.groups is None else given.groups[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
+    steps += choose_text_steps(table, config.text_features)
     if learners := [step for step in steps if step.learns_from_stream]:
         for chunk, chunk_folds in streamed_rows(given.stream):
             signal = transform.signal(transform.encode(chunk.y), target)

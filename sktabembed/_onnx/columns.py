@@ -10,6 +10,7 @@ from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
+from sktabembed._onnx.text import read_strings
 from sktabembed.preprocessing._scaler import CLIP, RANK_MARGIN, FeatureScaler
 
 
@@ -54,7 +55,11 @@ def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
             inputs[j] = level_codes(graph, column)
         else:
             inputs[j] = graph.input(column.name, TensorProto.DOUBLE)
-    made = [value for step in encoder.steps for value in WRITERS[type(step)](graph, step, inputs)]
+    texts = dict.fromkeys(j for step in encoder.steps for j in step.string_columns)
+    strings = {j: read_strings(graph, encoder.columns[j], inputs.get(j)) for j in texts}
+    made = []
+    for step in encoder.steps:
+        made += WRITERS[type(step)](graph, step, strings if step.string_columns else inputs)
     return encoder.arrange([inputs[j] for j in encoder.direct_columns] + made)
 
 

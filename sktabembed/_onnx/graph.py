@@ -1,6 +1,7 @@
 """Write an ONNX graph one operation at a time."""
 
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import helper, numpy_helper
 
 OPSET = 18
 ML_OPSET = 2
+RUNTIME_DOMAIN = "com.microsoft"
 IR_VERSION = 10
 
 
@@ -20,6 +22,7 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self.inputs: list[onnx.ValueInfoProto] = []
         self._declared: dict[str, int] = {}
+        self._domains: set[str] = set()
         self.outputs: list[onnx.ValueInfoProto] = []
         # Inputs are named by the user, so every other name has a prefix that no column has.
         self.prefix = f"{uuid.uuid5(uuid.NAMESPACE_OID, 'sktabembed').hex[:8]}/"
@@ -40,6 +43,7 @@ class Graph:
 
     def op(self, kind: str, *arguments: Any, **attributes: Any) -> str:
         names = [a if isinstance(a, str) else self._constant(a) for a in arguments]
+        self._domains.add(attributes.get("domain", ""))
         result = f"{self.prefix}{kind}{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, names, [result], **attributes))
         return result
@@ -79,6 +83,16 @@ class Graph:
         )
         return self.op("Add", image, self.op("Mul", slope, self.op("Sub", values, source)))
 
+    def for_each_string(self, strings: str, body: Callable[["Graph", str], str]) -> str:
+        """Map strings to a float64 matrix, by a ``body`` that turns one of them into a row."""
+        inner = Graph()
+        inner.prefix = f"{self.prefix}body{len(self.nodes)}/"
+        string = helper.make_tensor_value_info(inner.prefix + "string", onnx.TensorProto.STRING, [])
+        row = helper.make_tensor_value_info(body(inner, string.name), onnx.TensorProto.DOUBLE, None)
+        graph = helper.make_graph(inner.nodes, inner.prefix, [string], [row], inner.constants)
+        self._domains |= inner._domains
+        return self.op("Scan", strings, body=graph, num_scan_inputs=1)
+
     def include(self, model: onnx.ModelProto, arguments: list[str]) -> str:
         """Run another graph on ``arguments``, and return its only output."""
         inner = onnx.compose.add_prefix(model, self.prefix + "network/").graph
@@ -93,6 +107,8 @@ class Graph:
             del node.metadata_props[:]  # torch's exporter leaves stack traces, with local paths.
         graph = helper.make_graph(self.nodes, "model", self.inputs, self.outputs, self.constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        if RUNTIME_DOMAIN in self._domains:
+            opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
         model = helper.make_model(
             graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="sktabembed"
         )

@@ -10,6 +10,9 @@ from sktabembed._columns.table import RawColumn
 from sktabembed._onnx.graph import Graph, padded
 
 BOOLEANS = {"False": 0.0, "True": 1.0}
+SPELT_GAPS = {"NaN", "NaT"} | {
+    case(gap) for gap in GAP_SPELLINGS for case in (str.lower, str.upper, str.title)
+}
 
 
 def level_codes(graph: Graph, column: CategoryColumn) -> str:
@@ -21,8 +24,7 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     written = [level for level in column.levels if not is_gap(level)]
     numbers = None if column.is_text else _as_numbers(written)
     if numbers is None:
-        spelt = [case(gap) for gap in GAP_SPELLINGS for case in (str.lower, str.upper, str.title)]
-        keys = sorted({*column.levels, *column.padded, *spelt, "NaN", "NaT"})
+        keys = sorted({*column.levels, *column.padded, *SPELT_GAPS})
         return graph.op(
             "LabelEncoder",
             graph.input(column.name, TensorProto.STRING),

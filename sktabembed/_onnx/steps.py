@@ -1,7 +1,8 @@
 """Each feature step, as ONNX operations.
 
 A writer takes the graph, the step and the typed columns by position: float64 numbers or int64
-codes, of shape ``(n_rows,)``. It returns one such value for each of the step's features.
+codes, of shape ``(n_rows,)``. It returns one such value for each of the step's features. A step
+with ``string_columns`` gets their strings instead.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,13 @@ from onnx import TensorProto
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.levels import level_codes
+from sktabembed._onnx.text import string_parts, text_numbers
 
 
 def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> list[str]:
@@ -56,4 +60,6 @@ WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
     LevelRanks: _level_ranks,
     OtherUnits: _other_units,
     LevelStatistics: _level_statistics,
+    StringParts: string_parts,
+    TextNumbers: text_numbers,
 }

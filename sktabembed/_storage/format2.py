@@ -12,11 +12,13 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile
-from sktabembed._columns.roles import IgnoredColumn
+from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.model import Model
@@ -41,6 +43,12 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "level_profile": (LevelProfile, ["missing", "singletons", "common"]),
     "other_units": (OtherUnits, ["column", "units", "names"]),
     "level_ranks": (LevelRanks, ["column", "scale"]),
+    "text": (TextColumn, ["name"]),
+    "text_numbers": (
+        TextNumbers,
+        ["column", "n_topics", "terms", "idf", "directions", "has_warned"],
+    ),
+    "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
     "date_cycles": (DateCycles, ["column", "cycles"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "values": (ValueTransform, ["center", "scale", "link", "n_quantiles", "asinh_targets"]),

@@ -1,0 +1,133 @@
+"""Tell free text and strings with structure from identifiers, and read them."""
+
+import re
+import unicodedata
+from collections import Counter
+from functools import cache
+from itertools import pairwise, takewhile
+
+import numpy as np
+
+from sktabembed._columns.cells import Cells
+
+MAX_CHARACTERS = 5000
+MAX_JUDGED = 1000
+# Repeated texts shorter than this, in bytes, are labels; longer ones are sentences.
+SENTENCE = 50
+MAX_PARTS = 8
+# Python and RE2, which serves ONNX, read these patterns alike.
+LETTERS = "[A-Za-z\u00c0-\u1fff\u3040-\ud7ff]+"
+DIGITS = "[0-9]{1,15}"
+# Thai, Lao, Tibetan, Burmese, Khmer, and the scripts of China, Japan and Korea.
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7ff\U00020000-\U0003ffff]")
+
+
+@cache
+def fold_character(character: str) -> str:
+    """Return it in lower case, or a space if it is no part of a word. Emoji are words."""
+    category = unicodedata.category(character)
+    if category[0] in "PZ" or category in ("Cc", "Cf", "Cs", "Sc", "Sk", "Sm"):
+        return " "
+    return character.casefold() if len(character.casefold()) == 1 else character
+
+
+def fold(text: str) -> str:
+    """Cut a text to ``MAX_CHARACTERS``, and fold each of them."""
+    text = text[:MAX_CHARACTERS]
+    return text.translate({ord(c): fold_character(c) for c in set(text)})
+
+
+def judged(texts: list[str]) -> list[str]:
+    """Return the beginnings of a few evenly spaced texts, to judge the whole column by."""
+    return [text[:500] for text in texts[:: len(texts) // MAX_JUDGED + 1]]
+
+
+def is_readable(texts: list[str]) -> bool:
+    """Whether these distinct strings say more than which row they belong to."""
+    return has_words(texts) or has_parts(texts)
+
+
+def are_sentences(cells: Cells) -> bool:
+    """Whether most of the texts are long and occur once, though some, as "no comment", repeat."""
+    once = [cells.texts[code] for code in np.flatnonzero(cells.counts == 1)]
+    if len(once) <= len(cells.texts) / 2:
+        return False
+    sizes = [len(text.encode(errors="replace")) for text in judged(once)]
+    return bool(np.median(sizes) >= SENTENCE) and has_words(once)
+
+
+def has_words(texts: list[str]) -> bool:
+    """Whether most of the texts differ by words of some language, rather than by codes."""
+    texts = judged(texts)
+    words = _varying_words(texts)
+    if np.mean([bool(own) for own in words]) <= 0.5:
+        return False
+    if np.mean([" " in text or bool(UNSPACED.search(text)) for text in texts]) > 0.5:
+        return True
+    start, end = _shared_length(texts), _shared_length([text[::-1] for text in texts])
+    return _are_spelt([fold(text[start : len(text) - end]) for text in texts])
+
+
+def share_words(texts: list[str]) -> bool:
+    """Whether many of these distinct texts have a word in common with another."""
+    words = _varying_words(judged(texts))
+    counts = Counter(word for own in words for word in own)
+    return bool(np.mean([any(counts[word] > 1 for word in own) for own in words]) > 1 / 3)
+
+
+def number_pattern(texts: list[str]) -> str:
+    """Points and hyphens are separators in ``1.2.3`` and ``C-12``, but not in ``(1.5, -2)``."""
+    joined = "\n".join(judged(texts))
+    sign = "" if re.search(r"\w ?-\d", joined) else "-?"
+    is_dotted = len(re.findall(r"\d\.\d+\.\d", joined)) > 0.1 * joined.count("\n")
+    return sign + DIGITS + ("" if is_dotted else rf"(?:\.{DIGITS})?")
+
+
+def has_parts(texts: list[str]) -> bool:
+    """Whether the texts are a few runs of letters and of digits, in much the same order.
+
+    Two parts must vary, and one of them must repeat: ``ID00123`` has only a serial number.
+    """
+    texts = judged(texts)
+    pattern = re.compile(f"({number_pattern(texts)})|({LETTERS})")
+    parts = [pattern.findall(text) for text in texts]
+    shapes = [tuple(bool(number) for number, _ in own) for own in parts]
+    common = Counter(shapes).most_common(3)
+    shape = common[0][0]
+    if sum(count for _, count in common) < 0.75 * len(texts) or len(shape) > MAX_PARTS:
+        return False
+    if not any(shape) and np.mean([" " in text for text in texts]) > 0.5:
+        return False  # Plain words.
+    alike = [own for own, its in zip(parts, shapes, strict=True) if its == shape]
+    sizes = [size for values in zip(*alike, strict=True) if (size := len(set(values))) > 1]
+    return len(sizes) > 1 and min(sizes) <= len(alike) / 2
+
+
+def _varying_words(texts: list[str]) -> list[set[str]]:
+    """Return each text's words, but for those with digits and those that nearly all texts have."""
+    words = [
+        {word for word in folded.split() if len(word) > 1 and not re.search(r"\d", word)}
+        | set(UNSPACED.findall(folded))
+        for folded in map(fold, texts)
+    ]
+    counts = Counter(word for own in words for word in own)
+    return [{word for word in own if counts[word] < 0.95 * len(texts)} for own in words]
+
+
+def _shared_length(texts: list[str]) -> int:
+    """Count the characters that all the texts start with."""
+    return len(list(takewhile(lambda own: len(set(own)) == 1, zip(*texts, strict=False))))
+
+
+def _are_spelt(texts: list[str]) -> bool:
+    """In a language, pairs of letters repeat more often than they would in random strings."""
+    pairs = [pair for text in texts for word in text.split() for pair in pairwise(word)]
+    if len(pairs) < 2:
+        return False
+    firsts, seconds = map(list, zip(*pairs, strict=True))
+    return _chance_of_equal(pairs) > 1.3 * _chance_of_equal(firsts) * _chance_of_equal(seconds)
+
+
+def _chance_of_equal(items: list[str] | list[tuple[str, str]]) -> float:
+    counts = np.array(list(Counter(items).values()))
+    return float(counts @ (counts - 1) / (len(items) * (len(items) - 1)))

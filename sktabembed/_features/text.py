@@ -1,0 +1,166 @@
+"""A few numbers that sum up the words of a text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from sktabembed._columns.roles import Column
+from sktabembed._columns.text import MAX_CHARACTERS
+from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
+from sktabembed._features.strings import read_strings
+from sktabembed._features.terms import chunks, count_terms, find_terms
+from sktabembed._warnings import warn
+
+# The step learns from texts drawn at random, up to this many characters.
+SAMPLE_CHARACTERS = 8_000_000
+N_RIDGES = 5
+PENALTIES = (10.0, 3.0, 1.0, 0.3)
+# A score is kept if it follows the target by this many standard errors, out of fold.
+MIN_EVIDENCE = 2.0
+# The scaling by ranks would magnify differences that are only rounding.
+DECIMALS = 6
+
+
+@dataclass
+class TextNumbers(FeatureStep):
+    """Project the TF-IDF vector of each text onto a few directions.
+
+    The *topics* are the vectors' leading singular directions. The *scores* are ridge regressions of
+    the target, which for a training row come from the other folds.
+    """
+
+    column: int
+    n_topics: int = 0
+    terms: list[str] = field(default_factory=list)
+    idf: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """Of shape (n_terms, n_features): the topics, then the scores."""
+    has_warned: bool = False
+    """Whether fit has said that long texts are cut."""
+
+    def __post_init__(self) -> None:
+        self._by_fold: np.ndarray | None = None
+
+    @property
+    def string_columns(self) -> Sequence[int]:
+        return (self.column,)
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        texts, codes = read_strings(table, self.column)
+        self.has_warned = self._warn_if_cut(table, texts)
+        order = np.random.default_rng(0).permutation(len(texts))
+        order = order[next(chunks([texts[i] for i in order], SAMPLE_CHARACTERS))]
+        sample, n_rows = [texts[i] for i in order], np.bincount(codes)[order]
+        self.terms = find_terms(sample, n_rows)
+        if not self.terms:
+            self.n_topics = 0
+            return
+        counts = sparse.vstack([count_terms(sample[c], self._vocabulary) for c in chunks(sample)])
+        self.idf = np.log((1 + len(sample)) / (1 + counts.getnnz(0))).astype(np.float32) + 1
+        vectors = self._tf_idf(counts, np.float32)
+        self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
+        self.n_topics = self.directions.shape[1]
+        if target is not None:
+            positions = np.full(len(texts), -1)
+            positions[order] = np.arange(len(order))
+            self._by_fold = _ridges(vectors, positions[codes], target)
+            self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        name, n_scores = columns[self.column].name, self.directions.shape[1] - self.n_topics
+        sizes = {"topic": self.n_topics, "score": n_scores}
+        return [
+            Feature(f"{name} (text {kind} {i + 1})", (self.column,))
+            for kind, size in sizes.items()
+            for i in range(size)
+        ]
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        if not self.directions.size:
+            return []
+        texts, codes = read_strings(table, self.column)
+        self._warn_if_cut(table, texts)
+        if folds is None or self._by_fold is None:
+            return list(self._project(texts, self.directions)[codes].T)
+        topics = self.directions[:, : self.n_topics]
+        values = self._project(texts, np.hstack([topics, *self._by_fold]))
+        scores = values[:, self.n_topics :].reshape(len(texts), N_RIDGES, self._by_fold.shape[2])
+        return [*values[codes, : self.n_topics].T, *scores[codes, folds % N_RIDGES].T]
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return {term: i for i, term in enumerate(self.terms)}
+
+    def _tf_idf(self, counts: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
+        vectors = counts.astype(dtype, copy=False)
+        vectors.data = (1 + np.log(vectors.data)) * self.idf[vectors.indices]
+        return normalize(vectors, copy=False)
+
+    def _project(self, texts: list[str], directions: np.ndarray) -> np.ndarray:
+        counts = (count_terms(texts[chunk], self._vocabulary) for chunk in chunks(texts))
+        values = [self._tf_idf(own, np.float64) @ directions for own in counts]
+        return np.vstack(values).round(DECIMALS)
+
+    def _warn_if_cut(self, table: TypedTable, texts: list[str]) -> bool:
+        is_cut = max(map(len, texts)) > MAX_CHARACTERS
+        if is_cut and not self.has_warned:
+            warn(
+                f"Column {table.columns[self.column].name!r} has texts of more than "
+                f"{MAX_CHARACTERS:,} characters, and only that many are read. If the rest matters, "
+                "split the column into several."
+            )
+        return is_cut
+
+
+def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
+    """Return at most ``n_topics`` singular directions, as columns."""
+    if not n_topics:
+        return np.empty((vectors.shape[1], 0), dtype=np.float32)
+    _, values, directions = randomized_svd(vectors, n_topics, n_iter=3, random_state=0)
+    return np.asarray(directions[values > 1e-3 * values[0]].T)
+
+
+def _ridges(vectors: sparse.csr_matrix, positions: np.ndarray, target: Supervision) -> np.ndarray:
+    """Regress each signal on the vectors, leaving out each fold in turn.
+
+    ``positions`` says which vector each row has, or is -1 for a row outside the sample.
+
+    Returns
+    -------
+    ndarray of shape (N_RIDGES, n_terms, n_scores)
+        The coefficients, for those signals that the text predicts.
+    """
+    rows = (positions >= 0) & (target.weights > 0)
+    positions, folds = positions[rows], target.folds[rows] % N_RIDGES
+    weights = target.weights[rows] / target.weights[rows].mean()
+    signals = target.signal[rows] - np.average(target.signal[rows], axis=0, weights=weights)
+
+    def solve(signal: np.ndarray, fold: int, penalty: float) -> np.ndarray:
+        own = np.where(folds == fold, 0, weights)
+        totals = np.bincount(positions, own, vectors.shape[0])
+        means = np.bincount(positions, own * signal, len(totals)) / np.maximum(totals, 1e-12)
+        means, totals = means.astype(np.float32), totals.astype(np.float32)
+        ridge = Ridge(penalty, fit_intercept=False, solver="lsqr", tol=1e-3, max_iter=50)
+        return np.asarray(ridge.fit(vectors, means, totals).coef_)
+
+    def fitted(signal: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        coefficients = np.stack([solve(signal, fold, penalty) for fold in range(N_RIDGES)])
+        return coefficients, (vectors @ coefficients.T)[positions, folds]
+
+    def error(penalty: float) -> float:
+        residuals = (vectors @ solve(signals[:, 0], 0, penalty))[positions] - signals[:, 0]
+        return float((weights * residuals**2)[folds == 0].sum())
+
+    penalty, kept = min(PENALTIES, key=error), [np.empty((N_RIDGES, vectors.shape[1], 0))]
+    for signal in signals.T:
+        coefficients, predictions = fitted(signal, penalty)
+        products = weights * signal * predictions
+        if products.sum() > MIN_EVIDENCE * np.linalg.norm(products):
+            kept.append(coefficients[..., None])
+    return np.concatenate(kept, axis=2, dtype=np.float32)
