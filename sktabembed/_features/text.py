@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import MAX_CHARACTERS
+from sktabembed._features.ridges import N_RIDGES, fit_ridges
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 from sktabembed._features.strings import read_strings
 from sktabembed._features.terms import chunks, count_terms, find_terms
@@ -19,10 +19,8 @@ from sktabembed._warnings import warn
 
 # The step learns from texts drawn at random, up to this many characters.
 SAMPLE_CHARACTERS = 8_000_000
-N_RIDGES = 5
-PENALTIES = (10.0, 3.0, 1.0, 0.3)
-# A score is kept if it follows the target by this many standard errors, out of fold.
-MIN_EVIDENCE = 2.0
+# A word is one term, and its runs of characters are many.
+WORD_WEIGHT = 2
 # The scaling by ranks would magnify differences that are only rounding.
 DECIMALS = 6
 
@@ -37,8 +35,10 @@ class TextNumbers(FeatureStep):
 
     column: int
     n_topics: int = 0
+    """Before ``fit``, the most that it may keep."""
     terms: list[str] = field(default_factory=list)
-    idf: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    """Each term's inverse document frequency, times ``WORD_WEIGHT`` for whole words."""
     directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Of shape (n_terms, n_features): the topics, then the scores."""
     has_warned: bool = False
@@ -62,14 +62,18 @@ class TextNumbers(FeatureStep):
             self.n_topics = 0
             return
         counts = sparse.vstack([count_terms(sample[c], self._vocabulary) for c in chunks(sample)])
-        self.idf = np.log((1 + len(sample)) / (1 + counts.getnnz(0))).astype(np.float32) + 1
+        self.weights = np.log((1 + len(sample)) / (1 + counts.getnnz(0))).astype(np.float32) + 1
+        self.weights[[term[0] == term[-1] == " " for term in self.terms]] *= WORD_WEIGHT
         vectors = self._tf_idf(counts, np.float32)
-        self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
-        self.n_topics = self.directions.shape[1]
         if target is not None:
             positions = np.full(len(texts), -1)
             positions[order] = np.arange(len(order))
-            self._by_fold = _ridges(vectors, positions[codes], target)
+            self._by_fold, explained = fit_ridges(vectors, positions[codes], target)
+            # The topics of a text that says little about the target are mostly noise.
+            self.n_topics = round(self.n_topics * min(max(1.5 * explained, 0.25), 1))
+        self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
+        self.n_topics = self.directions.shape[1]
+        if self._by_fold is not None:
             self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
 
     def features(self, columns: list[Column]) -> list[Feature]:
@@ -99,7 +103,7 @@ class TextNumbers(FeatureStep):
 
     def _tf_idf(self, counts: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
         vectors = counts.astype(dtype, copy=False)
-        vectors.data = (1 + np.log(vectors.data)) * self.idf[vectors.indices]
+        vectors.data = (1 + np.log(vectors.data)) * self.weights[vectors.indices]
         return normalize(vectors, copy=False)
 
     def _project(self, texts: list[str], directions: np.ndarray) -> np.ndarray:
@@ -124,43 +128,3 @@ def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
         return np.empty((vectors.shape[1], 0), dtype=np.float32)
     _, values, directions = randomized_svd(vectors, n_topics, n_iter=3, random_state=0)
     return np.asarray(directions[values > 1e-3 * values[0]].T)
-
-
-def _ridges(vectors: sparse.csr_matrix, positions: np.ndarray, target: Supervision) -> np.ndarray:
-    """Regress each signal on the vectors, leaving out each fold in turn.
-
-    ``positions`` says which vector each row has, or is -1 for a row outside the sample.
-
-    Returns
-    -------
-    ndarray of shape (N_RIDGES, n_terms, n_scores)
-        The coefficients, for those signals that the text predicts.
-    """
-    rows = (positions >= 0) & (target.weights > 0)
-    positions, folds = positions[rows], target.folds[rows] % N_RIDGES
-    weights = target.weights[rows] / target.weights[rows].mean()
-    signals = target.signal[rows] - np.average(target.signal[rows], axis=0, weights=weights)
-
-    def solve(signal: np.ndarray, fold: int, penalty: float) -> np.ndarray:
-        own = np.where(folds == fold, 0, weights)
-        totals = np.bincount(positions, own, vectors.shape[0])
-        means = np.bincount(positions, own * signal, len(totals)) / np.maximum(totals, 1e-12)
-        means, totals = means.astype(np.float32), totals.astype(np.float32)
-        ridge = Ridge(penalty, fit_intercept=False, solver="lsqr", tol=1e-3, max_iter=50)
-        return np.asarray(ridge.fit(vectors, means, totals).coef_)
-
-    def fitted(signal: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        coefficients = np.stack([solve(signal, fold, penalty) for fold in range(N_RIDGES)])
-        return coefficients, (vectors @ coefficients.T)[positions, folds]
-
-    def error(penalty: float) -> float:
-        residuals = (vectors @ solve(signals[:, 0], 0, penalty))[positions] - signals[:, 0]
-        return float((weights * residuals**2)[folds == 0].sum())
-
-    penalty, kept = min(PENALTIES, key=error), [np.empty((N_RIDGES, vectors.shape[1], 0))]
-    for signal in signals.T:
-        coefficients, predictions = fitted(signal, penalty)
-        products = weights * signal * predictions
-        if products.sum() > MIN_EVIDENCE * np.linalg.norm(products):
-            kept.append(coefficients[..., None])
-    return np.concatenate(kept, axis=2, dtype=np.float32)

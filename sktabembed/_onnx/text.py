@@ -61,11 +61,11 @@ def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> li
 def _project(graph: Graph, step: TextNumbers, text: str) -> str:
     counts = _count_terms(graph, step.terms, text)
     found = graph.op("Squeeze", graph.op("NonZero", counts), [0])
-    counts, idf, directions = (
+    counts, weights, directions = (
         graph.op("Cast", graph.op("Gather", table, found), to=TensorProto.DOUBLE)
-        for table in (counts, step.idf, step.directions)
+        for table in (counts, step.weights, step.directions)
     )
-    vector = graph.op("Mul", graph.op("Add", graph.op("Log", counts), 1.0), idf)
+    vector = graph.op("Mul", graph.op("Add", graph.op("Log", counts), 1.0), weights)
     norm = graph.op("Sqrt", graph.op("ReduceSumSquare", vector))
     shares = graph.op("Unsqueeze", graph.op("Div", vector, norm), [1])
     return graph.op("ReduceSum", graph.op("Mul", shares, directions), [0], keepdims=0)

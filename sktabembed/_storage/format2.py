@@ -46,7 +46,7 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "text": (TextColumn, ["name"]),
     "text_numbers": (
         TextNumbers,
-        ["column", "n_topics", "terms", "idf", "directions", "has_warned"],
+        ["column", "n_topics", "terms", "weights", "directions", "has_warned"],
     ),
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
     "date_cycles": (DateCycles, ["column", "cycles"]),
