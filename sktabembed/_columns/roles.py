@@ -47,6 +47,8 @@ def assign_roles(
     """Tell each column's kind from all of ``table``; learn its content from ``trained``."""
     declared = _declared_categories(table, categorical_features)
     texts = declared_texts(table, text_features)
+    # The lines of a file whose columns were not split would pass for text.
+    separator = re.search(r"[;\t|]", table.names[0]) if len(table.columns) == 1 else None
     kinds: list[Column] = []
     for j, column in enumerate(table.columns):
         if j in declared:
@@ -54,14 +56,14 @@ def assign_roles(
         elif texts and j in texts:
             kinds.append(TextColumn(column.name))
         else:
-            kinds.append(_infer(column, reads_text=texts is None))
+            kinds.append(_infer(column, reads_text=texts is None and not separator))
     if all(kind.role == "ignored" for kind in kinds):
         raise ValueError(
             f"Every column of X is an identifier or unread text, as {kinds[0].name!r} is, so "
             "there is nothing to learn from. If a file's columns were not split, give read_csv "
             "its sep=; to use such a column anyway, list it in categorical_features."
         )
-    if len(kinds) == 1 and (separator := re.search(r"[;\t|]", kinds[0].name)):
+    if separator:
         warn(
             f"X has only the column {kinds[0].name[:80]!r}. If a file's columns were not split, "
             f"give read_csv sep={separator[0]!r}, and decimal=',' if it has decimal commas."

@@ -44,7 +44,7 @@ class Checkpoint:
         self.training = self.stored.get("training")
         before = self.stored.get("parameters", self.parameters)
         if changed := [
-            name for name, value in self.parameters.items() if before.get(name) != value
+            name for name, value in self.parameters.items() if before.get(name, value) != value
         ]:
             raise ValueError(
                 f"The checkpoint {self.path} was written with another {', '.join(changed)}. {CURE}"
