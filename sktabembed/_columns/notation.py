@@ -33,7 +33,8 @@ _MONTH = (
 # Sought anywhere in a short text: three numbers, a month's name beside a number, or a time.
 _DATE_LIKE = re.compile(
     rf"^\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?![\d.-])|\d\W?{_MONTH}|{_MONTH}\W{{0,2}}\d"
-    r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}[-/.]\d{4}$|^\d{4}/\d\d$",
+    r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}/\d{4}$"
+    r"|^(?:0?[1-9]|1[0-2])[-.](?:19|20)\d\d$|^(?:19|20)\d\d/(?:0[1-9]|1[0-2])$",
     re.IGNORECASE,
 )
 # Longer text is neither, unless it is a plain number. This bounds the time that a pattern takes.

@@ -152,7 +152,7 @@ class DateColumn:
             failed, known = np.flatnonzero(np.isnan(distinct)), set(self.gap_words)
             unread = [t for i in failed if not is_gap(t := cells.texts[i]) and t not in known]
             if unread and self.format is None:
-                _refuse(self.name, "dates", unread[0])
+                _refuse(self.name, "dates", unread[0], " by pd.to_datetime(..., format=...)")
             if unread:
                 warn_of_unread(self.name, f"dates by {self.format!r}", unread)
             seconds = distinct[cells.codes]
@@ -173,8 +173,8 @@ def warn_of_unread(name: str, kind: str, texts: list[str]) -> None:
     )
 
 
-def _refuse(name: str, kind: str, text: str) -> NoReturn:
+def _refuse(name: str, kind: str, text: str, how: str = "") -> NoReturn:
     raise ValueError(
         f"Column {name!r} is read as {kind}, but contains {text[:80]!r}. Convert the column to "
-        f"{kind}, with a missing value wherever it has none."
+        f"{kind}{how}, with a missing value wherever it has none."
     )

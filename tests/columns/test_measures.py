@@ -56,6 +56,8 @@ def test_spellings_of_one_unit(texts, expected):
         [f"{number:03}X" for number in range(30)],
         ["36 months", "60 months"],
         ["3.1", "3.9", "3.10"],
+        ["12-3456", "45-1000", "07-8812"],
+        ["2021/22", "2022/23", "2023/24"],
     ],
 )
 def test_labels_stay_labels(texts):
