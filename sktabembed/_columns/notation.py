@@ -119,6 +119,11 @@ def looks_like_number(text: str) -> bool:
     return len(text) <= MAX_NUMBER_LENGTH and bool(_MEASURE.fullmatch(text))
 
 
+def looks_like_list(text: str) -> bool:
+    items = re.split(r"[ ,]+", text[:200].strip("[](){} "))
+    return sum(map(is_plain_number, items)) > max(2, len(items) / 2)
+
+
 def _dressed(text: str) -> re.Match[str] | None:
     text = " ".join(text.split())
     return _DRESSED.fullmatch(text) if len(text) <= MAX_NUMBER_LENGTH else None

@@ -102,7 +102,7 @@ class NumberColumn:
                 "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
                 "thousands=."
             )
-        if decimal == "," and (example := next((text for text in plain if "." in text), None)):
+        if decimal == "," and (example := next((text for text in plain if "." in text), "")):
             warn(
                 f"Column {self.name!r} has decimal commas, which it lacked at fit, beside text "
                 f"such as {example!r}, which is read as {plain[example]}. Convert it to numbers, "

@@ -137,6 +137,9 @@ def _warn_if_unread(cells: Cells, role: Column) -> None:
             return
         kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
         example = next(filter(notation.looks_like_number, texts))
+    elif is_mostly_unique(cells) and mostly(texts, notation.looks_like_list):
+        kind, cure = "lists of numbers", "Series.str.split(expand=True)"
+        example = next(filter(notation.looks_like_list, texts))[:80]
     else:
         return
     outcome = {"category": "treated as a category", "text": "treated as text", "ignored": "ignored"}

@@ -117,7 +117,7 @@ def _fitted_names(estimator: Fitted, source: Source) -> list[Any] | None:
 
 
 def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
-    frame = source.frame[_fitted_names(estimator, source)]
+    frame = source.select(_fitted_names(estimator, source) or [])
     source.check_files()
     # A copy, which a later fit leaves alone, and without what only training needs.
     shipped = copy.copy(estimator)

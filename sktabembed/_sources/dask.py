@@ -25,6 +25,13 @@ class DaskSource(Source):
             for start in range(0, len(rows), size):
                 yield Chunk(rows.iloc[start : start + size], f"partition {number}")
 
+    def select(self, names: list[Any]) -> Any:
+        """Return a lazy frame of these columns, which says so if a partition lacks one."""
+        if any(self._files()):  # ``check_files`` compares those, and Dask can skip their columns.
+            return self.frame[names]
+        meta = self.frame[names]._meta
+        return self.frame.map_partitions(_selected, names, meta=meta, enforce_metadata=False)
+
     def check_files(self) -> None:
         for files in self._files():
             files.warn_of_casts(files.check_files())
@@ -45,3 +52,11 @@ class DaskSource(Source):
                 dataset = getattr(step, "_dataset_info", {}).get("ds")
                 if hasattr(dataset, "get_fragments"):
                     yield ArrowSource(dataset)
+
+
+def _selected(rows: Any, names: list[Any]) -> Any:
+    if missing := [name for name in names if name not in rows.columns]:
+        raise ValueError(
+            f"A partition of X lacks the columns {missing[:20]}. Give every file the same columns."
+        )
+    return rows[names]

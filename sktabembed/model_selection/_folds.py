@@ -19,7 +19,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from sktabembed._targets.transforms import label_classes
-from sktabembed._warnings import warn
+from sktabembed._warnings import each_warning_once, warn
 
 
 def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
@@ -192,6 +192,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         counts = np.bincount(rows, minlength=n_rows)
         return (totals.T / np.where(counts > 0, counts, np.nan)).T
 
+    @each_warning_once()
     def _mean(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return np.mean([self._output(model, X) for model in self.estimators_], axis=0)

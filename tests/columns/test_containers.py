@@ -121,10 +121,10 @@ def test_the_first_file_does_not_narrow_the_others(fit, tmp_path, first, second)
 
 
 def test_a_partition_with_other_columns_is_named_at_predict(fit, tmp_path):
-    (tmp_path / "0.csv").write_text("a,b\n1,2\n")
-    (tmp_path / "1.csv").write_text("a,c\n1,2\n")
+    (tmp_path / "0.csv").write_text("a,b,y\n1,2,3\n")
+    (tmp_path / "1.csv").write_text("a,c,y\n1,2,3\n")
     model = fit(pd.DataFrame({"a": [1, 2, 3], "b": [3, 1, 2]}))
-    with pytest.raises(ValueError, match="column"):
+    with pytest.raises(ValueError, match=r"partition of X lacks the columns \['b'\]"):
         model.predict(dd.read_csv(tmp_path / "*.csv")).compute()
 
 

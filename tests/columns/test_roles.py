@@ -92,6 +92,14 @@ def test_doubtful_text_gets_a_warning_that_names_the_column(orders, quick, patte
         TanhEmbedMLPRegressor(**quick).fit(X.assign(odd=(X.index % 28 + 1).map(pattern.format)), y)
 
 
+def test_a_dropped_column_that_is_no_identifier_gets_one_warning(fit):
+    vectors = np.random.default_rng(0).normal(size=(30, 12)).round(3).tolist()
+    X = pd.DataFrame({"x": range(30), "vector": map(str, vectors), "key": map(hex, range(30))})
+    with pytest.warns(UserWarning, match="'vector' looks like lists of numbers") as caught:
+        fit(X)
+    assert len(caught) == 1
+
+
 def test_a_stray_word_among_numbers_is_a_gap_with_a_warning(orders, quick):
     X, y = orders
     worded = X.assign(price=X["price"].astype(object).fillna("on request"))
