@@ -56,7 +56,9 @@ def assign_roles(
         elif texts and j in texts:
             kinds.append(TextColumn(column.name))
         else:
-            kinds.append(_infer(column, reads_text=texts is None and not separator))
+            # A column without a name is an index, and could be no input of an ONNX graph.
+            reads_text = texts is None and not separator and bool(column.name)
+            kinds.append(_infer(column, reads_text))
     if all(kind.role == "ignored" for kind in kinds):
         raise ValueError(
             f"Every column of X is an identifier or unread text, as {kinds[0].name!r} is, so "

@@ -14,6 +14,8 @@ MAX_CHARACTERS = 5000
 MAX_JUDGED = 1000
 # Repeated texts shorter than this, in bytes, are labels; longer ones are sentences.
 SENTENCE = 50
+# No identifier is as long as this and has spaces.
+PARAGRAPH = 100
 MAX_PARTS = 8
 # Python and RE2, which serves ONNX, read these patterns alike.
 LETTERS = "[A-Za-z\u00c0-\u1fff\u3040-\ud7ff]+"
@@ -59,10 +61,12 @@ def are_sentences(cells: Cells) -> bool:
 def has_words(texts: list[str]) -> bool:
     """Whether most of the texts differ by words of some language, rather than by codes."""
     texts = judged(texts)
-    words = _varying_words(texts)
-    if np.mean([bool(own) for own in words]) <= 0.5:
+    spaced = [text for text in texts if " " in text or UNSPACED.search(text)]
+    if sum(len(text) >= PARAGRAPH for text in spaced) > len(texts) / 2:
+        return True
+    if sum(map(bool, _varying_words(texts))) <= len(texts) / 2:
         return False
-    if np.mean([" " in text or bool(UNSPACED.search(text)) for text in texts]) > 0.5:
+    if len(spaced) > len(texts) / 2:
         return True
     start, end = _shared_length(texts), _shared_length([text[::-1] for text in texts])
     return _are_spelt([fold(text[start : len(text) - end]) for text in texts])
@@ -104,14 +108,16 @@ def has_parts(texts: list[str]) -> bool:
 
 
 def _varying_words(texts: list[str]) -> list[set[str]]:
-    """Return each text's words, but for those with digits and those that nearly all texts have."""
-    words = [
-        {word for word in folded.split() if len(word) > 1 and not re.search(r"\d", word)}
-        | set(UNSPACED.findall(folded))
-        for folded in map(fold, texts)
-    ]
-    counts = Counter(word for own in words for word in own)
-    return [{word for word in own if counts[word] < 0.95 * len(texts)} for own in words]
+    """Return each text's words, but for those that nearly all the texts have.
+
+    Codes, such as ``t12``, count only where a text lists several that are common, as tags are.
+    """
+    tokens = [{*folded.split(), *UNSPACED.findall(folded)} for folded in map(fold, texts)]
+    counts = Counter(token for own in tokens for token in own)
+    varying = {token for token, count in counts.items() if count < 0.95 * len(texts)}
+    words = {t for t in varying if (len(t) > 1 or UNSPACED.match(t)) and not re.search(r"\d", t)}
+    tags = {token for token in varying - words if counts[token] >= 5}
+    return [own & words | (own & tags if len(own & tags) >= 4 else set()) for own in tokens]
 
 
 def _shared_length(texts: list[str]) -> int:

@@ -113,6 +113,12 @@ def test_sentences_are_text_even_if_some_repeat():
     assert role_of(reviews(100)[0] + ["No comment"] * 100) == "text"
 
 
+def test_tags_and_texts_with_a_long_preamble_are_text():
+    tags = np.random.default_rng(0).integers(50, size=(100, 12))
+    assert role_of([" ".join(f"t{tag}" for tag in row) for row in tags]) == "text"
+    assert role_of(["Dear reader, " * 50 + text for text in reviews(100)[0]]) == "text"
+
+
 def test_text_features_says_which_columns_are_read(quick):
     texts, y = reviews(84)
     X = pd.DataFrame({"review": texts, "title": TITLES * 2, "size": ["very big", "big"] * 42})
