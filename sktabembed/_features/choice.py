@@ -17,7 +17,7 @@ from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
 
 # Each topic is one more number to embed, which costs the network time.
-TEXT_TOPICS, LEVEL_TOPICS = 8, 4
+TEXT_TOPICS, LEVEL_TOPICS = 16, 8
 # With fewer levels, a category loses nothing by treating each as a whole.
 MIN_LEVELS = 20
 

@@ -1,13 +1,15 @@
-"""Count the terms of texts: words, pairs of words, and runs of characters within a word.
+"""Find and count the terms of texts: words, pairs of words, and runs of characters in a word.
 
-Each term is a substring of the folded text with a space at either end, so that a graph can count
-them all in one pass over the characters.
+Each term is a substring of the folded text with a space at either end, so that one pass over the
+characters counts them all, here and in an ONNX graph.
 """
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain, pairwise
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
@@ -17,28 +19,65 @@ MAX_TERMS = 30_000
 MAX_TERM_LENGTH = 30
 # The vocabulary comes from this much text, and texts are counted in chunks of it.
 CHUNK_CHARACTERS = 1_000_000
+N_CODE_POINTS = 0x110000
 
 
 def find_terms(texts: list[str], n_rows: np.ndarray) -> list[str]:
     """Return the commonest terms of the first texts, which stand for ``n_rows`` rows each."""
-    first = next(chunks(texts))
-    phrases, counts = _count_phrases(texts[first])
-    if not any(map(_terms_of, phrases)):
+    first, of_word = next(chunks(texts)), cache(_terms_of_word)
+
+    def terms_of(text: str) -> Iterator[str]:
+        words = fold(text).split(" ")
+        pairs = [f" {a} {b} " for a, b in pairwise(words) if a and b]
+        return chain((pair for pair in pairs if len(pair) <= MAX_TERM_LENGTH), *map(of_word, words))
+
+    if not any(any(terms_of(text)) for text in texts[first]):
         return []
-    vectorizer = CountVectorizer(analyzer=_terms_of, dtype=np.float32)
-    present = (counts @ vectorizer.fit_transform(phrases)).sign()
-    n_texts, n_rows = np.ones(present.shape[0]) @ present, n_rows[first] @ present
+    vectorizer = CountVectorizer(analyzer=terms_of, binary=True)
+    present = vectorizer.fit_transform(texts[first])
+    n_texts, n_rows = present.getnnz(0), n_rows[first] @ present
     commonest = np.lexsort([-n_rows, -n_texts])
     # A term of one row tells nothing about another, and may be private.
     kept = commonest[n_rows[commonest] > 1][:MAX_TERMS]
     return list(vectorizer.get_feature_names_out()[np.sort(kept)])
 
 
-def count_terms(texts: list[str], vocabulary: dict[str, int]) -> sparse.csr_matrix:
-    """Return a matrix of shape ``(n_texts, n_terms)``. Each distinct word is taken apart once."""
-    phrases, counts = _count_phrases(texts)
-    found = [[vocabulary[t] for t in _terms_of(p) if t in vocabulary] for p in phrases]
-    return (counts @ _as_matrix(found, len(vocabulary))).sorted_indices()
+class TermCounter:
+    """Counts fixed terms by walking down their prefix tree, from every character at once.
+
+    ``CountVectorizer.transform`` would make a Python string of each run of characters.
+    """
+
+    def __init__(self, terms: list[str]) -> None:
+        # Edge i leads to node i + 1, and is keyed by the node that it leaves and its character.
+        edges: dict[int, int] = {}
+        ends = []
+        for term in terms:
+            node = 0
+            for character in term:
+                node = edges.setdefault(node * N_CODE_POINTS + ord(character), len(edges) + 1)
+            ends.append(node)
+        self._n_terms, self._edges = len(terms), pd.Index(list(edges), dtype=np.int64)
+        self._term_at = np.full(len(edges) + 1, -1, dtype=np.int32)
+        self._term_at[ends] = np.arange(len(terms))
+
+    def count(self, texts: list[str]) -> sparse.csr_matrix:
+        """Return a matrix of shape ``(n_texts, n_terms)``."""
+        # No term has a line break, so none runs on into the next text.
+        lines = [f" {fold(text)} \n" for text in texts]
+        points = np.frombuffer("".join(lines).encode("utf-32-le"), dtype="<u4")
+        owners = np.repeat(np.arange(len(texts), dtype=np.int32), list(map(len, lines)))
+        positions, nodes = np.arange(len(points)), np.zeros(len(points), dtype=np.int64)
+        rows, terms = [], []
+        while positions.size:
+            nodes = self._edges.get_indexer(nodes * N_CODE_POINTS + points[positions]) + 1
+            positions, nodes = positions[nodes > 0] + 1, nodes[nodes > 0]
+            found = self._term_at[nodes]
+            rows.append(owners[positions[found >= 0]])
+            terms.append(found[found >= 0])
+        entries = np.concatenate(rows), np.concatenate(terms)
+        ones = np.ones(len(entries[0]), dtype=np.float32)
+        return sparse.csr_matrix((ones, entries), shape=(len(texts), self._n_terms))
 
 
 def chunks(texts: list[str], size: int = CHUNK_CHARACTERS) -> Iterator[slice]:
@@ -48,34 +87,14 @@ def chunks(texts: list[str], size: int = CHUNK_CHARACTERS) -> Iterator[slice]:
     return (slice(start, stop) for start, stop in pairwise(edges))
 
 
-def _count_phrases(texts: list[str]) -> tuple[list[str], sparse.csr_matrix]:
-    """A phrase is a word, or two with a single separator between them."""
-    numbering: dict[str, int] = {}
-    found = []
-    for words in (fold(text).split(" ") for text in texts):
-        pairs = [f"{first} {second}" for first, second in pairwise(words) if first and second]
-        found.append([numbering.setdefault(p, len(numbering)) for p in words + pairs if p])
-    return list(numbering), _as_matrix(found, len(numbering))
-
-
-def _terms_of(phrase: str) -> list[str]:
-    padded = f" {phrase} "
-    whole = [padded] if 4 < len(padded) <= MAX_TERM_LENGTH else []
-    if " " in phrase:
-        return whole
-    terms = whole + [padded[i : i + n] for n in (3, 4) for i in range(len(padded) - n + 1)]
-    if not phrase.isascii():  # Where words are not spaced, one or two characters make one.
-        terms += [phrase[i : i + 2] for i in range(len(phrase) - 1) if _is_word(phrase[i])]
-        terms += filter(_is_word, phrase)
+def _terms_of_word(word: str) -> list[str]:
+    padded = f" {word} "
+    terms = [padded] if word and len(padded) <= MAX_TERM_LENGTH else []
+    terms += [padded[i : i + n] for n in (3, 4) for i in range(len(padded) - n + 1)]
+    if not word.isascii():  # Where words are not spaced, one or two characters make one.
+        terms += [word[i : i + n] for i, c in enumerate(word) if _is_word(c) for n in (1, 2)]
     return terms
 
 
 def _is_word(character: str) -> bool:
     return character >= "\u2600" or bool(UNSPACED.match(character))  # Emoji start there.
-
-
-def _as_matrix(found: list[list[int]], width: int) -> sparse.csr_matrix:
-    starts = np.cumsum([0, *map(len, found)])
-    indices = np.fromiter(chain.from_iterable(found), np.int32, starts[-1])
-    ones = np.ones(len(indices), dtype=np.float32)
-    return sparse.csr_matrix((ones, indices, starts), shape=(len(found), width))

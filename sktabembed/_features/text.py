@@ -14,7 +14,7 @@ from sktabembed._columns.text import MAX_CHARACTERS
 from sktabembed._features.ridges import N_RIDGES, fit_ridges
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 from sktabembed._features.strings import read_strings
-from sktabembed._features.terms import chunks, count_terms, find_terms
+from sktabembed._features.terms import TermCounter, chunks, find_terms
 from sktabembed._warnings import warn
 
 # The step learns from texts drawn at random, up to this many characters.
@@ -61,7 +61,7 @@ class TextNumbers(FeatureStep):
         if not self.terms:
             self.n_topics = 0
             return
-        counts = sparse.vstack([count_terms(sample[c], self._vocabulary) for c in chunks(sample)])
+        counts = sparse.vstack([self._counter.count(sample[chunk]) for chunk in chunks(sample)])
         self.weights = np.log((1 + len(sample)) / (1 + counts.getnnz(0))).astype(np.float32) + 1
         self.weights[[term[0] == term[-1] == " " for term in self.terms]] *= WORD_WEIGHT
         vectors = self._tf_idf(counts, np.float32)
@@ -70,7 +70,7 @@ class TextNumbers(FeatureStep):
             positions[order] = np.arange(len(order))
             self._by_fold, explained = fit_ridges(vectors, positions[codes], target)
             # The topics of a text that says little about the target are mostly noise.
-            self.n_topics = round(self.n_topics * min(max(1.5 * explained, 0.25), 1))
+            self.n_topics = round(self.n_topics * min(max(2 * explained**2, 1 / 8), 1))
         self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
         self.n_topics = self.directions.shape[1]
         if self._by_fold is not None:
@@ -98,8 +98,8 @@ class TextNumbers(FeatureStep):
         return [*values[codes, : self.n_topics].T, *scores[codes, folds % N_RIDGES].T]
 
     @cached_property
-    def _vocabulary(self) -> dict[str, int]:
-        return {term: i for i, term in enumerate(self.terms)}
+    def _counter(self) -> TermCounter:
+        return TermCounter(self.terms)
 
     def _tf_idf(self, counts: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
         vectors = counts.astype(dtype, copy=False)
@@ -107,7 +107,7 @@ class TextNumbers(FeatureStep):
         return normalize(vectors, copy=False)
 
     def _project(self, texts: list[str], directions: np.ndarray) -> np.ndarray:
-        counts = (count_terms(texts[chunk], self._vocabulary) for chunk in chunks(texts))
+        counts = (self._counter.count(texts[chunk]) for chunk in chunks(texts))
         values = [self._tf_idf(own, np.float64) @ directions for own in counts]
         return np.vstack(values).round(DECIMALS)
 

@@ -20,7 +20,7 @@ from sktabembed._columns.roles import TextColumn, assign_roles
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import MAX_CHARACTERS, fold
 from sktabembed._features.steps import Supervision, TypedTable
-from sktabembed._features.terms import count_terms, find_terms
+from sktabembed._features.terms import TermCounter, find_terms
 from sktabembed._features.text import TextNumbers
 
 WORDS = {
@@ -154,7 +154,7 @@ def test_terms_are_words_pairs_and_runs_that_two_rows_have():
 @given(st.lists(st.text("abA ,\n好差👍ß", max_size=20), min_size=1, max_size=5))
 def test_a_term_is_counted_as_often_as_it_is_a_substring(texts):
     terms = find_terms([*texts, "a b"], np.full(len(texts) + 1, 2))
-    counts = count_terms(texts, {term: i for i, term in enumerate(terms)}).toarray()
+    counts = TermCounter(terms).count(texts).toarray()
     for text, row in zip((f" {fold(text)} " for text in texts), counts, strict=True):
         substrings = Counter(text[i:j] for j in range(len(text) + 1) for i in range(j))
         assert row.tolist() == [substrings[term] for term in terms]
