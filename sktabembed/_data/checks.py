@@ -1,14 +1,17 @@
 """Check that a holdout can do its job: passed rightly, prepared alike, and not trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pandas as pd
 
 from sktabembed._columns.names import check_same_columns
 from sktabembed._columns.roles import Column
 from sktabembed._columns.table import Table
 from sktabembed._data.copies import copied_share
 from sktabembed._data.data import Data, check_target_names
+from sktabembed._targets.task import Task
+from sktabembed._targets.transforms import class_indices
 from sktabembed._warnings import warn
 
 HOLDOUT_CALL = "fit(X, y, X_val=X_val, y_val=y_val)"
@@ -18,7 +21,7 @@ PIPELINE_HINT = (
 )
 
 
-def check_holdout(holdout: Data, training: Data) -> None:
+def check_holdout(holdout: Data, training: Data, task: Task) -> None:
     names = training.table.names
     try:
         check_same_columns(holdout.table, names, labelled=training.table.is_labelled, owner="fit")
@@ -31,12 +34,25 @@ def check_holdout(holdout: Data, training: Data) -> None:
             f"y_val has shape {holdout.y.shape} and y has {training.y.shape}. Give both the same "
             "target columns."
         )
-    if holdout.y.dtype.kind == training.y.dtype.kind == "f" and (
+    if task.has_classes and training.y.ndim == 1:
+        totals, labels = training.whole.class_totals, holdout.y[holdout.weights > 0]
+        class_indices(pd.unique(training.y) if totals is None else totals.index.to_numpy(), labels)
+        warn_of_one_class([labels], "y_val")
+    elif holdout.y.dtype.kind == training.y.dtype.kind == "f" and (
         _far_share(holdout.y, training.y) > 0.1
     ):
         warn(
             "Much of y_val lies far outside the range of y. If y is transformed, as by "
             "TransformedTargetRegressor, transform y_val in the same way."
+        )
+
+
+def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
+    """Warn if the labels of each of a user's own holdouts are all the same."""
+    if all((labels == labels[0]).all() for labels in holdouts):
+        warn(
+            f"{name} has only one class, so it favours the epoch that rules out the others. Hold "
+            "out rows of each class, or leave out X_val and use cv='auto'."
         )
 
 
@@ -54,9 +70,11 @@ def _check_prepared_alike(holdout: Table, training: Table) -> None:
     """A later period may lie beyond the training range too, so only clear signs are an error."""
     beyond, far = [], {}
     for name, new, old in _fractions(holdout, training):
-        beyond.append(not old.min() <= np.median(new) <= old.max())
+        goes_on = _goes_on(new, old)
+        is_outside = not old.min() <= np.median(new) <= old.max()
+        beyond.append(is_outside and not (goes_on and _has_trend(old)))
         if _looks_scaled(old):
-            far[name] = _far_share(new, old) > 0.5
+            far[name] = _far_share(new, old) > 0.5 and not goes_on
     raw = [name for name in far if far[name]]
     frame_beside_array = holdout.is_labelled and training.labels is None
     if len(raw) > max(1, len(far) / 2) or (raw and frame_beside_array):
@@ -75,6 +93,18 @@ def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarra
             new, old = (column.values[np.isfinite(column.values)] for column in columns)
             if new.size and (old % 1).any():
                 yield columns[0].name, new, old
+
+
+def _goes_on(new: np.ndarray, old: np.ndarray) -> bool:
+    """Whether ``new`` starts near one end of ``old`` and leads away, as a growing series does."""
+    low, middle, high = np.quantile(old, [0, 0.5, 1])
+    return bool(middle < new.min() < 2 * high - low or 2 * low - high < new.max() < middle)
+
+
+def _has_trend(values: np.ndarray) -> bool:
+    """Whether the first and the last quarter of the rows lie in ranges that do not overlap."""
+    first, *_, last = np.array_split(values, 4)
+    return bool(last.size and (first.max() < last.min() or last.max() < first.min()))
 
 
 def _looks_scaled(values: np.ndarray) -> bool:

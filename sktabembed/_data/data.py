@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sktabembed._columns.table import Table, read_table
+from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._targets.classes import class_factors, class_totals
 from sktabembed._targets.reading import read_weights
 from sktabembed._targets.task import TargetSummary, Task
@@ -42,6 +43,7 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = task.read(y, len(table), "y" + suffix)
     weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
+    warn_of_other_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
     return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights
+from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._data.streaming import SLACK, Stream, sample_size
 from sktabembed._sources.memmap import MemmapSource
 from sktabembed._sources.opening import open_source
@@ -52,9 +53,11 @@ def read_fit_data(
     data, stream = _read(task, X, y, sample_weight, rng, whole=groups is not None or has_splitter)
     holdout = None
     if has_holdout:
-        holdout = _read(task, X_val, y_val, sample_weight_val, rng, suffix="_val")[0]
-        check_holdout(holdout, data)
+        skip = sample_weight if np.isscalar(sample_weight) and stream is not None else None
+        holdout = _read(task, X_val, y_val, sample_weight_val, rng, suffix="_val", skip=skip)[0]
+        check_holdout(holdout, data, task)
         holdout = with_class_weights(holdout, task, data)
+    warn_of_other_order(X, groups=groups)
     data = with_class_weights(data, task)
     return FitData(
         data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
@@ -70,8 +73,12 @@ def _read(
     *,
     suffix: str = "",
     whole: bool = False,
+    skip: Any = None,
 ) -> tuple[Data, Stream | None]:
-    """Read one table. With ``whole``, the splits need every row in memory."""
+    """Read one table. With ``whole``, the splits need every row in memory.
+
+    ``skip`` names a column of a dataset that is no feature, even if it is not given as ``weights``.
+    """
     source = open_source(X)
     if isinstance(source, MemmapSource):
         fits = all(np.shape(v)[:1] == X.shape[:1] for v in (y, weights) if v is not None)
@@ -84,5 +91,5 @@ def _read(
             "groups, and a splitter as cv, need all the rows in memory, and X is read in chunks. "
             f"Keep the rows to hold out in a table of their own, and call {HOLDOUT_CALL}."
         )
-    stream = Stream(source, y, weights, task, suffix)
+    stream = Stream(source, y, weights, task, suffix, skip)
     return stream.sample(rng), stream

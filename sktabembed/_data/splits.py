@@ -1,14 +1,19 @@
 """Decide which rows each member trains on, and which it holds out."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
 
+from sktabembed._data.checks import warn_of_one_class
 from sktabembed._data.data import Data
+from sktabembed._data.rare import Outcomes
 from sktabembed._parameters import check_integer, refuse
+from sktabembed._warnings import warn
 
 MIN_FOLDS, MAX_FOLDS = 5, 12
 # Between those, a fold has this many rows. A label says less than a value, so it takes more.
@@ -16,12 +21,15 @@ FOLD_VALUES, FOLD_LABELS = 60, 150
 MAX_HELD_OUT = 10_000
 # With fewer rows, a holdout would take more from training than it could tell about stopping.
 MIN_ROWS = 25
+MAX_MEMBERS = 10_000
 
 
 @dataclass(frozen=True)
 class Split:
     train: np.ndarray
     held: np.ndarray
+    held_factors: np.ndarray | None = None
+    """Factors on the weights of the held rows, if some were borrowed for a rare class."""
 
 
 def check_cv(cv: Any) -> None:
@@ -30,6 +38,14 @@ def check_cv(cv: Any) -> None:
     elif not hasattr(cv, "split") and not np.iterable(cv):
         rule = "a splitter, a list of (train, holdout) index pairs, a number of folds"
         refuse("cv", cv, rule, ["auto", None])
+
+
+def check_member_count(count: int, parameter: str) -> None:
+    if count > MAX_MEMBERS:
+        raise ValueError(
+            f"{parameter} asks for {count:,} members, and the limit is {MAX_MEMBERS:,}. Set "
+            "n_members to a small number, such as 10."
+        )
 
 
 def split_members(
@@ -42,30 +58,42 @@ def split_members(
     n_members: int | None,
     default_members: int,
 ) -> list[Split]:
-    """Return one split for each member. Rows of zero weight are on neither side."""
+    """Return one split for each member. Rows of zero weight are on neither side.
+
+    ``stratify`` says that ``y`` is one column of class labels.
+    """
+    if n_members is None:
+        check_member_count(_count_splits(cv, rows, groups), "cv")
     usable = positions(len(rows.weights))[rows.weights > 0]
-    labels = rows.y if stratify else None
     if cv is None or (isinstance(cv, str) and usable.size < MIN_ROWS):
         count, splits = n_members or default_members, [Split(usable, usable[:0])]
     elif isinstance(cv, str):
         count = n_members or default_members
         n_folds = min(usable.size // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
-        splits = _fold_splits(
-            labels, groups, usable, max(n_folds, MIN_FOLDS, count), count, rng, MAX_HELD_OUT
-        )
+        n_folds = max(n_folds, MIN_FOLDS, count, usable.size // MAX_HELD_OUT)
+        splits = _fold_splits(rows, stratify, groups, usable, n_folds, count, rng)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
-        splits = _fold_splits(labels, groups, usable, int(cv), count, rng, usable.size)
+        splits = _fold_splits(rows, stratify, groups, usable, int(cv), count, rng)
     else:
         pairs = cv.split(rows.X, rows.y, groups) if hasattr(cv, "split") else cv
-        splits = [_checked_split(pair, rows.weights) for pair in pairs]
+        if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
+            n_members, pairs = n_members or cv.n_splits, deque(pairs, maxlen=1)
+        splits = [_checked_split(pair, rows.weights) for pair in islice(pairs, n_members)]
         if not splits:
             raise ValueError("cv gave no splits. A generator is spent after one fit: pass a list.")
         count = n_members or len(splits)
-        if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
-            splits = splits[-1:]
+        if stratify:
+            warn_of_one_class((rows.y[split.held] for split in splits), "The holdout of cv")
     repeats = (splits[member % len(splits)] for member in range(len(splits), count))
-    return splits[:count] + [Split(split.train.copy(), split.held) for split in repeats]
+    return splits[:count] + [replace(split, train=split.train.copy()) for split in repeats]
+
+
+def _count_splits(cv: Any, rows: Data, groups: np.ndarray | None) -> int:
+    """Return how many splits ``cv`` will give, or 0 for a list or a user's own splitter."""
+    if type(cv).__module__.startswith("sklearn."):
+        return int(cv.get_n_splits(rows.X, rows.y, groups))
+    return int(cv) if isinstance(cv, Integral) else 0
 
 
 def positions(n_rows: int) -> np.ndarray:
@@ -86,28 +114,37 @@ def assign_folds(
 
 
 def _fold_splits(
-    labels: np.ndarray | None,
+    rows: Data,
+    stratify: bool,
     groups: np.ndarray | None,
     usable: np.ndarray,
     n_folds: int,
     count: int,
     rng: np.random.Generator,
-    max_held: int,
 ) -> list[Split]:
     groups = None if groups is None else groups[usable]
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
-    if labels is not None:
-        strata = np.unique(labels[usable], return_inverse=True)[1]
-    folds = assign_folds(max(n_folds, usable.size // max_held), rng, strata, groups)
+    if stratify:
+        strata = np.unique(rows.y[usable], return_inverse=True)[1]
+    folds = assign_folds(n_folds, rng, strata, groups)
     if groups is None:  # A class's only row has to be trained on.
         folds[(np.bincount(strata) == 1)[strata]] = -1
     elif folds.max() == 0:
         raise ValueError(
             "All rows are in one group, so none can be held out. Pass other groups, or cv=None."
         )
-    chosen = np.unique(folds[folds >= 0])[:count]
-    splits = [Split(usable[folds != fold], usable[folds == fold]) for fold in chosen]
-    return splits or [Split(usable, usable[:0])]
+    outcomes, splits = Outcomes(rows, usable, strata if stratify else None, groups), []
+    if not outcomes.can_be_held_out:
+        unit = "row" if groups is None else "group"
+        warn(
+            f"The rarer values of y lie in a single {unit} each, so nothing is held out: every "
+            f"epoch runs, and may overfit. Add more {unit}s with those values, or pass cv=None."
+        )
+        return [Split(usable, usable[:0])]
+    for member, fold in enumerate(np.unique(folds[folds >= 0])[:count]):
+        held, factors = outcomes.mend(folds == fold, member)
+        splits.append(Split(usable[~held], usable[held], factors))
+    return splits
 
 
 def _checked_split(pair: Any, weights: np.ndarray) -> Split:

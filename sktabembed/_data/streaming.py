@@ -13,7 +13,7 @@ from sktabembed._data.digest import Digest
 from sktabembed._parameters import suggestion
 from sktabembed._sources.base import Chunk, Source, named_in_errors
 from sktabembed._targets.classes import class_totals
-from sktabembed._targets.reading import read_labels, read_raw_weights
+from sktabembed._targets.reading import read_labels, read_raw_weights, to_numpy
 from sktabembed._targets.task import TargetSummary, Task
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 
@@ -40,19 +40,21 @@ class Piece:
 class Stream:
     """A source with its targets and weights, which are names of its columns or else arrays."""
 
-    def __init__(self, source: Source, y: Any, weights: Any, task: Task, suffix: str = "") -> None:
+    def __init__(
+        self, source: Source, y: Any, weights: Any, task: Task, suffix: str = "", skip: Any = None
+    ) -> None:
         self.source, self.task, self.suffix = source, task, suffix
         self.y: Any
         self.weights: Any
         if source.names is None:
             self.target_names = names_of(y)
-            self.y, self.weights = np.asarray(y), None if weights is None else np.asarray(weights)
+            self.y, self.weights = to_numpy(y), None if weights is None else to_numpy(weights)
         else:
             self.y = check_names(y if isinstance(y, list) else [y], source.names, "y" + suffix)
             self.target_names, self.weights = self.y if len(self.y) > 1 else [], weights
             if weights is not None:
                 check_names([weights], source.names, "sample_weight" + suffix)
-            self.features = [name for name in source.names if name not in (*self.y, weights)]
+            self.features = [name for name in source.names if name not in (*self.y, weights, skip)]
 
     def sample(self, rng: np.random.Generator) -> Data:
         """Read all the rows, and keep those that draw the lowest random keys."""
@@ -66,21 +68,37 @@ class Stream:
             elif not self.task.has_classes:
                 summaries.append(_summary(piece))
             own = rng.random(len(piece.y))
-            pieces.append(piece.take(own < bar))
-            keys, size = np.r_[keys, own[own < bar]], sample_size(len(piece.table.columns))
+            chosen = self._chosen(piece, own, bar)
+            pieces.append(piece.take(chosen))
+            keys, size = np.r_[keys, own[chosen]], sample_size(len(piece.table.columns))
             if len(keys) > SLACK * size:
-                bar = np.partition(keys, size)[size]
-                pieces, keys = [_join(pieces).take(keys < bar)], keys[keys < bar]
+                bar, joined = min(bar, np.partition(keys, size)[size]), _join(pieces)
+                chosen = self._chosen(joined, keys, bar)
+                pieces, keys = [joined.take(chosen)], keys[chosen]
         if not pieces:
             raise ValueError(f"X{self.suffix} has no rows, or only rows of weight zero. Pass some.")
         kept = _join(pieces)
-        if bar < 1:
-            kept = kept.take(np.sort(np.argsort(keys)[:size]))
+        if bar < 1 and len(keys) > size:
+            kept = kept.take(self._chosen(kept, keys, np.partition(keys, size)[size]))
         self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
         if not summaries or not self.n_left:
             return self._data(kept)
         values, weights = map(np.concatenate, zip(*summaries, strict=True))
         return replace(self._data(kept), whole=TargetSummary(moments=(values, weights)))
+
+    def _chosen(self, piece: Piece, keys: np.ndarray, bar: float) -> np.ndarray:
+        """Mark the rows whose keys are below the bar, and the two lowest of each class.
+
+        Holdouts come from the sample, so a rare class needs a row there for each side of a split.
+        """
+        chosen = keys < bar
+        if not self.task.has_classes or bar == 1:
+            return chosen
+        if piece.y.ndim == 1:
+            return chosen | (pd.Series(keys).groupby(piece.y, sort=False).rank().to_numpy() <= 2)
+        for rows in map(np.flatnonzero, piece.y.T):
+            chosen[rows[np.argsort(keys[rows])[:2]]] = True
+        return chosen
 
     @property
     def n_left(self) -> int:

@@ -13,6 +13,7 @@ from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import RowSample
 from sktabembed._columns.table import Table
 from sktabembed._data.data import check_target_names, names_of
+from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._data.streaming import check_names, read_columns, select
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
@@ -65,6 +66,7 @@ def predictions_and_truth(
     if set(names := names_of(y)) == set(targets):
         check_target_names(names, targets)
     if source is None:
+        warn_of_other_order(X, y=y, sample_weight=weights)
         return estimator._predict(estimator._read(X)), y, weights
     given = {"y": y, "sample_weight": weights}
     named = {
@@ -124,11 +126,21 @@ def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
     shipped.callbacks = None
     shipped.__dict__.pop("_progress", None)
     empty = estimator._empty_result(method)
-    function = functools.partial(_on_partition, estimator=shipped, method=method)
+    function = _OnPartition(shipped, method)
     return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
 
 @each_warning_once()
+class _OnPartition:
+    """Hides the estimator from Dask, which would know a user's dataclass by its fields alone."""
+
+    def __init__(self, estimator: Fitted, method: str) -> None:
+        self.estimator, self.method = estimator, method
+
+    def __call__(self, rows: pd.DataFrame) -> Any:
+        return _on_partition(rows, self.estimator, self.method)
+
+
 def _on_partition(rows: pd.DataFrame, estimator: Fitted, method: str) -> Any:
     empty = estimator._empty_result(method)
     if rows.empty:

@@ -7,15 +7,13 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from sklearn.utils.multiclass import type_of_target
 
 from sktabembed._columns.table import Table
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._targets.objective import Objective
-from sktabembed._targets.reading import read_labels
+from sktabembed._targets.scores import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
 
@@ -74,10 +72,7 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy; for a multilabel target, the share of rows that are all right."""
         predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
-        labels = read_labels(y, len(predicted), "y")
-        if type_of_target(labels) == "unknown":  # Such as the intervals of pandas.cut.
-            labels, predicted = labels.astype(str), predicted.astype(str)
-        return float(accuracy_score(labels, predicted, sample_weight=weights))
+        return accuracy(y, predicted, weights)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -98,7 +93,8 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         return Classification(objective, self.class_weight, self.calibrate)
 
     def _predict(self, table: Table) -> np.ndarray:
-        return self._class_transform.labels(self._probabilities(table))
+        batches = self._fitted.predict_in_batches(table)
+        return np.concatenate(list(map(self._class_transform.labels, batches)))
 
     def _probabilities(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)

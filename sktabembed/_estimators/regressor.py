@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score, r2_score
 
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._targets.objective import Objective
+from sktabembed._targets.scores import regression_score
 from sktabembed._targets.task import Regression
+from sktabembed._targets.transforms import ValueTransform
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -52,11 +52,14 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
         predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
-        if self._fitted.target_transform.n_quantiles == 1:
-            return float(r2_score(y, predicted, sample_weight=weights))
-        levels = zip(self._task().objective.quantiles, np.moveaxis(predicted, -1, 0), strict=True)
-        shares = [d2_pinball_score(y, p, sample_weight=weights, alpha=q) for q, p in levels]
-        return float(np.mean(shares))
+        return regression_score(y, predicted, weights, self._fitted_quantiles)
+
+    @property
+    def _fitted_quantiles(self) -> Sequence[float]:
+        transform = cast(ValueTransform, self._fitted.target_transform)
+        if transform.quantiles or transform.n_quantiles == 1:
+            return transform.quantiles
+        return self._task().objective.quantiles  # Format 1 has them only as the parameter.
 
     def _task(self) -> Regression:
         return Regression(Objective.for_regression(self.loss, self.quantile))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sktabembed._data.splits import check_cv
+from sktabembed._data.splits import check_cv, check_member_count
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
 from sktabembed._parameters import check_choice, check_integer, check_number
@@ -77,6 +77,7 @@ class FitConfig:
         check_choice("schedule", self.schedule, SCHEDULES)
         for name in ("max_epochs", "batch_size", "n_members"):
             check_integer(name, getattr(self, name), also=["auto"])
+        check_member_count(resolve_auto(self.n_members, 1), "n_members")
         check_integer("n_neighbors", self.n_neighbors, 0)
         check_integer("patience", self.patience, also=["auto", None])
         check_number("learning_rate", self.learning_rate, positive=True, also=["auto"])

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from sktabembed._columns.table import Table
+from sktabembed._data.indexing import as_indexable
 from sktabembed._fitting import auto
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
@@ -17,6 +18,7 @@ from sktabembed._fitting.seeds import Seeds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.model import Model
+from sktabembed._model.modes import default_modes
 from sktabembed._nn.layers import count_trained
 from sktabembed._nn.network import Network
 from sktabembed._sources.base import named_in_errors
@@ -94,7 +96,7 @@ def fit_pack(
 @contextmanager
 def training_context() -> Iterator[None]:
     """Turn gradients on, whatever the caller's mode, and explain a lack of memory."""
-    with torch.inference_mode(False), torch.enable_grad(), explain_memory_errors():
+    with torch.inference_mode(False), torch.enable_grad(), default_modes(), explain_memory_errors():
         yield
 
 
@@ -186,7 +188,8 @@ def _holdout(
     if (scorer := find_scorer(config.scoring)) is not None:
         source = rows.given.holdout or rows.given.data
         weights = source.given_weights if source.is_weighted else None
-        X = source.table.to_pandas() if source.X is None else source.X
+        X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
         scorer = with_classes(scorer, config.scoring, transform)
         scoring = Scoring(scorer, X, source.y, weights, [rows.origins[own] for own in held])
-    return Holdout(on_device, held, transform, row_loss, scoring, config.task.calibrates)
+    factors = [split.held_factors for split in rows.splits]
+    return Holdout(on_device, held, transform, row_loss, scoring, config.task.calibrates, factors)

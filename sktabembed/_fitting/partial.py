@@ -114,7 +114,18 @@ def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
     network = old.architecture.build(old.encoder, n_outputs, seeds.network).float()
     load_weights(network, weights_of(old.network))
     network.autocasts = config.allows_bfloat16
-    return replace(old, network=network.to(config.device), neighbors=None)
+    transform = old.target_transform
+    if isinstance(transform, ValueTransform):
+        transform = replace(transform, quantiles=list(config.task.objective.quantiles))
+    # What a holdout chose for the old weights says nothing about the new ones.
+    return replace(
+        old,
+        target_transform=transform,
+        network=network.to(config.device),
+        member_weights=np.full(network.n_members, 1 / network.n_members),
+        temperature=1.0,
+        neighbors=None,
+    )
 
 
 def _check_unchanged(config: FitConfig, old: Model) -> None:

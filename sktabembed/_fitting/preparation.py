@@ -169,7 +169,7 @@ def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:
     others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
     position = np.zeros(len(data.y), dtype=prepared.origins.dtype)
     position[np.r_[trained, others]] = positions(len(trained) + len(others))
-    splits = [Split(position[split.train], position[split.held]) for split in splits]
+    splits = [replace(s, train=position[s.train], held=position[s.held]) for s in splits]
     return _extended(replace(prepared, splits=splits), data, others)
 
 

@@ -11,6 +11,7 @@ from sktabembed._columns.table import Table
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.modes import default_modes
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link
@@ -43,7 +44,11 @@ class Model:
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""
-        return self.target_transform.decode(self.map(self.pooled, table))
+        return np.concatenate(list(self.predict_in_batches(table)))
+
+    def predict_in_batches(self, table: Table) -> Iterator[np.ndarray]:
+        """Yield what ``predict`` returns, a few rows at a time."""
+        return map(self.target_transform.decode, self._batches(self.pooled, table))
 
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
@@ -72,9 +77,12 @@ class Model:
 
     def map(self, function: Callable[[Batch], Tensor], table: Table) -> np.ndarray:
         """Apply ``function`` to the table in bounded pieces."""
-        pieces = (slice(start, start + TABLE_ROWS) for start in range(0, len(table), TABLE_ROWS))
-        encoded = (self.encoder.transform(table.take(rows)) for rows in pieces)
-        return np.concatenate([part for piece in encoded for part in self.run(function, piece)])
+        return np.concatenate(list(self._batches(function, table)))
+
+    def _batches(self, function: Callable[[Batch], Tensor], table: Table) -> Iterator[np.ndarray]:
+        for start in range(0, len(table), TABLE_ROWS):
+            rows = table.take(slice(start, start + TABLE_ROWS))
+            yield from self.run(function, self.encoder.transform(rows))
 
     def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> Iterator[np.ndarray]:
         device, n_rows = self.network.device, len(encoded.codes)
@@ -83,7 +91,7 @@ class Model:
             count = min(size, n_rows - start)
             padded = count if n_rows == 1 else -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
             rows = start + np.arange(padded) % count
-            with torch.no_grad(), explain_memory_errors():
+            with torch.no_grad(), default_modes(), explain_memory_errors():
                 parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
                 batch = Batch.for_all(self.network.n_members, parts)
                 result = function(batch)[:count].cpu().numpy()

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from sktabembed._model.model import Model
+from sktabembed._model.modes import default_modes
 from sktabembed._nn.inputs import Batch
 from sktabembed._onnx.graph import OPSET
 
@@ -38,7 +39,7 @@ def network_graph(model: Model, parts: list[str]) -> onnx.ModelProto:
     example = [torch.from_numpy(getattr(blank, part)) for part in parts]
     rows = {0: torch.export.Dim.DYNAMIC}
     try:
-        with _quiet():
+        with _quiet(), default_modes():
             program = torch.onnx.export(
                 _Pooled(model, parts).eval(),
                 (example,),

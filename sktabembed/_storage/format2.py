@@ -22,6 +22,7 @@ from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.model import Model
+from sktabembed._model.modes import default_modes
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.descriptions import State, description_from_state, description_to_state
@@ -51,7 +52,10 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
     "date_cycles": (DateCycles, ["column", "cycles"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
-    "values": (ValueTransform, ["center", "scale", "link", "n_quantiles", "asinh_targets"]),
+    "values": (
+        ValueTransform,
+        ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles"],
+    ),
     "classes": (ClassTransform, ["classes", "multilabel"]),
 }
 # The kinds that may be the value of another record's key.
@@ -103,7 +107,7 @@ def read_model(state: State, device: torch.device) -> Model:
     parts = {part: description_from_state(part, stored[part]) for part in TABLES}
     architecture = Architecture(**parts, **_items(stored, ARCHITECTURE))
     target_transform = _read_record(state["target_transform"])
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), default_modes():
         network = architecture.build(encoder, target_transform.n_outputs, seed=0).float()
         load_weights(network, state["weights"])
         network.to(device).freeze()

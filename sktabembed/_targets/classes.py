@@ -40,7 +40,7 @@ def declare_classes(y: np.ndarray, classes: Any, known: ClassTransform | None) -
         return None
     if classes is not None:
         labels = np.unique(read_labels(list(classes), len(classes), "classes"))
-        if known is not None and labels.tolist() != known.classes.tolist():
+        if known is not None and not pd.Index(labels).equals(pd.Index(known.classes)):
             raise ValueError(
                 f"classes={labels.tolist()} is not the same as on the first call, which had "
                 f"{known.classes.tolist()}. Leave it out, or start afresh."

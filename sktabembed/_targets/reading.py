@@ -31,14 +31,15 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     """Return class labels of shape (n_rows,), or a 0/1 matrix."""
     labels = _read_target(y, n_rows, argument)
     if labels.ndim == 1 and getattr(y, "shape", ())[1:] == (1,):
-        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        message = "A column-vector y was passed when a 1d array was expected. Use np.ravel(y)."
         warn(message, DataConversionWarning)
     if labels.dtype == object:
         kind = pd.api.types.infer_dtype(labels.ravel())
         if kind in ("mixed", "mixed-integer"):
+            types = sorted({type(label).__name__ for label in labels.ravel()})
             raise ValueError(
-                f"Unknown label type: {argument} mixes text with other values. Give all labels "
-                f"one type, as with {argument}.astype(str)."
+                f"Unknown label type: {argument} holds {' and '.join(types)}. Make all labels "
+                f"numbers, or all text, as with [str(label) for label in {argument}]."
             )
         if kind in ("boolean", "integer", "floating", "mixed-integer-float"):
             labels = np.array(labels.tolist())
@@ -57,6 +58,11 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     return labels
 
 
+def is_plain(labels: np.ndarray) -> bool:
+    """Whether they are numbers or text, the only labels that scikit-learn's metrics take."""
+    return labels.dtype.kind in "biufU" or isinstance(labels.flat[0], str)
+
+
 def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, float]:
     """Return them as shares of the largest, since their sum must stay finite, and that one."""
     values = read_raw_weights(weights, n_rows, argument)
@@ -68,8 +74,9 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, 
 def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, n_rows)
+    _refuse_name(weights, argument)
     try:
-        values = np.array(_to_numpy(weights), dtype=np.float64)
+        values = np.array(to_numpy(weights), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must hold one number a row ({error}).") from error
     values = np.full(n_rows, values) if values.ndim == 0 else values
@@ -95,13 +102,17 @@ def check_target_count(y: np.ndarray, expected: int) -> None:
         )
 
 
-def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
-    if isinstance(y, str):
+def _refuse_name(values: Any, argument: str) -> None:
+    if isinstance(values, str):
         raise ValueError(
-            f"{argument}={y!r} is a name, and for a table in memory it must be the values. Pass "
-            "that column itself, and drop it from the table."
+            f"{argument}={values!r} is a name, and for a table in memory it must be the values. "
+            "Pass that column itself, and drop it from the table."
         )
-    target = _to_numpy(y)
+
+
+def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
+    _refuse_name(y, argument)
+    target = to_numpy(y)
     if target.ndim not in (1, 2) or target.size == 0:
         raise ValueError(
             f"{argument} must be a column or a matrix of values; got {type(y).__name__} of shape "
@@ -118,14 +129,29 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
     return target[:, 0] if target.shape[1:] == (1,) else target
 
 
-def _to_numpy(values: Any) -> np.ndarray:
+def to_numpy(values: Any) -> np.ndarray:
+    """Return the values of any container, with its gaps, in a dtype that pandas can hash."""
+    array = _as_array(values)
+    if array.dtype.kind in "ST":
+        return array.astype(object)
+    dtype = {"e": np.float32, "g": np.float64}.get(array.dtype.char)
+    return array.astype(dtype or array.dtype.newbyteorder("="), copy=False)
+
+
+def _as_array(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         return np.ma.filled(values.astype(object), np.nan)
     if sparse.issparse(values):
         return values.toarray()
     if isinstance(values, list | tuple) and not all(isinstance(v, str) for v in values):
         array = np.asarray(values)  # It would turn a NaN among strings into the label "nan".
-        return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
+        return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+    if nw.dependencies.is_pyarrow_table(values):
+        return np.column_stack(list(map(_as_array, values.columns)))
+    if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(values, pyarrow.Array):
+        values = pyarrow.chunked_array([values])
+    if nw.dependencies.is_pyarrow_chunked_array(values) and hasattr(values.type, "index_type"):
+        values = values.cast(values.type.value_type)  # As a dictionary, a gap would get a label.
     if not isinstance(values, pd.Series | pd.DataFrame):
         values = nw.from_native(values, pass_through=True, allow_series=True)
     return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)

@@ -57,6 +57,7 @@ class Regression:
         # A sample may lack the few rows that set the scale.
         values, weights = whole.moments or (y[trained], weights[trained])
         transform = ValueTransform.fit(values, weights, objective.link, objective.n_quantiles)
+        transform.quantiles = list(objective.quantiles)
         return transform.robust(y[trained]) if objective.is_robust else transform
 
 
@@ -93,7 +94,7 @@ class Classification:
         if isinstance(self.class_weight, str):
             raise ValueError(
                 "class_weight='balanced' needs all of y, and partial_fit sees a part. Pass a dict, "
-                "as from sklearn.utils.class_weight.compute_class_weight."
+                "as in dict(zip(classes, compute_class_weight('balanced', classes=classes, y=y)))."
             )
         return TargetSummary(declare_classes(y, classes, cast(ClassTransform | None, known)))
 

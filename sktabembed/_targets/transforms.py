@@ -26,6 +26,8 @@ class ValueTransform:
     n_quantiles: int = 1
     asinh_targets: list[int] = field(default_factory=list)
     """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
+    quantiles: list[float] = field(default_factory=list)
+    """The levels that the outputs were trained for. Format 1 did not store them."""
 
     @classmethod
     def fit(
@@ -121,13 +123,9 @@ class ClassTransform:
     def encode(self, y: np.ndarray) -> np.ndarray:
         if self.multilabel:
             return y.astype(np.float32)
-        codes = pd.Index(self.classes).get_indexer(y)
-        if (codes < 0).any():
-            raise ValueError(
-                f"y_val has the label {y[codes < 0].tolist()[0]!r}, which y lacks. Drop those "
-                "rows, or move some of them to the training rows."
-            )
-        return codes[:, None].astype(np.float32 if self.link == "sigmoid" else np.int64)
+        return class_indices(self.classes, y)[:, None].astype(
+            np.float32 if self.link == "sigmoid" else np.int64
+        )
 
     def decode(self, pooled: np.ndarray) -> np.ndarray:
         """Return probabilities, a column for each class."""
@@ -154,6 +152,16 @@ class ClassTransform:
 
 
 TargetTransform = ValueTransform | ClassTransform
+
+
+def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    indices = pd.Index(classes).get_indexer(y)
+    if (indices < 0).any():
+        raise ValueError(
+            f"y_val has the label {y[indices < 0].tolist()[0]!r}, which y lacks. Drop those "
+            "rows, or move some of them to the training rows."
+        )
+    return indices
 
 
 def label_classes(n_labels: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Measure each member on the rows that it holds out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +51,9 @@ class Holdout:
         row_loss: RowLoss,
         scoring: Scoring | None,
         calibrate: bool,
+        factors: Sequence[np.ndarray | None] = (),
     ) -> None:
+        """A member's ``factors``, if it has any, multiply the weights of its rows."""
         self.rows, self.members, self.target_transform = rows, members, target_transform
         self.row_loss, self.scoring = row_loss, scoring
         self.temperatures = TEMPERATURES if calibrate else TEMPERATURES[:1]
@@ -61,6 +63,10 @@ class Holdout:
         self.index = self.index.to(rows.home)
         self.target, weights = rows.labels(self.index)
         real = np.arange(longest) < np.array([[len(own)] for own in members])
+        real = real.astype(np.float32)
+        for member, own in enumerate(factors):
+            if own is not None:
+                real[member, : len(own)] = own
         weights = weights * torch.from_numpy(real).to(weights.device)
         self.shares = weights / weights.sum(1, keepdim=True)
 

@@ -10,7 +10,8 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._parameters import refuse, suggestion
-from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed._targets.reading import is_plain
+from sktabembed._targets.transforms import ClassTransform, TargetTransform, class_indices
 
 
 class _Values(RegressorMixin, BaseEstimator):
@@ -35,6 +36,18 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self.values.predict(X)
+
+
+class _OnIndices:
+    def __init__(self, scorer: Any, indices: ClassTransform) -> None:
+        self.scorer, self.indices = scorer, indices
+
+    def __call__(self, estimator: _Probabilities, X: Any, y: np.ndarray, **options: Any) -> Any:
+        stand_in = _Probabilities(estimator.values, self.indices)
+        return self.scorer(stand_in, X, class_indices(estimator.classes_, y), **options)
+
+    def __repr__(self) -> str:
+        return repr(self.scorer)
 
 
 class Scoring:
@@ -99,7 +112,17 @@ def find_scorer(scoring: Any) -> Any:
 
 
 def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
-    """Tell log loss the classes, or it could not score a holdout that lacks one."""
+    """Tell log loss the classes, or it could not score a holdout that lacks one.
+
+    A named scorer gets the classes' indices in place of labels that it would refuse, such as dates.
+    """
+    if (
+        isinstance(scoring, str)
+        and isinstance(transform, ClassTransform)
+        and not is_plain(transform.classes)
+    ):
+        indices = ClassTransform(np.arange(transform.classes.size))
+        return _OnIndices(with_classes(scorer, scoring, indices), indices)
     if (
         scoring != "neg_log_loss"
         or not isinstance(transform, ClassTransform)

@@ -9,6 +9,7 @@ import torch
 from sktabembed._extras import require
 from sktabembed._features.encoder import MAX_SCALED
 from sktabembed._model.model import Model
+from sktabembed._model.modes import default_modes
 from sktabembed._parameters import refuse, suggestion
 
 Self = TypeVar("Self", bound="Display")
@@ -88,6 +89,7 @@ class Embedded:
         return rows
 
     @torch.no_grad()
+    @default_modes()
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Map ``(n, k)`` in own units to ``(n, k, d)``."""
         scaled = torch.tensor(self.scale(values), dtype=torch.float32, device=self.network.device)

@@ -1,7 +1,7 @@
 """Fit an estimator on each fold, and keep what a competition needs of them."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
-from sklearn.metrics import accuracy_score, check_scoring, r2_score
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import GroupKFold, check_cv, cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
@@ -18,8 +18,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from sktabembed._data.indexing import as_indexable, warn_of_other_order
+from sktabembed._targets.scores import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import each_warning_once, warn
+
+# To predict labels, this many probabilities are held at a time.
+MAX_PROBABILITIES = 2**22
 
 
 def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
@@ -92,7 +97,9 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
         if isinstance(y, str):
             raise TypeError(f"FoldEnsemble splits tables in memory, so y={y!r} must be the values.")
-        X, y = indexable(X, y)
+        warn_of_other_order(X, y=y, **{k: params.get(k) for k in ("sample_weight", "groups")})
+        X, y = indexable(as_indexable(X), as_indexable(y))
+        params = {name: as_indexable(value) for name, value in params.items()}
         splits, params = self._split(X, y, params)
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
@@ -122,10 +129,13 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the folds' mean prediction, or the label of their highest mean probability."""
-        mean = self._mean(X)
+        check_is_fitted(self)
         if not is_classifier(self):
-            return mean
-        return (mean > 0.5).astype(int) if self._multilabel else self.classes_[mean.argmax(axis=1)]
+            return self._mean(X)
+        if self._multilabel:
+            return (self._mean(X) > 0.5).astype(int)
+        pieces = _in_pieces(X, MAX_PROBABILITIES // len(self.classes_))
+        return self.classes_[np.concatenate([self._mean(rows).argmax(axis=1) for rows in pieces])]
 
     @available_if(_has("predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -133,9 +143,12 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         return self._mean(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy or the R² of ``predict``."""
-        metric = accuracy_score if is_classifier(self) else r2_score
-        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        """Return the accuracy, R² or, for several quantiles, the pinball loss explained."""
+        warn_of_other_order(X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X)
+        if is_classifier(self):
+            return accuracy(y, predicted, sample_weight)
+        return regression_score(y, predicted, sample_weight, _quantiles(self.estimators_[0]))
 
     @property
     def n_features_in_(self) -> int:
@@ -195,7 +208,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     @each_warning_once()
     def _mean(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return np.mean([self._output(model, X) for model in self.estimators_], axis=0)
+        return sum(self._output(model, X) for model in self.estimators_) / len(self.estimators_)
 
     def _output(self, model: Any, X: Any) -> np.ndarray:
         if not is_classifier(self):
@@ -209,6 +222,27 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         probabilities = np.zeros((len(own), len(self.classes_)))
         probabilities[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
         return probabilities
+
+
+def _in_pieces(X: Any, n_rows: int) -> Iterator[Any]:
+    """Yield a long table a few rows at a time, and anything else whole."""
+    length = getattr(X, "shape", [0])[0]
+    if not isinstance(length, int) or length <= n_rows:
+        yield X
+        return
+    (table,) = indexable(as_indexable(X))
+    for start in range(0, length, n_rows):
+        yield _safe_indexing(table, np.arange(start, min(start + n_rows, length)))
+
+
+def _quantiles(model: Any) -> Sequence[float]:
+    """Return the levels that a model predicts, looking inside pipelines, searches and the like."""
+    if isinstance(model, Pipeline):
+        return _quantiles(model[-1])
+    for name in ("best_estimator_", "regressor_"):
+        if hasattr(model, name):
+            return _quantiles(getattr(model, name))
+    return getattr(model, "_fitted_quantiles", ())
 
 
 def _no_score(estimator: Any, X: Any, y: Any) -> float:

@@ -31,8 +31,21 @@ def _or_zero(values: np.ndarray) -> list[float]:
     return [0.0, *(float(f"{value:.2g}") for value in values)]
 
 
+class _Widths(list[int]):
+    """A list that Optuna's importances can hash. A tuple would not survive Optuna's storage."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __deepcopy__(self, memo: Any) -> "_Widths":
+        return _Widths(self)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, (list(self),)  # So that a tuned model's pickle names nothing private.
+
+
 def _layouts(depths: list[int], widths: list[int]) -> list[list[int]]:
-    return [[width] * depth for depth in depths for width in widths]
+    return [_Widths([width] * depth) for depth in depths for width in widths]
 
 
 Space = dict[str, Range | list[Any]]

@@ -226,3 +226,13 @@ def test_a_warning_points_at_the_users_own_line(orders, quick):
     with pytest.warns(UserWarning, match="cannot be told apart") as caught:
         make_pipeline(TanhEmbedMLPRegressor(**quick)).fit(X.assign(day="03/04/2024"), y)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_growing_series_may_leave_its_scalers_range_but_not_skip_the_scaler(quick):
+    steps = np.arange(300)
+    X = np.c_[100 * 1.02**steps, 50 + 1.03**steps]
+    y, scaled = np.sin(steps), MinMaxScaler().fit(X[:150]).transform(X)
+    model = TanhEmbedMLPRegressor(**quick)
+    assert model.fit(scaled[:150], y[:150], X_val=scaled[150:], y_val=y[150:]).n_iter_ == 2
+    with pytest.raises(ValueError, match="not prepared as X is"):
+        model.fit(scaled[:150], y[:150], X_val=X[150:], y_val=y[150:])

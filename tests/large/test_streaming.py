@@ -310,3 +310,22 @@ def test_a_partition_with_other_columns_is_named(tmp_path):
     (tmp_path / "1.csv").write_text("b,y\n1,2\n")
     with pytest.raises(ValueError, match="artition 1"):
         TanhEmbedMLPRegressor().fit(dd.read_csv(tmp_path / "*.csv"), "y")
+
+
+def test_a_holdout_may_have_the_column_of_weights_and_leave_it_unused(trips, quick):
+    frame = trips[["distance", "fare"]].assign(w=1 + trips["distance"] % 3)[::20]
+    train, with_weights = (ds.dataset(pa.table(frame.iloc[i::2].to_dict("list"))) for i in (0, 1))
+    without = ds.dataset(with_weights.to_table(["distance", "fare"]))
+    model = TanhEmbedMLPRegressor(**quick)
+    first, second = (
+        model.fit(train, "fare", "w", X_val=holdout, y_val="fare").history_[-1]["valid_loss"]
+        for holdout in (with_weights, without)
+    )
+    assert first == second
+
+
+def test_a_class_too_rare_for_the_sample_is_held_out(trips, quick, small_buffers):
+    frame = trips[["distance"]].assign(late=np.arange(len(trips)) % 2000 == 7)
+    model = TanhEmbedMLPClassifier(scoring="roc_auc", **quick)
+    model.fit(ds.dataset(pa.table(frame.to_dict("list"))), "late")
+    assert np.isfinite(model.history_[-1]["valid_score"])

@@ -1,3 +1,5 @@
+import pickle
+
 import optuna
 import pytest
 from optuna_integration import OptunaSearchCV, SkorchPruningCallback
@@ -54,3 +56,16 @@ def test_a_pruning_callback_reports_to_the_study_and_stops_the_fit(orders):
     study.optimize(objective, n_trials=1)
     assert study.trials[0].state.name == "PRUNED"
     assert list(study.trials[0].intermediate_values) == [0, 1, 2]
+
+
+@pytest.mark.filterwarnings("ignore:Choices for a categorical")
+@pytest.mark.parametrize("stored", [False, True])
+def test_optuna_ranks_the_parameters(stored):
+    space = search_space(TanhEmbedMLPRegressor())
+    sampler = optuna.samplers.RandomSampler(seed=0)
+    study = optuna.create_study(storage="sqlite://" if stored else None, sampler=sampler)
+    study.optimize(lambda trial: sum(suggest_parameters(trial, space)["hidden_layer_sizes"]), 25)
+    evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=8, seed=0) if stored else None
+    importances = optuna.importance.get_param_importances(study, evaluator=evaluator)
+    assert importances.keys() == space.keys()
+    assert b"sktabembed" not in pickle.dumps(study.best_params)
