@@ -73,6 +73,11 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     category_encoding : {"auto", "onehot", "lookup", "codes"}, default="auto"
         ``"auto"`` is one-hot, or a lookup table where tokens are needed; a column of more than 64
         levels also gets out-of-fold target statistics, and keeps only its frequent levels.
+    derived_features : "auto", list of str or None
+        The kinds of feature to try, from ``"ratios"``, ``"differences"``, ``"products"``,
+        ``"deviations"`` (a number against its level's mean), ``"counts"``, ``"crosses"`` and
+        ``"codes"`` (whole numbers as levels). One is kept only if it helps on rows that did not
+        choose it. The presets default to ``"auto"``, which tries all, and the others to ``None``.
     scaling : {"quantile", "minmax", "normal", "robust"} or None, default="quantile"
         The method of :class:`~sktabembed.preprocessing.FeatureScaler`. Use ``None`` after a
         scaler of your own; thresholds start in [-1, 1].
@@ -137,6 +142,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     column_roles_ : dict
         What each column became: ``"number"``, ``"category"``, ``"date"``, ``"text"`` or
         ``"ignored"``.
+    derived_features_ : list of str
+        The features that were made from the columns, such as ``"debt / assets"``.
     member_weights_ : ndarray of shape (n_members,)
         The members' shares of a prediction: equal, unless their held-out losses clearly differ.
     neighbor_weight_ : float
@@ -274,6 +281,12 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         export(model, path)
 
     @property
+    def derived_features_(self) -> list[str]:
+        encoder = self._fitted.encoder
+        listed = (step for step in encoder.steps if step.is_listed)
+        return [feature.name for step in listed for feature in step.features(encoder.columns)]
+
+    @property
     def device_(self) -> str:
         return str(self._fitted.network.device)
 
@@ -318,7 +331,9 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
 
     def _config(self) -> FitConfig:
         check_choice("representation", self.representation, REPRESENTATIONS)
-        parameters = {name: getattr(self, name) for name in EmbeddingEstimator._get_param_names()}
+        # The presets and the general estimators each declare derived_features, with their default.
+        names = [*EmbeddingEstimator._get_param_names(), "derived_features"]
+        parameters = {name: getattr(self, name) for name in names}
         return FitConfig.checked(self._task(), self._architecture(), parameters)
 
     def _adopt(self, result: FitResult, *, first: bool = True) -> None:

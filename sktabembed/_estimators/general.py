@@ -1,6 +1,7 @@
 """The estimators that take any embedding and any backbone."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,7 @@ class General(EmbeddingEstimator):
     backbone: Any = "mlp"
     type_embedding: str | None = None
     positional_embedding: str | None = None
+    derived_features: Sequence[str] | str | None = None
 
     def set_params(self: Self, **params: Any) -> Self:
         """Set parameters. A name such as ``"ple"`` is expanded if it gets a nested parameter."""

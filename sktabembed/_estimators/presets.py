@@ -17,6 +17,7 @@ from sktabembed.embeddings import TanhEmbedding
 class Preset(EmbeddingEstimator):
     """Its fields, and those of each subclass, are the fields of the two descriptions."""
 
+    derived_features: Sequence[str] | str | None = "auto"
     d_embedding: int | str = TanhEmbedding.d_embedding
     layers: str = TanhEmbedding.layers
     n_thresholds: int | str = TanhEmbedding.n_thresholds

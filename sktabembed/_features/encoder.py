@@ -39,7 +39,8 @@ class TableEncoder:
     """Everything learned about the columns at fit.
 
     The columns, and the ``steps`` that read them, give *features*: numbers and categories, in the
-    order of their first source columns. The lists of positions below count the numbers only.
+    order of their first source columns, the derived ones last. The lists of positions below count
+    the numbers only.
     """
 
     columns: list[Column]
@@ -93,12 +94,25 @@ class TableEncoder:
         """The numerical features, in their order."""
         return self.arrange(self._features())[0]
 
+    @property
+    def is_derived(self) -> np.ndarray:
+        """Mark the derived ones among a network's features: embedded numbers, flags, categories."""
+        numbers, marks = self.numbers, [False] * (self.n_flags + len(self.frequencies))
+        marks[: len(self.binary)] = [numbers[i].is_derived for i in self.binary]
+        return np.array([numbers[i].is_derived for i in self.embedded] + marks, dtype=bool)
+
+    @property
+    def n_own_embedded(self) -> int:
+        """How many of the embedded numbers come before the derived ones."""
+        return int((~self.is_derived[: len(self.embedded)]).sum())
+
     def arrange(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
         """Sort one item for each feature into those of the numbers and those of the categories.
 
         The ``items`` are those of the ``direct_columns``, then those of each step in turn.
         """
-        pairs = sorted(zip(self._features(), items, strict=True), key=lambda p: p[0].sources[0])
+        pairs = list(zip(self._features(), items, strict=True))
+        pairs.sort(key=lambda pair: (pair[0].is_derived, pair[0].sources[0]))
         numbers = [item for feature, item in pairs if not feature.is_category]
         return numbers, [item for feature, item in pairs if feature.is_category]
 
@@ -118,16 +132,17 @@ class TableEncoder:
 
     def _fit_numbers(self, features: list[np.ndarray], scaling: str | None) -> None:
         self.medians = np.zeros(len(features))
-        sources, flagged = [feature.sources for feature in self.numbers], set()
+        described, flagged = self.numbers, set()
         # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
         skip = "robust" if scaling == "quantile" else None
         methods = {"numbers": scaling, "skip": skip, "binary": "minmax"}
         scales: dict[str, list[Any]] = {part: [] for part in methods}
         for i, values in enumerate(features):
             known = values[~np.isnan(values)]
-            if known.size < values.size and sources[i][0] not in flagged:
+            source = described[i].sources[0]
+            if known.size < values.size and source not in flagged and not described[i].is_derived:
                 self.with_missing.append(i)
-                flagged.add(sources[i][0])
+                flagged.add(source)
             two_valued = ((known == known.min()) | (known == known.max())).all()
             (self.binary if two_valued else self.embedded).append(i)
             known = _thinned(known).astype(np.float64)

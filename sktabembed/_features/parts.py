@@ -36,6 +36,8 @@ class StringParts(FeatureStep):
     levels: list[list[str]] = field(default_factory=list)
     """For each of the ``labels``, its frequent values."""
 
+    is_listed = True
+
     @property
     def string_columns(self) -> Sequence[int]:
         return (self.column,)

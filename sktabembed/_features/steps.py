@@ -40,6 +40,8 @@ class Feature:
     sources: tuple[int, ...]
     """The positions of the user's columns that it is made from."""
     is_category: bool = False
+    is_derived: bool = False
+    """Whether screening chose it. A model is whole without these, and they come last."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class FeatureStep:
 
     learns_from_stream = False
     """Whether ``update`` is worth one more reading of a table that comes in chunks."""
+
+    is_listed = False
+    """Whether ``derived_features_`` names its features. It omits a column's usual encoding."""
 
     @property
     def replaced(self) -> Sequence[int]:

@@ -44,6 +44,8 @@ class TextNumbers(FeatureStep):
     has_warned: bool = False
     """Whether fit has said that long texts are cut."""
 
+    is_listed = True
+
     def __post_init__(self) -> None:
         self._by_fold: np.ndarray | None = None
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from sktabembed._data.splits import check_cv, check_member_count
+from sktabembed._features.screening import check_kinds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
 from sktabembed._parameters import check_choice, check_integer, check_number
@@ -28,6 +29,8 @@ class FitConfig:
     architecture: Architecture
     categorical_features: Any
     text_features: Any
+    derived_features: tuple[str, ...]
+    """The kinds to screen."""
     scaling: str | None
     max_epochs: int | str
     batch_size: int | str
@@ -47,6 +50,7 @@ class FitConfig:
     verbose: int
     callbacks: list[Any]
     checkpoint_dir: Any
+    time_limit: float | None
     deadline: float | None
     """When ``time_limit`` runs out, by ``time.perf_counter``."""
 
@@ -62,6 +66,7 @@ class FitConfig:
             **parameters,
             "task": task,
             "architecture": architecture,
+            "derived_features": check_kinds(parameters["derived_features"]),
             "device": device,
             "callbacks": check_callbacks(parameters["callbacks"]),
             "deadline": None if limit is None else started + limit,

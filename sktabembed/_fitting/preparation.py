@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
+from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.roles import assign_roles
@@ -14,6 +15,7 @@ from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
 from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.screening import derive_steps
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._fitting.config import FitConfig
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
@@ -76,7 +78,8 @@ class Prepared:
             is_classification=classes,
         )
         numbers = self.encoder.numbers
-        columns = np.array([numbers[i].sources[0] for i in self.encoder.embedded], dtype=int)
+        own = self.encoder.embedded[: self.encoder.n_own_embedded]
+        columns = np.array([numbers[i].sources[0] for i in own], dtype=int)
         return Sample(
             info,
             [np.flatnonzero(_marks([s.train], len(self.target))[rows]) for s in self.splits],
@@ -111,6 +114,8 @@ def prepare(
     )
     groups = None if given.groups is None else given.groups[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
+    if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
+        folds = _periods(len(target), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
     steps += choose_text_steps(table, config.text_features)
     if learners := [step for step in steps if step.learns_from_stream]:
@@ -119,6 +124,9 @@ def prepare(
             supervision = Supervision(signal, chunk.weights / unit, chunk_folds)
             _update(learners, TypedTable(columns, chunk.table), supervision)
     supervision = Supervision(transform.signal(target, target), own.weights / unit, folds)
+    if use_target:
+        kinds, limit = config.derived_features, config.time_limit
+        steps += derive_steps(table, supervision, kinds, rng, groups=groups, time_limit=limit)
     for step in steps:
         step.fit(table, supervision if use_target else None)
     encoder = TableEncoder(columns, own.table.is_labelled, steps)
@@ -150,6 +158,15 @@ def streamed_rows(stream: Stream | None) -> Iterator[tuple[Data, np.ndarray]]:
     rng = np.random.default_rng(0)
     for data in stream.rest():
         yield with_class_weights(data, stream.task), rng.integers(N_FOLDS, size=len(data.y))
+
+
+def _periods(n_rows: int, groups: np.ndarray | None) -> np.ndarray:
+    """Return folds that follow one another in time. A group goes with its first row."""
+    periods = np.arange(n_rows) * N_FOLDS // n_rows
+    if groups is None:
+        return periods
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
+    return periods[first][members]
 
 
 def _update(steps: list[FeatureStep], chunk: TypedTable, target: Supervision) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -65,11 +66,22 @@ class Model:
         )
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
-        """Return the members' inputs or last hidden layers, side by side."""
+        """Return the members' inputs, less the derived ones, or their last hidden layers."""
         x = self.network.inputs(batch)
         if representation == "hidden":
             x = self.network.backbone.hidden(x).mean(2)
+        elif self._own_inputs is not None:
+            x = x[:, :, self._own_inputs]
         return x.transpose(0, 1).flatten(1)
+
+    @cached_property
+    def _own_inputs(self) -> list[int] | None:
+        """The tokens or flat inputs that are not derived, unless that is all or they are mixed."""
+        is_derived = self.encoder.is_derived
+        if not is_derived.any() or self.network.inputs.mixer is not None:
+            return None
+        input_features = self.architecture._inputs(self.encoder, torch.Generator())[1]
+        return [i for i, feature in enumerate(input_features) if not is_derived[feature]]
 
     def width(self, representation: str) -> int:
         row = self.encoder.blank(1)

@@ -18,6 +18,7 @@ from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
+from sktabembed._onnx import derived
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers
@@ -56,6 +57,7 @@ def _other_units(graph: Graph, step: OtherUnits, columns: dict[int, str]) -> lis
 
 
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
+    **derived.WRITERS,
     DateCycles: _date_cycles,
     LevelRanks: _level_ranks,
     OtherUnits: _other_units,

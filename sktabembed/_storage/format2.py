@@ -13,7 +13,10 @@ from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
+from sktabembed._features.arithmetic import Arithmetic
+from sktabembed._features.combinations import Combinations
 from sktabembed._features.cycles import DateCycles
+from sktabembed._features.deviations import Deviation
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.parts import StringParts
@@ -52,6 +55,9 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
     "date_cycles": (DateCycles, ["column", "cycles"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
+    "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
+    "combinations": (Combinations, ["columns", "uses_target", "keys", "values"]),
+    "deviation": (Deviation, ["number", "category", "means"]),
     "values": (
         ValueTransform,
         ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles"],

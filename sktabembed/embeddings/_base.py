@@ -68,7 +68,7 @@ class Sample:
     bounded: bool = False
     """Whether all values, those at prediction too, lie in [-1, 1]."""
     columns: tuple[np.ndarray, int] | None = None
-    """For each feature the position of its column in the table, and the number of columns."""
+    """The position of each feature's column (derived ones have none), and the number of columns."""
 
 
 Plan = dict[str, Any]

@@ -69,10 +69,13 @@ def _given_labels(
 ) -> np.ndarray:
     positions, n_columns = columns or (np.arange(n_features), n_features)
     if len(labels) == n_columns:
-        return labels[positions]
-    if len(labels) != n_features:
+        labels = labels[positions]
+    elif len(labels) != len(positions):
         raise ValueError(
             f"sharing has {len(labels)} labels. Give one for each of the {n_columns} columns of X "
-            f"(those of categories are unused), or for each of the {n_features} embedded features."
+            f"(those of categories are unused), or for each of the {len(positions)} embedded "
+            "features."
         )
-    return labels
+    # Derived features come last, and share with none.
+    groups = pd.factorize(labels, use_na_sentinel=False)[0]
+    return np.r_[groups, np.arange(len(positions), n_features)]

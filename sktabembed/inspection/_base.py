@@ -39,7 +39,7 @@ def fitted_model(estimator: Any) -> Model:
 
 
 class Embedded:
-    """One member's embedding of the numerical features, in the features' own units."""
+    """One member's embedding of the numerical features, in their own units. None is derived."""
 
     def __init__(self, estimator: Any, member: int) -> None:
         self.estimator, self.member = estimator, member
@@ -54,7 +54,8 @@ class Embedded:
         if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:
             refuse("member", member, f"from 0 to {self.network.n_members - 1}")
         numbers = self.encoder.numbers
-        self.names: list[str] = [numbers[i].name for i in self.encoder.embedded]
+        self.own = self.encoder.embedded[: self.encoder.n_own_embedded]
+        self.names: list[str] = [numbers[i].name for i in self.own]
 
     def position(self, feature: str | int) -> int:
         """Find a feature, given by name or by its column's position, among the embedded ones."""
@@ -70,17 +71,16 @@ class Embedded:
 
     def values(self, X: Any) -> np.ndarray:
         """Return the embedded features of ``X``, with NaN for gaps."""
-        return self.encoder.unscaled(self.estimator._read(X))[:, self.encoder.embedded]
+        return self.encoder.unscaled(self.estimator._read(X))[:, self.own]
 
     def scale(self, values: np.ndarray) -> np.ndarray:
-        filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
-        return self.encoder._scaled("numbers", filled, MAX_SCALED)
+        return self._scale_all(values)[:, : len(self.own)]
 
     def unscale(self, position: int, scaled: np.ndarray) -> np.ndarray:
         scaler = self.encoder.scalers.get("numbers")
         if scaler is None:
             return scaled
-        return scaler.inverse_transform(self.alone(position, scaled))[:, position]
+        return scaler.inverse_transform(self._widened(self.alone(position, scaled)))[:, position]
 
     def alone(self, position: int, values: np.ndarray) -> np.ndarray:
         """Return rows in which every other feature is missing."""
@@ -92,6 +92,17 @@ class Embedded:
     @default_modes()
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Map ``(n, k)`` in own units to ``(n, k, d)``."""
-        scaled = torch.tensor(self.scale(values), dtype=torch.float32, device=self.network.device)
+        scaled = torch.tensor(self._scale_all(values), dtype=torch.float32).to(self.network.device)
         pieces = (piece.expand(self.network.n_members, -1, -1) for piece in scaled.split(512))
-        return torch.cat([self.module(piece)[self.member].cpu() for piece in pieces]).numpy()
+        vectors = torch.cat([self.module(piece)[self.member].cpu() for piece in pieces])
+        return vectors[:, : len(self.own)].numpy()
+
+    def _scale_all(self, values: np.ndarray) -> np.ndarray:
+        values = self._widened(values)
+        filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
+        return self.encoder._scaled("numbers", filled, MAX_SCALED)
+
+    def _widened(self, values: np.ndarray) -> np.ndarray:
+        """Append the derived features, as missing."""
+        n_derived = len(self.encoder.embedded) - len(self.own)
+        return np.pad(values, [(0, 0), (0, n_derived)], constant_values=np.nan)

@@ -1,0 +1,194 @@
+"""Choose derived features on half of a sample, and keep those that help on the other half."""
+
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._features import candidates
+from sktabembed._features.candidates import Columns, to_bins, to_levels
+from sktabembed._features.combinations import MAX_STATISTICS, Combinations, is_whole
+from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelSums
+from sktabembed._features.residuals import Candidate, Residuals
+from sktabembed._features.steps import FeatureStep, Supervision, TypedTable
+from sktabembed._parameters import check_choice, is_sequence, refuse
+
+OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
+KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
+
+MIN_ROWS, MAX_ROWS = 300, 24_000
+# Bounds on the values in the sample, and on those computed for arithmetic candidates.
+MAX_CELLS, MAX_COMPUTED = 6_000_000, 16_000_000
+# How many of the most promising columns are looked at, crossed, and set against each other.
+MAX_COLUMNS, MAX_CROSSED_COLUMNS, MAX_GROUPED_COLUMNS = 64, 24, 6
+# Under a shorter time limit the bounds shrink. No clock is read, so that a seed repeats the choice.
+FULL_SECONDS = 20.0
+# Whole numbers with up to this many values are crossed like categories; others may be codes.
+FEW_VALUES = 16
+TREE_BINS = 32
+MAX_KEPT, MAX_FAILURES = 12, 4
+MIN_SCORE = 2.0
+
+
+def check_kinds(derived_features: Any) -> tuple[str, ...]:
+    """Return the kinds that the parameter ``derived_features`` stands for."""
+    if derived_features is None:
+        return ()
+    if isinstance(derived_features, str) and derived_features == "auto":
+        return KINDS
+    if not is_sequence(derived_features):
+        refuse("derived_features", derived_features, f"a list from {list(KINDS)}", ["auto", None])
+    for kind in derived_features:
+        check_choice("Each of derived_features", kind, KINDS)
+    return tuple(derived_features)
+
+
+def derive_steps(
+    table: TypedTable,
+    target: Supervision,
+    kinds: Collection[str],
+    rng: np.random.Generator,
+    *,
+    groups: np.ndarray | None = None,
+    time_limit: float | None = None,
+) -> list[FeatureStep]:
+    """Return the steps, not yet fitted, whose features earn their place.
+
+    The lower folds choose, and the higher ones confirm.
+    """
+    usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
+    effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
+    size = int(min(len(table), effort * MAX_ROWS, effort * MAX_CELLS / max(len(usable), 1)))
+    if not kinds or not usable or size < MIN_ROWS:
+        return []
+    rows = rng.choice(len(table), size, replace=False)
+    rows = rows[np.argsort(target.folds[rows], kind="stable")]
+    folds = target.folds[rows].astype(np.int64)
+    n_choosing = int(np.searchsorted(folds, folds[size // 2]))
+    if n_choosing < MIN_ROWS // 4:  # Nearly half of the rows are one group.
+        return []
+    sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
+    residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
+    return Screening(table, rows, usable, sample, residuals).run(kinds, int(effort * MAX_COMPUTED))
+
+
+READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
+
+
+class Screening:
+    """The sampled ``rows`` of the most promising columns, sorted into what they can be used for."""
+
+    def __init__(
+        self,
+        table: TypedTable,
+        rows: np.ndarray,
+        usable: list[int],
+        target: Supervision,
+        residuals: Residuals,
+    ) -> None:
+        self.target, self.residuals = target, residuals
+        self.numbers: Columns = {}
+        self.dates: Columns = {}
+        self.categories: Columns = {}
+        self.levels: Columns = {}
+        """The categories, and the whole numbers that repeat, as indices."""
+        self.bins: Columns = {}
+
+        def promise(j: int) -> float:
+            values = table[j][rows[: residuals.n_choosing]]
+            is_category = isinstance(table.columns[j], CategoryColumn)
+            cells = to_levels(values) if is_category else to_bins(values)
+            return residuals.score(Candidate(None, cells))
+
+        self.promise = {j: promise(j) for j in usable}
+        for j in sorted(usable, key=self.promise.__getitem__, reverse=True)[:MAX_COLUMNS]:
+            self._add(j, table.columns[j], table[j][rows])
+
+    def run(self, kinds: Collection[str], budget: int) -> list[FeatureStep]:
+        residuals, kept = self.residuals, []
+        operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
+        many = {j: own for j, own in self.levels.items() if own.max() >= FEW_VALUES}
+        codes = {j: own for j, own in many.items() if j not in self.categories}
+        residuals.explain(np.column_stack(list(self.bins.values())), self._lines())
+        if "codes" in kinds:
+            found = [Candidate(Combinations([j]), own) for j, own in codes.items()]
+            kept += self._keep(found + self._plain(codes))
+        proven = {step.columns[0] for step in kept if isinstance(step, Combinations)}
+        # Where one column is a code, others that look like it are worth crossing too.
+        levels = {j: own for j, own in self.levels.items() if j not in codes or proven}
+        found = candidates.arithmetic(self.numbers, self.dates, operators, residuals, budget)
+        if "deviations" in kinds:
+            first = (_first(part, MAX_GROUPED_COLUMNS) for part in (self.numbers, self.categories))
+            found += candidates.deviations(next(first), next(first), self.target.weights)
+        kept += self._keep(found + self._plain(self.bins))
+        wide = [j for j, own in self.categories.items() if own.max() >= MAX_ONE_HOT]
+        if "counts" in kinds:
+            kept += [Combinations([j], False) for j in wide if self.promise[j] > MIN_SCORE][
+                :MAX_KEPT
+            ]
+        if "crosses" in kinds:
+            levels = _first(levels, MAX_CROSSED_COLUMNS)
+            found = candidates.crosses(levels, {*wide, *proven}, residuals)
+            kept += self._keep(found + self._plain(levels))
+        return kept
+
+    def _add(self, j: int, column: Any, values: np.ndarray) -> None:
+        if isinstance(column, CategoryColumn):
+            self.categories[j] = self.levels[j] = to_levels(values)
+            self.bins[j] = to_bins(self._level_effects(self.levels[j]), TREE_BINS)
+            return
+        values = values.astype(np.float64)
+        self.bins[j], levels = to_bins(values, TREE_BINS), to_levels(values)
+        known = values[~np.isnan(values)]
+        if np.unique(known).size > 2:
+            (self.dates if isinstance(column, DateColumn) else self.numbers)[j] = values
+        repeats = levels.max() < len(levels) / 2
+        if isinstance(column, NumberColumn) and repeats and is_whole(known).all():
+            self.levels[j] = levels
+
+    def _level_effects(self, levels: np.ndarray) -> np.ndarray:
+        """Give trees a category as its levels' mean target: out of fold, if the levels are many."""
+        target, sums = self.target, LevelSums(1)
+        sums.add(levels.max() + 1, levels, target.signal[:, :1], target.weights, target.folds)
+        if levels.max() >= MAX_ONE_HOT:
+            return sums.out_of_fold(levels, target.folds)[:, 0]
+        return sums.statistics()[levels, 0]
+
+    def _lines(self) -> np.ndarray:
+        """Return the columns on a common scale. A network adds them up unaided, unlike trees."""
+        lines = [bins / (bins.max() or 1) for bins in self.bins.values()]
+        for values in (self.numbers | self.dates).values():
+            low, middle, high = np.nanquantile(values / 2, [0.005, 0.5, 0.995], method="lower")
+            filled = np.nan_to_num(values / 2, nan=middle)
+            lines.append((filled.clip(low, high) - low) / (high - low or 1))
+        centred = np.column_stack(lines) - np.mean(lines, axis=1)
+        return np.asarray(centred / centred.std(0).clip(min=1e-6))
+
+    def _plain(self, columns: Columns) -> list[Candidate]:
+        return [Candidate(None, self.categories.get(j, self.bins[j])) for j in columns]
+
+    def _keep(self, found: list[Candidate]) -> list[FeatureStep]:
+        """Take the best candidate again and again, each time for what the others have left."""
+        residuals, kept, n_failures = self.residuals, [], 0
+        scores = {candidate: residuals.score(candidate) for candidate in found}
+        while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
+            scores = {candidate: score for candidate, score in scores.items() if score > MIN_SCORE}
+            if not scores:
+                break
+            best = max(scores, key=scores.__getitem__)
+            del scores[best]
+            if best.step is not None:
+                if not residuals.confirms(best):
+                    n_failures += 1
+                    continue
+                kept.append(best.step)
+            residuals.absorb(best)
+            scores = {candidate: residuals.score(candidate) for candidate in scores}
+        return kept
+
+
+def _first(columns: Columns, count: int) -> Columns:
+    return dict(islice(columns.items(), count))
