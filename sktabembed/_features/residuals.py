@@ -14,6 +14,8 @@ from sktabembed._features.steps import FeatureStep, Supervision
 FALSE_ALARM = 2e-4
 # The least share of the remaining variance that a feature has to explain.
 MIN_GAIN = 0.002
+# Errors are measured against at least this share of the target's variance.
+MIN_NOISE = 0.01
 # A cell's mean residual is shrunk as if it had this many more rows, with none.
 PRIOR_ROWS = 10
 MAX_TREES = 60
@@ -174,10 +176,10 @@ class Residuals:
             limit = MAX_RESIDUAL * (self.signal - self.mean).std(1, keepdims=True)
             errors = (self.signal - self.mean).clip(-limit, limit)
         gradient, hessian = self.weights * errors, self.weights * self.variance
-        squares = (gradient**2).sum(1, keepdims=True)
-        if self.is_binary:  # Or the tiny errors on a class that is always right would look large.
-            squares = np.maximum(squares, (self.weights * hessian).sum(1, keepdims=True))
-        dispersion = squares / hessian.sum(1, keepdims=True) + 1e-12
+        # Without a floor, the tiny errors of predictions that are all right would look large.
+        floor = 1 if self.is_binary else MIN_NOISE * self.signal.var(1) + 1e-12
+        squares = np.maximum((gradient**2).sum(1), floor * (self.weights * hessian).sum(1))
+        dispersion = (squares / hessian.sum(1))[:, None]
         self.gradient, self.hessian = gradient / dispersion, hessian / dispersion
 
 

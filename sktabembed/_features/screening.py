@@ -161,11 +161,10 @@ class Screening:
         """Return the columns on a common scale. A network adds them up unaided, unlike trees."""
         lines = [bins / (bins.max() or 1) for bins in self.bins.values()]
         for values in (self.numbers | self.dates).values():
-            low, middle, high = np.nanquantile(values / 2, [0.005, 0.5, 0.995], method="lower")
-            filled = np.nan_to_num(values / 2, nan=middle)
-            lines.append((filled.clip(low, high) - low) / (high - low or 1))
+            scaled = values / np.nanmax(np.abs(values))
+            lines.append(np.nan_to_num(scaled, nan=np.nanmean(scaled)))
         centred = np.column_stack(lines) - np.mean(lines, axis=1)
-        return np.asarray(centred / centred.std(0).clip(min=1e-6))
+        return np.asarray(centred / centred.std(0).clip(min=1e-12))
 
     def _plain(self, columns: Columns) -> list[Candidate]:
         return [Candidate(None, self.categories.get(j, self.bins[j])) for j in columns]

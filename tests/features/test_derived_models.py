@@ -18,7 +18,7 @@ from sktabembed._data import streaming
 from sktabembed.inspection import feature_embedding, learned_thresholds, ordered_share
 
 N = 2000
-QUICK = {"max_epochs": 3, "n_members": 1, "random_state": 0, "precision": "float32"}
+QUICK = {"max_epochs": 3, "n_members": 1, "random_state": 0, "precision": "float32", "dropout": 0}
 
 
 @pytest.fixture(scope="module")
@@ -111,8 +111,8 @@ def test_embeddings_and_analyses_show_only_the_given_columns(model, plain, loans
 
 def test_a_transformer_shows_a_token_for_each_given_feature(loans):
     X, y = (part[:600] for part in loans)
-    parameters = QUICK | {"max_epochs": 1, "n_blocks": 1, "representation": "embeddings"}
-    model = TanhEmbedFTTransformerRegressor(**parameters).fit(X, y)
+    parameters = {"max_epochs": 1, "n_members": 1, "n_blocks": 1, "representation": "embeddings"}
+    model = TanhEmbedFTTransformerRegressor(**parameters, random_state=0).fit(X, y)
     assert model.derived_features_
     assert model.transform(X).shape[1] == 6 * model.d_embedding_  # Five columns and a flag.
 
