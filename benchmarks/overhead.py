@@ -43,6 +43,7 @@ def epoch_ratios(trainer: Trainer, n_pairs: int) -> Iterator[float]:
         middle = time.process_time()
         for batch in trainer.batches:
             trainer.step(batch, net.rate_)
+        trainer.step.wait()
         yield (middle - started) / (time.process_time() - middle)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
 from benchmarks.tables import Split
@@ -48,6 +49,15 @@ def fit_catboost_folds(split: Split) -> Fitted:
     return lambda rows: np.mean([predict(rows) for predict in folds], axis=0), X_test
 
 
+def fit_skrub(split: Split) -> Fitted:
+    import skrub
+
+    kind = HistGradientBoostingRegressor if split.regression else HistGradientBoostingClassifier
+    stopping = {"max_iter": 1000, "early_stopping": True, "n_iter_no_change": 30}
+    model = skrub.tabular_pipeline(kind(learning_rate=0.05, random_state=0, **stopping))
+    return predictor(model.fit(split.X_train, split.y_train), split), split.X_test
+
+
 def fit_pytabkit(family: str, split: Split) -> Fitted:
     import pytabkit
 
@@ -67,6 +77,7 @@ PEERS: dict[str, Callable[[Split], Fitted]] = {
     "lightgbm": fit_lightgbm,
     "catboost": fit_catboost,
     "catboost_bag5": fit_catboost_folds,
+    "skrub": fit_skrub,
     "realmlp": partial(fit_pytabkit, "RealMLP_TD"),
     "tabm": partial(fit_pytabkit, "TabM_D"),
 }

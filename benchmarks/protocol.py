@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import log_loss, root_mean_squared_error
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 
 from benchmarks.peers import PEERS, Fitted, predictor
 from benchmarks.tables import Split
@@ -33,8 +33,8 @@ def fit_model(text: str, split: Split) -> Fitted:
     return predictor(model, split), split.X_test
 
 
-def measure(text: str, split: Split) -> dict[str, float]:
-    """Return RMSE or log loss, and CPU seconds to fit, to predict all rows and to predict one."""
+def measure(text: str, split: Split) -> dict[str, float | None]:
+    """Return RMSE or log loss, the AUC of two classes, and CPU seconds to fit and to predict."""
     started = time.process_time()
     predict, X_test = fit_model(text, split)
     fitted = time.process_time()
@@ -43,11 +43,13 @@ def measure(text: str, split: Split) -> dict[str, float]:
     row = X_test[:1]
     for _ in range(N_SINGLE_ROWS):
         predict(row)
+    ended, is_binary = time.process_time(), not split.regression and prediction.shape[1] == 2
     return {
         "error": error(split, prediction),
+        "auc": float(roc_auc_score(split.y_test, prediction[:, 1])) if is_binary else None,
         "fit_s": fitted - started,
         "predict_s": predicted - fitted,
-        "one_row_s": (time.process_time() - predicted) / N_SINGLE_ROWS,
+        "one_row_s": (ended - predicted) / N_SINGLE_ROWS,
     }
 
 

@@ -13,7 +13,7 @@ MAX_CLASSES = 26
 
 @dataclass(frozen=True)
 class Split:
-    """Four fifths of a table to fit on, and one fifth to be scored on."""
+    """The rows to fit on, and those to be scored on: a fifth, or those marked "is_test"."""
 
     regression: bool
     X_train: pd.DataFrame
@@ -36,9 +36,13 @@ def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series, bool]:
 def load_split(folder: Path, name: str, seed: int = 0, max_rows: int | None = None) -> Split:
     """Split ``folder/name.parquet``; ``max_rows`` keeps only that many of the training rows."""
     X, y, regression = load_table(folder, name)
-    X_train, X_test, y_train, y_test = train_test_split(
-        X, y, test_size=0.2, random_state=seed, stratify=None if regression else y
-    )
+    if "is_test" in X:
+        is_test = X.pop("is_test")
+        X_train, X_test, y_train, y_test = X[~is_test], X[is_test], y[~is_test], y[is_test]
+    else:
+        X_train, X_test, y_train, y_test = train_test_split(
+            X, y, test_size=0.2, random_state=seed, stratify=None if regression else y
+        )
     return Split(regression, X_train[:max_rows], X_test, y_train[:max_rows], y_test)
 
 

@@ -5,8 +5,9 @@ import sys
 
 import pandas as pd
 import pytest
+import torch
 
-from benchmarks import devices, generate, latency, overhead, scaling, streaming
+from benchmarks import devices, generate, latency, overhead, scaling, speed, streaming
 
 
 @pytest.fixture
@@ -27,6 +28,12 @@ def test_streaming(folder, capsys):
     streaming.main(["--data", folder, "--table", "orders"])
     errors = re.findall(r"error (\S+)", capsys.readouterr().out)
     assert [float(error) < 1.5 for error in errors] == [True, True]  # The target's sd is 3.
+
+
+def test_speed(folder, capsys):
+    speed.main(["--data", folder, "--tables", "orders", "--epochs", "1", "--threads"])
+    torch.set_num_threads(1)
+    assert "beside a busy process" in capsys.readouterr().out
 
 
 def test_overhead(capsys):

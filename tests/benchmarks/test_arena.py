@@ -1,0 +1,32 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import arena
+from benchmarks.tables import load_split
+
+
+def test_the_win_rate_counts_ties_as_half_and_skips_missing_methods():
+    published = pd.DataFrame(
+        {arena.REFERENCE: [0.1, 4.0], "b": [0.25, 1.0], "c": [0.3, np.nan]}, index=["two", "values"]
+    )
+    records = pd.DataFrame(
+        {"table": ["two", "values"], "error": [9, 0.5], "auc": [0.75, None], "fit_s": [2, 8]}
+    )
+    assert arena.standing(records, published, ["values"]).tolist() == pytest.approx(
+        [2, (1.5 / 3 + 1) / 2, 1, (2.5 / 8) ** 0.5, 1, 4]
+    )
+
+
+def test_a_table_brings_its_own_split(orders, tmp_path, capsys):
+    X, y = orders
+    X.assign(target=y > 3, is_test=X.index >= 300).to_parquet(tmp_path / "orders.parquet")
+    (tmp_path / "index.json").write_text(json.dumps({"orders": {"task": "binary"}}))
+    (tmp_path / "published.csv").write_text(f"table,method,error\norders,{arena.REFERENCE},0.5\n")
+    split = load_split(tmp_path, "orders")
+    pd.testing.assert_frame_equal(split.X_test, X[300:])
+    options = ["--data", str(tmp_path), "--out", str(tmp_path / "out")]
+    arena.main([*options, "--models", "TanhEmbedMLP(max_epochs=3, n_members=1)"])
+    assert capsys.readouterr().out.split()[-6:-4] == ["1", "1"]
