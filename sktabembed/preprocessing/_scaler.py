@@ -15,6 +15,9 @@ MAX_KNOTS = 1000
 CLIP = 3.0
 # Ranks stay this far from 0 and 1, whose normal quantiles are infinite.
 RANK_MARGIN = 1e-7
+# Values differ only by rounding if they agree to about float32's digits, are few, and are this many
+# times closer to each other than to the rest.
+ROUNDING, MAX_ROUNDINGS, ISOLATION = 1e-6, 32, 1000
 
 
 class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
@@ -29,6 +32,8 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         - ``"normal"``: ranks mapped to a standard normal; tied values take their middle rank.
         - ``"robust"``: ``z = (x - median) / IQR``, squeezed into (-3, 3) as
           ``z / sqrt(1 + (z / 3) ** 2)``. Half the range stands in for an IQR of zero.
+
+        Values that differ only by rounding, as ``0.1 + 0.2`` and ``0.3`` do, share a rank.
 
     Attributes
     ----------
@@ -110,8 +115,28 @@ def _interpolate(values: np.ndarray, knots: list[np.ndarray]) -> np.ndarray:
     return result
 
 
-def _damped_ranks(values: np.ndarray) -> np.ndarray:
+def _count_distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted values and their counts, taking the roundings of one value together.
+
+    Ranks would set those far apart, and a cast to float32 would then change a prediction.
+    """
     distinct, counts = np.unique(values, return_counts=True)
+    halves = distinct / 2  # Their differences cannot overflow.
+    gaps, sizes = np.diff(halves), np.abs(halves)
+    is_apart = gaps > ROUNDING * np.maximum(sizes[1:], np.median(sizes))
+    if is_apart.all() or not is_apart.any() or not (distinct % 1).any():
+        return distinct, counts
+    starts = np.r_[True, is_apart]
+    first, last = np.flatnonzero(starts), np.flatnonzero(np.r_[is_apart, True])
+    around = np.r_[np.inf, gaps[is_apart], np.inf]
+    is_isolated = halves[last] - halves[first] < np.minimum(around[:-1], around[1:]) / ISOLATION
+    is_one_value = is_isolated & (last - first < MAX_ROUNDINGS)
+    kept = np.flatnonzero(starts | ~np.repeat(is_one_value, last - first + 1))
+    return distinct[kept], np.add.reduceat(counts, kept)
+
+
+def _damped_ranks(values: np.ndarray) -> np.ndarray:
+    distinct, counts = _count_distinct(values)
     if distinct.size == 1:
         return np.array([distinct, [0.5]])
     room = np.sqrt(counts)
@@ -127,7 +152,8 @@ def _damped_ranks(values: np.ndarray) -> np.ndarray:
 
 def _middle_ranks(values: np.ndarray) -> np.ndarray:
     levels = np.linspace(0, 1, max(min(values.size // 30, MAX_KNOTS), 10))
-    distinct, position = np.unique(np.quantile(values, levels), return_inverse=True)
+    quantiles = np.quantile(np.repeat(*_count_distinct(values)), levels)
+    distinct, position = np.unique(quantiles, return_inverse=True)
     return np.array([distinct, np.bincount(position, levels) / np.bincount(position)])
 
 

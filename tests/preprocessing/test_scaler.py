@@ -34,6 +34,31 @@ def test_a_repeated_value_gets_room_by_the_square_root_of_its_count():
     np.testing.assert_allclose(scale("quantile", [0] * 9 + [1, 2], [0, 1, 2, 9]), [-1, 1 / 3, 1, 1])
 
 
+@pytest.mark.parametrize("method", ["quantile", "normal"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_roundings_of_one_value_share_a_rank(method, dtype):
+    a, b = np.random.default_rng(0).integers(30, size=(2, 500))
+    differences = (a / 10).astype(dtype) - (b / 10).astype(dtype)
+    assert np.unique(differences).size > 2 * np.unique(a - b).size
+    np.testing.assert_allclose(scale(method, differences), scale(method, a - b), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0, *(1.7e9 + np.arange(100) / 4)],
+        [0, 2024_000_001, 2024_000_002],
+        [1e9 + 0.1, 1e9 + 0.2, 1e9 + 0.3],
+        [0.5, 1.5, 2.5, 1e12],
+        10.0 ** np.arange(-30, 1),
+    ],
+)
+def test_close_values_that_are_no_roundings_keep_their_ranks(values):
+    np.testing.assert_allclose(
+        scale("quantile", values), np.linspace(-1, 1, len(values)), atol=1e-9
+    )
+
+
 def test_a_much_repeated_value_stays_apart_from_its_neighbours_in_a_long_column():
     values = np.r_[np.zeros(250_000), np.arange(1, 4751)]  # Rooms 500, then 1 each.
     np.testing.assert_allclose(scale("quantile", values, [0, 1]), [-1, -0.9], atol=1e-3)
