@@ -9,18 +9,19 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betainc
 
-from sktabembed._columns.cells import is_gap, read_cells
+from sktabembed._columns.cells import Cells, is_gap, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.numbers import DateColumn, NumberColumn
 from sktabembed._columns.profiles import (
     DAY,
     MIN_ROWS,
     LevelProfile,
     NumberProfile,
+    TextProfile,
     magnitudes,
     sample_rows,
 )
-from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._warnings import warn
 
@@ -42,12 +43,11 @@ def warn_of_changes(
     ``learns`` says that the rows are for ``partial_fit``. Without ``ranges``, numbers and dates may
     lie anywhere.
     """
-    if len(table) < MIN_ROWS:
-        return
+    sample = table.take(sample_rows(len(table))) if len(table) >= MIN_ROWS else table
     changes = {
         column.name: change
-        for column, raw in zip(columns, table.take(sample_rows(len(table))).columns, strict=True)
-        if (change := _change(column, raw, learns, ranges))
+        for column, raw in zip(columns, sample.columns, strict=True)
+        if (change := _lost_digits(column, raw) or _change(column, raw, learns, ranges))
     }
     if changes:
         listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
@@ -57,6 +57,10 @@ def warn_of_changes(
 
 
 def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str | None:
+    if len(raw.values) < MIN_ROWS:
+        return None
+    if isinstance(column, TextColumn) and column.profile:
+        return _change_of_text(read_cells(raw), column.profile)
     if isinstance(column, IgnoredColumn):
         return None
     if isinstance(column, CategoryColumn):
@@ -76,7 +80,7 @@ def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str |
         return None
     if isinstance(column, DateColumn):
         return _change_of_dates(known, profile)
-    return _change_of_scale(known, profile) or _lost_digits(raw.values.dtype, profile)
+    return _change_of_scale(known, profile)
 
 
 def _emptied(n_known: int, n_rows: int, missing: float) -> str | None:
@@ -100,9 +104,10 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> s
         return None
     new = [cells.texts[code] for code in np.unique(cells.codes[unseen])]
     old = [level for level in column.levels[:1000] if not is_gap(level)]
+    now, then = ([text[:80] for text in texts[:3]] for texts in (new, old))
     found = (
-        f"has levels that fit did not see in {share:.0%} of the rows: it has {new[:3]}, and had "
-        f"{old[:3]}. If they are the same things, write them as they were then."
+        f"has levels that fit did not see in {share:.0%} of the rows: it has {now}, and had "
+        f"{then}. If they are the same things, write them as they were then."
     )
     if learns:
         return (
@@ -127,6 +132,21 @@ def _form(text: str) -> str:
         "0" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in text
     )
     return re.sub(r"(.)\1+", r"\1", "".join(kinds))
+
+
+def _change_of_text(cells: Cells, profile: TextProfile) -> str | None:
+    if emptied := _emptied(cells.written_counts.sum(), cells.codes.size, profile.missing):
+        return emptied
+    if len(cells.written) < MIN_ROWS or profile.familiar < 0.2:
+        return None
+    # Free text may turn to other subjects. Structure that had a fixed set of parts keeps to it.
+    is_fixed = profile.has_structure and profile.familiar > 0.98
+    if profile.familiar_share(cells.written) > profile.familiar * (0.75 if is_fixed else 0.1):
+        return None
+    return (
+        f"has text such as {cells.written[0][:80]!r}, and had text made of {profile.pieces[:5]} "
+        "and the like at fit. If its language, spelling or coding has changed, write it as it was."
+    )
 
 
 def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
@@ -172,11 +192,12 @@ def _has_shrunk(sizes: np.ndarray, profile: NumberProfile) -> bool:
     )
 
 
-def _lost_digits(dtype: np.dtype, profile: NumberProfile) -> str | None:
-    if dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
+def _lost_digits(column: Column, raw: RawColumn) -> str | None:
+    """This goes by the dtype, so one row is enough to tell."""
+    dtype, profile = raw.values.dtype, column.profile if isinstance(column, NumberColumn) else None
+    if profile is None or dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
         return None
-    step = float(np.finfo(dtype).eps) * max(abs(profile.low), abs(profile.high))
-    if step < (profile.high - profile.low) / 100:
+    if np.isnan(raw.values).all():
         return None
     return (
         f"has the dtype {dtype}, which has too few digits for values from {profile.low:.12g} to "

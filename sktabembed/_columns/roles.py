@@ -12,7 +12,7 @@ from sktabembed._columns.cells import Cells, read_cells
 from sktabembed._columns.inference import FEW_VALUES, infer_reading, is_mostly_unique, mostly
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
-from sktabembed._columns.profiles import NumberProfile
+from sktabembed._columns.profiles import NumberProfile, TextProfile
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._columns.text import are_sentences, is_readable
 from sktabembed._parameters import refuse, suggestion
@@ -34,6 +34,8 @@ class IgnoredColumn:
 @dataclass
 class TextColumn(IgnoredColumn):
     """It is no feature as it stands, but the steps that look inside strings read it."""
+
+    profile: TextProfile | None = None
 
     role = "text"
 
@@ -102,6 +104,8 @@ def _as_labels(cells: Cells, reads_text: bool) -> Column:
 
 def _learn(role: Column, column: RawColumn) -> Column:
     """Find the levels and the profile. A column that turns out constant is ignored."""
+    if isinstance(role, TextColumn):
+        role.profile = TextProfile.fit(read_cells(column))
     if isinstance(role, IgnoredColumn):
         return role
     if isinstance(role, CategoryColumn):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sktabembed._columns.profiles import MIN_ROWS
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
@@ -32,6 +33,9 @@ from sktabembed._training.losses import row_loss_of
 from sktabembed._training.schedule import SETTLED_STEPS
 from sktabembed._training.trainer import Trainer
 from sktabembed._warnings import warn
+
+# In standard deviations of the first targets or, for counts, in multiples of their mean.
+FAR_TARGET = 20
 
 
 def fit_chunk(
@@ -61,6 +65,7 @@ def fit_chunk(
         model = _continued(config, old, seeds) if old else _started(config, data, usable, seeds)
         check_target_names(data.target_names, model.target_names)
         target = model.target_transform.encode(data.y[usable])
+        _warn_of_other_scale(model, target)
         if (huber_delta := progress.get("huber_delta")) is None:
             huber_delta = task.objective.huber_delta(target)
         encoded = model.encoder.transform(data.table.take(usable))
@@ -147,6 +152,17 @@ def _suits(objective: Objective, transform: ValueTransform) -> bool:
     """Whether this loss can go on with targets that are transformed in this way."""
     same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
     return same and (objective.is_robust or not transform.asinh_targets)
+
+
+def _warn_of_other_scale(model: Model, target: np.ndarray) -> None:
+    if not isinstance(model.target_transform, ValueTransform) or len(target) < MIN_ROWS:
+        return
+    if (np.abs(np.median(target, axis=0)) > FAR_TARGET).any():
+        warn(
+            "Most of y lies far from the values that the model started with, which fixed its "
+            "scale. If its unit has changed, convert it back; if not, start afresh with a chunk "
+            "drawn at random from all the rows."
+        )
 
 
 def _warn_of_lost_columns(encoder: TableEncoder) -> None:

@@ -21,7 +21,7 @@ from sktabembed._targets.transforms import TargetTransform
 
 TABLE_ROWS = 65_536
 # Rows are padded to a multiple of this. Kernels treat a remainder apart, and round it differently,
-# which would let a row's prediction depend on its position.
+# which would let a row's prediction depend on its position, and on whether it comes alone.
 ROW_MULTIPLE = 16
 
 
@@ -101,7 +101,7 @@ class Model:
         size = rows_at_once(device)
         for start in range(0, n_rows, size):
             count = min(size, n_rows - start)
-            padded = count if n_rows == 1 else -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
+            padded = -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
             rows = start + np.arange(padded) % count
             with torch.no_grad(), default_modes(), explain_memory_errors():
                 parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)

@@ -11,7 +11,7 @@ import torch
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
-from sktabembed._columns.profiles import LevelProfile, NumberProfile
+from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.arithmetic import Arithmetic
 from sktabembed._features.combinations import Combinations
@@ -47,7 +47,8 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "level_profile": (LevelProfile, ["missing", "singletons", "common"]),
     "other_units": (OtherUnits, ["column", "units", "names"]),
     "level_ranks": (LevelRanks, ["column", "scale"]),
-    "text": (TextColumn, ["name"]),
+    "text": (TextColumn, ["name", "profile"]),
+    "text_profile": (TextProfile, ["missing", "has_structure", "pieces", "familiar"]),
     "text_numbers": (
         TextNumbers,
         ["column", "n_topics", "terms", "weights", "directions", "has_warned"],
@@ -65,7 +66,10 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "classes": (ClassTransform, ["classes", "multilabel"]),
 }
 # The kinds that may be the value of another record's key.
-INNER_RECORDS = {kind: RECORDS[kind][0] for kind in ("number_profile", "level_profile", "category")}
+INNER_RECORDS = {
+    kind: RECORDS[kind][0]
+    for kind in ("number_profile", "level_profile", "text_profile", "category")
+}
 # These stand beside the keys that the functions below spell out.
 MODEL = ["member_weights", "temperature", "target_names"]
 ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing"]

@@ -10,6 +10,8 @@ import pytest
 
 from sktabembed import TanhEmbedMLPRegressor
 
+WORDS = ["box", "came", "late", "early", "damp", "torn", "whole", "left", "at", "door", "gate"]
+
 
 def shipments(n, seed):
     rng = np.random.default_rng(seed)
@@ -23,6 +25,9 @@ def shipments(n, seed):
             "sent": pd.Timestamp("2022") + pd.to_timedelta(rng.integers(10**7, size=n), "s"),
             "mode": rng.choice(["air", "sea", None], n, p=[0.45, 0.5, 0.05]),
             "depot": [f"Depot {k}" for k in rng.integers(80, size=n)],
+            "note": [" ".join(rng.choice(WORDS, 7)) for _ in range(n)],
+            "berth": [f"{rng.choice(list('ABC'))}/{k}" for k in rng.integers(10**5, size=n)],
+            "sender": 10**8 + 12_345_677 * rng.integers(9, size=n),
         }
     )
 
@@ -45,7 +50,10 @@ CHANGES = {
     "shifted": ("kilos", lambda c: c + 81, "runs from"),
     "negated": ("cost", lambda c: -c, "runs from"),
     "counter in another unit": ("serial", lambda c: 60 * c, "runs from"),
-    "narrow": ("epoch", lambda c: c.astype("float32"), "has the dtype float32"),
+    "emptied text": ("note", lambda c: np.nan, "is missing in 100%"),
+    "text as codes": ("note", lambda c: c.factorize()[0], "has text such as '0'"),
+    "other language": ("note", lambda c: c.str[::-1], "has text such as"),
+    "other case in parts": ("berth", lambda c: c.str.lower(), "has text such as"),
     "times cut off": ("sent", lambda c: c.dt.date, "has only dates"),
     "wrong epoch": ("sent", lambda c: pd.to_datetime(c.index), "has dates around 1970"),
     "recoded": ("mode", lambda c: c.map({"air": 1, "sea": 2}), "has levels that fit did not"),
@@ -66,7 +74,16 @@ def test_a_changed_column_is_named_once(model, case):
     model.predict(X[:1])
 
 
+@pytest.mark.parametrize("name", ["epoch", "sender"])
+def test_a_float_that_is_too_narrow_is_named_even_in_one_row(model, name):
+    with pytest.warns(UserWarning, match=f"^Column '{name}' has the dtype float32"):
+        model.predict(shipments(1, 1).astype({name: "float32"}))
+
+
 ORDINARY = {
+    "narrow enough": lambda X: X.astype({"kilos": "f4", "cost": "f4", "year": "f2"}),
+    "new words": lambda X: X.assign(note=X["note"].str.upper() + " by van or bicycle"),
+    "one berth": lambda X: X[X["berth"].str[0] == "A"],
     "new rows": lambda X: X,
     "later": lambda X: X.assign(sent=X["sent"] + pd.Timedelta(days=3000), year=2030),
     "one mode": lambda X: X[X["mode"] == "air"],
@@ -99,6 +116,8 @@ def test_partial_fit_says_that_it_cannot_add_a_level():
         model.partial_fit(X.assign(mode=X["mode"].mask(X.index % 4 == 0, "rail")), X["kilos"])
     with pytest.warns(UserWarning, match="'kilos' runs from"):
         model.partial_fit(X.assign(kilos=1000 * X["kilos"]), X["kilos"])
+    with pytest.warns(UserWarning, match="Most of y lies far"):
+        model.partial_fit(X, 1000 * X["kilos"])
 
 
 def test_a_recoded_holdout_is_named():

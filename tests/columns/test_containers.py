@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.notation import looks_like_number, read_number
 from sktabembed._columns.table import join_tables, read_table
@@ -116,8 +117,9 @@ def test_the_first_file_does_not_narrow_the_others(fit, tmp_path, first, second)
     model, files = fit(pa.table({"v": second}), cv=None), ds.dataset(tmp_path)
     assert_allclose(model.predict(files)[2:], model.predict(pa.table({"v": second})), atol=1e-6)
     for narrowed in (files.filter(ds.field("v").is_valid()), dd.read_parquet(tmp_path)):
-        with pytest.warns(UserWarning, match="'v' is .* in the first file"):
+        with pytest.warns(UserWarning, match="Column 'v'") as caught:
             model.predict(narrowed)
+        assert "first file" in str(caught[0].message)
 
 
 def test_a_partition_with_other_columns_is_named_at_predict(fit, tmp_path):
@@ -160,3 +162,17 @@ def test_a_file_that_was_split_at_its_decimal_commas_is_named(fit):
 def test_the_cure_suits_the_container(fit, X, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(X, categorical_features=["a"])
+
+
+def test_a_row_alone_is_computed_as_in_a_batch(fit):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    model = fit(X, hidden_layer_sizes=[256, 256])
+    assert_array_equal([model.predict(row[None])[0] for row in X], model.predict(X))
+
+
+def test_a_derived_difference_survives_float32():
+    X = pd.DataFrame(np.random.default_rng(0).integers(12, size=(600, 2)) / 10, columns=["a", "b"])
+    model = TanhEmbedMLPRegressor(max_epochs=3, n_members=1, random_state=0)
+    model.fit(X, (X["a"] - X["b"]).abs() < 0.15)
+    assert "a - b" in model.derived_features_
+    assert_allclose(model.predict(X.astype("float32")), model.predict(X), atol=1e-5)
