@@ -1,6 +1,7 @@
 """What every estimator has, whatever its task and its network."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -312,6 +313,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         state = dict(vars(self))
         if "_model" in state:
             state["_model"] = model_to_state(state["_model"])
+            # The fit has spent a generator such as cv=KFold().split(X), and pickle refuses one.
+            state |= {name: [] for name, value in state.items() if inspect.isgenerator(value)}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping, MappingView, MutableSequence, Set
+from collections.abc import Iterator, Mapping, MappingView, MutableSequence, Set
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,8 @@ def parameter_to_state(value: Any) -> Any:
         return {CLASS: "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):
         return {CLASS: "Generator", "state": value.bit_generator.state}
+    if isinstance(value, Iterator):  # Such as cv=KFold().split(X), which the fit has spent.
+        return []
     if isinstance(value, Mapping):
         return {key: parameter_to_state(item) for key, item in value.items()}
     if isinstance(value, MutableSequence | tuple | Set | MappingView):

@@ -163,6 +163,16 @@ def test_generators_splitters_and_collections_are_saved(model):
     assert back.class_weight == {True: 2}
 
 
+def test_a_model_whose_splits_came_from_a_generator_is_stored(quick):
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    model = sktabembed.TanhEmbedMLPRegressor(cv=KFold(2).split(rows), **quick).fit(rows, rows[:, 0])
+    model.save(file := io.BytesIO())
+    for back in sktabembed.load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps(model)):
+        np.testing.assert_array_equal(back.predict(rows), model.predict(rows))
+        with pytest.raises(ValueError, match="A generator is spent after one fit"):
+            back.fit(rows, rows[:, 0])
+
+
 SERVER = """
 import os, pickle, signal, sys, numpy as np, torch
 torch.set_num_threads(2)
