@@ -8,12 +8,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+MAX_BINS, MAX_BLOCKS, MAX_WIDTH = 1_000_000, 1000, 100_000
+
 
 def check_integer(name: str, value: Any, minimum: int = 1, *, also: Collection[Any] = ()) -> None:
     if _is_among(value, also):
         return
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         refuse(name, value, f"an integer of at least {minimum}", also)
+
+
+def check_size(name: str, value: Any, limit: int, *, also: Collection[Any] = ()) -> None:
+    """Refuse at once a count so large that even measuring the network would take long."""
+    check_integer(name, value, also=also)
+    if isinstance(value, Integral) and int(value) > limit:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {limit:,}. Lower it.")
 
 
 def check_number(

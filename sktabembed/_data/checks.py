@@ -68,14 +68,17 @@ def warn_of_copies(data: Data, columns: list[Column]) -> None:
 
 def _check_prepared_alike(holdout: Table, training: Table) -> None:
     """A later period may lie beyond the training range too, so only clear signs are an error."""
-    beyond, far = [], {}
+    beyond, far, goes_on = [], {}, {}
     for name, new, old in _fractions(holdout, training):
-        goes_on = _goes_on(new, old)
-        is_outside = not old.min() <= np.median(new) <= old.max()
-        beyond.append(is_outside and not (goes_on and _has_trend(old)))
+        goes_on[name] = _goes_on(new, old)
+        is_growing = goes_on[name] and _has_trend(old)
+        beyond.append(not is_growing and not old.min() <= np.median(new) <= old.max())
         if _looks_scaled(old):
-            far[name] = _far_share(new, old) > 0.5 and not goes_on
+            far[name] = not is_growing and _far_share(new, old) > 0.5
     raw = [name for name in far if far[name]]
+    # Shuffled rows show no trend. One raw column may start where the scaled one ends, but not all.
+    if all(goes_on[name] for name in raw):
+        raw = []
     frame_beside_array = holdout.is_labelled and training.labels is None
     if len(raw) > max(1, len(far) / 2) or (raw and frame_beside_array):
         raise ValueError(
@@ -97,8 +100,8 @@ def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarra
 
 def _goes_on(new: np.ndarray, old: np.ndarray) -> bool:
     """Whether ``new`` starts near one end of ``old`` and leads away, as a growing series does."""
-    low, middle, high = np.quantile(old, [0, 0.5, 1])
-    return bool(middle < new.min() < 2 * high - low or 2 * low - high < new.max() < middle)
+    low, lower, upper, high = np.quantile(old, [0, 1 / 3, 2 / 3, 1])
+    return bool(upper < new.min() < 2 * high - low or 2 * low - high < new.max() < lower)
 
 
 def _has_trend(values: np.ndarray) -> bool:

@@ -23,10 +23,12 @@ def warn_of_other_order(X: Any, suffix: str = "", **columns: Any) -> None:
     for name, values in columns.items():
         if isinstance(values, pd.Series | pd.DataFrame) and _is_reordered(values.index, X.index):
             name, table = name + suffix, "X" + suffix
+            cure = f"Pass {name}.loc[{table}.index] to pair them by label"
+            if not values.index.is_unique:  # Then .loc would multiply the rows.
+                cure = f"The labels repeat, so take {name} from the reordered table itself"
             warn(
                 f"The index of {name} has the labels of {table} in another order, and rows are "
-                f"paired by position. Pass {name}.loc[{table}.index] to pair them by label, or "
-                f"{name}.to_numpy() if the positions are right."
+                f"paired by position. {cure}, or pass {name}.to_numpy() if the positions are right."
             )
 
 

@@ -13,6 +13,7 @@ from sktabembed._data.checks import warn_of_one_class
 from sktabembed._data.data import Data
 from sktabembed._data.rare import Outcomes
 from sktabembed._parameters import check_integer, refuse
+from sktabembed._targets.transforms import ClassTransform
 from sktabembed._warnings import warn
 
 MIN_FOLDS, MAX_FOLDS = 5, 12
@@ -125,7 +126,9 @@ def _fold_splits(
     groups = None if groups is None else groups[usable]
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if stratify:
-        strata = np.unique(rows.y[usable], return_inverse=True)[1]
+        classes, strata = np.unique(rows.y[usable], return_inverse=True)
+        if rows.whole.class_totals is None:  # Before it is said that they are too rare to hold out.
+            ClassTransform.check_count(classes.size, len(rows.y))
     folds = assign_folds(n_folds, rng, strata, groups)
     if groups is None:  # A class's only row has to be trained on.
         folds[(np.bincount(strata) == 1)[strata]] = -1

@@ -37,8 +37,10 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
         kind = pd.api.types.infer_dtype(labels.ravel())
         if kind in ("mixed", "mixed-integer"):
             types = sorted({type(label).__name__ for label in labels.ravel()})
+            others = " and ".join(name for name in types if name != "str")
+            found = f"mixes text with {others}" if "str" in types else f"holds {others}"
             raise ValueError(
-                f"Unknown label type: {argument} holds {' and '.join(types)}. Make all labels "
+                f"Unknown label type: {argument} {found}. Make all labels "
                 f"numbers, or all text, as with [str(label) for label in {argument}]."
             )
         if kind in ("boolean", "integer", "floating", "mixed-integer-float"):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.resnet import PackedResNet
-from sktabembed._parameters import check_integer, check_number
+from sktabembed._parameters import MAX_BLOCKS, check_integer, check_number, check_size
 from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
@@ -34,7 +34,7 @@ class ResNet(Backbone):
     _defaults = BackboneDefaults(n_members=3, learning_rate=5e-3, weight_decay=0.1)
 
     def _check(self) -> None:
-        check_integer("n_blocks", self.n_blocks)
+        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
         check_integer("d_block", self.d_block)
         check_number("hidden_factor", self.hidden_factor, positive=True)
         check_number("dropout", self.dropout, below=1)

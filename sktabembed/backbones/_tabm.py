@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.tabm import PackedTabM
-from sktabembed._parameters import check_flag, check_integer, check_number
+from sktabembed._parameters import MAX_BLOCKS, check_flag, check_integer, check_number, check_size
 from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
@@ -38,6 +38,7 @@ class TabM(Backbone):
     def _check(self) -> None:
         for name in ("k", "n_blocks", "d_block"):
             check_integer(name, getattr(self, name))
+        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
         check_number("dropout", self.dropout, below=1)
         check_flag("mini", self.mini)
 

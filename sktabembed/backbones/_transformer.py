@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.transformer import PackedTransformer
-from sktabembed._parameters import check_integer, check_number
+from sktabembed._parameters import MAX_BLOCKS, check_integer, check_number, check_size
 from sktabembed.backbones._base import Backbone, BackboneDefaults
 
 
@@ -34,7 +34,7 @@ class FTTransformer(Backbone):
     _defaults = BackboneDefaults(n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64)
 
     def _check(self) -> None:
-        check_integer("n_blocks", self.n_blocks)
+        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
         check_integer("n_heads", self.n_heads)
         check_number("ffn_factor", self.ffn_factor, positive=True)
         for name in ("attention_dropout", "ffn_dropout", "residual_dropout"):

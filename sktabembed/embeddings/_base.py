@@ -11,7 +11,7 @@ from torch import nn
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.rebuilt import Rebuilt
-from sktabembed._parameters import check_flag, check_integer, check_number
+from sktabembed._parameters import MAX_WIDTH, check_flag, check_number, check_size
 from sktabembed.embeddings._sharing import check_sharing, find_groups
 
 LAYERS = ("L0", "L", "L0R", "LR", "LRLR")
@@ -103,7 +103,7 @@ class Embedding(BaseEstimator):
         return Rebuilt(self._pack(spec, plan), self, plan, d, seed)
 
     def _check(self) -> None:
-        check_integer("d_embedding", self.d_embedding, also=["auto"])
+        check_size("d_embedding", self.d_embedding, MAX_WIDTH, also=["auto"])
         check_flag("skip", self.skip)
         check_number("learning_rate_factor", self.learning_rate_factor)
         check_sharing(self.sharing, self.n_groups, binned=self._has_target_bins)

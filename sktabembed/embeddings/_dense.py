@@ -9,7 +9,7 @@ from torch import nn
 from sktabembed._nn.inputs import Mixer
 from sktabembed._nn.layers import Dense, draw_seed
 from sktabembed._nn.rebuilt import Rebuilt
-from sktabembed._parameters import check_choice, check_integer
+from sktabembed._parameters import MAX_WIDTH, check_choice, check_size
 from sktabembed.embeddings._base import EmbeddingInfo, choose_width
 
 
@@ -44,5 +44,5 @@ class DenseEmbedding(BaseEstimator):
         return Rebuilt(mixer, self, k, d, seed)
 
     def _check(self) -> None:
-        check_integer("d_embedding", self.d_embedding, also=["auto"])
+        check_size("d_embedding", self.d_embedding, MAX_WIDTH, also=["auto"])
         check_choice("activation", self.activation, ("relu", "tanh"))

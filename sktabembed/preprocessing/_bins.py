@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_array, check_consistent_length
 
-from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._parameters import MAX_BINS, check_choice, check_integer, check_number, check_size
 from sktabembed.preprocessing._base import NumericalTransformer, present
 
 
@@ -98,7 +98,7 @@ class PiecewiseLinearEncoder(NumericalTransformer):
         return np.array([f"{name}_bin{t}" for name, n in counts for t in range(n)], dtype=object)
 
     def _check_parameters(self) -> None:
-        check_integer("n_bins", self.n_bins)
+        check_size("n_bins", self.n_bins, MAX_BINS)
         check_choice("strategy", self.strategy, ("quantile", "target"))
         check_integer("min_samples_leaf", self.min_samples_leaf, also=["auto"])
         check_number("min_impurity_decrease", self.min_impurity_decrease)

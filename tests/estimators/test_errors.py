@@ -13,7 +13,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from skorch.callbacks import EarlyStopping, LRScheduler
 
 import sktabembed
-from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed.preprocessing import FeatureScaler
 
 
@@ -234,5 +234,25 @@ def test_a_growing_series_may_leave_its_scalers_range_but_not_skip_the_scaler(qu
     y, scaled = np.sin(steps), MinMaxScaler().fit(X[:150]).transform(X)
     model = TanhEmbedMLPRegressor(**quick)
     assert model.fit(scaled[:150], y[:150], X_val=scaled[150:], y_val=y[150:]).n_iter_ == 2
+    shuffled = np.random.default_rng(0).permutation(150)
+    with pytest.warns(UserWarning, match="does not look prepared"):
+        model.fit(scaled[shuffled], y[shuffled], X_val=scaled[150:], y_val=y[150:])
     with pytest.raises(ValueError, match="not prepared as X is"):
         model.fit(scaled[:150], y[:150], X_val=X[150:], y_val=y[150:])
+
+
+@pytest.mark.parametrize(
+    ("embedding", "backbone", "name"),
+    [
+        ("tanh", "mlp", "embedding__d_embedding"),
+        ("dense", "mlp", "embedding__d_embedding"),
+        ("ple", "mlp", "embedding__n_bins"),
+        ("tanh", "resnet", "backbone__n_blocks"),
+        ("tanh", "tabm", "backbone__n_blocks"),
+        ("tanh", "ft_transformer", "backbone__n_blocks"),
+    ],
+)
+def test_an_absurd_size_is_refused_before_the_data_is_read(embedding, backbone, name):
+    model = TabEmbedRegressor(embedding=embedding, backbone=backbone).set_params(**{name: 10**8})
+    with pytest.raises(ValueError, match=f"{name.split('__')[1]} is 100,000,000, and the limit"):
+        model.fit(None, None)

@@ -90,6 +90,12 @@ def test_an_index_in_another_order_gets_a_warning(quick, name):
         TanhEmbedMLPRegressor(**quick).fit(X, **given | {name: column[::-1]})
 
 
+def test_an_index_that_repeats_is_not_to_be_looked_up(quick):
+    rows = X.set_axis(np.arange(60) // 2)
+    with pytest.warns(UserWarning, match="The labels repeat, so take y from the reordered table"):
+        TanhEmbedMLPRegressor(**quick).fit(rows[::-1], rows["x"])
+
+
 def test_scores_chunks_and_folds_warn_of_the_order_but_not_of_other_labels(quick):
     model, y = TanhEmbedMLPRegressor(**quick), X["x"]
     model.fit(X.set_axis(X.index[::-1] + 1), y)
