@@ -1,6 +1,8 @@
-"""Measure an epoch's CPU time and the peak memory as a table grows, in memory and streamed.
+"""Measure the CPU time of preparing a table and of an epoch, and the peak memory, as it grows.
 
-Each case runs in a process of its own, on generated float32 rows. It needs Linux's /proc.
+Each case runs in a process of its own, on generated rows. It needs Linux's /proc. The sources
+memory, parquet, dask and memmap hold float32 numbers. A mixed frame repeats ten kinds of column,
+six of them strings. For texts, the second figure is the number of characters of the one column.
 """
 
 import argparse
@@ -8,6 +10,7 @@ import multiprocessing
 import re
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,8 +27,12 @@ CASES = [
     *(f"memory:100000x{columns}" for columns in (10, 100, 1000)),
     *(f"memory:1000000x{columns}" for columns in (10, 100)),
     *(f"{source}:1000000x30" for source in ("parquet", "dask", "memmap")),
+    *(f"memory:10000x{columns}" for columns in (200, 2000)),
+    *(f"mixed:{size}" for size in ("100000x10", "1000000x10", "2000x200", "2000x2000")),
+    *(f"texts:{size}" for size in ("10000x500", "10000x5000", "10000x50000")),
     "parquet:10000000x30",
 ]
+SOURCES = ("memory", "parquet", "dask", "memmap", "mixed", "texts")
 FILE_ROWS = 250_000
 
 
@@ -44,7 +51,49 @@ def generate(n_rows: int, n_columns: int) -> Iterator[tuple[np.ndarray, np.ndarr
         yield X, np.sin(9 * X[:, 0] * X[:, 1]) + (X[:, 2] > 0.3) + rng.normal(0, 0.1, len(X))
 
 
+def sentences(rng: np.random.Generator, n_rows: int, n_characters: int) -> list[str]:
+    """Join made-up words of five letters, the common ones drawn more often."""
+    words = rng.integers(ord("a"), ord("z") + 1, (5000, 6), dtype=np.uint8)
+    words[:, -1] = ord(" ")
+    draws = (5000 ** rng.random(n_characters // 6) for _ in range(n_rows))
+    return [words[ranks.astype(int) - 1].tobytes().decode() for ranks in draws]
+
+
+def mixed_columns(rng: np.random.Generator, n: int) -> dict[str, Any]:
+    days = pd.date_range("2015", "2025").strftime("%d.%m.%Y")
+    decks = rng.choice(list("ABCDEF"), n)
+    return {
+        "debt": rng.lognormal(size=n),
+        "assets": rng.lognormal(size=n),
+        "branch": rng.integers(1000, size=n),
+        "age": np.where(rng.random(n) < 0.1, np.nan, rng.integers(18, 90, n)),
+        "job": rng.choice(sentences(rng, 300, 18), n),
+        "sent": rng.choice(days, n),
+        "power": [f"{value:.1f} bhp" for value in rng.uniform(40, 400, n)],
+        "seat": [f"{deck}/{i}" for i, deck in enumerate(decks)],
+        "booking": [f"ID{i:08}" for i in range(n)],
+        "review": sentences(rng, n, 100),
+    }
+
+
+def frame_with_text(source: str, n_rows: int, size: int) -> tuple[pd.DataFrame, np.ndarray]:
+    rng = np.random.default_rng(0)
+    if source == "texts":
+        X = pd.DataFrame({"review": sentences(rng, n_rows, size)})
+        signal = 0
+    else:
+        parts = [pd.DataFrame(mixed_columns(rng, n_rows)) for _ in range(0, size, 10)]
+        X = pd.concat([p.add_suffix(str(i or "")) for i, p in enumerate(parts)], axis=1)
+        signal = (X["debt"] > X["assets"]) + rng.normal(size=1000)[X["branch"]]
+    word = X["review"][0][:5]
+    y = signal + X["review"].str[:100].str.contains(word) + rng.normal(0, 0.3, n_rows)
+    return X.iloc[:, :size], y.to_numpy()
+
+
 def write(source: str, n_rows: int, n_columns: int, folder: Path) -> None:
+    if source in ("mixed", "texts"):
+        pd.to_pickle(frame_with_text(source, n_rows, n_columns), folder / "table.pickle")
+        return
     if source in ("memory", "memmap"):
         X, y = map(np.concatenate, zip(*generate(n_rows, n_columns), strict=True))
         np.save(folder / "X.npy", X)
@@ -56,6 +105,8 @@ def write(source: str, n_rows: int, n_columns: int, folder: Path) -> None:
 
 
 def open_table(source: str, folder: Path) -> tuple[Any, Any]:
+    if source in ("mixed", "texts"):
+        return pd.read_pickle(folder / "table.pickle")
     if source == "parquet":
         import pyarrow.dataset
 
@@ -73,15 +124,19 @@ def megabytes(field: str) -> float:
     )
 
 
-def measure(source: str, n_columns: int, folder: Path) -> Record:
+def measure(source: str, folder: Path) -> Record:
     clock = EpochClock()
     model = TanhEmbedMLPRegressor(max_epochs=1, device="cpu", random_state=0, callbacks=[clock])
-    model.fit(*next(generate(100, n_columns)))  # Torch loads much of its code on first use.
+    model.fit(*next(generate(100, 10)))  # Torch loads much of its code on first use.
     X, y = open_table(source, folder)
     Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
     before, started = megabytes("VmRSS"), time.process_time()
-    model.fit(X, y)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*only that many are read")
+        model.fit(X, y)
     return {
+        "table_mb": X.memory_usage(deep=True).sum() / 1e6 if isinstance(X, pd.DataFrame) else None,
+        "before_training_s": clock.started - started,
         "epoch_s": clock.seconds,
         "fit_s": time.process_time() - started,
         "peak_mb": megabytes("VmHWM"),
@@ -94,7 +149,7 @@ def run(source: str, rows: int, columns: int) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         write(source, rows, columns, Path(folder))
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(measure, (source, columns, Path(folder)))
+            return pool.apply(measure, (source, Path(folder)))
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -102,13 +157,14 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="SOURCE:ROWSxCOLUMNS")
     parser.add_argument("--out", type=Path, default=Path("scaling.jsonl"))
     arguments = parser.parse_args(argv)
-    cases = (re.fullmatch(r"(memory|parquet|dask|memmap):(\d+)x(\d+)", c) for c in arguments.cases)
+    cases = (re.fullmatch(rf"({'|'.join(SOURCES)}):(\d+)x(\d+)", c) for c in arguments.cases)
     jobs = [{"source": m[1], "rows": int(m[2]), "columns": int(m[3])} for m in cases if m]
     if len(jobs) < len(arguments.cases):
         parser.error(f"a case is written like {CASES[-1]}")
     frame = run_missing(jobs, run, arguments.out)
     frame["µs a row"] = 1e6 * frame["epoch_s"] / frame["rows"]
-    frame["added / table"] = frame["added_mb"] / (4e-6 * frame["rows"] * frame["columns"])
+    table_mb = frame.pop("table_mb").astype(float).fillna(4e-6 * frame["rows"] * frame["columns"])
+    frame["added / table"] = frame["added_mb"] / table_mb
     print(frame.round(2).to_string(index=False))
 
 
