@@ -67,8 +67,9 @@ def derive_steps(
     rows = rng.choice(len(table), size, replace=False)
     rows = rows[np.argsort(target.folds[rows], kind="stable")]
     folds = target.folds[rows].astype(np.int64)
-    n_choosing = int(np.searchsorted(folds, folds[size // 2]))
-    if n_choosing < MIN_ROWS // 4:  # Nearly half of the rows are one group.
+    edges = np.bincount(folds).cumsum()
+    n_choosing = int(edges[np.abs(edges - size / 2).argmin()])
+    if min(n_choosing, size - n_choosing) < MIN_ROWS // 4:  # Nearly all the rows are one group.
         return []
     sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
     residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
