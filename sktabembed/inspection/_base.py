@@ -56,6 +56,12 @@ class Embedded:
         numbers = self.encoder.numbers
         self.own = self.encoder.embedded[: self.encoder.n_own_embedded]
         self.names: list[str] = [numbers[i].name for i in self.own]
+        listed = set(estimator.derived_features_)
+        self.labels = [
+            self.encoder.columns[numbers[i].sources[0]].name if name in listed else name
+            for i, name in zip(self.own, self.names, strict=True)
+        ]
+        """The names, but the column's own for the topics, scores and parts of its strings."""
 
     def position(self, feature: str | int) -> int:
         """Find a feature, given by name or by its column's position, among the embedded ones."""

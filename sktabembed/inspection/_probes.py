@@ -21,7 +21,7 @@ def ordered_share(
     """Return, for each embedded feature, the share of sampled triplets that it keeps in order.
 
     A triplet ``x1 < x2 < x3`` is in order if the embedding of ``x3`` is farther from that of ``x1``
-    than the embedding of ``x2`` is.
+    than the embedding of ``x2`` is. A text gets the mean of its topics, scores and parts.
 
     Parameters
     ----------
@@ -40,7 +40,8 @@ def ordered_share(
     first, second, third = map(embedded.embed, triplets)
     ordered = np.linalg.norm(third - first, axis=2) > np.linalg.norm(second - first, axis=2)
     valid = (low < middle) & (middle < high)
-    return pd.DataFrame(np.where(valid, ordered, np.nan), columns=embedded.names).mean()
+    shares = pd.DataFrame(np.where(valid, ordered, np.nan), columns=embedded.labels).mean()
+    return shares.groupby(level=0, sort=False).mean()
 
 
 def reconstruction_error(
@@ -49,6 +50,7 @@ def reconstruction_error(
     """Return each feature's test MSE when a small decoder recovers it from the frozen embeddings.
 
     A larger error means that the embedding has lost more. It is measured on the scaled values.
+    A text gets the mean of its topics, scores and parts.
 
     Parameters
     ----------
@@ -71,7 +73,7 @@ def reconstruction_error(
         warnings.simplefilter("ignore", ConvergenceWarning)
         decoder.fit(inputs, targets.squeeze())
     errors = decoder.predict(test_inputs).reshape(test_targets.shape) - test_targets
-    return pd.Series((errors**2).mean(axis=0), index=embedded.names)
+    return pd.Series((errors**2).mean(axis=0), embedded.labels).groupby(level=0, sort=False).mean()
 
 
 class OrderingDisplay(Display):
