@@ -28,8 +28,8 @@ CASES = [
     *(f"memory:1000000x{columns}" for columns in (10, 100)),
     *(f"{source}:1000000x30" for source in ("parquet", "dask", "memmap")),
     *(f"memory:10000x{columns}" for columns in (200, 2000)),
-    *(f"mixed:{size}" for size in ("100000x10", "1000000x10", "2000x200", "2000x2000")),
-    *(f"texts:{size}" for size in ("10000x500", "10000x5000", "10000x50000")),
+    *(f"mixed:{size}" for size in ("100000x10", "1000000x10", "2000x20", "2000x200")),
+    *(f"texts:{size}" for size in ("2000x500", "2000x5000", "2000x50000")),
     "parquet:10000000x30",
 ]
 SOURCES = ("memory", "parquet", "dask", "memmap", "mixed", "texts")

@@ -20,6 +20,7 @@ GAP_SPELLINGS = frozenset(
     | {"nan", "-nan", "nat", "nil", "none", "null", "(null)", "\u2013", "\u2014"}
     | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
+MAX_GAP_LENGTH = max(map(len, GAP_SPELLINGS))
 # A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
 SECONDS = " seconds"
 
@@ -38,7 +39,7 @@ class Cells:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.texts))
 
-    @property
+    @cached_property
     def written_counts(self) -> np.ndarray:
         """How many rows hold each of the ``written`` texts."""
         return self.counts[[not is_gap(text) for text in self.texts]]
@@ -50,7 +51,7 @@ class Cells:
 
 
 def is_gap(text: str) -> bool:
-    return text.casefold() in GAP_SPELLINGS
+    return len(text) <= MAX_GAP_LENGTH and text.casefold() in GAP_SPELLINGS
 
 
 def read_cells(column: RawColumn) -> Cells:
@@ -59,16 +60,24 @@ def read_cells(column: RawColumn) -> Cells:
         codes, distinct = pd.factorize(column.values)
     except TypeError:
         _refuse(column.name, next(v for v in column.values if not pd.api.types.is_hashable(v)))
+    if pd.api.types.infer_dtype(distinct) == "string":  # Far quicker than a check of each value.
+        return _merged(column.name, list(map(tidy, distinct)), codes, {})
     if column.values.dtype == object and any(
         (_is_number(value) or _is_bool(value)) and value in (0, 1) for value in distinct
     ):
         codes, distinct = _apart_by_type(column.values, codes)
-    texts = [_as_text(value, column.name) for value in distinct] + [GAP] * bool((codes < 0).any())
+    texts = [_as_text(value, column.name) for value in distinct]
+    pairs = zip(texts, distinct, strict=True)
+    numbers = {text: float(value) for text, value in pairs if _is_number(value)}
+    return _merged(column.name, texts, codes, numbers)
+
+
+def _merged(name: str, texts: list[str], codes: np.ndarray, numbers: dict[str, float]) -> Cells:
+    """Give equal texts one code. The code -1 stands for a gap."""
+    texts = texts + [GAP] * bool((codes < 0).any())
     numbering: dict[str, int] = {}
     merged = np.array([numbering.setdefault(text, len(numbering)) for text in texts])
-    pairs = zip(texts, distinct, strict=False)
-    numbers = {text: float(value) for text, value in pairs if _is_number(value)}
-    return Cells(column.name, list(numbering), merged[codes], numbers)
+    return Cells(name, list(numbering), merged[codes], numbers)
 
 
 def tidy(text: str) -> str:
@@ -131,6 +140,6 @@ def _as_text(value: Any, name: str) -> str:
 def _refuse(name: str, value: Any) -> NoReturn:
     raise TypeError(
         f"Column {name!r} holds a {type(value).__name__}, but each cell of the table argument "
-        "must be a string, a number, a boolean or a date. Expand the column into several, or "
-        "drop it."
+        "must be a string, a number, a boolean or a date. Expand the column into several, join "
+        "its words into one string, or drop it."
     )

@@ -47,7 +47,7 @@ def is_mostly_unique(cells: Cells) -> bool:
 
 def mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
     """Judge by a sample, since a million identifiers would take seconds to parse."""
-    sample = texts[:1000]
+    sample = [text[:200] for text in texts[:1000]]
     return sum(map(test, sample)) > len(sample) / 2
 
 

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
@@ -75,8 +74,8 @@ class StringParts(FeatureStep):
 
 def _find(pattern: str, texts: list[str]) -> list[list[str]]:
     """Return each text's first match, then each text's second, and so on; or a gap."""
-    matches = map(re.compile(pattern).finditer, texts)
-    found = [[match[0] for match in islice(own, MAX_OF_A_KIND)] for own in matches]
+    # Tuples of strings, unlike lists, do not keep the garbage collector busy.
+    found = [tuple(own[:MAX_OF_A_KIND]) for own in map(re.compile(pattern).findall, texts)]
     return [[own[i] if i < len(own) else GAP for own in found] for i in range(MAX_OF_A_KIND)]
 
 

@@ -1,8 +1,11 @@
 """Ridge regressions of the target on sparse vectors, each of which leaves out a fold."""
 
+from functools import cache
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
-from sklearn.linear_model import Ridge
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from sktabembed._features.steps import Supervision
 
@@ -39,14 +42,15 @@ def fit_ridges(
         own = np.where(folds == fold, 0, weights)
         totals = np.bincount(positions, own, vectors.shape[0])
         means = np.bincount(positions, own * signal, len(totals)) / np.maximum(totals, 1e-12)
-        ridge = Ridge(penalty, fit_intercept=False, solver="lsqr", tol=1e-3, max_iter=50)
-        return np.asarray(ridge.fit(vectors, means, totals).coef_, dtype=np.float32)
+        return _ridge(vectors, means, totals, penalty)
 
+    @cache
     def error(penalty: float) -> float:
         predictions = (vectors @ solve(signals[:, 0], folds.min(), penalty))[positions]
         return float((weights * (predictions - signals[:, 0]) ** 2)[folds == folds.min()].sum())
 
-    penalty = min(PENALTIES, key=error)
+    # A weaker penalty takes longer to solve, so stop at the first that does not help.
+    penalty = next((a for a, b in pairwise(PENALTIES) if error(a) <= error(b)), PENALTIES[-1])
     for signal in signals.T:
         coefficients = np.stack([solve(signal, fold, penalty) for fold in range(N_RIDGES)])
         predictions = (vectors @ coefficients.T)[positions, folds]
@@ -56,3 +60,16 @@ def fit_ridges(
             unexplained = weights @ (signal - predictions) ** 2 / (weights @ signal**2)
             explained = max(explained, float(1 - unexplained))
     return np.concatenate(kept, axis=2), explained
+
+
+def _ridge(X: sparse.csr_matrix, y: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
+    """As scikit-learn's ``Ridge`` with LSQR, which would copy ``X`` to float64 at each step."""
+    roots = np.sqrt(weights)
+    weighted = LinearOperator(
+        X.shape,
+        matvec=lambda w: roots * (X @ w.astype(X.dtype)),
+        rmatvec=lambda r: X.T @ (roots * r).astype(X.dtype),
+        dtype=np.float64,
+    )
+    solution = lsqr(weighted, roots * y, np.sqrt(penalty), atol=1e-3, btol=1e-3, iter_lim=50)[0]
+    return np.asarray(solution, dtype=np.float32)

@@ -4,14 +4,14 @@ Each term is a substring of the folded text with a space at either end, so that 
 characters counts them all, here and in an ONNX graph.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
 
 from sktabembed._columns.text import MAX_CHARACTERS, UNSPACED, fold
 
@@ -19,6 +19,8 @@ MAX_TERMS = 30_000
 MAX_TERM_LENGTH = 30
 # The vocabulary comes from this much text, and texts are counted in chunks of it.
 CHUNK_CHARACTERS = 1_000_000
+# A shorter text costs about as much as one of this length, and counts as such.
+MIN_CHARACTERS = 50
 N_CODE_POINTS = 0x110000
 
 
@@ -26,20 +28,21 @@ def find_terms(texts: list[str], n_rows: np.ndarray) -> list[str]:
     """Return the commonest terms of the first texts, which stand for ``n_rows`` rows each."""
     first, of_word = next(chunks(texts)), cache(_terms_of_word)
 
-    def terms_of(text: str) -> Iterator[str]:
+    def terms_of(text: str) -> set[str]:
         words = fold(text).split(" ")
         pairs = [f" {a} {b} " for a, b in pairwise(words) if a and b]
-        return chain((pair for pair in pairs if len(pair) <= MAX_TERM_LENGTH), *map(of_word, words))
+        return {pair for pair in pairs if len(pair) <= MAX_TERM_LENGTH}.union(*map(of_word, words))
 
-    if not any(any(terms_of(text)) for text in texts[first]):
-        return []
-    vectorizer = CountVectorizer(analyzer=terms_of, binary=True)
-    present = vectorizer.fit_transform(texts[first])
-    n_texts, n_rows = present.getnnz(0), n_rows[first] @ present
-    commonest = np.lexsort([-n_rows, -n_texts])
+    n_texts: Counter[str] = Counter()
+    n_repeats: Counter[str] = Counter()
+    for terms, n in zip(map(terms_of, texts[first]), n_rows[first].tolist(), strict=True):
+        n_texts.update(terms)
+        if n > 1:
+            n_repeats.update(dict.fromkeys(terms, n - 1))
     # A term of one row tells nothing about another, and may be private.
-    kept = commonest[n_rows[commonest] > 1][:MAX_TERMS]
-    return list(vectorizer.get_feature_names_out()[np.sort(kept)])
+    shared = sorted(term for term, n in n_texts.items() if n > 1 or term in n_repeats)
+    shared.sort(key=lambda term: (-n_texts[term], -n_repeats[term]))
+    return sorted(shared[:MAX_TERMS])
 
 
 class TermCounter:
@@ -82,7 +85,7 @@ class TermCounter:
 
 def chunks(texts: list[str], size: int = CHUNK_CHARACTERS) -> Iterator[slice]:
     """Cut the list into pieces of about ``size`` characters."""
-    pieces = np.cumsum([min(len(text), MAX_CHARACTERS) + 1 for text in texts]) // size
+    pieces = np.clip(list(map(len, texts)), MIN_CHARACTERS, MAX_CHARACTERS).cumsum() // size
     edges = [0, *(np.flatnonzero(np.diff(pieces)) + 1), len(texts)]
     return (slice(start, stop) for start, stop in pairwise(edges))
 

@@ -77,6 +77,8 @@ class TextNumbers(FeatureStep):
         self.n_topics = self.directions.shape[1]
         if self._by_fold is not None:
             self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
+        if not self.directions.size:  # The text gave nothing, so its terms need not be stored.
+            self.terms, self.weights, self.directions = [], self.weights[:0], self.directions[:0]
 
     def features(self, columns: list[Column]) -> list[Feature]:
         name, n_scores = columns[self.column].name, self.directions.shape[1] - self.n_topics
