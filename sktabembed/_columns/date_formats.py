@@ -6,6 +6,7 @@ A format is that of ``strptime``, and covers the date alone. Any text may add a 
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,8 @@ _CLOCK = re.compile(
     r" ?(?P<half>[AP]M)? ?(?P<zone>Z|UTC|GMT|[-+]\d\d:?\d\d)?$",
     re.IGNORECASE,
 )
+# As C, Unix and Twitter write it: Sat Feb 10 11:06:49 +0000 2018.
+_CTIME = re.compile(r"^[A-Z]\w\w ([A-Z]\w\w) (\d\d?) (\d\d:\d\d:\d\d)( \S+|) (\d{4})$")
 _SHORT_YEAR = re.compile(r"(\d\d?[-/. ](?:\d\d?|[^\W\d]+)[-/. ]|[^\W\d]+ \d\d?, )(\d\d)")
 _MONTH_AS_NUMBER = re.compile(r"(0?[1-9]|1[0-2])\.((?:19|20)\d{0,2}|2)")
 _RESPELLINGS = {
@@ -76,10 +79,10 @@ def find_formats(texts: list[str]) -> list[str]:
 
 def are_months_as_numbers(texts: list[str]) -> bool:
     """Whether they are like 8.2024, as ``read_csv`` makes of 08.2024, in three months or more."""
-    matches = list(map(_MONTH_AS_NUMBER.fullmatch, texts))
+    matches = list(takewhile(bool, map(_MONTH_AS_NUMBER.fullmatch, texts)))
     years = {parts[2] for parts in matches if parts}
     months = {int(parts[1]) for parts in matches if parts}
-    return all(matches) and len(months) >= 3 and any(len(year) == 4 for year in years)
+    return len(matches) == len(texts) and len(months) >= 3 and any(len(year) == 4 for year in years)
 
 
 def _split(text: str) -> tuple[str, str]:
@@ -87,7 +90,7 @@ def _split(text: str) -> tuple[str, str]:
     text = " ".join(text.split())
     if len(text) > MAX_DATE_LENGTH or not re.search(r"\d", text):  # pandas would read "today".
         return "", ""
-    clock = ""
+    text, clock = _CTIME.sub(r"\2 \1 \5 \3\4", text), ""
     if parts := _CLOCK.search(text):
         hour, half, zone = int(parts["hour"]), parts["half"], (parts["zone"] or "").upper()
         if half and hour <= 12:

@@ -70,16 +70,20 @@ class NumberColumn:
             known, texts = known | plain, [text for text in texts if text not in plain]
         for text in texts:
             if (number := read_number(text, decimal)) is None:
-                self._refuse_text(text, decimal)
+                number = self._as_gap(text, decimal)
             known[text] = number
         bare = (text for text in cells.written if "%" not in text and abs(known[text]) > 0)
         if self.units == ["%"] and any(bare):
             self._warn_of_lost_per_cents()
         return np.array([known.get(text, np.nan) for text in cells.texts])
 
-    def _refuse_text(self, text: str, decimal: str) -> NoReturn:
+    def _as_gap(self, text: str, decimal: str) -> float:
+        """Refuse a new word, unless ``fit`` met some, so that more are to be expected."""
         if read_number(text, "." if decimal == "," else ",") is None:
-            _refuse(self.name, "numbers", text)
+            if not self.gap_words:
+                _refuse(self.name, "numbers", text)
+            warn_of_unread(self.name, "numbers", [text])
+            return np.nan
         raise ValueError(
             f"Column {self.name!r} is read as numbers with the decimal mark {decimal!r}, but "
             f"contains {text!r}. Convert it to numbers, as with read_csv's decimal= and thousands=."
@@ -151,10 +155,10 @@ class DateColumn:
             distinct, zoned = read_by_format(cells.texts, self.format)
             failed, known = np.flatnonzero(np.isnan(distinct)), set(self.gap_words)
             unread = [t for i in failed if not is_gap(t := cells.texts[i]) and t not in known]
-            if unread and self.format is None:
+            if unread and self.format is None and not known:
                 _refuse(self.name, "dates", unread[0], " by pd.to_datetime(..., format=...)")
             if unread:
-                warn_of_unread(self.name, f"dates by {self.format!r}", unread)
+                warn_of_unread(self.name, f"dates by {self.format or 'ISO 8601'!r}", unread)
             seconds = distinct[cells.codes]
         if zoned - {self.is_zoned}:
             raise ValueError(

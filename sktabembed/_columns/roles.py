@@ -139,7 +139,9 @@ def _warn_if_unread(cells: Cells, role: Column) -> None:
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
         example = next(filter(notation.looks_like_date, texts))
     elif len(texts) >= FEW_VALUES and mostly(texts, notation.looks_like_number):
-        if all(text.isdigit() for text in texts):
+        # Digits alone, or beside other letters in each text, make a code.
+        n_suffixes = len({re.sub(r"\d", "", text) for text in texts[:100]})
+        if all(text.isdigit() for text in texts) or n_suffixes > len(texts[:100]) / 2:
             return
         kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
         example = next(filter(notation.looks_like_number, texts))

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections import Counter
-from functools import cache
 from itertools import pairwise, takewhile
 
 import numpy as np
 
 from sktabembed._columns.cells import Cells
+from sktabembed._columns.notation import is_plain_number
 
 MAX_CHARACTERS = 5000
 MAX_JUDGED = 1000
@@ -24,7 +24,6 @@ DIGITS = "[0-9]{1,15}"
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7ff\U00020000-\U0003ffff]")
 
 
-@cache
 def fold_character(character: str) -> str:
     """Return it in lower case, or a space if it is no part of a word. Emoji are words."""
     category = unicodedata.category(character)
@@ -33,10 +32,19 @@ def fold_character(character: str) -> str:
     return character.casefold() if len(character.casefold()) == 1 else character
 
 
+class _Folds(dict[int, str]):
+    """A table for ``str.translate`` that fills itself."""
+
+    def __missing__(self, point: int) -> str:
+        return self.setdefault(point, fold_character(chr(point)))
+
+
+_FOLDS = _Folds()
+
+
 def fold(text: str) -> str:
     """Cut a text to ``MAX_CHARACTERS``, and fold each of them."""
-    text = text[:MAX_CHARACTERS]
-    return text.translate({ord(c): fold_character(c) for c in set(text)})
+    return text[:MAX_CHARACTERS].translate(_FOLDS)
 
 
 def judged(texts: list[str]) -> list[str]:
@@ -46,7 +54,7 @@ def judged(texts: list[str]) -> list[str]:
 
 def is_readable(texts: list[str]) -> bool:
     """Whether these distinct strings say more than which row they belong to."""
-    return has_words(texts) or has_parts(texts)
+    return has_words(texts) or has_parts(texts) or _are_sequences(texts)
 
 
 def are_sentences(cells: Cells) -> bool:
@@ -90,7 +98,8 @@ def number_pattern(texts: list[str]) -> str:
 def has_parts(texts: list[str]) -> bool:
     """Whether the texts are a few runs of letters and of digits, in much the same order.
 
-    Two parts must vary, and one of them must repeat: ``ID00123`` has only a serial number.
+    Two parts must vary, and one of them must repeat: ``ID00123`` has only a serial number. No
+    serial number has decimals, and plain numbers among others, such as ranges, are parts too.
     """
     texts = judged(texts)
     pattern = re.compile(f"({number_pattern(texts)})|({LETTERS})")
@@ -104,7 +113,20 @@ def has_parts(texts: list[str]) -> bool:
         return False  # Plain words.
     alike = [own for own, its in zip(parts, shapes, strict=True) if its == shape]
     sizes = [size for values in zip(*alike, strict=True) if (size := len(set(values))) > 1]
+    decimals = {number for own in alike for number, _ in own if "." in number}
+    n_plain = sum(map(is_plain_number, texts))
+    if len(decimals) > len(alike) / 4 or len(texts) / 2 < n_plain < len(texts):
+        return True
     return len(sizes) > 1 and min(sizes) <= len(alike) / 2
+
+
+def _are_sequences(texts: list[str]) -> bool:
+    """Whether they are like formulas or genes. Identifiers have one length, and many characters."""
+    texts = judged(texts)
+    short, long = np.quantile(list(map(len, texts)), [0.25, 0.75])
+    characters = set("".join(texts))
+    is_code = len(characters) < 10 and all(map(str.isalpha, characters))
+    return bool(long - short > max(4, short / 4) or is_code)
 
 
 def _varying_words(texts: list[str]) -> list[set[str]]:
@@ -127,7 +149,9 @@ def _shared_length(texts: list[str]) -> int:
 
 def _are_spelt(texts: list[str]) -> bool:
     """In a language, pairs of letters repeat more often than they would in random strings."""
-    pairs = [pair for text in texts for word in text.split() for pair in pairwise(word)]
+    # Digits stay out: in 7590-VHVEG, a digit follows a digit more often than by chance.
+    words = (word for text in texts for word in re.split(r"[\d ]+", text))
+    pairs = [pair for word in words for pair in pairwise(word)]
     if len(pairs) < 2:
         return False
     firsts, seconds = map(list, zip(*pairs, strict=True))

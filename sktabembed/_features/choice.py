@@ -30,11 +30,11 @@ def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureS
             steps.append(DateCycles(j))
         if isinstance(column, MeasureColumn) and len(column.units) > 1:
             steps.append(OtherUnits(j))
-        if isinstance(column, CategoryColumn) and len(column.order) >= MIN_ORDERED_LEVELS:
-            steps.append(LevelRanks.of(j, column))
-        is_wide = isinstance(column, CategoryColumn) and len(column.levels) > MAX_ONE_HOT
-        if is_wide and category_encoding == "auto":
-            steps.append(LevelStatistics(j))
+        if isinstance(column, CategoryColumn) and category_encoding == "auto":
+            if len(column.order) >= MIN_ORDERED_LEVELS:
+                steps.append(LevelRanks.of(j, column))
+            if len(column.levels) > MAX_ONE_HOT:
+                steps.append(LevelStatistics(j))
     return steps
 
 
@@ -45,8 +45,8 @@ def choose_text_steps(table: TypedTable, text_features: Any) -> list[FeatureStep
     for j, column in enumerate(table.columns):
         if isinstance(column, TextColumn):
             texts = read_cells(table.raw.columns[j]).written
-            is_wordy = bool(listed) or (bool(texts) and has_words(texts))
-            steps.append(TextNumbers(j, TEXT_TOPICS * is_wordy))
+            has_topics = bool(listed) or not texts or has_words(texts) or not has_parts(texts)
+            steps.append(TextNumbers(j, TEXT_TOPICS * has_topics))
         elif isinstance(column, CategoryColumn) and column.is_text:
             texts = [level for level in column.levels if not is_gap(level)]
             if not (len(texts) >= MIN_LEVELS if listed is None else j in listed):

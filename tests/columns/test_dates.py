@@ -29,6 +29,7 @@ def read(table, texts):
         *("%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%d-%m-%Y", "%Y/%m/%d", "%d %b %Y", "%B %d, %Y"),
         *("%d%b%Y", "%d/%m/%y", "%y-%m-%d", "%d-%b-%y", "%m.%Y", "%m/%Y", "%B %Y"),
         *("%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%Y%m%dT%H%M%S", "%a, %d %b %Y %H:%M GMT"),
+        *("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S +0000 %Y"),
     ],
 )
 def test_dates_are_read_as_they_were_written(pattern):

@@ -33,6 +33,10 @@ def test_an_unordered_category_has_no_rank(fit):
     assert fit(pd.DataFrame({"size": pd.Categorical(ROWS, SIZES)}))._fitted.encoder.numbers == []
 
 
+def test_an_explicit_encoding_adds_no_rank(fit):
+    assert fit(ORDERED, category_encoding="codes")._fitted.encoder.numbers == []
+
+
 def test_ranks_units_and_formats_are_saved_and_served(fit, tmp_path):
     amounts, is_gas = np.arange(24.0), np.arange(24) % 3 == 0
     days = pd.date_range("2024-01-01", periods=24)

@@ -108,6 +108,15 @@ def test_a_stray_word_among_numbers_is_a_gap_with_a_warning(orders, quick):
     np.testing.assert_array_equal(predictions, TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X))
 
 
+def test_a_column_that_had_words_may_have_new_ones(fit):
+    areas = [*map(str, range(500, 560)), "700 - 900", "2 acres"]
+    with pytest.warns(UserWarning, match="'area' is read as numbers"):
+        model = fit(pd.DataFrame({"area": areas}))
+    with pytest.warns(UserWarning, match=r"now has \['600 - 800'\], which is read as missing"):
+        new, gap = model.predict(pd.DataFrame({"area": ["600 - 800", None]}))
+    assert new == gap
+
+
 def test_an_unseen_level_gets_a_neutral_prediction(rng):
     X = pd.DataFrame({"city": rng.choice(["a", "b", "ab", "AB"], 400)})
     y = X["city"].map({"a": 0, "b": 10, "ab": 0, "AB": 10})

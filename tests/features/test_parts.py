@@ -50,6 +50,13 @@ def test_structure_needs_two_parts_that_vary():
     assert not has_parts([f"{i}-{7 * i}" for i in range(50)])
 
 
+def test_decimals_and_numbers_among_ranges_are_no_serial_numbers():
+    assert has_parts([f"POINT (-73.{i:03} 40.{7 * i:03})" for i in range(50)])
+    assert has_parts([f"{i / 10}/5" for i in range(10, 50)])
+    assert has_parts([str(i) if i % 4 else f"{i} - {i + 300}" for i in range(50)])
+    assert not has_parts([f"{i:05}" for i in range(50)])
+
+
 @pytest.mark.parametrize(("n_numbers", "role"), [(100_000, "text"), (100, "category")])
 def test_parts_are_learnt_stored_and_served(tmp_path, n_numbers, role):
     rng = np.random.default_rng(0)

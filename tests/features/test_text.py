@@ -22,6 +22,7 @@ from sktabembed._columns.text import MAX_CHARACTERS, fold
 from sktabembed._features.steps import Supervision, TypedTable
 from sktabembed._features.terms import TermCounter, find_terms
 from sktabembed._features.text import TextNumbers
+from sktabembed.inspection import ordered_share
 
 WORDS = {
     "latin": "superb dreadful parcel arrived colour fabric seller size week price box strap",
@@ -88,6 +89,12 @@ def test_an_unseen_title_is_judged_by_its_words(shop):
     assert (chief - other).mean() > 0.3
 
 
+def test_an_analysis_counts_a_text_towards_its_column(shop):
+    model, new = shop
+    assert len(model.derived_features_) > 3
+    assert ordered_share(model, new, n_triplets=100).index.tolist() == ["review", "title", "age"]
+
+
 def test_identifiers_stay_ignored_and_names_do_not():
     rng, numbers = np.random.default_rng(0), range(300)
 
@@ -102,11 +109,26 @@ def test_identifiers_stay_ignored_and_names_do_not():
         drawn(string.ascii_letters + string.digits + "-_", 11),
         drawn(string.ascii_uppercase + string.digits, 8),
         [f"订单{i}" for i in numbers],
+        list(map("{}-{}".format, drawn(string.digits, 4), drawn(string.ascii_uppercase, 5))),
     ]
     assert [role_of(values) for values in identifiers] == ["ignored"] * len(identifiers)
     syllables = ["an", "ber", "ko", "li", "mar", "son", "ta", "vich", "el", "do"]
     surnames = sorted({name.title() for name in drawn(syllables, 3)})
     assert role_of(surnames) == role_of([f"Ann {name}" for name in surnames]) == "text"
+
+
+def test_formulas_and_genes_are_text():
+    rng = np.random.default_rng(0)
+    groups = ["C", "c1ccccc1", "(=O)", "N", "O", "Cl"]
+    formulas = ["".join(rng.choice(groups, size)) for size in rng.integers(6, 16, 300)]
+    genes = ["".join(rng.choice(list("ACGT"), 40)) for _ in range(300)]
+    assert role_of(formulas) == role_of(genes) == "text"
+
+
+def test_the_terms_of_a_text_that_gives_no_feature_are_not_stored():
+    step = TextNumbers(0, n_topics=0)
+    step.fit(typed(reviews(50)[0]), None)
+    assert step.terms == step.transform(typed(["superb"]), None) == []
 
 
 def test_sentences_are_text_even_if_some_repeat():
