@@ -48,6 +48,8 @@ def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
             message += f"There was no column {name!r}.{hint}\n"
     if len(given) == 1 < len(fitted) and all(name in given[0] for name in fitted):
         raise ValueError(f"{message}The file's columns were not split. Give read_csv its sep=.")
+    if len(missing) > len(fitted) / 2 and any(name.startswith("Unnamed: ") for name in unseen):
+        raise ValueError(f"{message}The header may be on a later row. Give read_csv its skiprows=.")
     cure = "Add or rename the missing columns, then select" if missing else "Select"
     order = f"in their order at fit: {', '.join(_shortened(fitted, 20))}"
     how = "with X[list(model.feature_names_in_)], or select in pyarrow" if named else order

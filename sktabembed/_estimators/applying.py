@@ -130,7 +130,6 @@ def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
     return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
 
-@each_warning_once()
 class _OnPartition:
     """Hides the estimator from Dask, which would know a user's dataclass by its fields alone."""
 
@@ -141,6 +140,7 @@ class _OnPartition:
         return _on_partition(rows, self.estimator, self.method)
 
 
+@each_warning_once()
 def _on_partition(rows: pd.DataFrame, estimator: Fitted, method: str) -> Any:
     empty = estimator._empty_result(method)
     if rows.empty:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -58,7 +58,9 @@ class Model:
         linked = apply_link(
             outputs, self.target_transform.link, self.target_transform.n_quantiles
         ).mean(2)
-        mean = (linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)).sum(0)
+        shares = linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
+        # One by one, since the order in which sum() adds depends on the number of rows.
+        mean = reduce(torch.add, shares.unbind())
         if self.neighbors is None:
             return mean
         return mean.lerp(

@@ -166,7 +166,7 @@ def test_the_cure_suits_the_container(fit, X, message):
 
 def test_a_row_alone_is_computed_as_in_a_batch(fit):
     X = np.random.default_rng(0).normal(size=(40, 3))
-    model = fit(X, hidden_layer_sizes=[256, 256])
+    model = fit(X, hidden_layer_sizes=[256, 256], n_members=5)
     assert_array_equal([model.predict(row[None])[0] for row in X], model.predict(X))
 
 
@@ -176,3 +176,10 @@ def test_a_derived_difference_survives_float32():
     model.fit(X, (X["a"] - X["b"]).abs() < 0.15)
     assert "a - b" in model.derived_features_
     assert_allclose(model.predict(X.astype("float32")), model.predict(X), atol=1e-5)
+
+
+def test_a_title_above_the_header_is_named(fit):
+    text = "Sales,,\na,b,c\n1,2,3\n4,6,5\n"
+    model = fit(pd.read_csv(io.StringIO(text), skiprows=1))
+    with pytest.raises(ValueError, match="Give read_csv its skiprows="):
+        model.predict(pd.read_csv(io.StringIO(text)))
