@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping, MappingView, MutableSequence, Set
+from collections.abc import Iterator, Mapping, MutableSequence, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def parameter_to_state(value: Any) -> Any:
         return []
     if isinstance(value, Mapping):
         return {key: parameter_to_state(item) for key, item in value.items()}
-    if isinstance(value, MutableSequence | tuple | Set | MappingView):
+    if isinstance(value, MutableSequence | tuple | Set | ValuesView):
         return (tuple if isinstance(value, tuple) else list)(map(parameter_to_state, value))
     if hasattr(value, "__array__"):  # Such as the pandas Index of `select_dtypes(...).columns`.
         return value if np.isscalar(value) else np.asarray(value)

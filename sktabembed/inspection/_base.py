@@ -54,7 +54,7 @@ class Embedded:
         if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:
             refuse("member", member, f"from 0 to {self.network.n_members - 1}")
         numbers = self.encoder.numbers
-        self.own = self.encoder.embedded[: self.encoder.n_own_embedded]
+        self.own: list[int] = self.encoder.embedded[: self.encoder.n_own_embedded]
         self.names: list[str] = [numbers[i].name for i in self.own]
         listed = set(estimator.derived_features_)
         self.labels = [
