@@ -97,7 +97,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
         if isinstance(y, str):
             raise TypeError(f"FoldEnsemble splits tables in memory, so y={y!r} must be the values.")
-        warn_of_other_order(X, y=y, **{k: params.get(k) for k in ("sample_weight", "groups")})
+        weights, groups = params.get("sample_weight"), params.get("groups")
+        warn_of_other_order(X, y=y, sample_weight=weights, groups=groups)
         X, y = indexable(as_indexable(X), as_indexable(y))
         params = {name: as_indexable(value) for name, value in params.items()}
         splits, params = self._split(X, y, params)
@@ -208,7 +209,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     @each_warning_once()
     def _mean(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return sum(self._output(model, X) for model in self.estimators_) / len(self.estimators_)
+        total = sum(self._output(model, X) for model in self.estimators_)
+        return np.asarray(total) / len(self.estimators_)
 
     def _output(self, model: Any, X: Any) -> np.ndarray:
         if not is_classifier(self):
