@@ -65,15 +65,17 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    categorical_features : "auto" or list of names, positions or booleans, default="auto"
-        Columns to read as categories, besides those whose dtype or content says so.
+    categorical_features : "auto", "all" or list of names, positions or booleans, default="auto"
+        Columns to read as categories, besides those whose dtype or content says so. ``"all"``
+        suits a table of integer codes.
     text_features : "auto", list of names, positions or booleans, or None, default="auto"
         Columns whose words and parts are read. ``"auto"`` finds free text, names, strings with
         structure such as ``"B/45/S"``, and categories whose levels share words. A list reads just
         those columns, and ``None`` reads none.
     category_encoding : {"auto", "onehot", "lookup", "codes"}, default="auto"
         ``"auto"`` is one-hot, or a lookup table where tokens are needed; a column of more than 64
-        levels also gets out-of-fold target statistics, and keeps only its frequent levels.
+        levels also gets out-of-fold target statistics, and keeps only its frequent levels, and an
+        ordered one also gets its rank.
     derived_features : "auto", list of str or None
         The kinds of feature to try, from ``"ratios"``, ``"differences"``, ``"products"``,
         ``"deviations"`` (a number against its level's mean), ``"counts"``, ``"crosses"`` and
@@ -271,9 +273,10 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
 
         Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
-        for text categories, and float64 for all else, with dates as Unix seconds. The outputs are
-        ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for
-        ``save``, ``path`` may be a binary file object.
+        for text and text categories, and float64 for all else, with dates as Unix seconds and a
+        further input for each further unit of a number. The outputs are ``prediction``, or
+        ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for ``save``, ``path`` may
+        be a binary file object.
         """
         model = self._fitted
         require_onnx()
