@@ -86,5 +86,5 @@ def test_the_reference_lists_exactly_the_public_names():
         for part in text.split(".. currentmodule::")[1:]
     }
     folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("sktabembed/**/__init__.py"))
-    public = [".".join(folder.parts) for folder in folders if not folder.name.startswith("_")]
+    public = [name for folder in folders if "._" not in (name := ".".join(folder.parts))]
     assert listed == {name: sorted(importlib.import_module(name).__all__) for name in public}

@@ -172,7 +172,8 @@ class Screening:
 
     def _keep(self, found: list[Candidate]) -> list[FeatureStep]:
         """Take the best candidate again and again, each time for what the others have left."""
-        residuals, kept, n_failures = self.residuals, [], 0
+        residuals, n_failures = self.residuals, 0
+        kept: list[FeatureStep] = []
         scores = {candidate: residuals.score(candidate) for candidate in found}
         while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
             scores = {candidate: score for candidate, score in scores.items() if score > MIN_SCORE}

@@ -57,7 +57,7 @@ class Embedded:
         self.own: list[int] = self.encoder.embedded[: self.encoder.n_own_embedded]
         self.names: list[str] = [numbers[i].name for i in self.own]
         listed = set(estimator.derived_features_)
-        self.labels = [
+        self.labels: list[str] = [
             self.encoder.columns[numbers[i].sources[0]].name if name in listed else name
             for i, name in zip(self.own, self.names, strict=True)
         ]
