@@ -22,6 +22,7 @@ def plain_estimator(regression: bool, **parameters: Any) -> Any:
     """One network at a constant rate, without the default recipe's additions."""
     model = TabEmbedRegressor() if regression else TabEmbedClassifier(calibrate=False)
     return model.set_params(
+        text_features=None,
         n_members=1,
         schedule="constant",
         ema_decay=None,

@@ -21,6 +21,7 @@ class Preset(EmbeddingEstimator):
     d_embedding: int | str = TanhEmbedding.d_embedding
     layers: str = TanhEmbedding.layers
     n_thresholds: int | str = TanhEmbedding.n_thresholds
+    n_periodic: int | str = TanhEmbedding.n_periodic
     init: str = TanhEmbedding.init
     slope: float | Sequence[float] | str = TanhEmbedding.slope
     n_knots: int | str | None = TanhEmbedding.n_knots
@@ -43,7 +44,7 @@ class Preset(EmbeddingEstimator):
 class MLPPreset(Preset):
     hidden_layer_sizes: Sequence[int] = MLP.hidden_layer_sizes
     activation: str = MLP.activation
-    dropout: float = MLP.dropout
+    dropout: float | str = MLP.dropout
     input_scale: bool = MLP.input_scale
     sparse_first_layer: bool = MLP.sparse_first_layer
 

@@ -1,6 +1,9 @@
 """What ``"auto"`` comes to for a table of a given size."""
 
+from sktabembed._model.architecture import Architecture
+from sktabembed.backbones import MLP
 from sktabembed.backbones._base import BackboneDefaults
+from sktabembed.embeddings import TanhEmbedding
 
 # Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
 USUAL_ROWS = 4500
@@ -11,6 +14,28 @@ MAX_SMALL_EPOCHS = 80
 # How far a schedule may be doubled: as a factor on the usual epochs, and in rows seen by a member.
 MAX_GROWTH = 8
 MAX_ROWS_SEEN = 20_000_000
+# Up to so many rows, so many members. A table with more than the usual columns counts as longer.
+MEMBERS = ((5000, 16), (20_000, 12), (200_000, 8))
+USUAL_COLUMNS = 50
+# A table that is too small for the compiled step pays more for each member.
+TINY_ROWS, TINY_MEMBERS = 450, 8
+# Within a shorter time limit, more members would leave each too few steps.
+UNHURRIED_SECONDS = 120
+
+
+def auto_members(
+    architecture: Architecture, n_rows: int, n_columns: int, time_limit: float | None
+) -> int:
+    """The tanh MLP, whose step is quick, gets more members where they cost least."""
+    usual = architecture.defaults.n_members
+    if (type(architecture.embedding), type(architecture.backbone)) != (TanhEmbedding, MLP):
+        return usual
+    if time_limit is not None and time_limit < UNHURRIED_SECONDS:
+        return usual
+    if n_rows < TINY_ROWS:
+        return TINY_MEMBERS
+    size = n_rows * max(1, n_columns / USUAL_COLUMNS)
+    return next((count for limit, count in MEMBERS if size <= limit), usual)
 
 
 def auto_batch_size(n_rows: int) -> int:

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 
 from sktabembed._data.digest import Digest
+from sktabembed._fitting import first_recipe
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._parameters import refuse
 from sktabembed._storage import format1
@@ -39,8 +40,12 @@ class Checkpoint:
             refuse("checkpoint_dir", folder, f"a folder that can be made ({error.strerror})")
         if not isinstance(parameters["random_state"], Integral):
             parameters = parameters | {"random_state": None}
-        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in FREE}
         self.stored = self._read() if self.path.exists() else {}
+        self.recipe = self.stored.get("recipe", FORMAT)
+        """The format in which the fit began, whose defaults it keeps."""
+        if self.recipe == 1:
+            parameters = first_recipe.parameters_of(parameters)
+        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in FREE}
         self.training = self.stored.get("training")
         before = self.stored.get("parameters", self.parameters)
         if changed := [
@@ -58,7 +63,8 @@ class Checkpoint:
                 f"The checkpoint {self.path} was written for other data, or other splits of it. "
                 + CURE
             )
-        self.stored = {"format": FORMAT, "parameters": self.parameters, "data": data, "seed": seed}
+        identity = {"parameters": self.parameters, "data": data, "seed": seed}
+        self.stored = {"format": FORMAT, "recipe": self.recipe} | identity
 
     def write(self, training: dict[str, Any]) -> None:
         write_tree(self.path, self.stored | {"training": training}, FORMAT)

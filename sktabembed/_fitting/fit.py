@@ -5,6 +5,8 @@ from typing import Any
 from sktabembed._data.checks import warn_of_copies
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import Split, split_members
+from sktabembed._fitting import first_recipe
+from sktabembed._fitting.auto import auto_members
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.pack import FitResult, fit_pack
@@ -23,7 +25,11 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
         entropy = checkpoint.stored.get("seed", entropy)
     seeds = Seeds(entropy)
     given = read_fit_data(config.task, config.cv, seeds.sample, **arguments)
-    rows = prepare(config, given, _split(config, given, seeds), seeds.splits)
+    shape = len(given.data.y) + given.n_streamed, len(given.data.table.columns)
+    n_members = auto_members(config.architecture, *shape, config.time_limit)
+    if checkpoint is not None and checkpoint.recipe == 1:
+        config, n_members = first_recipe.config_of(config), config.architecture.defaults.n_members
+    rows = prepare(config, given, _split(config, given, seeds, n_members), seeds.splits)
     if rows.has_random_holdouts:
         warn_of_copies(given.data, rows.encoder.columns)
     if checkpoint is not None:
@@ -31,7 +37,7 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
     return fit_pack(config, rows, seeds, checkpoint)
 
 
-def _split(config: FitConfig, given: FitData, seeds: Seeds) -> list[Split]:
+def _split(config: FitConfig, given: FitData, seeds: Seeds, default_members: int) -> list[Split]:
     if config.n_neighbors and config.cv is None and given.holdout is None:
         raise ValueError(
             "n_neighbors chooses its weight on held-out rows, and cv=None leaves none. Pass "
@@ -44,5 +50,5 @@ def _split(config: FitConfig, given: FitData, seeds: Seeds) -> list[Split]:
         groups=given.groups,
         stratify=config.task.has_classes and given.data.y.ndim == 1,
         n_members=resolve_auto(config.n_members, None),
-        default_members=config.architecture.defaults.n_members,
+        default_members=default_members,
     )

@@ -13,6 +13,7 @@ from sktabembed._data.indexing import as_indexable
 from sktabembed._fitting import auto
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.emphasis import start_input_scales
 from sktabembed._fitting.preparation import Prepared, streamed_rows
 from sktabembed._fitting.seeds import Seeds
 from sktabembed._model.architecture import Architecture
@@ -54,6 +55,7 @@ def fit_pack(
     members = [split.train for split in rows.splits]
     with training_context():
         architecture, network = new_network(config, rows, seeds.network)
+        start_input_scales(architecture, network, rows, seeds.network)
         on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device)
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, huber_delta, config.device)
@@ -71,6 +73,7 @@ def fit_pack(
                 exact=given.holdout is not None,
                 # Members' losses are comparable only if each holdout is a random sample of rows.
                 weigh_members=rows.has_random_holdouts,
+                shrinks=rows.has_random_holdouts and objective.loss == "squared_error",
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )
             trainer = Trainer(network, batches, holdout, row_loss, settings)

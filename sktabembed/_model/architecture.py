@@ -120,7 +120,7 @@ class Architecture:
             else:
                 self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
         if not is_built_in(self.backbone):
-            n_inputs = len(self._inputs(encoder, torch.Generator())[1])
+            n_inputs = len(self.input_features(encoder))
             row = (n_inputs, self._d_fused) if self.reads_tokens else (n_inputs,)
             self.custom["backbone"] = build_backbones(self.backbone, sample, row, d_out)
         self._check_size(encoder, d_out)
@@ -144,6 +144,10 @@ class Architecture:
             )
             backbone = self.backbone._pack(spec)
         return Network(inputs, backbone, self.n_members)
+
+    def input_features(self, encoder: TableEncoder) -> list[int]:
+        """Return the feature that each token or flat input of the backbone comes from."""
+        return self._inputs(encoder, torch.Generator())[1]
 
     @property
     def _d_fused(self) -> int:

@@ -38,7 +38,7 @@ class Model:
     network: Network
     member_weights: np.ndarray
     temperature: float = 1.0
-    """What the outputs of a classifier are divided by."""
+    """What the logits, or the standardised predictions, are divided by."""
     neighbors: Neighbors | None = None
     target_names: list[str] = field(default_factory=list)
     """Of several targets, if they had names."""
@@ -82,7 +82,7 @@ class Model:
         is_derived = self.encoder.is_derived
         if not is_derived.any() or self.network.inputs.mixer is not None:
             return None
-        input_features = self.architecture._inputs(self.encoder, torch.Generator())[1]
+        input_features = self.architecture.input_features(self.encoder)
         return [i for i, feature in enumerate(input_features) if not is_derived[feature]]
 
     def width(self, representation: str) -> int:

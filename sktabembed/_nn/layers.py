@@ -49,30 +49,36 @@ class Dense(nn.Module):
 class Dropout(nn.Module):
     """Dropout whose masks are windows, at random offsets, on one long mask.
 
-    On a CPU, drawing a fresh mask would cost more than the layer that it follows.
+    On a CPU, drawing a fresh mask would cost more than the layer that it follows. A list of rates
+    has one for each member, which is the first axis of the input.
     """
 
-    def __init__(self, rng: Generator, rate: float) -> None:
+    def __init__(self, rng: Generator, rate: float | list[float]) -> None:
         super().__init__()
         self.rate = rate
         self._offsets = random.Random(draw_seed(rng))
         self._mask = torch.empty(0)
-
-    def rates(self, n_members: int) -> list[float]:
-        return [float(self.rate)] * n_members
+        self.member_rates: Tensor
+        self.register_buffer("member_rates", torch.tensor(rate).view(-1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
+        rates = self.rate if isinstance(self.rate, list) else [self.rate]
+        if x.is_cuda and len(rates) == 1:
+            return F.dropout(x, rates[0])
+        size, mask = x.numel() // len(rates), self._mask
         if x.is_cuda:
-            return F.dropout(x, self.rate)
-        size, mask = x.numel(), self._mask
-        if len(mask) < size + size // 2 or (mask.device, mask.dtype) != (x.device, x.dtype):
+            kept = torch.rand(len(rates), size, device=x.device) >= self.member_rates
+            return x * (kept / (1 - self.member_rates)).to(x.dtype).view(x.shape)
+        is_short = mask.ndim == 1 or mask.shape[1] < size + size // 2
+        if is_short or (mask.device, mask.dtype) != (x.device, x.dtype):
             rng = Generator().manual_seed(self._offsets.getrandbits(31))
-            kept = torch.rand(2 * size + 4096, generator=rng) >= self.rate
-            mask = self._mask = (kept / (1 - self.rate)).to(x)
-        start = self._offsets.randrange(len(mask) - size)
-        return x * mask[start : start + size].view(x.shape)
+            bars = torch.tensor(rates).view(-1, 1)
+            kept = torch.rand(len(rates), 2 * size + 4096, generator=rng) >= bars
+            mask = self._mask = (kept / (1 - bars)).to(x)
+        start = self._offsets.randrange(mask.shape[1] - size)
+        return x * mask[:, start : start + size].view(x.shape)
 
 
 class LayerNorm(nn.Module):

@@ -22,7 +22,7 @@ class PackedMLP(PackedBackbone):
         *,
         widths: Sequence[int],
         activation: str,
-        dropout: float,
+        dropout: float | list[float],
         input_scale: bool,
         sparse: bool,
     ) -> None:

@@ -37,6 +37,8 @@ class TanhSteps(Featurewise):
         and the standard deviation of their starting frequencies. It needs ``mixed`` and a grid.
     """
 
+    n_periodic: Sequence[int] = ()  # For the pickles of modules that had no periodic units.
+
     def __init__(
         self,
         spec: EmbeddingSpec,

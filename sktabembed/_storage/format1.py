@@ -66,7 +66,8 @@ def upgrade_progress(state: State) -> State:
 def upgrade_checkpoint(state: State) -> State:
     training = state["training"]
     return state | {
-        "training": training | {"schedule": _upgraded("schedule", training["schedule"])}
+        "recipe": 1,
+        "training": training | {"schedule": _upgraded("schedule", training["schedule"])},
     }
 
 

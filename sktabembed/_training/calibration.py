@@ -1,10 +1,13 @@
 """Decide, from the held-out rows, how the members' predictions are put together."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sktabembed._nn.links import pool_heads
 from sktabembed._nn.network import Network
-from sktabembed._training.holdout import Holdout, HoldoutResult
+from sktabembed._training.holdout import TEMPERATURES, Holdout, HoldoutResult
+from sktabembed._training.settings import TrainSettings
 
 # Averaging very many members softens their probabilities about as much as this temperature does.
 AVERAGING_EFFECT = 1.4
@@ -17,19 +20,28 @@ MIN_COMPARED_ROWS = 200
 
 
 def calibrate(
-    network: Network, holdout: Holdout | None, weigh_members: bool
+    network: Network, holdout: Holdout | None, settings: TrainSettings
 ) -> tuple[float, np.ndarray]:
     """Return the temperature and the members' weights."""
     equal = np.full(network.n_members, 1 / network.n_members)
     if holdout is None:
         return 1.0, equal
     result = holdout.evaluate(network.eval(), scored=False)
-    weights = member_weights(result) if weigh_members else equal
+    weights = member_weights(result) if settings.weigh_members else equal
+    if settings.shrinks:
+        result = replace(result, temperature=shrinkage(network, holdout))
     return ensemble_temperature(network, holdout, result), weights
 
 
+def shrinkage(network: Network, holdout: Holdout) -> float:
+    """Return the divisor of the members' standardised predictions that suits their holdouts."""
+    outputs = holdout.outputs(network)
+    losses = [holdout.losses(outputs / t).sum().item() for t in TEMPERATURES]
+    return float(TEMPERATURES[np.argmin(losses)])
+
+
 def ensemble_temperature(network: Network, holdout: Holdout, result: HoldoutResult) -> float:
-    """Return what to divide the logits by."""
+    """Return what to divide the outputs by."""
     m = network.n_members
     if holdout.is_shared and len(holdout.temperatures) > 1:
         outputs = holdout.outputs(network).transpose(0, 2)

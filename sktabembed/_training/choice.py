@@ -20,6 +20,8 @@ from sktabembed._training.step import AutogradStep, Step
 # Below this many steps, summed over the members, compiling would cost more than it saves. The
 # choice ignores whether the kernels are cached, or one seed would give two different models.
 MIN_COMPILED_STEPS = 1000
+# A table of fewer rows is often someone's first try, so its fit has to be this many times longer.
+MIN_COMPILED_ROWS, TINY_FACTOR = 400, 8
 # With less time than this left, a process that has not loaded the kernels does without them.
 MIN_COMPILING_SECONDS = 30
 COMPILED = "sktabembed._training.compiled.step"
@@ -77,4 +79,5 @@ def _pays_to_compile(network: Network, batches: Batches, settings: TrainSettings
     if is_hurried and COMPILED not in sys.modules:
         return False
     n_steps = settings.earlier_steps + settings.n_epochs * len(batches)
-    return network.n_members * n_steps >= MIN_COMPILED_STEPS
+    factor = TINY_FACTOR if batches.n_rows < MIN_COMPILED_ROWS else 1
+    return network.n_members * n_steps >= factor * MIN_COMPILED_STEPS

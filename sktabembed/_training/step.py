@@ -1,10 +1,9 @@
 """One step of AdamW on one batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,19 +27,6 @@ class OptimizerSettings:
     beta_2: float
     max_gradient_norm: float | None
     """Each member's gradient is shortened to this length."""
-    rate_factors: Sequence[float] = (1.0,)
-    decay_factors: Sequence[float] = (1.0,)
-    scale_decays: Sequence[float] = (0.0,)
-
-    def factors_of(self, network: Network, parameter: Tensor) -> np.ndarray:
-        """Return, for each member, the parameter's factor on the learning rate and its decay."""
-        groups = network.parameter_groups(self.embedding_rate)
-        group = next(g for g in groups if any(p is parameter for p in g["params"]))
-        m = network.n_members
-        decays = self.weight_decay * group["decays"] * np.resize(self.decay_factors, m)
-        if parameter is getattr(network.backbone, "input_scale", None):
-            decays = np.resize(self.scale_decays, m)
-        return np.c_[group["factor"] * np.resize(self.rate_factors, m), decays]
 
 
 class Step(Protocol):

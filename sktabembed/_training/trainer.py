@@ -104,7 +104,7 @@ class Trainer:
         finally:
             self.step.close()
             self.progress.close()
-        temperature, weights = calibrate(kept, holdout, self.settings.weigh_members)
+        temperature, weights = calibrate(kept, holdout, self.settings)
         return TrainResult(
             network=kept,
             temperature=temperature,

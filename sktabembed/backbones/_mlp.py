@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.mlp import PackedMLP
-from sktabembed._parameters import as_list, check_choice, check_flag, check_integer, check_number
+from sktabembed._parameters import (
+    MAX_BLOCKS,
+    as_list,
+    check_choice,
+    check_flag,
+    check_integer,
+    check_number,
+    check_size,
+)
 from sktabembed.backbones._base import Backbone, BackboneDefaults
+
+DROPOUTS = (0.1, 0.05, 0.2, 0.1, 0.1, 0.25)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -18,9 +29,11 @@ class MLP(Backbone):
     ----------
     hidden_layer_sizes : sequence of int, default=(128, 128, 64)
     activation : {"silu", "relu", "tanh"}, default="silu"
-    dropout : float, default=0.1
+    dropout : float or "auto", default="auto"
+        ``"auto"`` gives the members different rates, from 0.05 to 0.25; the first has 0.1.
     input_scale : bool, default=True
-        Learn a factor for each input, which lets the network mute a feature quickly.
+        Learn a factor for each input, which lets the network mute a feature quickly. In ``fit``,
+        the factors start higher for the features that a few trees find useful.
     sparse_first_layer : bool, default=True
         Let each first-layer unit see a random subset of the numbers' embeddings, from one or two
         to all. The skip and the categories reach every unit.
@@ -28,26 +41,29 @@ class MLP(Backbone):
 
     hidden_layer_sizes: Sequence[int] = (128, 128, 64)
     activation: str = "silu"
-    dropout: float = 0.1
+    dropout: float | str = "auto"
     input_scale: bool = True
     sparse_first_layer: bool = True
 
     _defaults = BackboneDefaults(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
 
     def _check(self) -> None:
-        for width in as_list(self.hidden_layer_sizes) or [self.hidden_layer_sizes]:
+        widths = as_list(self.hidden_layer_sizes)
+        check_size("The length of hidden_layer_sizes", len(widths) or 1, MAX_BLOCKS)
+        for width in widths or [self.hidden_layer_sizes]:
             check_integer("Each of hidden_layer_sizes", width)
         check_choice("activation", self.activation, ACTIVATIONS)
-        check_number("dropout", self.dropout, below=1)
+        check_number("dropout", self.dropout, below=1, also=["auto"])
         check_flag("input_scale", self.input_scale)
         check_flag("sparse_first_layer", self.sparse_first_layer)
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
+        dealt = list(islice(cycle(DROPOUTS), spec.n_members))
         return PackedMLP(
             spec,
             widths=as_list(self.hidden_layer_sizes),
             activation=self.activation,
-            dropout=self.dropout,
+            dropout=dealt if isinstance(self.dropout, str) else self.dropout,
             input_scale=self.input_scale,
             sparse=self.sparse_first_layer,
         )

@@ -12,6 +12,8 @@ from sktabembed.embeddings._base import Embedding, Plan, Sample, Sizes, auto_siz
 
 # The members' starting slopes, as multiples of half the number of thresholds.
 SHARPNESS = (0.75, 4.0, 0.2, 1.5, 9.0)
+# The share of each member's units that is periodic, and the spread of their starting frequencies.
+WAVES = ((0, 0.5), (0, 0.5), (1 / 3, 0.5), (1 / 3, 1.5))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,6 +32,10 @@ class TanhEmbedding(Embedding):
     n_thresholds : int or "auto", default="auto"
         Thresholds a feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up to 12
         features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
+    n_periodic : int or "auto", default="auto"
+        How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
+        ``"LTLR"`` and ``"grid"``. ``"auto"`` is then a third of them in the third and fourth of
+        every four members, and otherwise 0.
     init : {"grid", "principled", "standard", "uniform"}, default="grid"
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
@@ -55,6 +61,7 @@ class TanhEmbedding(Embedding):
 
     layers: str = "LTLR"
     n_thresholds: int | str = "auto"
+    n_periodic: int | str = "auto"
     init: str = "grid"
     slope: float | Sequence[float] | str = "auto"
     n_knots: int | str | None = "auto"
@@ -69,6 +76,9 @@ class TanhEmbedding(Embedding):
         if not (isinstance(self.slope, str) and self.slope == "auto"):
             for slope in as_list(self.slope) or [self.slope]:
                 check_number("slope", slope, positive=True)
+        check_integer("n_periodic", self.n_periodic, 0, also=["auto"])
+        if self.n_periodic not in ("auto", 0) and not self._is_grid:
+            raise ValueError("n_periodic needs layers='LTLR' and init='grid'. Set it to 0.")
         if self.layers == "LT" and self.n_thresholds not in ("auto", self.d_embedding):
             raise ValueError(
                 "With layers='LT' each threshold is an output, so d_embedding counts them. Set "
@@ -81,7 +91,23 @@ class TanhEmbedding(Embedding):
                 f"n_knots={self.n_knots} interpolates over [-1, 1], and only scaling='quantile' "
                 "keeps new values inside it. Use that scaling, or n_knots=None."
             )
-        return super()._plan(sample) | {"bounded": sample.bounded}
+        plan = super()._plan(sample)
+        return plan | {"bounded": sample.bounded, "waves": self._waves(len(plan["groups"]))}
+
+    @property
+    def _is_grid(self) -> bool:
+        return (self.layers, self.init) == ("LTLR", "grid")
+
+    def _waves(self, n_features: int) -> list[list[float]]:
+        n_units = self._count_thresholds(0, auto_sizes(n_features)) if self._is_grid else 0
+        if isinstance(self.n_periodic, str):
+            return [[int(share * n_units), sigma] for share, sigma in WAVES]
+        if self.n_periodic > n_units:
+            raise ValueError(
+                f"n_periodic={self.n_periodic} is more than the {n_units} units that a feature "
+                "has. Lower it, or raise n_thresholds."
+            )
+        return [[int(self.n_periodic), sigma] for _, sigma in WAVES]
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
@@ -105,4 +131,4 @@ class TanhEmbedding(Embedding):
     def _count_thresholds(self, d: int, sizes: Sizes) -> int:
         if not isinstance(self.n_thresholds, str):
             return self.n_thresholds
-        return sizes.n_thresholds if (self.layers, self.init) == ("LTLR", "grid") else d
+        return sizes.n_thresholds if self._is_grid else d

@@ -28,7 +28,7 @@ def learned_thresholds(estimator: Any, feature: str | int, *, member: int = 0) -
     Returns
     -------
     DataFrame
-        A row for each unit whose slope is not zero. ``threshold`` is where it crosses zero; it is
+        A row for each tanh unit with a slope. ``threshold`` is where it crosses zero; it is
         nearly linear from ``low`` to ``high``, and nearly flat beyond ``outer_low`` and
         ``outer_high``. ``slope`` is on the scaled feature. Under a scaling by ranks, positions
         stop at the ends of the training range.
@@ -41,7 +41,8 @@ def learned_thresholds(estimator: Any, feature: str | int, *, member: int = 0) -
         steps.by_feature(p)[member, position, 0].cpu().double().numpy()
         for p in (steps.weight, steps.bias)
     )
-    slope, bias = slope[slope != 0], bias[slope != 0]
+    is_tanh = np.arange(len(slope)) < len(slope) - sum(steps.n_periodic[member : member + 1])
+    slope, bias = slope[is_tanh & (slope != 0)], bias[is_tanh & (slope != 0)]
     units = pd.DataFrame(
         {
             name: embedded.unscale(position, -bias / slope + extent / np.abs(slope))

@@ -49,8 +49,8 @@ class CompiledStep:
         self.moments = layout.floats(m, 2, self.values.shape[1])
         self.sizes = layout.sizes_of(network, fastest_product())
         self.edges = layout.parameter_edges(network)
-        self.factors = np.stack([settings.factors_of(network, p) for p in network.parameters()], 1)
-        self.dropout = cast(PackedMLP, network.backbone).dropout.rates(m)
+        self.factors = _factors(network, settings)
+        self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m).astype(float)
         n_periodic = getattr(network.embedding, "n_periodic", [0] * m)
         self.tapes = [layout.new_tape(self.sizes, max_rows, count) for count in n_periodic]
         self.lanes = Lanes(min(m, torch.get_num_threads()))
@@ -178,7 +178,7 @@ class CompiledStep:
         for i, by_own in zip(members[::-1], by_outputs[::-1], strict=True):
             if self._is_closed:
                 return
-            values, factors = self.values[i], self.factors[i]
+            values, factors = self.values[i], self.factors
             kernels.backward(values, self.sizes, inputs[0][i], self.tapes[i], by_own[:n], scratch)
             kernels.adamw(
                 values, scratch.gradient, self.moments[i], self.edges, factors, rate, betas, n_steps
@@ -194,6 +194,16 @@ class CompiledStep:
         with np.errstate(all="ignore"):  # A loss that is not finite is reported after the epoch.
             losses = (row_losses.detach().numpy() * shares).sum(1)
         return losses, np.where(np.abs(gradient) < MIN_GRADIENT, np.float32(0), gradient)
+
+
+def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
+    """Return each parameter's factor on the learning rate, and its weight decay."""
+    factors = {
+        parameter: (group["factor"], settings.weight_decay * group["decays"])
+        for group in network.parameter_groups(settings.embedding_rate)
+        for parameter in group["params"]
+    }
+    return np.array([factors[parameter] for parameter in network.parameters()], dtype=float)
 
 
 def _arrays(batch: Batch) -> list[np.ndarray]:

@@ -1,0 +1,81 @@
+"""How loud each input of an MLP starts: more so for the features that a few trees find useful.
+
+A network that starts with all features alike fits the noise in the useless ones before it has
+learnt to mute them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from sklearn.ensemble import ExtraTreesRegressor
+
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.architecture import Architecture
+from sktabembed._nn.network import Network
+
+
+class Emphasis(NamedTuple):
+    power: float
+    """A feature's scale is this power of its importance."""
+    skip: float
+    """A factor on the numbers that go round the embedding, which favours straight lines."""
+    levels: float
+    """A factor on flags and categories, which have fewer inputs than an embedded number."""
+
+
+# Dealt to the members in turn.
+EMPHASES = (
+    Emphasis(0.5, 3, 2),
+    Emphasis(0.5, 1, 1),
+    Emphasis(1, 3, 1),
+    Emphasis(0.25, 3, 2),
+    Emphasis(0.5, 1, 2),
+    Emphasis(0.75, 3, 1),
+    Emphasis(0.5, 3, 1),
+)
+LOWEST, HIGHEST = 0.05, 4.0
+# A member's trees read this many rows at most, and there are fewer trees if the rows are wide.
+MAX_ROWS, MAX_CELLS = 3000, 1_000_000
+MIN_TREES, MAX_TREES = 2, 16
+MIN_LEAF, MAX_LEAVES = 5, 150
+
+
+def start_input_scales(
+    architecture: Architecture, network: Network, rows: Prepared, seed: int
+) -> None:
+    """Set the backbone's ``input_scale``, if it has one, from each member's own training rows."""
+    scales = getattr(network.backbone, "input_scale", None)
+    if not isinstance(scales, torch.Tensor) or network.inputs.mixer is not None:
+        return
+    features = np.array(architecture.input_features(rows.encoder))
+    n_numbers = len(rows.encoder.embedded)
+    is_skip = np.zeros(len(features), dtype=bool)
+    if "skip" in network.inputs.plain:
+        is_skip[np.flatnonzero(features < n_numbers)[-n_numbers:]] = True
+    rng = np.random.default_rng(seed)
+    for member, split in enumerate(rows.splits):
+        emphasis = EMPHASES[member % len(EMPHASES)]
+        gains = importances(rows, split.train, rng) ** emphasis.power
+        gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]
+        gains[is_skip] *= emphasis.skip
+        gains[features >= n_numbers] *= emphasis.levels
+        scales.data[member, :, 0] = torch.from_numpy(gains).to(scales)
+
+
+def importances(rows: Prepared, trained: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return what each number, flag and category explains in extra trees; all 1 if none does."""
+    own = rng.choice(trained, min(len(trained), MAX_ROWS), replace=False)
+    encoded, target = rows.encoded, rows.target[own]
+    X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])
+    trees = ExtraTreesRegressor(
+        int(np.clip(MAX_CELLS // X.size, MIN_TREES, MAX_TREES)),
+        max_features=1 / 3,
+        min_samples_leaf=max(MIN_LEAF, len(own) // MAX_LEAVES),
+        random_state=rng.integers(2**31),
+        n_jobs=1,
+    )
+    signal = rows.target_transform.signal(target, target)
+    trees.fit(X, signal if signal.shape[1] > 1 else signal[:, 0], rows.weights[own])
+    found = np.nan_to_num(trees.feature_importances_).clip(min=0)
+    return np.asarray(found) if found.any() else np.ones(len(found))
