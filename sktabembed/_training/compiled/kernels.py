@@ -1,105 +1,20 @@
 """One member's forward pass, backward pass and AdamW update.
 
 A member's parameters are one flat float32 array, and so is its gradient. ``Sizes`` says where each
-part lies. The kernels release the GIL, and leave matrix products to SciPy's BLAS.
-
-All compiled code is in this file, since numba's cache notices changes only in a kernel's own file.
-Inner loops run from zero over a whole row, which is the form that LLVM turns into vector code.
+part lies. Inner loops run from zero over a whole row, which LLVM turns into vector code.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
-from llvmlite import binding, ir
-from numba.extending import get_cython_function_address, intrinsic
 from numpy import float32, ndarray
 
 from sktabembed._training.compiled.layout import RELU, SILU, Scratch, Sizes, Tape
+from sktabembed._training.compiled.machine import address, blend_four, helper, kernel
+from sktabembed._training.compiled.products import A_B, A_BT, AT_B, product
 
-OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    # Not "nnan" or "ninf": a fit that diverges has to show it.
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-}
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
 # Processors crawl on denormal numbers, so what is this small becomes zero, or stops shrinking.
 TINY = float32(1e-15)
 ADAM_EPSILON = float32(1e-8)
-# The forms of a matrix product; T marks the transposed factor.
-A_B, AT_B, A_BT = np.arange(3)  # As Python's integers, each would get its own compilation.
-
-binding.add_symbol(
-    "sktabembed_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm")
-)
-_sgemm = numba.types.ExternalFunction("sktabembed_sgemm", numba.void(*[numba.intp] * 13))
-
-helper = numba.njit(no_cpython_wrapper=True, **OPTIONS)
-
-
-def kernel(function: Callable[..., None]) -> Any:
-    """Compile on the first call, and keep the result on disk if some folder is writable."""
-    try:
-        return numba.njit(cache=True, **OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**OPTIONS)(function)
-
-
-@helper
-def _product(a: ndarray, b: ndarray, out: ndarray, form: int, sizes: Sizes) -> None:
-    """Write ``a @ b``, ``a.T @ b`` or ``a @ b.T`` to ``out``, a block of its rows at a time."""
-    (n_rows, width), depth = out.shape, a.shape[0 if form == AT_B else 1]
-    block = sizes.max_product // (depth * width) // 8 * 8
-    if block < 8 or form == A_BT:
-        block = n_rows
-    # Fortran takes every argument by its address, and sees each matrix transposed.
-    letters, numbers, scalars = np.empty(2, np.uint8), np.empty(5, np.int32), np.empty(2, float32)
-    letters[0], letters[1] = 84 if form == A_BT else 78, 84 if form == AT_B else 78  # T or N
-    numbers[0], numbers[2], numbers[3], numbers[4] = width, depth, b.shape[1], a.shape[1]
-    scalars[0], scalars[1] = 1, 0
-    for row in range(0, n_rows, block):
-        numbers[1] = min(block, n_rows - row)
-        letter, number, scalar = _address(letters), _address(numbers), _address(scalars)
-        own = _address(a) + row * (4 if form == AT_B else a.strides[0])
-        _sgemm(
-            letter, letter + 1, number, number + 4, number + 8,
-            scalar, _address(b), number + 12, own, number + 16,
-            scalar + 4, _address(out) + row * out.strides[0], number,
-        )  # fmt: skip
-
-
-@intrinsic
-def _address(context: Any, array: Any) -> Any:
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = target.make_array(array)(target, builder, arguments[0]).data
-        return builder.ptrtoint(data, target.get_value_type(numba.intp))
-
-    return numba.intp(array), emit
-
-
-@intrinsic
-def _blend_four(context: Any, out: Any, a: Any, share_a: Any, b: Any, share_b: Any) -> Any:
-    """Write ``a * share_a + b * share_b`` for four floats; ``out``, ``a`` and ``b`` are addresses.
-
-    LLVM would leave a loop as short as an embedding's width unvectorised.
-    """
-    four = ir.VectorType(ir.FloatType(), 4)
-
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def scaled(address: Any, share: Any) -> Any:
-            shares = four(None)
-            for lane in range(4):
-                shares = builder.insert_element(shares, share, ir.IntType(32)(lane))
-            values = builder.load(builder.inttoptr(address, four.as_pointer()), align=4)
-            return builder.fmul(values, shares)
-
-        total = builder.fadd(scaled(*arguments[1:3]), scaled(*arguments[3:]))
-        builder.store(total, builder.inttoptr(arguments[0], four.as_pointer()), align=4)
-
-    return numba.void(out, a, share_a, b, share_b), emit
 
 
 @helper
@@ -161,7 +76,7 @@ def _tabulate(parameters: ndarray, sizes: Sizes, tape: Tape) -> None:
             else:
                 for i in range(len(knots)):
                     units[t, i] = _sine(w * knots[i] + b)
-        _product(units, mix, table, AT_B, sizes)
+        product(units, mix, table, AT_B, sizes.max_product)
         for i in range(len(knots)):
             for j in range(sizes.d):
                 value = table[i, j] + mix_bias[0, j]
@@ -186,9 +101,9 @@ def _gather(batch: tuple[ndarray, ...], sizes: Sizes, table: ndarray, x: ndarray
         own = table[sizes.groups[f]]
         for i in range(len(x)):
             cell, fraction = _locate(numbers[i, f], len(own))
-            out, lower = _address(x) + i * x.strides[0] + 4 * f * d, _address(own) + 4 * cell * d
+            out, lower = address(x) + i * x.strides[0] + 4 * f * d, address(own) + 4 * cell * d
             for j in range(0, 16 * (d // 4), 16):
-                _blend_four(out + j, lower + j, ONE - fraction, lower + 4 * d + j, fraction)
+                blend_four(out + j, lower + j, ONE - fraction, lower + 4 * d + j, fraction)
             for j in range(d - d % 4, d):
                 x[i, f * d + j] = (ONE - fraction) * own[cell, j] + fraction * own[cell + 1, j]
     first_flag = n_embedded + sizes.n_skip
@@ -265,13 +180,13 @@ def forward(
                     tape.scaled_weight[i, j] = scale * weight[i, j]
             weight = tape.scaled_weight
         if layer == len(widths) - 2:
-            _product(x, weight, outputs, A_B, sizes)
+            product(x, weight, outputs, A_B, sizes.max_product)
             for i in range(n):
                 for j in range(outputs.shape[1]):
                     outputs[i, j] += bias[0, j]
         else:
             z = _matrix(tape.values, start, n, widths[layer + 1])
-            _product(x, weight, z, A_B, sizes)
+            product(x, weight, z, A_B, sizes.max_product)
             slopes = _matrix(tape.slopes, start, n, widths[layer + 1])
             _activate(z, slopes, bias, sizes.activation, noise[start:], dropout)
             x, start = z, start + z.size
@@ -314,11 +229,11 @@ def _through_embedding(
         own = by_tables[sizes.groups[f]]
         for i in range(len(by_x)):
             cell, fraction = _locate(numbers[i, f], len(knots))
-            source = _address(by_x) + i * by_x.strides[0] + 4 * f * d
-            lower, upper = _address(own) + 4 * cell * d, _address(own) + 4 * (cell + 1) * d
+            source = address(by_x) + i * by_x.strides[0] + 4 * f * d
+            lower, upper = address(own) + 4 * cell * d, address(own) + 4 * (cell + 1) * d
             for j in range(0, 16 * (d // 4), 16):
-                _blend_four(lower + j, lower + j, ONE, source + j, ONE - fraction)
-                _blend_four(upper + j, upper + j, ONE, source + j, fraction)
+                blend_four(lower + j, lower + j, ONE, source + j, ONE - fraction)
+                blend_four(upper + j, upper + j, ONE, source + j, fraction)
             for j in range(d - d % 4, d):
                 own[cell, j] += (ONE - fraction) * by_x[i, f * d + j]
                 own[cell + 1, j] += fraction * by_x[i, f * d + j]
@@ -330,8 +245,8 @@ def _through_embedding(
         by_weight, by_bias, by_mix, by_mix_bias = _embedding(scratch.gradient, sizes, group)
         units, by_table = tape.units[group], by_tables[group]
         _sum_rows(by_table, by_mix_bias)
-        _product(units, by_table, by_mix, A_B, sizes)
-        _product(mix, by_table, by_units, A_BT, sizes)
+        product(units, by_table, by_mix, A_B, sizes.max_product)
+        product(mix, by_table, by_units, A_BT, sizes.max_product)
         for t in range(sizes.n_units):
             plain, weighted = ZERO, ZERO
             if t < tape.n_tanh:
@@ -366,7 +281,7 @@ def backward(
         start -= n * widths[layer]
         by_weight, by_bias = _dense(scratch.gradient, sizes, layer)
         x = _matrix(tape.values, start, n, widths[layer]) if layer else tape.inputs[:n]
-        _product(x, by_z, by_weight, AT_B, sizes)
+        product(x, by_z, by_weight, AT_B, sizes.max_product)
         _sum_rows(by_z, by_bias)
         weight = _dense(parameters, sizes, layer)[0]
         if layer == 0:  # Of the inputs, only the embeddings need a gradient.
@@ -375,7 +290,7 @@ def backward(
         flat = scratch.by_values[layer % 2][: n * len(weight)]
         by_x = flat.reshape(n, len(weight))
         if len(weight):
-            _product(by_z, weight, by_x, A_BT, sizes)
+            product(by_z, weight, by_x, A_BT, sizes.max_product)
         if layer:
             slopes = tape.slopes[start:]
             for i in range(len(flat)):

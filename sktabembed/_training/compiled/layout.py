@@ -40,7 +40,7 @@ class Sizes(NamedTuple):
     """Of each layer's weight and bias."""
     activation: int
     max_product: int
-    """Larger matrix products are cut into blocks of this many multiplications; 0 cuts none."""
+    """BLAS gets products in blocks of this many multiplications. With 0, tiles are quicker."""
 
 
 class Tape(NamedTuple):
