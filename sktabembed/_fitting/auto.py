@@ -11,8 +11,9 @@ MIN_EPOCHS = 3
 # A small table gets more epochs, up to a limit, so that it still has this many steps.
 MIN_STEPS = 400
 MAX_SMALL_EPOCHS = 80
-# How far a schedule may be doubled: as a factor on the usual epochs, and in rows seen by a member.
-MAX_GROWTH = 8
+# How far a schedule may be doubled: as a factor on the usual epochs, with up to the usual rows and
+# with more, and in rows seen by a member.
+MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
 # Up to so many rows, so many members. A table with more than the usual columns counts as longer.
 MEMBERS = ((5000, 16), (20_000, 12), (200_000, 8))
@@ -50,5 +51,6 @@ def auto_epochs(
     """Return the length that a schedule starts with, and the longest that it may become."""
     epochs = defaults.max_epochs * min(1, (USUAL_ROWS / n_rows) ** (1 / 3))
     planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
-    longest = min(MAX_GROWTH * defaults.max_epochs, MAX_ROWS_SEEN // n_rows)
+    growth = MAX_GROWTH if n_rows <= USUAL_ROWS else MAX_LARGE_GROWTH
+    longest = min(growth * defaults.max_epochs, MAX_ROWS_SEEN // n_rows)
     return planned, max(planned, longest * can_grow)

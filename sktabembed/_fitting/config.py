@@ -12,6 +12,7 @@ from sktabembed._data.splits import check_cv, check_member_count
 from sktabembed._features.screening import check_kinds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
+from sktabembed._nn.network import INPUT_SCALE_RATE
 from sktabembed._parameters import check_choice, check_integer, check_number
 from sktabembed._targets.task import Task
 from sktabembed._training.neighbors import MEAN_LOSSES
@@ -53,6 +54,7 @@ class FitConfig:
     time_limit: float | None
     deadline: float | None
     """When ``time_limit`` runs out, by ``time.perf_counter``."""
+    input_scale_rate: float
 
     @classmethod
     def checked(
@@ -68,6 +70,7 @@ class FitConfig:
             "architecture": architecture,
             "derived_features": check_kinds(parameters["derived_features"]),
             "device": device,
+            "input_scale_rate": INPUT_SCALE_RATE,
             "callbacks": check_callbacks(parameters["callbacks"]),
             "deadline": None if limit is None else started + limit,
         }

@@ -17,7 +17,7 @@ from sktabembed._nn.network import Network
 
 class Emphasis(NamedTuple):
     power: float
-    """A feature's scale is this power of its importance."""
+    """A feature's scale is this power of its importance, in a table of 32 features."""
     skip: float
     """A factor on the numbers that go round the embedding, which favours straight lines."""
     levels: float
@@ -56,7 +56,9 @@ def start_input_scales(
     rng = np.random.default_rng(seed)
     for member, split in enumerate(rows.splits):
         emphasis = EMPHASES[member % len(EMPHASES)]
-        gains = importances(rows, split.train, rng) ** emphasis.power
+        found = importances(rows, split.train, rng)
+        # The more features there are, the more of them are likely to be useless.
+        gains = found ** (emphasis.power * np.log2(len(found) + 1) / 5)
         gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]
         gains[is_skip] *= emphasis.skip
         gains[features >= n_numbers] *= emphasis.levels

@@ -8,7 +8,7 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed.backbones import MLP
 from sktabembed.embeddings import TanhEmbedding
 
-DROPOUT = 0.1
+DROPOUT, INPUT_SCALE_RATE = 0.1, 6.0
 
 
 def config_of(config: FitConfig) -> FitConfig:
@@ -17,7 +17,13 @@ def config_of(config: FitConfig) -> FitConfig:
     if isinstance(embedding, TanhEmbedding):
         embedding = copy.copy(embedding).set_params(n_periodic=0)
     architecture = replace(config.architecture, embedding=embedding, backbone=backbone)
-    return replace(config, architecture=architecture, text_features=None, derived_features=())
+    return replace(
+        config,
+        architecture=architecture,
+        text_features=None,
+        derived_features=(),
+        input_scale_rate=INPUT_SCALE_RATE,
+    )
 
 
 def parameters_of(parameters: dict[str, Any]) -> dict[str, Any]:

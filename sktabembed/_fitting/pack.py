@@ -108,6 +108,7 @@ def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architect
     architecture = replace(config.architecture, n_members=len(rows.splits), plan={}, custom={})
     sample = rows.sample(config.scaling, seed)
     network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample)
+    network.input_scale_rate = config.input_scale_rate
     network.autocasts = config.allows_bfloat16
     return architecture, network.to(config.device, torch.float32)
 

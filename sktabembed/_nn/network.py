@@ -12,11 +12,14 @@ from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.members import PerMember
 from sktabembed._nn.tanh import TanhSteps
 
-INPUT_SCALE_RATE = 6.0
+INPUT_SCALE_RATE = 12.0
 
 
 class Network(nn.Module):
     """Maps a ``Batch`` to outputs of shape ``(m, n, n_heads, d_out)``."""
+
+    input_scale_rate = INPUT_SCALE_RATE
+    """The learning rate of an MLP's input scale, as a multiple of the others'."""
 
     def __init__(self, inputs: Inputs, backbone: PackedBackbone, n_members: int) -> None:
         super().__init__()
@@ -60,7 +63,7 @@ class Network(nn.Module):
     def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
         """Group the parameters by their factor on the learning rate, and by whether they decay."""
         rates = {id(p): embedding_rate for p in (self.embedding or nn.Module()).parameters()}
-        rates[id(getattr(self.backbone, "input_scale", None))] = INPUT_SCALE_RATE
+        rates[id(getattr(self.backbone, "input_scale", None))] = self.input_scale_rate
         decaying = set()
         for part in self.backbone.modules():
             decaying |= {id(getattr(part, name)) for name in getattr(part, "decayed", ())}

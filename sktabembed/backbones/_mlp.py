@@ -18,7 +18,7 @@ from sktabembed._parameters import (
 )
 from sktabembed.backbones._base import Backbone, BackboneDefaults
 
-DROPOUTS = (0.1, 0.05, 0.2, 0.1, 0.1, 0.25)
+DROPOUTS = (0.1, 0.02, 0.2, 0.05, 0.1, 0.02, 0.25)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -30,7 +30,7 @@ class MLP(Backbone):
     hidden_layer_sizes : sequence of int, default=(128, 128, 64)
     activation : {"silu", "relu", "tanh"}, default="silu"
     dropout : float or "auto", default="auto"
-        ``"auto"`` gives the members different rates, from 0.05 to 0.25; the first has 0.1.
+        ``"auto"`` gives the members different rates, from 0.02 to 0.25; the first has 0.1.
     input_scale : bool, default=True
         Learn a factor for each input, which lets the network mute a feature quickly. In ``fit``,
         the factors start higher for the features that a few trees find useful.

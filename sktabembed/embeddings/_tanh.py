@@ -8,12 +8,14 @@ from torch import nn
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import as_list, check_choice, check_integer, check_number
-from sktabembed.embeddings._base import Embedding, Plan, Sample, Sizes, auto_sizes
+from sktabembed.embeddings._base import Embedding, EmbeddingInfo, Plan, Sample, Sizes, auto_sizes
 
 # The members' starting slopes, as multiples of half the number of thresholds.
 SHARPNESS = (0.75, 4.0, 0.2, 1.5, 9.0)
-# The share of each member's units that is periodic, and the spread of their starting frequencies.
-WAVES = ((0, 0.5), (0, 0.5), (1 / 3, 0.5), (1 / 3, 1.5))
+# The share of each member's units that is periodic, and the spread of their starting frequencies,
+# in cycles over half the range. Those are for 1,000 rows, and grow with the root of the rows.
+WAVES = ((0, 0.5), (1 / 4, 2.0), (1 / 3, 0.5), (0, 0.5), (1 / 4, 1.2), (1 / 4, 2.5))
+USUAL_ROWS, MAX_ROWS = 1000, 30_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -34,8 +36,8 @@ class TanhEmbedding(Embedding):
         features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
     n_periodic : int or "auto", default="auto"
         How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
-        ``"LTLR"`` and ``"grid"``. ``"auto"`` is then a third of them in the third and fourth of
-        every four members, and otherwise 0.
+        ``"LTLR"`` and ``"grid"``. ``"auto"`` is then a quarter or a third of them in two
+        members of three, and 0 in the others, of which the first is one.
     init : {"grid", "principled", "standard", "uniform"}, default="grid"
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
@@ -91,23 +93,27 @@ class TanhEmbedding(Embedding):
                 f"n_knots={self.n_knots} interpolates over [-1, 1], and only scaling='quantile' "
                 "keeps new values inside it. Use that scaling, or n_knots=None."
             )
-        plan = super()._plan(sample)
-        return plan | {"bounded": sample.bounded, "waves": self._waves(len(plan["groups"]))}
+        return super()._plan(sample) | {
+            "bounded": sample.bounded,
+            "waves": self._waves(sample.info),
+        }
 
     @property
     def _is_grid(self) -> bool:
         return (self.layers, self.init) == ("LTLR", "grid")
 
-    def _waves(self, n_features: int) -> list[list[float]]:
-        n_units = self._count_thresholds(0, auto_sizes(n_features)) if self._is_grid else 0
+    def _waves(self, info: EmbeddingInfo) -> list[list[float]]:
+        n_units = self._count_thresholds(0, auto_sizes(info.n_features)) if self._is_grid else 0
+        n_rows = USUAL_ROWS if info.X is None else min(len(info.X), MAX_ROWS)
+        detail = (n_rows / USUAL_ROWS) ** 0.5
         if isinstance(self.n_periodic, str):
-            return [[int(share * n_units), sigma] for share, sigma in WAVES]
+            return [[int(share * n_units), detail * sigma] for share, sigma in WAVES]
         if self.n_periodic > n_units:
             raise ValueError(
                 f"n_periodic={self.n_periodic} is more than the {n_units} units that a feature "
                 "has. Lower it, or raise n_thresholds."
             )
-        return [[int(self.n_periodic), sigma] for _, sigma in WAVES]
+        return [[int(self.n_periodic), detail * sigma] for _, sigma in WAVES]
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
