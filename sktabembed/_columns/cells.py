@@ -56,6 +56,15 @@ def is_gap(text: str) -> bool:
 
 def read_cells(column: RawColumn) -> Cells:
     """Give equal values equal text, so that ``3``, ``3.0`` and ``" 3"`` are one level."""
+    if column.values.dtype != object and not column.is_categorical:
+        return _parse_cells(column)  # The texts of a numerical column would outweigh it.
+    if "cells" not in column.cache:
+        column.cache["cells"] = _parse_cells(column)
+    cells: Cells = column.cache["cells"]
+    return cells
+
+
+def _parse_cells(column: RawColumn) -> Cells:
     try:
         codes, distinct = pd.factorize(column.values)
     except TypeError:

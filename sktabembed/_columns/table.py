@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import narwhals as nw
@@ -28,6 +28,8 @@ class RawColumn:
     """Whether its dates had a time zone; they are in UTC here."""
     order: np.ndarray | None = None
     """The levels of an ordered dtype, from the lowest."""
+    cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What has been parsed from these values already."""
 
     def take(self, rows: np.ndarray | slice) -> "RawColumn":
         return replace(self, values=self.values[rows])
@@ -140,17 +142,17 @@ def _from_field(name: str, values: np.ndarray) -> RawColumn:
 
 def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
     """pandas stores a period as a count of its units, which would pass for a number."""
-    for j, field in enumerate(table.schema):
-        stored = field.metadata or {}
-        if getattr(field.type, "extension_name", None) == "pandas.period":
-            unit = field.type.freq
+    for j, entry in enumerate(table.schema):
+        stored = entry.metadata or {}
+        if getattr(entry.type, "extension_name", None) == "pandas.period":
+            unit = entry.type.freq
         elif stored.get(b"ARROW:extension:name") == b"pandas.period":
             unit = json.loads(stored[b"ARROW:extension:metadata"])["freq"]
         else:
             continue
         counts = table[j].cast(pyarrow.int64()).fill_null(pd.NaT.value).to_numpy()
         dates = pd.arrays.PeriodArray(counts.copy(), dtype=pd.PeriodDtype(unit)).to_timestamp()
-        table = table.set_column(j, field.name, pyarrow.array(dates.to_numpy()))
+        table = table.set_column(j, entry.name, pyarrow.array(dates.to_numpy()))
     return table
 
 

@@ -100,8 +100,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
-        another twelfth of the rows (up to a fifth of a small table), stratified or in whole
-        ``groups``. ``None`` holds out nothing.
+        another fold, stratified or in whole ``groups``: one of 5 to 12, by the table's size, or of
+        as many as there are members. ``None`` holds out nothing.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.
     patience : int, "auto" or None, default="auto"
@@ -111,7 +111,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Seconds for the whole of ``fit``. The schedule is shortened to end in time.
     n_members : int or "auto", default="auto"
         Networks to train side by side and average. ``"auto"`` is the number of splits of a given
-        ``cv``, and otherwise depends on the backbone.
+        ``cv``, and otherwise depends on the backbone. The MLP has 5, and with the tanh embedding
+        8 to 16 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
     n_neighbors : int, default=0
         If positive (try 16), blend in the targets of the nearest training rows in the learned
         representation, by a weight chosen on the held-out rows. **The model, its pickle and its

@@ -1,6 +1,7 @@
 """What ``"auto"`` comes to for a table of a given size."""
 
 from sktabembed._model.architecture import Architecture
+from sktabembed._training.choice import MIN_COMPILED_ROWS
 from sktabembed.backbones import MLP
 from sktabembed.backbones._base import BackboneDefaults
 from sktabembed.embeddings import TanhEmbedding
@@ -11,15 +12,15 @@ MIN_EPOCHS = 3
 # A small table gets more epochs, up to a limit, so that it still has this many steps.
 MIN_STEPS = 400
 MAX_SMALL_EPOCHS = 80
-# How far a schedule may be doubled: as a factor on the usual epochs, with up to the usual rows and
-# with more, and in rows seen by a member.
+# A schedule may grow to 8 times the backbone's epochs (4 times above USUAL_ROWS), and until a
+# member has seen MAX_ROWS_SEEN rows.
 MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
 # Up to so many rows, so many members. A table with more than the usual columns counts as longer.
 MEMBERS = ((5000, 16), (20_000, 12), (200_000, 8))
 USUAL_COLUMNS = 50
-# A table that is too small for the compiled step pays more for each member.
-TINY_ROWS, TINY_MEMBERS = 450, 8
+# A table that is too small for the compiled step, less its holdout, pays more for each member.
+TINY_ROWS, TINY_MEMBERS = MIN_COMPILED_ROWS * 9 // 8, 8
 # Within a shorter time limit, more members would leave each too few steps.
 UNHURRIED_SECONDS = 120
 

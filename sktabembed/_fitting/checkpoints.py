@@ -11,16 +11,18 @@ import joblib
 import numpy as np
 
 from sktabembed._data.digest import Digest
-from sktabembed._fitting import first_recipe
+from sktabembed._fitting.format1_defaults import format1_parameters
 from sktabembed._fitting.preparation import Prepared
+from sktabembed._nn.weights import weights_of
 from sktabembed._parameters import refuse
 from sktabembed._storage import format1
 from sktabembed._storage.file import read_tree, write_tree
 from sktabembed._storage.state import FORMAT
+from sktabembed._training.trainer import Trainer
 
 NAME = "checkpoint.safetensors"
 # These do not change what is learnt, so a fit may go on with others.
-FREE = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
+UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
 CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
 
 
@@ -44,8 +46,8 @@ class Checkpoint:
         self.recipe = self.stored.get("recipe", FORMAT)
         """The format in which the fit began, whose defaults it keeps."""
         if self.recipe == 1:
-            parameters = first_recipe.parameters_of(parameters)
-        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in FREE}
+            parameters = format1_parameters(parameters)
+        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in UNHASHED}
         self.training = self.stored.get("training")
         before = self.stored.get("parameters", self.parameters)
         if changed := [
@@ -65,6 +67,18 @@ class Checkpoint:
             )
         identity = {"parameters": self.parameters, "data": data, "seed": seed}
         self.stored = {"format": FORMAT, "recipe": self.recipe} | identity
+
+    def resume(self, trainer: Trainer) -> None:
+        """Put the trainer where the stored fit was."""
+        assert self.training is not None
+        shapes = {name: array.shape for name, array in weights_of(trainer.network).items()}
+        if shapes != {name: array.shape for name, array in self.training["weights"].items()}:
+            raise ValueError(
+                f"The checkpoint {self.path} was written by an earlier version, which read some of "
+                "these columns in another way. Finish the fit with that version, whose models "
+                "this one opens. Or delete that file to start afresh."
+            )
+        trainer.resume(self.training)
 
     def write(self, training: dict[str, Any]) -> None:
         write_tree(self.path, self.stored | {"training": training}, FORMAT)

@@ -55,6 +55,8 @@ class FitConfig:
     deadline: float | None
     """When ``time_limit`` runs out, by ``time.perf_counter``."""
     input_scale_rate: float
+    reads_ranks: bool
+    """Whether an ordered category also gives its rank."""
 
     @classmethod
     def checked(
@@ -71,6 +73,7 @@ class FitConfig:
             "derived_features": check_kinds(parameters["derived_features"]),
             "device": device,
             "input_scale_rate": INPUT_SCALE_RATE,
+            "reads_ranks": True,
             "callbacks": check_callbacks(parameters["callbacks"]),
             "deadline": None if limit is None else started + limit,
         }

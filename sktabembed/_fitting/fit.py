@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from sktabembed._data.checks import warn_of_copies
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import Split, split_members
-from sktabembed._fitting import first_recipe
 from sktabembed._fitting.auto import auto_members
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.format1_defaults import format1_config
 from sktabembed._fitting.pack import FitResult, fit_pack
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.seeds import Seeds, draw_entropy
@@ -25,10 +27,11 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
         entropy = checkpoint.stored.get("seed", entropy)
     seeds = Seeds(entropy)
     given = read_fit_data(config.task, config.cv, seeds.sample, **arguments)
-    shape = len(given.data.y) + given.n_streamed, len(given.data.table.columns)
-    n_members = auto_members(config.architecture, *shape, config.time_limit)
+    n_rows = int(np.count_nonzero(given.data.weights)) + given.n_streamed
+    n_columns = len(given.data.table.columns)
+    n_members = auto_members(config.architecture, n_rows, n_columns, config.time_limit)
     if checkpoint is not None and checkpoint.recipe == 1:
-        config, n_members = first_recipe.config_of(config), config.architecture.defaults.n_members
+        config, n_members = format1_config(config), config.architecture.defaults.n_members
     rows = prepare(config, given, _split(config, given, seeds, n_members), seeds.splits)
     if rows.has_random_holdouts:
         warn_of_copies(given.data, rows.encoder.columns)

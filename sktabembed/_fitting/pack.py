@@ -13,7 +13,7 @@ from sktabembed._data.indexing import as_indexable
 from sktabembed._fitting import auto
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
-from sktabembed._fitting.emphasis import start_input_scales
+from sktabembed._fitting.input_scales import start_input_scales
 from sktabembed._fitting.preparation import Prepared, streamed_rows
 from sktabembed._fitting.seeds import Seeds
 from sktabembed._model.architecture import Architecture
@@ -55,7 +55,7 @@ def fit_pack(
     members = [split.train for split in rows.splits]
     with training_context():
         architecture, network = new_network(config, rows, seeds.network)
-        start_input_scales(architecture, network, rows, seeds.network)
+        start_input_scales(architecture, network, rows, seeds.network, config.time_limit)
         on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device)
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, huber_delta, config.device)
@@ -70,15 +70,15 @@ def fit_pack(
                 train_settings(config, architecture, seeds.network),
                 n_epochs=resolve_auto(config.max_epochs, first),
                 max_epochs=resolve_auto(config.max_epochs, longest),
-                exact=given.holdout is not None,
+                keeps_best_epoch=given.holdout is not None,
                 # Members' losses are comparable only if each holdout is a random sample of rows.
                 weigh_members=rows.has_random_holdouts,
-                shrinks=rows.has_random_holdouts and objective.loss == "squared_error",
+                shrinks_predictions=rows.has_random_holdouts and objective.loss == "squared_error",
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )
             trainer = Trainer(network, batches, holdout, row_loss, settings)
             if checkpoint is not None and checkpoint.training:
-                trainer.resume(checkpoint.training)
+                checkpoint.resume(trainer)
             trained = trainer.run()
         model = Model(
             rows.encoder,

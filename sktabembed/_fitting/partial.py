@@ -36,6 +36,7 @@ from sktabembed._warnings import warn
 
 # In standard deviations of the first targets or, for counts, in multiples of their mean.
 FAR_TARGET = 20
+ONCE_FIXED = ("dropout", "n_periodic")
 
 
 def fit_chunk(
@@ -135,6 +136,8 @@ def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
 
 def _check_unchanged(config: FitConfig, old: Model) -> None:
     before, now = (network_parameters(a) for a in (old.architecture, config.architecture))
+    # Where "auto" is the default now, a stored model may hold the number that it was then.
+    now = {name: v for name, v in now.items() if name not in ONCE_FIXED or v != repr("auto")}
     changed = [name for name, value in now.items() if before.get(name) != value]
     if resolve_auto(config.n_members, old.network.n_members) != old.network.n_members:
         changed.append("n_members")

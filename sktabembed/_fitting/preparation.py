@@ -15,6 +15,7 @@ from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
 from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.screening import derive_steps
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._fitting.config import FitConfig
@@ -117,6 +118,7 @@ def prepare(
     if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
         folds = _periods(len(target), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
+    steps = [step for step in steps if config.reads_ranks or not isinstance(step, LevelRanks)]
     steps += choose_text_steps(table, config.text_features)
     if learners := [step for step in steps if step.learns_from_stream]:
         for chunk, chunk_folds in streamed_rows(given.stream):
@@ -130,13 +132,15 @@ def prepare(
     for step in steps:
         step.fit(table, supervision if use_target else None)
     encoder = TableEncoder(columns, own.table.is_labelled, steps)
-    halved = n_rows + given.n_streamed > MANY_ROWS and config.scaling == "quantile"
+    uses_float16 = n_rows + given.n_streamed > MANY_ROWS and config.scaling == "quantile"
     splits_at_random = isinstance(config.cv, str | Integral) and given.groups is None
     prepared = Prepared(
         given,
         encoder,
         transform,
-        encoder.fit_transform(table, config.scaling, np.float16 if halved else np.float32, folds),
+        encoder.fit_transform(
+            table, config.scaling, np.float16 if uses_float16 else np.float32, folds
+        ),
         target,
         (own.weights / unit).astype(np.float32),
         unit,

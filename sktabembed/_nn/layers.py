@@ -74,9 +74,9 @@ class Dropout(nn.Module):
         is_short = mask.ndim == 1 or mask.shape[1] < size + size // 2
         if is_short or (mask.device, mask.dtype) != (x.device, x.dtype):
             rng = Generator().manual_seed(self._offsets.getrandbits(31))
-            bars = torch.tensor(rates).view(-1, 1)
-            kept = torch.rand(len(rates), 2 * size + 4096, generator=rng) >= bars
-            mask = self._mask = (kept / (1 - bars)).to(x)
+            thresholds = torch.tensor(rates).view(-1, 1)
+            kept = torch.rand(len(rates), 2 * size + 4096, generator=rng) >= thresholds
+            mask = self._mask = (kept / (1 - thresholds)).to(x)
         start = self._offsets.randrange(mask.shape[1] - size)
         return x * mask[:, start : start + size].view(x.shape)
 

@@ -22,8 +22,8 @@ class TanhSteps(Featurewise):
     Parameters
     ----------
     spec : EmbeddingSpec
-    n_steps : int
-        Thresholds a feature; it must equal ``spec.d`` unless ``mixed``.
+    n_units : int
+        Tanh and periodic units a feature; it must equal ``spec.d`` unless ``mixed``.
     mixed : bool
         Whether there is a second layer.
     init : {"grid", "principled", "standard", "uniform"}
@@ -33,7 +33,7 @@ class TanhSteps(Featurewise):
         If given, the formula is evaluated at this many points of [-1, 1] and interpolated.
         Its cost then does not grow with the batch.
     waves : sequence of (int, float)
-        For each member in turn, how many of its last steps are ``sin(weight * x + bias)`` instead,
+        For each member in turn, how many of its last units are ``sin(weight * x + bias)`` instead,
         and the standard deviation of their starting frequencies. It needs ``mixed`` and a grid.
     """
 
@@ -43,7 +43,7 @@ class TanhSteps(Featurewise):
         self,
         spec: EmbeddingSpec,
         *,
-        n_steps: int,
+        n_units: int,
         mixed: bool,
         init: str,
         slopes: Sequence[float],
@@ -52,15 +52,15 @@ class TanhSteps(Featurewise):
     ) -> None:
         super().__init__(spec)
         self.mixed, self.n_knots = mixed, n_knots
-        self.weight, self.bias = _first_layer(spec, n_steps, init, slopes)
+        self.weight, self.bias = _first_layer(spec, n_units, init, slopes)
         if mixed:
             papers = init in ("principled", "standard")
-            bound = math.sqrt(6 / (n_steps * spec.d)) if papers else n_steps**-0.5
-            self.mix = spec.uniform(bound, n_steps, spec.d)
+            bound = math.sqrt(6 / (n_units * spec.d)) if papers else n_units**-0.5
+            self.mix = spec.uniform(bound, n_units, spec.d)
             self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
         dealt = [waves[member % len(waves)] for member in range(spec.n_members)]
         self.n_periodic = [int(count) for count, _ in dealt]
-        is_periodic = torch.arange(n_steps).flip(0) < torch.tensor(self.n_periodic)[:, None]
+        is_periodic = torch.arange(n_units).flip(0) < torch.tensor(self.n_periodic)[:, None]
         self.is_periodic: Tensor
         self.register_buffer("is_periodic", is_periodic[:, None, None], persistent=False)
         if any(self.n_periodic):
@@ -99,8 +99,8 @@ class TanhSteps(Featurewise):
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
         """Draw the waves, and stretch the grid of the remaining thresholds over [-1, 1] again."""
-        shape, n_steps = self.weight.shape, self.weight.shape[3]
-        stretch = torch.tensor([n_steps / max(n_steps - n, 1) for n in self.n_periodic])
+        shape, n_units = self.weight.shape, self.weight.shape[3]
+        stretch = torch.tensor([n_units / max(n_units - n, 1) for n in self.n_periodic])
         thresholds = (1 - self.bias / self.weight) * stretch.view(-1, 1, 1, 1) - 1
         cycles = torch.tensor(sigmas).view(-1, 1, 1, 1) * torch.randn(shape, generator=spec.rng)
         phases = spec.uniform(math.pi, *shape[2:])
@@ -145,16 +145,16 @@ class _MixedSigmoids(torch.autograd.Function):
 
 
 def _first_layer(
-    spec: EmbeddingSpec, n_steps: int, init: str, slopes: Sequence[float]
+    spec: EmbeddingSpec, n_units: int, init: str, slopes: Sequence[float]
 ) -> tuple[nn.Parameter, nn.Parameter]:
     if init == "uniform":
-        return spec.uniform(n_steps**-0.5, 1, n_steps), spec.uniform(n_steps**-0.5, 1, n_steps)
+        return spec.uniform(n_units**-0.5, 1, n_units), spec.uniform(n_units**-0.5, 1, n_units)
     if init == "standard":
-        xavier = 5 / 3 * math.sqrt(6 / (len(spec.groups) + n_steps))
-        return spec.uniform(xavier, 1, n_steps), spec.uniform(1.0, 1, n_steps)
-    thresholds = spec.uniform(1.0, 1, n_steps).detach()
-    if init == "grid":  # One threshold somewhere in each of n_steps equal cells, so no holes.
-        thresholds = (2 * torch.arange(n_steps) + 1 + thresholds) / n_steps - 1
+        xavier = 5 / 3 * math.sqrt(6 / (len(spec.groups) + n_units))
+        return spec.uniform(xavier, 1, n_units), spec.uniform(1.0, 1, n_units)
+    thresholds = spec.uniform(1.0, 1, n_units).detach()
+    if init == "grid":  # One threshold somewhere in each of n_units equal cells, so no holes.
+        thresholds = (2 * torch.arange(n_units) + 1 + thresholds) / n_units - 1
     dealt = [float(slopes[member % len(slopes)]) for member in range(spec.n_members)]
     weight = torch.tensor(dealt).view(-1, 1, 1, 1).expand_as(thresholds)
     return nn.Parameter(weight.clone()), nn.Parameter(-weight * thresholds)

@@ -20,7 +20,7 @@ class TrainBatch(NamedTuple):
 
 
 class DeviceRows:
-    """Encoded rows with their targets and weights: on the device if they fit, else streamed."""
+    """Encoded rows with their targets and weights: on the device if they fit, else on the CPU."""
 
     def __init__(
         self, encoded: Encoded, target: np.ndarray, weights: np.ndarray, device: torch.device

@@ -28,13 +28,13 @@ def calibrate(
         return 1.0, equal
     result = holdout.evaluate(network.eval(), scored=False)
     weights = member_weights(result) if settings.weigh_members else equal
-    if settings.shrinks:
+    if settings.shrinks_predictions:
         result = replace(result, temperature=shrinkage(network, holdout))
     return ensemble_temperature(network, holdout, result), weights
 
 
 def shrinkage(network: Network, holdout: Holdout) -> float:
-    """Return the divisor of the members' standardised predictions that suits their holdouts."""
+    """Return the divisor that suits single members; ``ensemble_temperature`` then lowers it."""
     outputs = holdout.outputs(network)
     losses = [holdout.losses(outputs / t).sum().item() for t in TEMPERATURES]
     return float(TEMPERATURES[np.argmin(losses)])

@@ -22,11 +22,11 @@ class TrainSettings:
     schedule: str
     ema_decay: float | None
     patience: int | str | None
-    exact: bool = False
+    keeps_best_epoch: bool = False
     """Whether a member keeps exactly its best epoch."""
     weigh_members: bool = False
     """Whether members with lower held-out losses may get more weight."""
-    shrinks: bool = False
+    shrinks_predictions: bool = False
     """Whether a regressor's outputs move towards the mean, if its holdouts show little signal."""
     deadline: float | None
     """When training must have ended, by ``time.perf_counter``."""

@@ -8,8 +8,7 @@ import numpy as np
 from skorch.callbacks import Callback
 
 from sktabembed._training.schedule import Schedule
-
-State = dict[str, Any]
+from sktabembed._training.step import State
 
 # Inside an epoch, a checkpoint is written after this many seconds.
 INTERVAL = 60.0

@@ -22,8 +22,9 @@ from sktabembed._training.net import PackedNet
 from sktabembed._training.observers import REPORTED, Progress
 from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.snapshots import Checkpointing, State
+from sktabembed._training.snapshots import Checkpointing
 from sktabembed._training.spill import Batches
+from sktabembed._training.step import State
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 
 # The arrays and numbers, besides weights, that the callbacks need to go on where they were.
@@ -74,7 +75,7 @@ class Trainer:
             network, self.averaged, loss, batches, settings, self._show_gradients
         )
         self.averaging = Averaging(self.step, settings.ema_decay)
-        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings.exact)
+        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings.keeps_best_epoch)
         # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
         closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
         self.schedule = Schedule(

@@ -13,7 +13,7 @@ from sktabembed.embeddings._base import Embedding, EmbeddingInfo, Plan, Sample, 
 # The members' starting slopes, as multiples of half the number of thresholds.
 SHARPNESS = (0.75, 4.0, 0.2, 1.5, 9.0)
 # The share of each member's units that is periodic, and the spread of their starting frequencies,
-# in cycles over half the range. Those are for 1,000 rows, and grow with the root of the rows.
+# in cycles a scaled unit. Those are for 1,000 rows, and grow with the root of the rows.
 WAVES = ((0, 0.5), (1 / 4, 2.0), (1 / 3, 0.5), (0, 0.5), (1 / 4, 1.2), (1 / 4, 2.5))
 USUAL_ROWS, MAX_ROWS = 1000, 30_000
 
@@ -36,8 +36,8 @@ class TanhEmbedding(Embedding):
         features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
     n_periodic : int or "auto", default="auto"
         How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
-        ``"LTLR"`` and ``"grid"``. ``"auto"`` is then a quarter or a third of them in two
-        members of three, and 0 in the others, of which the first is one.
+        ``"LTLR"`` and ``"grid"``. ``"auto"`` then makes a quarter or a third of them periodic
+        in four members of every six. The first member has none.
     init : {"grid", "principled", "standard", "uniform"}, default="grid"
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
@@ -118,15 +118,15 @@ class TanhEmbedding(Embedding):
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
         sizes = auto_sizes(len(spec.groups))
-        n_steps = plan.setdefault("n_thresholds", self._count_thresholds(spec.d, sizes))
+        n_units = plan.setdefault("n_thresholds", self._count_thresholds(spec.d, sizes))
         n_knots = self.n_knots
         if n_knots == "auto":
-            n_knots = max(sizes.n_knots, 4 * n_steps // 3) if plan["bounded"] else None
+            n_knots = max(sizes.n_knots, 4 * n_units // 3) if plan["bounded"] else None
         sharpness = SHARPNESS if self.init == "grid" else [1.0]
-        automatic = [factor * n_steps / 2 for factor in sharpness]
+        automatic = [factor * n_units / 2 for factor in sharpness]
         return TanhSteps(
             spec,
-            n_steps=n_steps,
+            n_units=n_units,
             mixed=self.layers == "LTLR",
             init=self.init,
             slopes=automatic if isinstance(self.slope, str) else as_list(self.slope),

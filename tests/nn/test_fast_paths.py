@@ -43,7 +43,7 @@ def test_interpolation(n_knots, n_points, seed):
 )
 def test_tanh(groups, n_knots, on_knots, tolerance):
     layout = EmbeddingSpec(seeded(), 2, groups, 4)
-    steps = TanhSteps(layout, n_steps=48, mixed=True, init="grid", slopes=[6, 72], n_knots=n_knots)
+    steps = TanhSteps(layout, n_units=48, mixed=True, init="grid", slopes=[6, 72], n_knots=n_knots)
     x = 2 * torch.rand(2, 200, 3, generator=seeded()) - 1
     x = (32 * x).round() / 32 if on_knots else x
     x.requires_grad_(n_knots is None)

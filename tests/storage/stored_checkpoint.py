@@ -13,3 +13,11 @@ def estimator(folder, **parameters):
     return TanhEmbedMLPRegressor(
         max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes, **parameters
     )
+
+
+def on_defaults(folder, **parameters):
+    """The fit in checkpoint1/defaults, whose members, dropout and features were left to "auto"."""
+    sizes = {"hidden_layer_sizes": (4,), "d_embedding": 2, "n_thresholds": 4}
+    return TanhEmbedMLPRegressor(
+        max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes, **parameters
+    )

@@ -34,6 +34,39 @@ def make_rows():
     return X, X["size"].fillna(30) + 5 * X["open"] + i % 3
 
 
+def make_messy_rows():
+    """Columns that each need a feature step, and a target that each kind of derived one helps."""
+    i = np.arange(3000)
+
+    def mixed(factor, n):
+        return (i * i * factor + i * 7919) % 10_007 % n
+
+    words = np.array(["red", "green", "quiet", "roomy", "modern", "garden", "cheap", "sunny"])
+    grades = ["poor", "fair", "good", "fine", "best"]
+    X = pd.DataFrame(
+        {
+            "debt": 1.0 + mixed(3, 997),
+            "assets": 1.0 + mixed(5, 991),
+            "branch": mixed(7, 90),
+            "town": words[mixed(11, 8)],
+            "rent": 100 * mixed(11, 8) + mixed(13, 101) / 3,
+            "grade": pd.Categorical.from_codes(mixed(17, 5), grades, ordered=True),
+            "use": [f"{n} {'kmpl' if n % 4 else 'km/kg'}" for n in mixed(19, 40)],
+            "seat": [f"{'ABC'[n % 3]}/{n}/{'PS'[n % 2]}" for n in mixed(23, 5000)],
+            "listed": [f"{1 + n % 28:02}.{1 + n % 12:02}.2023" for n in mixed(29, 84)],
+            "review": [
+                " ".join(row) for row in words[np.transpose([mixed(k, 8) for k in range(31, 37)])]
+            ],
+        }
+    )
+    y = 2.0 * (X["debt"] > X["assets"]) + X["branch"] ** 3 % 7 / 3 + 2 * (X["rent"] % 100 > 20)
+    return X, y + X["review"].str.count("sunny") / 3
+
+
+def rows_for(name):
+    return (make_messy_rows if name == "messy" else make_rows)()[0]
+
+
 def outputs(model, X):
     method = next(
         name for name in ("predict_proba", "predict", "transform") if hasattr(model, name)
@@ -109,6 +142,8 @@ def fit_models(X, y):
     model.set_params(embedding__d_embedding=2)
     yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
+    sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
+    yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
     for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
         yield type(transformer).__name__, transformer.fit(X[["size", "open", "id"]])
 
@@ -122,5 +157,5 @@ if __name__ == "__main__":
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model, 4), mtime=0))
         if hasattr(model, "save"):
             model.save(folder / f"{name}.safetensors")
-        expected[name] = outputs(model, X[:20])
+        expected[name] = outputs(model, rows_for(name)[:20])
     np.savez_compressed(folder / "expected.npz", **expected)

@@ -5,11 +5,15 @@ import pickle
 import runpy
 import shutil
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import sktabembed
+from sktabembed._columns.roles import Column
+from sktabembed._features.steps import FeatureStep
+from sktabembed._storage.file import read_tree
 from sktabembed._storage.state import FORMAT
 
 HERE = Path(__file__).parent
@@ -23,7 +27,7 @@ def test_a_stored_model_predicts_as_it_did(path):
     pickled = path.suffix == ".gz"
     model = pickle.loads(gzip.decompress(path.read_bytes())) if pickled else sktabembed.load(path)
     expected = np.load(path.with_name("expected.npz"))[path.name.split(".")[0]]
-    X, _ = HELPERS["make_rows"]()
+    X = HELPERS["rows_for"](path.name.split(".")[0])
     np.testing.assert_allclose(HELPERS["outputs"](model, X[:20]), expected, rtol=1e-4, atol=1e-4)
 
 
@@ -42,6 +46,24 @@ def test_a_checkpoint_of_format_1_ends_where_it_would_have_then(tmp_path):
     model = fit["estimator"](tmp_path).fit(fit["X"], fit["y"])
     expected = np.load(tmp_path / "expected.npy")
     np.testing.assert_allclose(model.predict(fit["X"]), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_checkpoint_of_format_1_goes_on_with_the_defaults_that_it_began_with(tmp_path):
+    fit = runpy.run_path(str(HERE / "stored_checkpoint.py"))
+    shutil.copytree(HERE / "checkpoint1/defaults", tmp_path, dirs_exist_ok=True)
+    begun = read_tree(tmp_path / "checkpoint.safetensors", 1)["training"]["history"]
+    for _ in range(2):  # The second time, from the checkpoint that the first has written.
+        model = fit["on_defaults"](tmp_path).fit(fit["X"], fit["y"])
+        assert (model.n_members_, model.n_iter_) == (5, 5)
+        assert model.history_[:2] == begun
+    assert model.partial_fit(fit["X"], fit["y"]).n_iter_ == 6
+
+
+def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():
+    models = (sktabembed.load(path) for path in HERE.glob(f"format{FORMAT}/*.safetensors"))
+    encoders = [model._model.encoder for model in models]
+    found = {type(part) for own in encoders for part in [*own.columns, *own.steps]}
+    assert found >= {*FeatureStep.__subclasses__(), *get_args(Column)}
 
 
 def test_every_format_has_stored_models():

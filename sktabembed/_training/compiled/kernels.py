@@ -130,12 +130,12 @@ def _activate(
 ) -> None:
     """Turn ``z`` into ``dropout(activation(z + bias))``, and keep its derivative in ``slopes``."""
     n_rows, width = z.shape
-    bar, gain = np.uint16(rate * 65536), float32(1 / (1 - rate))
+    threshold, gain = np.uint16(rate * 65536), float32(1 / (1 - rate))
     for i in range(n_rows):
         draws = noise[i * width :]
         if activation == SILU:
             for j in range(width):
-                kept = gain if draws[j] >= bar else ZERO
+                kept = gain if draws[j] >= threshold else ZERO
                 value = z[i, j] + bias[0, j]
                 gate = HALF + HALF * _tanh(HALF * value)
                 z[i, j] = kept * gate * value
@@ -143,11 +143,11 @@ def _activate(
         elif activation == RELU:
             for j in range(width):
                 value = z[i, j] + bias[0, j]
-                kept = gain if (draws[j] >= bar) & (value > ZERO) else ZERO
+                kept = gain if (draws[j] >= threshold) & (value > ZERO) else ZERO
                 z[i, j], slopes[i, j] = kept * value, kept
         else:
             for j in range(width):
-                kept = gain if draws[j] >= bar else ZERO
+                kept = gain if draws[j] >= threshold else ZERO
                 value = _tanh(z[i, j] + bias[0, j])
                 z[i, j], slopes[i, j] = kept * value, kept * (ONE - value * value)
 
@@ -204,63 +204,68 @@ def _sum_rows(matrix: ndarray, total: ndarray) -> None:
 @helper
 def _through_scale(parameters: ndarray, sizes: Sizes, gradient: ndarray) -> None:
     """From the gradient of the scaled first weight, find those of the weight and the scale."""
-    weight, by_weight = _dense(parameters, sizes, 0)[0], _dense(gradient, sizes, 0)[0]
+    weight, grad_weight = _dense(parameters, sizes, 0)[0], _dense(gradient, sizes, 0)[0]
     is_scaled, is_dense = sizes.scale_start >= 0, not sizes.is_sparse
     for i in range(len(weight)):
-        scale, by_scale = parameters[sizes.scale_start + i] if is_scaled else ONE, ZERO
+        scale, grad_scale = parameters[sizes.scale_start + i] if is_scaled else ONE, ZERO
         for j in range(weight.shape[1]):
-            by_scale += by_weight[i, j] * weight[i, j]
+            grad_scale += grad_weight[i, j] * weight[i, j]
             # A missing link is a weight of zero.
-            by_weight[i, j] *= scale if is_dense | (weight[i, j] != ZERO) else ZERO
+            grad_weight[i, j] *= scale if is_dense | (weight[i, j] != ZERO) else ZERO
         if is_scaled:
-            gradient[sizes.scale_start + i] = by_scale
+            gradient[sizes.scale_start + i] = grad_scale
 
 
 @helper
 def _through_embedding(
-    parameters: ndarray, sizes: Sizes, numbers: ndarray, tape: Tape, by_x: ndarray, scratch: Scratch
+    parameters: ndarray,
+    sizes: Sizes,
+    numbers: ndarray,
+    tape: Tape,
+    grad_x: ndarray,
+    scratch: Scratch,
 ) -> None:
     knots, d = sizes.knots, sizes.d
-    by_tables, by_units = scratch.by_table, scratch.by_units
-    flat = by_tables.reshape(-1)
+    grad_tables, grad_units = scratch.grad_table, scratch.grad_units
+    flat = grad_tables.reshape(-1)
     for i in range(len(flat)):
         flat[i] = ZERO
     for f in range(len(sizes.groups)):
-        own = by_tables[sizes.groups[f]]
-        for i in range(len(by_x)):
+        own = grad_tables[sizes.groups[f]]
+        for i in range(len(grad_x)):
             cell, fraction = _locate(numbers[i, f], len(knots))
-            source = address(by_x) + i * by_x.strides[0] + 4 * f * d
+            source = address(grad_x) + i * grad_x.strides[0] + 4 * f * d
             lower, upper = address(own) + 4 * cell * d, address(own) + 4 * (cell + 1) * d
             for j in range(0, 16 * (d // 4), 16):
                 blend_four(lower + j, lower + j, ONE, source + j, ONE - fraction)
                 blend_four(upper + j, upper + j, ONE, source + j, fraction)
             for j in range(d - d % 4, d):
-                own[cell, j] += (ONE - fraction) * by_x[i, f * d + j]
-                own[cell + 1, j] += fraction * by_x[i, f * d + j]
+                own[cell, j] += (ONE - fraction) * grad_x[i, f * d + j]
+                own[cell + 1, j] += fraction * grad_x[i, f * d + j]
     table = tape.table.reshape(-1)
     for i in range(len(flat)):
         flat[i] = flat[i] if table[i] > ZERO else ZERO
-    for group in range(len(by_tables)):
+    for group in range(len(grad_tables)):
         weight, bias, mix, _ = _embedding(parameters, sizes, group)
-        by_weight, by_bias, by_mix, by_mix_bias = _embedding(scratch.gradient, sizes, group)
-        units, by_table = tape.units[group], by_tables[group]
-        _sum_rows(by_table, by_mix_bias)
-        product(units, by_table, by_mix, A_B, sizes.max_product)
-        product(mix, by_table, by_units, A_BT, sizes.max_product)
+        grad_weight, grad_bias, grad_mix, grad_mix_bias = _embedding(scratch.gradient, sizes, group)
+        units, grad_table = tape.units[group], grad_tables[group]
+        _sum_rows(grad_table, grad_mix_bias)
+        product(units, grad_table, grad_mix, A_B, sizes.max_product)
+        product(mix, grad_table, grad_units, A_BT, sizes.max_product)
         for t in range(sizes.n_units):
             plain, weighted = ZERO, ZERO
             if t < tape.n_tanh:
                 for i in range(len(knots)):
-                    by_z = by_units[t, i] * (ONE - units[t, i] * units[t, i])
-                    plain += by_z
-                    weighted += by_z * knots[i]
+                    grad_z = grad_units[t, i] * (ONE - units[t, i] * units[t, i])
+                    plain += grad_z
+                    weighted += grad_z * knots[i]
             else:
                 w, b = weight[0, t], bias[0, t] + float32(np.pi / 2)
                 for i in range(len(knots)):
-                    by_z = by_units[t, i] * _sine(w * knots[i] + b)
-                    plain += by_z
-                    weighted += by_z * knots[i]
-            by_weight[0, t], by_bias[0, t] = weighted, plain
+                    grad_z = grad_units[t, i] * _sine(w * knots[i] + b)
+                    plain += grad_z
+                    weighted += grad_z * knots[i]
+            grad_weight[0, t], grad_bias[0, t] = weighted, plain
 
 
 @kernel
@@ -269,35 +274,35 @@ def backward(
     sizes: Sizes,
     numbers: ndarray,
     tape: Tape,
-    by_outputs: ndarray,
+    grad_outputs: ndarray,
     scratch: Scratch,
 ) -> None:
     """Fill ``scratch.gradient``, from the loss's gradient by the outputs."""
-    n, widths, by_z = len(by_outputs), sizes.widths, by_outputs
+    n, widths, grad_z = len(grad_outputs), sizes.widths, grad_outputs
     start = 0
     for layer in range(1, len(widths) - 1):
         start += n * widths[layer]
     for layer in range(len(widths) - 2, -1, -1):
         start -= n * widths[layer]
-        by_weight, by_bias = _dense(scratch.gradient, sizes, layer)
+        grad_weight, grad_bias = _dense(scratch.gradient, sizes, layer)
         x = _matrix(tape.values, start, n, widths[layer]) if layer else tape.inputs[:n]
-        product(x, by_z, by_weight, AT_B, sizes.max_product)
-        _sum_rows(by_z, by_bias)
+        product(x, grad_z, grad_weight, AT_B, sizes.max_product)
+        _sum_rows(grad_z, grad_bias)
         weight = _dense(parameters, sizes, layer)[0]
         if layer == 0:  # Of the inputs, only the embeddings need a gradient.
             weight = tape.scaled_weight if sizes.scale_start >= 0 else weight
             weight = weight[: len(sizes.groups) * sizes.d]
-        flat = scratch.by_values[layer % 2][: n * len(weight)]
-        by_x = flat.reshape(n, len(weight))
+        flat = scratch.grad_values[layer % 2][: n * len(weight)]
+        grad_x = flat.reshape(n, len(weight))
         if len(weight):
-            product(by_z, weight, by_x, A_BT, sizes.max_product)
+            product(grad_z, weight, grad_x, A_BT, sizes.max_product)
         if layer:
             slopes = tape.slopes[start:]
             for i in range(len(flat)):
                 flat[i] *= slopes[i]
-        by_z = by_x
+        grad_z = grad_x
     _through_scale(parameters, sizes, scratch.gradient)
-    _through_embedding(parameters, sizes, numbers, tape, by_z, scratch)
+    _through_embedding(parameters, sizes, numbers, tape, grad_z, scratch)
 
 
 @kernel
@@ -320,22 +325,22 @@ def adamw(
     unbias = float32(1 / (1 - betas[1] ** float(n_steps)))
     for part in range(len(factors)):
         own = slice(edges[part], edges[part + 1])
-        values, slopes, means, squares = (
+        values, grads, means, squares = (
             parameters[own],
             gradient[own],
             moments[0][own],
             moments[1][own],
         )
-        stride = float32(rate * factors[part, 0] / (1 - betas[0] ** float(n_steps)))
+        step_size = float32(rate * factors[part, 0] / (1 - betas[0] ** float(n_steps)))
         shrink = float32(1 - rate * factors[part, 0] * factors[part, 1])
         for i in range(len(values)):
-            slope = ZERO if abs(slopes[i]) < TINY else slopes[i]
-            mean = means[i] + new_1 * (slope - means[i])
+            grad = ZERO if abs(grads[i]) < TINY else grads[i]
+            mean = means[i] + new_1 * (grad - means[i])
             mean = ZERO if abs(mean) < TINY else mean
-            square = squares[i] + new_2 * (slope * slope - squares[i])
+            square = squares[i] + new_2 * (grad * grad - squares[i])
             means[i], squares[i] = mean, ZERO if square < TINY * TINY else square
             value = values[i] if abs(values[i]) < TINY else shrink * values[i]
-            values[i] = value - stride * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)
+            values[i] = value - step_size * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)
 
 
 @kernel

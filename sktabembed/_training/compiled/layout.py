@@ -40,7 +40,7 @@ class Sizes(NamedTuple):
     """Of each layer's weight and bias."""
     activation: int
     max_product: int
-    """BLAS gets products in blocks of this many multiplications. With 0, tiles are quicker."""
+    """The most multiplications in one call of BLAS; 0 means that our own tiles are quicker."""
 
 
 class Tape(NamedTuple):
@@ -59,12 +59,12 @@ class Tape(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Room for a backward pass. ``by_x`` is the gradient of the loss by ``x``."""
+    """Room for a backward pass. ``grad_x`` is the gradient of the loss by ``x``."""
 
     gradient: np.ndarray
-    by_values: np.ndarray
-    by_table: np.ndarray
-    by_units: np.ndarray
+    grad_values: np.ndarray
+    grad_table: np.ndarray
+    grad_units: np.ndarray
 
 
 def is_supported(network: Network) -> bool:
@@ -148,9 +148,9 @@ def new_tape(sizes: Sizes, n_rows: int, n_periodic: int) -> Tape:
 def new_scratch(sizes: Sizes, n_rows: int, n_values: int) -> Scratch:
     return Scratch(
         gradient=floats(n_values),
-        by_values=floats(2, _aligned(n_rows * sizes.widths.max())),
-        by_table=floats(len(set(sizes.groups)), len(sizes.knots), sizes.d),
-        by_units=floats(sizes.n_units, len(sizes.knots)),
+        grad_values=floats(2, _aligned(n_rows * sizes.widths.max())),
+        grad_table=floats(len(set(sizes.groups)), len(sizes.knots), sizes.d),
+        grad_units=floats(sizes.n_units, len(sizes.knots)),
     )
 
 

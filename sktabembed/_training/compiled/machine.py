@@ -1,6 +1,7 @@
 """What the compiled code needs below Python's level: numba's options, addresses and vectors.
 
-numba's cache does not notice a change in this file: delete ``__pycache__`` after one.
+numba's cache notices a change only in a function's own file. After one here, or in what
+``kernels`` takes from ``layout`` or ``products``, delete ``__pycache__``.
 """
 
 from collections.abc import Callable
@@ -51,7 +52,7 @@ def blend_four(context: Any, out: Any, a: Any, share_a: Any, b: Any, share_b: An
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def scaled(start: Any, share: Any) -> Any:
-            return builder.fmul(load(builder, start, four), repeated(builder, share, four))
+            return builder.fmul(load(builder, start, four), broadcast(builder, share, four))
 
         store(builder, arguments[0], builder.fadd(scaled(*arguments[1:3]), scaled(*arguments[3:])))
 
@@ -66,7 +67,7 @@ def store(builder: Any, start: Any, value: Any) -> None:
     builder.store(value, builder.inttoptr(start, value.type.as_pointer()), align=4)
 
 
-def repeated(builder: Any, value: Any, vector: Any) -> Any:
+def broadcast(builder: Any, value: Any, vector: Any) -> Any:
     """Fill a vector with one value."""
     first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))

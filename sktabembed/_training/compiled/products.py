@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numpy import float32, ndarray
 
-from sktabembed._training.compiled.machine import address, cached, helper, load, repeated, store
+from sktabembed._training.compiled.machine import address, broadcast, cached, helper, load, store
 
 # The forms of a product; T marks the transposed factor.
 A_B, AT_B, A_BT = np.arange(3)  # As Python's integers, each would get its own compilation.
@@ -36,13 +36,20 @@ _sgemm = _c_function(
 
 @intrinsic
 def _tile(
-    context: Any, a: Any, by_row: Any, by_depth: Any, panel: Any, depth: Any, out: Any, by_out: Any
+    context: Any,
+    a: Any,
+    row_stride: Any,
+    depth_stride: Any,
+    panel: Any,
+    depth: Any,
+    out: Any,
+    out_stride: Any,
 ) -> Any:
     """Write one tile of a product, keeping its sums in registers. Strides are in bytes."""
     vector = ir.VectorType(ir.FloatType(), TILE_WIDTH)
 
     def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a, by_row, by_depth, panel, depth, out, by_out = arguments
+        a, row_stride, depth_stride, panel, depth, out, out_stride = arguments
 
         def at(start: Any, index: Any, stride: Any) -> Any:
             return builder.add(start, builder.mul(index, stride))
@@ -50,13 +57,13 @@ def _tile(
         sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(TILE_ROWS)]
         with cgutils.for_range(builder, depth) as loop:
             right = load(builder, at(panel, loop.index, a.type(4 * TILE_WIDTH)), vector)
-            first = at(a, loop.index, by_depth)
+            first = at(a, loop.index, depth_stride)
             for i, total in enumerate(sums):
-                left = load(builder, at(first, a.type(i), by_row), ir.FloatType())
-                term = builder.fmul(repeated(builder, left, vector), right, flags=["contract"])
+                left = load(builder, at(first, a.type(i), row_stride), ir.FloatType())
+                term = builder.fmul(broadcast(builder, left, vector), right, flags=["contract"])
                 builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
         for i, total in enumerate(sums):
-            store(builder, at(out, a.type(i), by_out), builder.load(total))
+            store(builder, at(out, a.type(i), out_stride), builder.load(total))
 
     return numba.void(*[numba.intp] * 7), emit
 

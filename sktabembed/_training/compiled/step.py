@@ -12,7 +12,7 @@ from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
 from sktabembed._training.batches import TrainBatch
 from sktabembed._training.compiled import kernels, layout
-from sktabembed._training.compiled.threads import Lanes, fastest_product
+from sktabembed._training.compiled.threads import Lanes, small_gemm_limit
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.step import BETA_1, OptimizerSettings, State, adamw_for
 
@@ -47,7 +47,7 @@ class CompiledStep:
         self.values = layout.flatten(network)
         self.averages = self.values if averaged is network else layout.flatten(averaged)
         self.moments = layout.floats(m, 2, self.values.shape[1])
-        self.sizes = layout.sizes_of(network, fastest_product())
+        self.sizes = layout.sizes_of(network, small_gemm_limit())
         self.edges = layout.parameter_edges(network)
         self.factors = _factors(network, settings)
         self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m).astype(float)
@@ -171,15 +171,15 @@ class CompiledStep:
                 self.values[i], self.sizes, rows, noise, self.dropout[i], tape, outputs[i, :n]
             )
         own = slice(members[0], members[-1] + 1)
-        losses, by_outputs = self._differentiate(outputs[own], target[own], shares[own])
+        losses, grad_outputs = self._differentiate(outputs[own], target[own], shares[own])
         self.losses[own] += losses
         betas = BETA_1, self.settings.beta_2
         # Backwards, since the last member's tape is the one that is still in the cache.
-        for i, by_own in zip(members[::-1], by_outputs[::-1], strict=True):
+        for i, grad_own in zip(members[::-1], grad_outputs[::-1], strict=True):
             if self._is_closed:
                 return
             values, factors = self.values[i], self.factors
-            kernels.backward(values, self.sizes, inputs[0][i], self.tapes[i], by_own[:n], scratch)
+            kernels.backward(values, self.sizes, inputs[0][i], self.tapes[i], grad_own[:n], scratch)
             kernels.adamw(
                 values, scratch.gradient, self.moments[i], self.edges, factors, rate, betas, n_steps
             )
@@ -193,7 +193,8 @@ class CompiledStep:
         gradient = torch.autograd.grad(row_losses, leaf, torch.from_numpy(shares))[0].numpy()
         with np.errstate(all="ignore"):  # A loss that is not finite is reported after the epoch.
             losses = (row_losses.detach().numpy() * shares).sum(1)
-        return losses, np.where(np.abs(gradient) < MIN_GRADIENT, np.float32(0), gradient)
+        gradient = np.where(np.abs(gradient) < MIN_GRADIENT, np.float32(0), gradient)
+        return losses, np.ascontiguousarray(gradient)
 
 
 def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:

@@ -79,7 +79,7 @@ class _BlasLimit:
 _BLAS = _BlasLimit()
 
 
-def fastest_product() -> int:
+def small_gemm_limit() -> int:
     """Return the size up to which BLAS multiplies matrices without first copying them, or 0."""
     with_avx512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # In OpenBLAS's words.
     return 100**3 if _libraries().select(architecture=with_avx512).lib_controllers else 0

@@ -1,7 +1,7 @@
-"""How loud each input of an MLP starts: more so for the features that a few trees find useful.
+"""Start an MLP's input scales from the feature importances of a few extra trees.
 
 A network that starts with all features alike fits the noise in the useless ones before it has
-learnt to mute them.
+learnt to scale them down.
 """
 
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 
+from sktabembed._features.screening import FULL_SECONDS
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.network import Network
@@ -42,7 +43,11 @@ MIN_LEAF, MAX_LEAVES = 5, 150
 
 
 def start_input_scales(
-    architecture: Architecture, network: Network, rows: Prepared, seed: int
+    architecture: Architecture,
+    network: Network,
+    rows: Prepared,
+    seed: int,
+    time_limit: float | None,
 ) -> None:
     """Set the backbone's ``input_scale``, if it has one, from each member's own training rows."""
     scales = getattr(network.backbone, "input_scale", None)
@@ -54,9 +59,10 @@ def start_input_scales(
     if "skip" in network.inputs.plain:
         is_skip[np.flatnonzero(features < n_numbers)[-n_numbers:]] = True
     rng = np.random.default_rng(seed)
+    effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
     for member, split in enumerate(rows.splits):
         emphasis = EMPHASES[member % len(EMPHASES)]
-        found = importances(rows, split.train, rng)
+        found = importances(rows, split.train, effort, rng)
         # The more features there are, the more of them are likely to be useless.
         gains = found ** (emphasis.power * np.log2(len(found) + 1) / 5)
         gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]
@@ -65,13 +71,15 @@ def start_input_scales(
         scales.data[member, :, 0] = torch.from_numpy(gains).to(scales)
 
 
-def importances(rows: Prepared, trained: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def importances(
+    rows: Prepared, trained: np.ndarray, effort: float, rng: np.random.Generator
+) -> np.ndarray:
     """Return what each number, flag and category explains in extra trees; all 1 if none does."""
     own = rng.choice(trained, min(len(trained), MAX_ROWS), replace=False)
     encoded, target = rows.encoded, rows.target[own]
     X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])
     trees = ExtraTreesRegressor(
-        int(np.clip(MAX_CELLS // X.size, MIN_TREES, MAX_TREES)),
+        int(np.clip(effort * MAX_CELLS // X.size, MIN_TREES, MAX_TREES)),
         max_features=1 / 3,
         min_samples_leaf=max(MIN_LEAF, len(own) // MAX_LEAVES),
         random_state=rng.integers(2**31),

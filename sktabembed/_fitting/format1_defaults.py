@@ -11,22 +11,22 @@ from sktabembed.embeddings import TanhEmbedding
 DROPOUT, INPUT_SCALE_RATE = 0.1, 6.0
 
 
-def config_of(config: FitConfig) -> FitConfig:
-    """Read no text, derive nothing, and let the members differ only in slope."""
+def format1_config(config: FitConfig) -> FitConfig:
+    """Make no feature that format 1 lacks, and let the members differ only in slope."""
     embedding, backbone = config.architecture.embedding, _as_then(config.architecture.backbone)
     if isinstance(embedding, TanhEmbedding):
         embedding = copy.copy(embedding).set_params(n_periodic=0)
-    architecture = replace(config.architecture, embedding=embedding, backbone=backbone)
     return replace(
         config,
-        architecture=architecture,
+        architecture=replace(config.architecture, embedding=embedding, backbone=backbone),
         text_features=None,
         derived_features=(),
+        reads_ranks=False,
         input_scale_rate=INPUT_SCALE_RATE,
     )
 
 
-def parameters_of(parameters: dict[str, Any]) -> dict[str, Any]:
+def format1_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """Return an estimator's parameters as the same call gave them then, to compare their hashes."""
     then = {name: _as_then(value) for name, value in parameters.items()}
     return then | {"dropout": DROPOUT} if then.get("dropout") == "auto" else then

@@ -1,0 +1,111 @@
+"""How many members there are, how they differ, and how their inputs start."""
+
+import numpy as np
+import pytest
+import torch
+
+from sktabembed import TabEmbedRegressor, TanhEmbedMLPRegressor
+from sktabembed._fitting.auto import auto_epochs, auto_members
+from sktabembed._model.architecture import Architecture
+from sktabembed._nn.layers import Dropout
+from sktabembed.backbones import MLP, ResNet
+from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
+from sktabembed.inspection import learned_thresholds
+
+FROZEN = {"max_epochs": 1, "learning_rate": 1e-9, "random_state": 0, "derived_features": None}
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "time_limit", "expected"),
+    [
+        (150, 4, None, 8),
+        (1000, 20, None, 16),
+        (10_000, 20, None, 12),
+        (1000, 500, None, 12),
+        (100_000, 20, None, 8),
+        (1_000_000, 20, None, 5),
+        (1000, 20, 10, 5),
+        (1000, 20, 600, 16),
+    ],
+)
+def test_the_tanh_mlp_has_more_members_where_they_are_cheap(
+    n_rows, n_columns, time_limit, expected
+):
+    default = Architecture(TanhEmbedding(), MLP())
+    assert auto_members(default, n_rows, n_columns, time_limit) == expected
+
+
+@pytest.mark.parametrize("parts", [(PeriodicEmbedding(), MLP()), (TanhEmbedding(), ResNet())])
+def test_other_networks_keep_five(parts):
+    assert auto_members(Architecture(*parts), 1000, 20, None) == 5
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "expected"), [(4500, (50, 400)), (36_000, (25, 200)), (4_500_000, (5, 5))]
+)
+def test_the_growth_of_a_schedule_is_bounded(n_rows, expected):
+    assert auto_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
+
+
+def test_members_differ_unless_an_argument_says_otherwise(orders):
+    def settings(**parameters):
+        model = TanhEmbedMLPRegressor(n_members=4, **FROZEN, **parameters).fit(*orders)
+        units = [learned_thresholds(model, "weight", member=i) for i in range(4)]
+        rates = np.resize(model._model.network.backbone.dropout.rate, 4)
+        return [len(own) for own in units], [round(own["slope"].median()) for own in units], rates
+
+    n_thresholds, slopes, rates = settings()
+    assert n_thresholds == [64, 48, 43, 64]
+    assert len(set(slopes)) == len(set(rates)) == 4
+    n_thresholds, slopes, rates = settings(n_periodic=4, slope=7, dropout=0.3)
+    assert (n_thresholds, slopes, rates.tolist()) == ([60] * 4, [7] * 4, [0.3] * 4)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"n_periodic": 65}, "n_periodic=65 is more than the 64 units"),
+        ({"n_periodic": 2, "layers": "LT"}, "n_periodic needs layers='LTLR'"),
+        ({"n_periodic": -1}, "n_periodic must be an integer"),
+        ({"dropout": "high"}, "dropout must be a number"),
+    ],
+)
+def test_impossible_settings_are_refused(orders, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        TanhEmbedMLPRegressor(**parameters).fit(*orders)
+
+
+def test_each_member_drops_its_own_share_and_keeps_its_mean():
+    dropped = Dropout(torch.Generator(), [0.0, 0.2, 0.5])(torch.ones(3, 200, 100)).flatten(1)
+    assert (dropped == 0).float().mean(1).tolist() == pytest.approx([0, 0.2, 0.5], abs=0.015)
+    assert dropped.amax(1).tolist() == [1, 1.25, 2]
+
+
+def starting_scales(X, y, **parameters):
+    model = TabEmbedRegressor(embedding="none", **FROZEN, **parameters).fit(X, y)
+    return model._model.network.backbone.input_scale[..., 0].numpy()
+
+
+def test_a_useful_column_starts_louder_than_noise_in_every_member():
+    X = np.random.default_rng(0).normal(size=(400, 30))
+    scales = starting_scales(X, X[:, 7] ** 2)
+    assert scales.argmax(1).tolist() == [7] * 8
+    assert (scales[:, 7] > 2 * np.median(scales, axis=1)).all()
+
+
+def test_a_holdout_has_no_say_in_its_own_members_start():
+    X = np.random.default_rng(0).normal(size=(400, 6))
+    first, second = np.arange(200), np.arange(200, 400)
+    y = np.r_[X[first, 0], X[second, 1]]
+    scales = starting_scales(X, y, cv=[(first, second), (second, first)])
+    assert scales.argmax(1).tolist() == [0, 1]
+    assert max(scales[0, 1], scales[1, 0]) < 1
+
+
+def test_on_noise_a_regressor_predicts_about_the_mean():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2600, 10)), rng.normal(size=2600)
+    model = TanhEmbedMLPRegressor(n_members=5, random_state=0).fit(X[:600], y[:600])
+    errors = (np.mean((guess - y[600:]) ** 2) for guess in (model.predict(X[600:]), y[:600].mean()))
+    assert next(errors) / next(errors) < 1.005
+    assert model.derived_features_ == []
