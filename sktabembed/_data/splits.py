@@ -58,10 +58,12 @@ def split_members(
     stratify: bool,
     n_members: int | None,
     default_members: int,
+    default_holdouts: int | None = None,
 ) -> list[Split]:
     """Return one split for each member. Rows of zero weight are on neither side.
 
-    ``stratify`` says that ``y`` is one column of class labels.
+    ``stratify`` says that ``y`` is one column of class labels. Where ``cv`` and ``n_members``
+    are both automatic, the members take turns among ``default_holdouts`` folds, if that is given.
     """
     if n_members is None:
         check_member_count(_count_splits(cv, rows, groups), "cv")
@@ -71,8 +73,9 @@ def split_members(
     elif isinstance(cv, str):
         count = n_members or default_members
         n_folds = min(usable.size // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
-        n_folds = max(n_folds, MIN_FOLDS, count, usable.size // MAX_HELD_OUT)
-        splits = _fold_splits(rows, stratify, groups, usable, n_folds, count, rng)
+        n_holdouts = n_members or default_holdouts or count
+        n_folds = max(n_folds, MIN_FOLDS, n_holdouts, usable.size // MAX_HELD_OUT)
+        splits = _fold_splits(rows, stratify, groups, usable, n_folds, n_holdouts, rng)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
         splits = _fold_splits(rows, stratify, groups, usable, int(cv), count, rng)

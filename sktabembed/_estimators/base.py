@@ -100,8 +100,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
-        another fold, stratified or in whole ``groups``: one of 5 to 12, by the table's size, or of
-        as many as there are members. ``None`` holds out nothing.
+        a fold, usually a twelfth of the rows, stratified or in whole ``groups``. ``None`` holds out
+        nothing.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.
     patience : int, "auto" or None, default="auto"
@@ -112,7 +112,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     n_members : int or "auto", default="auto"
         Networks to train side by side and average. ``"auto"`` is the number of splits of a given
         ``cv``, and otherwise depends on the backbone. The MLP has 5, and with the tanh embedding
-        8 to 16 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
+        8 to 24 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
     n_neighbors : int, default=0
         If positive (try 16), blend in the targets of the nearest training rows in the learned
         representation, by a weight chosen on the held-out rows. **The model, its pickle and its
@@ -149,7 +149,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
     member_weights_ : ndarray of shape (n_members,)
-        The members' shares of a prediction: equal, unless their held-out losses clearly differ.
+        The members' shares of a prediction: equal, unless held-out rows speak for others.
     neighbor_weight_ : float
         The neighbours' share of a prediction.
     n_parameters_ : int

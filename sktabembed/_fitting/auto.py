@@ -17,7 +17,9 @@ MAX_SMALL_EPOCHS = 80
 MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
 # Up to so many rows, so many members. A table with more than the usual columns counts as longer.
-MEMBERS = ((5000, 16), (20_000, 12), (200_000, 8))
+MEMBERS = ((5000, 24), (30_000, 12), (200_000, 8))
+# Members that share a holdout can be weighed against each other, if it is large enough for that.
+FEW_HOLDOUTS, MANY_HOLDOUTS = 2, 12
 USUAL_COLUMNS = 50
 # A table that is too small for the compiled step, less its holdout, pays more for each member.
 TINY_ROWS, TINY_MEMBERS = MIN_COMPILED_ROWS * 9 // 8, 8
@@ -38,6 +40,13 @@ def auto_members(
         return TINY_MEMBERS
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
     return next((count for limit, count in MEMBERS if size <= limit), usual)
+
+
+def auto_holdouts(architecture: Architecture, n_members: int, n_rows: int) -> int:
+    """Return how many different folds the members of ``auto_members`` hold out."""
+    if n_members == architecture.defaults.n_members:
+        return n_members
+    return FEW_HOLDOUTS if n_rows > MEMBERS[0][0] else min(n_members, MANY_HOLDOUTS)
 
 
 def auto_batch_size(n_rows: int) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from sktabembed._data.checks import warn_of_copies
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import Split, split_members
-from sktabembed._fitting.auto import auto_members
+from sktabembed._fitting.auto import auto_holdouts, auto_members
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.format1_defaults import format1_config
@@ -27,12 +27,9 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
         entropy = checkpoint.stored.get("seed", entropy)
     seeds = Seeds(entropy)
     given = read_fit_data(config.task, config.cv, seeds.sample, **arguments)
-    n_rows = int(np.count_nonzero(given.data.weights)) + given.n_streamed
-    n_columns = len(given.data.table.columns)
-    n_members = auto_members(config.architecture, n_rows, n_columns, config.time_limit)
-    if checkpoint is not None and checkpoint.recipe == 1:
-        config, n_members = format1_config(config), config.architecture.defaults.n_members
-    rows = prepare(config, given, _split(config, given, seeds, n_members), seeds.splits)
+    is_format1 = checkpoint is not None and checkpoint.recipe == 1
+    config = format1_config(config) if is_format1 else config
+    rows = prepare(config, given, _split(config, given, seeds, is_format1), seeds.splits)
     if rows.has_random_holdouts:
         warn_of_copies(given.data, rows.encoder.columns)
     if checkpoint is not None:
@@ -40,12 +37,17 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
     return fit_pack(config, rows, seeds, checkpoint)
 
 
-def _split(config: FitConfig, given: FitData, seeds: Seeds, default_members: int) -> list[Split]:
+def _split(config: FitConfig, given: FitData, seeds: Seeds, is_format1: bool) -> list[Split]:
     if config.n_neighbors and config.cv is None and given.holdout is None:
         raise ValueError(
             "n_neighbors chooses its weight on held-out rows, and cv=None leaves none. Pass "
             "X_val and y_val, or use cv='auto' or n_neighbors=0."
         )
+    n_rows = int(np.count_nonzero(given.data.weights)) + given.n_streamed
+    architecture, n_columns = config.architecture, len(given.data.table.columns)
+    n_members = architecture.defaults.n_members
+    if not is_format1:
+        n_members = auto_members(architecture, n_rows, n_columns, config.time_limit)
     return split_members(
         config.cv if given.holdout is None else None,
         given.data,
@@ -53,5 +55,6 @@ def _split(config: FitConfig, given: FitData, seeds: Seeds, default_members: int
         groups=given.groups,
         stratify=config.task.has_classes and given.data.y.ndim == 1,
         n_members=resolve_auto(config.n_members, None),
-        default_members=default_members,
+        default_members=n_members,
+        default_holdouts=auto_holdouts(architecture, n_members, n_rows),
     )

@@ -73,6 +73,7 @@ def fit_pack(
                 keeps_best_epoch=given.holdout is not None,
                 # Members' losses are comparable only if each holdout is a random sample of rows.
                 weigh_members=rows.has_random_holdouts,
+                predicts_means=objective.loss in ("squared_error", "log_loss"),
                 shrinks_predictions=rows.has_random_holdouts and objective.loss == "squared_error",
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import nnls
 
 from sktabembed._nn.links import pool_heads
 from sktabembed._nn.network import Network
@@ -17,6 +18,11 @@ WEIGHT_POWER = 4
 SIGNIFICANCE = 3
 # On fewer rows a lucky holdout has a small loss and a small standard error too.
 MIN_COMPARED_ROWS = 200
+# The ridge of a blend, as a multiple of its members' disagreement, is RIDGE + RIDGE_ROWS / rows.
+RIDGE, RIDGE_ROWS = 0.03, 150
+MIN_DISAGREEMENT = 1e-9
+# In standard errors.
+CLEAR_GAIN = 1.0
 
 
 def calibrate(
@@ -27,17 +33,29 @@ def calibrate(
     if holdout is None:
         return 1.0, equal
     result = holdout.evaluate(network.eval(), scored=False)
-    weights = member_weights(result) if settings.weigh_members else equal
     if settings.shrinks_predictions:
         result = replace(result, temperature=shrinkage(network, holdout))
-    return ensemble_temperature(network, holdout, result), weights
+    temperature, teams = ensemble_temperature(network, holdout, result), holdout.teams
+    if not settings.weigh_members or result.shares.shape[1] < MIN_COMPARED_ROWS:
+        return temperature, equal
+    if settings.predicts_means and min(map(len, teams)) > 1:
+        residuals, weights = holdout.residuals(network, temperature), equal.copy()
+        for team in teams:
+            weights[team] *= len(team) * blend_weights(residuals[team])
+        return temperature, weights
+    return temperature, member_weights(result)
 
 
 def shrinkage(network: Network, holdout: Holdout) -> float:
     """Return the divisor that suits single members; ``ensemble_temperature`` then lowers it."""
     outputs = holdout.outputs(network)
-    losses = [holdout.losses(outputs / t).sum().item() for t in TEMPERATURES]
-    return float(TEMPERATURES[np.argmin(losses)])
+    rows = np.stack([holdout.row_losses(outputs / t).cpu().numpy() for t in TEMPERATURES])
+    shares = holdout.shares.cpu().numpy()
+    best = int((rows * shares).sum((1, 2)).argmin())
+    # What cannot be told from predicting the mean is taken for chance.
+    gains = (rows[-1] - rows[best]) * shares
+    is_clear = gains.sum() > CLEAR_GAIN * np.sqrt(gains.size) * gains.std()
+    return float(TEMPERATURES[best if is_clear else -1])
 
 
 def ensemble_temperature(network: Network, holdout: Holdout, result: HoldoutResult) -> float:
@@ -52,6 +70,25 @@ def ensemble_temperature(network: Network, holdout: Holdout, result: HoldoutResu
         return float(holdout.temperatures[np.argmin(losses)])
     # No row is held out by all, so the average cannot be measured, only its members.
     return max(1.0, float(result.temperature / AVERAGING_EFFECT ** (1 - 1 / m)))
+
+
+def blend_weights(residuals: np.ndarray) -> np.ndarray:
+    """Return the weights, with a sum of 1, that give the mean of some members the least error.
+
+    ``residuals`` are of shape ``(n_members, n_rows, n_outputs)``, on the same rows. A ridge pulls
+    the weights together, the more so the fewer rows there are.
+    """
+    m, n_rows, _ = residuals.shape
+    flat = residuals.reshape(m, -1).astype(np.float64)
+    products = flat @ flat.T
+    disagreement = np.diag(products).mean() - products.mean()
+    if not MIN_DISAGREEMENT * products.mean() < disagreement < np.inf:
+        return np.full(m, 1 / m)
+    products += (RIDGE + RIDGE_ROWS / n_rows) * m * disagreement * np.eye(m)
+    # Up to a factor, least squares with a last equation for the sum gives the constrained optimum.
+    system = np.vstack([np.linalg.cholesky(products / products.max()).T, np.ones(m)])
+    weights = nnls(system, np.r_[np.zeros(m), 1])[0]
+    return np.asarray(weights / weights.sum())
 
 
 def member_weights(result: HoldoutResult) -> np.ndarray:

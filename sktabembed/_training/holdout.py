@@ -71,8 +71,16 @@ class Holdout:
         self.shares = weights / weights.sum(1, keepdim=True)
 
     @property
+    def teams(self) -> list[list[int]]:
+        """The members, grouped by the rows that they hold out."""
+        teams: dict[bytes, list[int]] = {}
+        for member, rows in enumerate(self.members):
+            teams.setdefault(rows.tobytes(), []).append(member)
+        return list(teams.values())
+
+    @property
     def is_shared(self) -> bool:
-        return all(np.array_equal(own, self.members[0]) for own in self.members)
+        return len(self.teams) == 1
 
     @torch.no_grad()
     def outputs(self, forward: Forward) -> Tensor:
@@ -83,7 +91,7 @@ class Holdout:
 
     def evaluate(self, forward: Forward, *, scored: bool = True) -> HoldoutResult:
         outputs = self.outputs(forward)
-        rows = torch.stack([self._row_losses(outputs / t) for t in self.temperatures])
+        rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
         # One temperature for all: a small holdout with no mistakes in it would ask for none.
         best = int((rows * self.shares).sum((1, 2)).argmin())
         row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
@@ -95,10 +103,20 @@ class Holdout:
         shares = self.shares.cpu().numpy()
         return HoldoutResult(row_losses.cpu().double().numpy(), shares, temperature, scores)
 
-    def losses(self, outputs: Tensor) -> Tensor:
-        return (self._row_losses(outputs) * self.shares).sum(1)
+    def residuals(self, forward: Forward, temperature: float) -> np.ndarray:
+        """Return the errors of means or probabilities, times the root of each row's share."""
+        link = self.target_transform.link
+        errors = apply_link(self.outputs(forward)[:, :, 0] / temperature, link, 1)
+        if link == "softmax":
+            errors.scatter_add_(2, self.target, -torch.ones_like(errors[..., :1]))
+        else:
+            errors -= self.target
+        return (errors * self.shares.sqrt()[..., None]).cpu().numpy()
 
-    def _row_losses(self, outputs: Tensor) -> Tensor:
+    def losses(self, outputs: Tensor) -> Tensor:
+        return (self.row_losses(outputs) * self.shares).sum(1)
+
+    def row_losses(self, outputs: Tensor) -> Tensor:
         return self.row_loss(outputs, self.target[:, :, None])[..., 0]
 
     def _predictions(self, outputs: Tensor) -> list[np.ndarray]:

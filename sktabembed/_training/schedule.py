@@ -14,7 +14,8 @@ DECAY_SHARE = 0.3
 WARM_UP_STEPS, FLAT_STEPS, LOWEST_SHARE = 20, 200, 0.1
 SETTLED_STEPS = round(FLAT_STEPS / LOWEST_SHARE**2)
 # A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
-WORTHWHILE_GAIN = 0.08
+# Where epochs cost more it takes more: beyond CHEAP_ROWS, by the cube root of the rows.
+WORTHWHILE_GAIN, CHEAP_ROWS, MAX_WORTHWHILE_GAIN = 0.08, 4500, 0.16
 # The pace is not trusted before this share of the time has gone: first steps are always slow.
 SETTLING = 0.05
 # This share of the time is left for storing the model.
@@ -31,6 +32,10 @@ def rate_factor(shape: str, progress: float, epochs: float) -> float:
     if shape == "cosine":
         return rise * (1 + math.cos(math.pi * progress)) / 2
     return rise * min(1, (1 - progress) / DECAY_SHARE)
+
+
+def worthwhile_gain(n_rows: int) -> float:
+    return float(min(WORTHWHILE_GAIN * max(1, n_rows / CHEAP_ROWS) ** (1 / 3), MAX_WORTHWHILE_GAIN))
 
 
 def endless_factor(steps: float) -> float:
@@ -54,10 +59,11 @@ class Schedule(Callback):
         n_batches: int,
         deadline: float | None,
         closing_steps: float,
+        min_gain: float = WORTHWHILE_GAIN,
     ) -> None:
         self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
         self.deadline, self.closing_steps = deadline, closing_steps
-        self.earlier_steps = 0
+        self.min_gain, self.earlier_steps = min_gain, 0
 
     def initialize(self) -> "Schedule":
         self.step_, self.progress_, self.rate_, self.time_limited_ = 0, 0.0, 0.0, False
@@ -72,7 +78,7 @@ class Schedule(Callback):
         if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.time_limited_:
             losses = [row["valid_loss"] for row in net.history[:done]]
             earlier = min(losses[: done // 2])
-            if earlier - min(losses) > WORTHWHILE_GAIN * abs(earlier):
+            if earlier - min(losses) > self.min_gain * abs(earlier):
                 self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
 
     def on_batch_begin(self, net: Any, **kwargs: Any) -> None:

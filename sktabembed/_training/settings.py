@@ -26,6 +26,8 @@ class TrainSettings:
     """Whether a member keeps exactly its best epoch."""
     weigh_members: bool = False
     """Whether members with lower held-out losses may get more weight."""
+    predicts_means: bool = False
+    """Whether the outputs are means or probabilities, which a squared error can judge."""
     shrinks_predictions: bool = False
     """Whether a regressor's outputs move towards the mean, if its holdouts show little signal."""
     deadline: float | None

@@ -20,7 +20,7 @@ from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
 from sktabembed._training.net import PackedNet
 from sktabembed._training.observers import REPORTED, Progress
-from sktabembed._training.schedule import Schedule
+from sktabembed._training.schedule import Schedule, worthwhile_gain
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.snapshots import Checkpointing
 from sktabembed._training.spill import Batches
@@ -79,7 +79,12 @@ class Trainer:
         # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
         closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
         self.schedule = Schedule(
-            settings.schedule, settings.n_epochs, len(batches), settings.deadline, closing
+            settings.schedule,
+            settings.n_epochs,
+            len(batches),
+            settings.deadline,
+            closing,
+            worthwhile_gain(batches.n_rows),
         )
         self.progress = Progress(self.schedule)
         self.net = PackedNet(

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from sktabembed import TabEmbedRegressor, TanhEmbedMLPRegressor
+from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._fitting.auto import auto_epochs, auto_members
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.layers import Dropout
+from sktabembed._training.calibration import blend_weights
+from sktabembed._training.schedule import worthwhile_gain
 from sktabembed.backbones import MLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
 from sktabembed.inspection import learned_thresholds
@@ -19,13 +21,13 @@ FROZEN = {"max_epochs": 1, "learning_rate": 1e-9, "random_state": 0, "derived_fe
     ("n_rows", "n_columns", "time_limit", "expected"),
     [
         (150, 4, None, 8),
-        (1000, 20, None, 16),
+        (1000, 20, None, 24),
         (10_000, 20, None, 12),
         (1000, 500, None, 12),
         (100_000, 20, None, 8),
         (1_000_000, 20, None, 5),
         (1000, 20, 10, 5),
-        (1000, 20, 600, 16),
+        (1000, 20, 600, 24),
     ],
 )
 def test_the_tanh_mlp_has_more_members_where_they_are_cheap(
@@ -36,8 +38,8 @@ def test_the_tanh_mlp_has_more_members_where_they_are_cheap(
 
 
 @pytest.mark.parametrize("parts", [(PeriodicEmbedding(), MLP()), (TanhEmbedding(), ResNet())])
-def test_other_networks_keep_five(parts):
-    assert auto_members(Architecture(*parts), 1000, 20, None) == 5
+def test_other_networks_keep_their_backbones_count(parts):
+    assert auto_members(Architecture(*parts), 1000, 20, None) == parts[1]._defaults.n_members
 
 
 @pytest.mark.parametrize(
@@ -45,6 +47,11 @@ def test_other_networks_keep_five(parts):
 )
 def test_the_growth_of_a_schedule_is_bounded(n_rows, expected):
     assert auto_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
+
+
+def test_a_longer_table_has_to_gain_more_to_grow_its_schedule():
+    gains = [worthwhile_gain(n_rows) for n_rows in (100, 4500, 4500 * 1.5**3, 10**7)]
+    assert gains == pytest.approx([0.08, 0.08, 0.12, 0.16])
 
 
 def test_members_differ_unless_an_argument_says_otherwise(orders):
@@ -86,10 +93,10 @@ def starting_scales(X, y, **parameters):
     return model._model.network.backbone.input_scale[..., 0].numpy()
 
 
-def test_a_useful_column_starts_louder_than_noise_in_every_member():
+def test_a_useful_column_starts_on_a_larger_scale_than_noise_in_every_member():
     X = np.random.default_rng(0).normal(size=(400, 30))
     scales = starting_scales(X, X[:, 7] ** 2)
-    assert scales.argmax(1).tolist() == [7] * 8
+    assert scales.argmax(1).tolist() == [7] * 5
     assert (scales[:, 7] > 2 * np.median(scales, axis=1)).all()
 
 
@@ -100,6 +107,28 @@ def test_a_holdout_has_no_say_in_its_own_members_start():
     scales = starting_scales(X, y, cv=[(first, second), (second, first)])
     assert scales.argmax(1).tolist() == [0, 1]
     assert max(scales[0, 1], scales[1, 0]) < 1
+
+
+def test_a_blend_weighs_independent_errors_by_their_precision_less_a_ridge():
+    # The mean squares are 1 and 4, so the members disagree by 2.5 - 1.25. The ridge is
+    # (0.03 + 150 / 1000) * 2 * 1.25 = 0.45, and the weights go as 1 / 1.45 and 1 / 4.45.
+    residuals = np.array([np.tile([1, -1, 1, -1], 250), np.tile([2, 2, -2, -2], 250)])[..., None]
+    assert blend_weights(residuals) == pytest.approx([4.45 / 5.9, 1.45 / 5.9])
+    assert blend_weights(residuals[[0, 0]]).tolist() == [0.5, 0.5]
+    assert blend_weights(0 * residuals).tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_of_members_that_share_a_holdout_the_useless_ones_count_for_little(n_classes):
+    x = np.random.default_rng(0).uniform(size=(2000, 1))
+    y = (x[:, 0] * 18).astype(int) % (n_classes or 2)
+    kind = TanhEmbedMLPClassifier if n_classes else TanhEmbedMLPRegressor
+    # Members 0 and 2 share one fold, and 1 and 3 the other. A flat slope cannot learn the steps.
+    slopes = {"slope": [1e-6, 1e-6, 60, 60], "n_periodic": 0, "learning_rate_factor": 0}
+    model = kind(cv=2, n_members=4, max_epochs=12, derived_features=None, random_state=0, **slopes)
+    weights = model.fit(x, y).member_weights_
+    assert weights[:2] + weights[2:] == pytest.approx([0.5, 0.5])
+    assert weights[:2].max() < 0.1
 
 
 def test_on_noise_a_regressor_predicts_about_the_mean():
