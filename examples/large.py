@@ -39,7 +39,9 @@ def main(folder: Path, rows_per_file: int = 100_000) -> None:
         sales.assign(expected=model.predict(sales)).to_parquet(folder / "predictions")
 
         grid = {"dropout": [0.0, 0.2]}
-        search = GridSearchCV(TanhEmbedMLPRegressor(max_epochs=3), grid, cv=2, n_jobs=-1)
+        search = GridSearchCV(
+            TanhEmbedMLPRegressor(max_epochs=3, n_members=4), grid, cv=2, n_jobs=-1
+        )
         with joblib.parallel_config(backend="dask"):
             print("Best:", search.fit(X, y).best_params_)
 

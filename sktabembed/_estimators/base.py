@@ -112,7 +112,7 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     n_members : int or "auto", default="auto"
         Networks to train side by side and average. ``"auto"`` is the number of splits of a given
         ``cv``, and otherwise depends on the backbone. The MLP has 5, and with the tanh embedding
-        8 to 24 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
+        6 to 24 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
     n_neighbors : int, default=0
         If positive (try 16), blend in the targets of the nearest training rows in the learned
         representation, by a weight chosen on the held-out rows. **The model, its pickle and its

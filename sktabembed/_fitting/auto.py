@@ -17,7 +17,7 @@ MAX_SMALL_EPOCHS = 80
 MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
 # Up to so many rows, so many members. A table with more than the usual columns counts as longer.
-MEMBERS = ((5000, 24), (30_000, 12), (200_000, 8))
+MEMBERS = ((5000, 24), (30_000, 12), (200_000, 6))
 # Members that share a holdout can be weighed against each other, if it is large enough for that.
 FEW_HOLDOUTS, MANY_HOLDOUTS = 2, 12
 USUAL_COLUMNS = 50

@@ -87,5 +87,6 @@ def importances(
     )
     signal = rows.target_transform.signal(target, target)
     trees.fit(X, signal if signal.shape[1] > 1 else signal[:, 0], rows.weights[own])
-    found = np.nan_to_num(trees.feature_importances_).clip(min=0)
+    with np.errstate(invalid="ignore"):  # They are 0 / 0 if no split explains anything.
+        found = np.nan_to_num(trees.feature_importances_).clip(min=0)
     return np.asarray(found) if found.any() else np.ones(len(found))

@@ -45,7 +45,8 @@ class Network(nn.Module):
         x = self.inputs(batch)
         if not self.autocasts:
             return self.backbone.head(self.backbone.hidden(x))
-        with torch.autocast(x.device.type, torch.bfloat16):
+        # Inside another autocast block, even a disabled one, cached casts would outlive an update.
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
             hidden = self.backbone.hidden(x)
         return self.backbone.head(hidden.float())
 

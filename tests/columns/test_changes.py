@@ -91,7 +91,7 @@ ORDINARY = {
     "a few new levels": lambda X: X.assign(mode=X["mode"].mask(X.index % 6 == 0, "rail")),
     "new depots": lambda X: X.assign(depot=X["depot"] + "000"),
     "outliers": lambda X: X.assign(kilos=X["kilos"].mask(X.index % 10 == 0, 1e6)),
-    "what if": lambda X: X.assign(kilos=0.5),
+    "what if": lambda X: X.assign(kilos=1.5),
 }
 
 

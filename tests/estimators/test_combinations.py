@@ -120,7 +120,9 @@ def test_a_preset_is_the_general_estimator_with_flat_parameters(orders, quick, f
     backbone = getattr(sktabembed.backbones, family)()
     preset = getattr(sktabembed, f"TanhEmbed{family}Regressor")(d_embedding=8, slope=3, **quick)
     embedding = TanhEmbedding(d_embedding=8, slope=3)
-    general = TabEmbedRegressor(embedding=embedding, backbone=backbone, **quick)
+    general = TabEmbedRegressor(
+        embedding=embedding, backbone=backbone, derived_features="auto", **quick
+    )
     np.testing.assert_array_equal(preset.fit(X, y).predict(X), general.fit(X, y).predict(X))
 
 

@@ -56,7 +56,10 @@ def test_class_weights_that_leave_no_row_are_refused(orders):
     model = TanhEmbedMLPClassifier(class_weight={True: 0})
     with pytest.raises(ValueError, match="every row of y a weight of zero"):
         model.fit(X, y, sample_weight=y)
-    with pytest.raises(ValueError, match="every row of y_val a weight of zero"):
+    with (
+        pytest.warns(match="only one class"),
+        pytest.raises(ValueError, match="y_val a weight of zero"),
+    ):
         model.fit(X, y, X_val=X[y], y_val=y[y])
     with pytest.raises(ValueError, match="every row of y a weight of zero"):
         model.partial_fit(X[y], y[y], classes=[False, True])
@@ -122,7 +125,8 @@ def test_quantiles_cover_new_rows_and_never_cross(rng):
     quantiles = model.fit(X[:4000], y[:4000]).predict(X[4000:])
     np.testing.assert_allclose((y[4000:, None] < quantiles).mean(0), [0.1, 0.5, 0.9], atol=0.03)
     assert 0.05 < model.score(X, y) < 0.5
-    assert (np.diff(model.predict(np.c_[-5:5:0.01])) >= 0).all()
+    with pytest.warns(match="runs from -5"):
+        assert (np.diff(model.predict(np.c_[-5:5:0.01])) >= 0).all()
 
 
 def test_a_large_target_does_not_drown_a_small_one(rng):

@@ -84,7 +84,7 @@ model.fit(*pandas.read_pickle("data"))
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode
     model = TanhEmbedMLPRegressor(max_epochs=30, checkpoint_dir=tmp_path / "state")
     model.set_params(callbacks=[steps := Steps()]).fit(X[:300], y[:300])
-    assert 0 < steps.count < 4 * model.n_iter_
+    assert 0 < steps.count < 5 * model.n_iter_  # An epoch of 263 rows has five batches.
     assert [row["epoch"] for row in model.history_] == list(range(1, model.n_iter_ + 1))
     assert model.score(X[300:], y[300:]) > 0.9
 

@@ -35,9 +35,10 @@ def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
             f"sktabembed._fitting.{module}.new_network",
             lambda config, rows, seed: new_network(config, rows, 0),
         )
+    monkeypatch.setattr("sktabembed._fitting.pack.start_input_scales", lambda *arguments: None)
     X, y = orders
     options = {"batch_size": 400, "dropout": 0, "n_members": 2, "learning_rate": 1e-3}
-    options["schedule"] = "constant"
+    options |= {"schedule": "constant", "derived_features": None}
     whole = TanhEmbedMLPRegressor(max_epochs=4, cv=None, **options).fit(X, y)
     pieces = TanhEmbedMLPRegressor(**options)
     for _ in range(4):

@@ -59,6 +59,7 @@ def make_messy_rows():
             ],
         }
     )
+    X["review"] += [f" flat near stop {n}" for n in i]
     y = 2.0 * (X["debt"] > X["assets"]) + X["branch"] ** 3 % 7 / 3 + 2 * (X["rent"] % 100 > 20)
     return X, y + X["review"].str.count("sunny") / 3
 

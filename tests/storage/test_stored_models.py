@@ -19,6 +19,8 @@ from sktabembed._storage.state import FORMAT
 HERE = Path(__file__).parent
 FILES = sorted([*HERE.glob("format*/*.pickle.gz"), *HERE.glob("format*/*.safetensors")])
 HELPERS = runpy.run_path(str(HERE / "stored_models.py"))
+# The model "partial_fit" began on rows whose id had fewer values.
+pytestmark = pytest.mark.filterwarnings("ignore:Column 'id' runs from")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -56,7 +58,7 @@ def test_a_checkpoint_of_format_1_goes_on_with_the_defaults_that_it_began_with(t
         model = fit["on_defaults"](tmp_path).fit(fit["X"], fit["y"])
         assert (model.n_members_, model.n_iter_) == (5, 5)
         assert model.history_[:2] == begun
-    assert model.partial_fit(fit["X"], fit["y"]).n_iter_ == 6
+    assert model.set_params(checkpoint_dir=None).partial_fit(fit["X"], fit["y"]).n_iter_ == 6
 
 
 def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():

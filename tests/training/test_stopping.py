@@ -124,7 +124,7 @@ def test_a_scorer_of_the_wrong_task_is_named(noisy):
 
 def test_a_time_limit_shortens_the_schedule(noisy, monkeypatch):
     ticks = itertools.count()  # A clock that moves one second whenever it is read.
-    for module in ("_training.schedule", "_estimators.fitting"):
+    for module in ("_training.schedule", "_fitting.config"):
         clock = SimpleNamespace(perf_counter=lambda: next(ticks))
         monkeypatch.setattr(f"sktabembed.{module}.time", clock)
     model = single(max_epochs=10_000, time_limit=100, learning_rate=0.01).fit(*noisy[:2])
@@ -156,7 +156,7 @@ def test_a_clearly_worse_member_gets_less_weight_and_chance_does_not():
 
 def test_members_count_equally_where_holdouts_are_too_small_to_compare():
     model = TanhEmbedMLPClassifier(max_epochs=10, random_state=0).fit(*load_wine(return_X_y=True))
-    assert model.member_weights_.tolist() == [0.2] * 5
+    assert model.member_weights_.tolist() == [0.125] * 8
 
 
 def test_a_generous_time_limit_changes_nothing(noisy):

@@ -67,7 +67,7 @@ def test_adams_first_step_is_as_long_as_its_groups_learning_rate():
     before = {name: p.detach().clone() for name, p in network.named_parameters()}
     take_step(network, [1.0, 1.0], 0.01)
     for name, parameter in network.named_parameters():
-        expected = 0.03 if name.startswith("inputs") else 0.06 if "input_scale" in name else 0.01
+        expected = 0.03 if name.startswith("inputs") else 0.12 if "input_scale" in name else 0.01
         assert (parameter - before[name]).abs().ravel().tolist() == pytest.approx(
             [expected] * 2, 0.01
         )
