@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import sktabembed
-from sktabembed._columns.roles import Column
+from sktabembed._columns.roles import Column, TextColumn
 from sktabembed._features.steps import FeatureStep
 from sktabembed._storage.file import read_tree
 from sktabembed._storage.state import FORMAT
@@ -65,7 +65,7 @@ def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():
     models = (sktabembed.load(path) for path in HERE.glob(f"format{FORMAT}/*.safetensors"))
     encoders = [model._model.encoder for model in models]
     found = {type(part) for own in encoders for part in [*own.columns, *own.steps]}
-    assert found >= {*FeatureStep.__subclasses__(), *get_args(Column)}
+    assert found >= {*FeatureStep.__subclasses__(), *get_args(Column), TextColumn}
 
 
 def test_every_format_has_stored_models():

@@ -9,7 +9,7 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba import extending
 
 OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
@@ -17,7 +17,10 @@ OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
 }
 
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+helper = numba.njit(**_NO_WRAPPERS, **OPTIONS)
+intrinsic: Any = extending.intrinsic  # Its type hints count the context among a call's arguments.
 
 
 def cached(compiler: Callable[..., Any], function: Callable[..., None], **options: Any) -> Any:

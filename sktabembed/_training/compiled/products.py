@@ -10,10 +10,18 @@ import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 from numpy import float32, ndarray
 
-from sktabembed._training.compiled.machine import address, broadcast, cached, helper, load, store
+from sktabembed._training.compiled.machine import (
+    address,
+    broadcast,
+    cached,
+    helper,
+    intrinsic,
+    load,
+    store,
+)
 
 # The forms of a product; T marks the transposed factor.
 A_B, AT_B, A_BT = np.arange(3)  # As Python's integers, each would get its own compilation.
