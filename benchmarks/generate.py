@@ -1,4 +1,4 @@
-"""Write three tables of little noise and fine structure, for benchmarks.compare to read."""
+"""Write tables on which boosted trees shine, for benchmarks.compare to read."""
 
 import argparse
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
+from sklearn.datasets import make_friedman1
 from sklearn.tree import ExtraTreeRegressor
 
 N_ROWS, N_DAYS, PERIODS = 17_000, 500, 48
@@ -51,13 +52,20 @@ def market(rng: np.random.Generator) -> pd.DataFrame:
     )
 
 
+def needles() -> pd.DataFrame:
+    """Five columns that matter, among 200 that do not."""
+    X, y = make_friedman1(2000, n_features=205, noise=1, random_state=0)
+    return pd.DataFrame(X).rename(columns=str).assign(target=y)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generate", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     tables = steps_and_waves(np.random.default_rng(0)) | {
-        "market": market(np.random.default_rng(0))
+        "market": market(np.random.default_rng(0)),
+        "needles": needles(),
     }
     for name, frame in tables.items():
         frame.to_parquet(folder / f"{name}.parquet")
