@@ -1,21 +1,18 @@
-"""Take the default recipe's parts away one at a time, and swap its embedding."""
+"""Take the default recipe's parts away one at a time, from a model of six members."""
 
 import sys
 
 from benchmarks import compare
 
+CHANGES = [
+    "text_features=None",
+    "derived_features=None",
+    "slope=32, n_periodic=0, dropout=0.1",
+    "input_scale=False",
+]
 MODELS = [
-    "TabEmbed(embedding='ple', embedding__skip=True)",
-    "TabEmbed(embedding='periodic', embedding__skip=True)",
-    "TabEmbed(embedding='none')",
-    "TanhEmbedMLP(n_members=1)",
-    "TanhEmbedMLP(scaling='minmax')",
-    "TanhEmbedMLP(skip=False)",
-    "TanhEmbedMLP(slope=32)",
-    "TanhEmbedMLP(sparse_first_layer=False)",
-    "TanhEmbedMLP(schedule='cosine')",
-    "TanhEmbedMLP(ema_decay=None)",
-    "TanhEmbedMLP",
+    *(f"TanhEmbedMLP(n_members=6, {change})" for change in CHANGES),
+    "TanhEmbedMLP(n_members=6)",
 ]
 
 

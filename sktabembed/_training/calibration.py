@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.stats import rankdata
 
 from sktabembed._nn.links import pool_heads
 from sktabembed._nn.network import Network
@@ -22,7 +23,7 @@ MIN_COMPARED_ROWS = 200
 RIDGE, RIDGE_ROWS = 0.03, 150
 MIN_DISAGREEMENT = 1e-9
 # In standard errors.
-CLEAR_GAIN = 1.0
+CLEAR_GAIN, CLEAR_ORDER = 1.0, 3.0
 
 
 def calibrate(
@@ -49,6 +50,8 @@ def calibrate(
 def shrinkage(network: Network, holdout: Holdout) -> float:
     """Return the divisor that suits single members; ``ensemble_temperature`` then lowers it."""
     outputs = holdout.outputs(network)
+    if ranks_agree(outputs[:, :, 0].cpu().numpy(), holdout):
+        return 1.0  # Whatever the squared error says, since one outlier can decide that.
     rows = np.stack([holdout.row_losses(outputs / t).cpu().numpy() for t in TEMPERATURES])
     shares = holdout.shares.cpu().numpy()
     best = int((rows * shares).sum((1, 2)).argmin())
@@ -56,6 +59,15 @@ def shrinkage(network: Network, holdout: Holdout) -> float:
     gains = (rows[-1] - rows[best]) * shares
     is_clear = gains.sum() > CLEAR_GAIN * np.sqrt(gains.size) * gains.std()
     return float(TEMPERATURES[best if is_clear else -1])
+
+
+def ranks_agree(outputs: np.ndarray, holdout: Holdout) -> bool:
+    """Whether, for some target, the order of the predictions is clearly better than chance."""
+    pair = outputs, holdout.target.cpu().numpy()
+    a, b = (rankdata(values, axis=1) - (values.shape[1] + 1) / 2 for values in pair)
+    correlations = (a * b).sum((0, 1)) / np.sqrt((a**2).sum((0, 1)) * (b**2).sum((0, 1)) + 1)
+    n_rows = sum(len(holdout.members[team[0]]) for team in holdout.teams)
+    return bool(correlations.max() * np.sqrt(n_rows) > CLEAR_ORDER)
 
 
 def ensemble_temperature(network: Network, holdout: Holdout, result: HoldoutResult) -> float:

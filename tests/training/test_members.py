@@ -138,3 +138,10 @@ def test_on_noise_a_regressor_predicts_about_the_mean():
     errors = (np.mean((guess - y[600:]) ** 2) for guess in (model.predict(X[600:]), y[:600].mean()))
     assert next(errors) / next(errors) < 1.005
     assert model.derived_features_ == []
+
+
+def test_an_outlier_does_not_draw_the_other_predictions_to_the_mean():
+    x = np.linspace(0, 1, 300)[:, None]
+    y = np.where(np.arange(300) == 5, 400, 10 * x[:, 0])
+    model = TanhEmbedMLPRegressor(max_epochs=20, n_members=5, random_state=0).fit(x, y)
+    assert model.predict([[0.9]]) - model.predict([[0.4]]) > 2.5
