@@ -180,7 +180,7 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
         order = levels[:-1] if dtype.ordered else None
         return RawColumn(name, levels[series.cat.codes.to_numpy()], True, order=order)
     if str(dtype).startswith("dictionary"):
-        order = _arrow_order(nw.dependencies.get_pyarrow().chunked_array(series))
+        order = _arrow_order(nw.dependencies.get_pyarrow().table({"values": series})[0])
         return RawColumn(name, np.asarray(series, dtype=object), True, order=order)
     return RawColumn(name, np.asarray(series, dtype=object))
 

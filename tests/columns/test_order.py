@@ -4,6 +4,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import torch
 
 import sktabembed
 from sktabembed._columns.table import read_table
@@ -37,6 +38,7 @@ def test_an_explicit_encoding_adds_no_rank(fit):
     assert fit(ORDERED, category_encoding="codes")._fitted.encoder.numbers == []
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
 def test_ranks_units_and_formats_are_saved_and_served(fit, tmp_path):
     amounts, is_gas = np.arange(24.0), np.arange(24) % 3 == 0
     days = pd.date_range("2024-01-01", periods=24)

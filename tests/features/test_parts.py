@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._columns.roles import TextColumn
@@ -58,6 +59,7 @@ def test_decimals_and_numbers_among_ranges_are_no_serial_numbers():
 
 
 @pytest.mark.parametrize(("n_numbers", "role"), [(100_000, "text"), (100, "category")])
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
 def test_parts_are_learnt_stored_and_served(tmp_path, n_numbers, role):
     rng = np.random.default_rng(0)
     decks, numbers = rng.choice(list("ABÉ"), 500), rng.integers(n_numbers, size=500)

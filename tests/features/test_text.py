@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -225,6 +226,7 @@ def test_a_row_gets_one_answer_however_it_comes(shop, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:Column 'review' has texts of more")
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
 def test_a_graph_reads_text_as_predict_does(shop, tmp_path):
     model, new = shop
     new = new.assign(review=[*new["review"][:-1], "superb " * 714 + "dreadful " * 500])

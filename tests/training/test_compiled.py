@@ -196,7 +196,7 @@ def test_without_numba_autograd_trains(orders, quick, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     package = "sktabembed._training.compiled"
     monkeypatch.delattr(f"{package}.kernels")
-    for module in ("step", "kernels"):
+    for module in ("step", "kernels", "machine", "products"):
         monkeypatch.delitem(sys.modules, f"{package}.{module}")
     assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
 
