@@ -11,7 +11,13 @@ from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, Spea
 SMALL = {
     "TabEmbed": {"embedding": "ple", "backbone": MLP(hidden_layer_sizes=[16]), "n_members": 1},
     "TanhEmbedMLP": {"hidden_layer_sizes": [16], "n_members": 2},
-    "TanhEmbedResNet": {"d_block": 16, "n_blocks": 1, "n_members": 1, "max_epochs": 20},
+    "TanhEmbedResNet": {
+        "d_block": 16,
+        "n_blocks": 1,
+        "n_members": 1,
+        "max_epochs": 20,
+        "patience": None,
+    },
     "TanhEmbedFTTransformer": {"d_embedding": 16, "n_blocks": 1},
     "TanhEmbedTabM": {"d_block": 16, "n_blocks": 1, "k": 2},
 }
