@@ -23,14 +23,10 @@ from benchmarks.records import Record, run_missing
 from sktabembed import TanhEmbedMLPRegressor
 
 CASES = [
-    *(f"memory:{rows}x30" for rows in (100_000, 1_000_000, 10_000_000)),
-    *(f"memory:100000x{columns}" for columns in (10, 100, 1000)),
-    *(f"memory:1000000x{columns}" for columns in (10, 100)),
-    *(f"{source}:1000000x30" for source in ("parquet", "dask", "memmap")),
-    *(f"memory:10000x{columns}" for columns in (200, 2000)),
-    *(f"mixed:{size}" for size in ("100000x10", "1000000x10", "2000x20", "2000x200")),
-    *(f"texts:{size}" for size in ("2000x500", "2000x5000", "2000x50000")),
-    "parquet:10000000x30",
+    *(f"memory:{size}" for size in ("100000x10", "1000000x10", "10000x200", "10000x2000")),
+    "parquet:1000000x10",
+    *(f"mixed:{size}" for size in ("100000x10", "1000000x10")),
+    *(f"texts:{size}" for size in ("2000x500", "2000x50000")),
 ]
 SOURCES = ("memory", "parquet", "dask", "memmap", "mixed", "texts")
 FILE_ROWS = 250_000

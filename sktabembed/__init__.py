@@ -1,5 +1,6 @@
 """scikit-learn estimators that embed each numerical feature before a neural network reads it."""
 
+from sktabembed._estimators.ensemble import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
 from sktabembed._estimators.general import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._estimators.loading import load
 from sktabembed._estimators.presets import (
@@ -17,6 +18,8 @@ from sktabembed._version import __version__ as __version__
 
 __all__ = [
     "TabEmbedClassifier",
+    "TabEmbedEnsembleClassifier",
+    "TabEmbedEnsembleRegressor",
     "TabEmbedRegressor",
     "TanhEmbedFTTransformerClassifier",
     "TanhEmbedFTTransformerRegressor",

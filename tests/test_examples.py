@@ -16,7 +16,7 @@ def run_notebook(name, folder, check):
 
 
 def test_the_competition_ends_in_a_submission(tmp_path):
-    run_notebook("competition", tmp_path, "assert network.fold_scores_.mean() > 0.72")
+    run_notebook("competition", tmp_path, "assert model.oof_score_ > 0.72")
     submission = pd.read_csv(tmp_path / "submission.csv")
     assert submission["id"].tolist() == list(range(1500, 2000))
     assert submission["churned"].between(0, 1).all()

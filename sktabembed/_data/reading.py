@@ -45,12 +45,15 @@ def read_fit_data(
     y_val: Any,
     sample_weight_val: Any,
     groups: Any,
+    in_memory: bool = False,
 ) -> FitData:
+    """With ``in_memory``, even a large memmap is read whole."""
     has_holdout = any(part is not None for part in (X_val, y_val, sample_weight_val))
     if has_holdout and (X_val is None or y_val is None):
         raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
     has_splitter = not (isinstance(cv, str | Integral | None) or has_holdout)
-    data, stream = _read(task, X, y, sample_weight, rng, whole=groups is not None or has_splitter)
+    whole = in_memory or has_splitter or groups is not None
+    data, stream = _read(task, X, y, sample_weight, rng, whole=whole)
     holdout = None
     if has_holdout:
         skip = sample_weight if np.isscalar(sample_weight) and stream is not None else None

@@ -150,7 +150,7 @@ def _fold_splits(
     for member, fold in enumerate(np.unique(folds[folds >= 0])[:count]):
         held, factors = outcomes.mend(folds == fold, member)
         splits.append(Split(usable[~held], usable[held], factors))
-    return splits
+    return splits or [Split(usable, usable[:0])]
 
 
 def _checked_split(pair: Any, weights: np.ndarray) -> Split:

@@ -15,6 +15,7 @@ from sktabembed._columns.table import Table
 from sktabembed._data.data import check_target_names, names_of
 from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._data.streaming import check_names, read_columns, select
+from sktabembed._model.blend import Blend
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
 from sktabembed._sources.base import Source, named_in_errors
@@ -26,10 +27,8 @@ from sktabembed._warnings import each_warning_once
 class Fitted(Protocol):
     """What this module needs of an estimator."""
 
-    callbacks: Sequence[Any] | None
-
     @property
-    def _fitted(self) -> Model: ...
+    def _fitted(self) -> Model | Blend: ...
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table: ...
     def _predict(self, table: Table) -> np.ndarray: ...
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
@@ -123,8 +122,8 @@ def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
     source.check_files()
     # A copy, which a later fit leaves alone, and without what only training needs.
     shipped = copy.copy(estimator)
-    shipped.callbacks = None
-    shipped.__dict__.pop("_progress", None)
+    for name in vars(shipped).keys() & {"callbacks", "_progress", "oof_prediction_"}:
+        del shipped.__dict__[name]
     empty = estimator._empty_result(method)
     function = _OnPartition(shipped, method)
     return frame.map_partitions(function, meta=empty, enforce_metadata=False)

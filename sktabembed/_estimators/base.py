@@ -1,67 +1,39 @@
-"""What every estimator has, whatever its task and its network."""
+"""What every estimator of one pack of networks has, whatever its task and its network."""
 
-import functools
-import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.names import check_same_columns, warn_of_missing_names
-from sktabembed._columns.table import Table, read_table
-from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._columns.table import Table
 from sktabembed._data.data import read_data
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
-from sktabembed._estimators.public import PUBLIC_CLASSES
-from sktabembed._extras import require_onnx
+from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fit import fit_model
 from sktabembed._fitting.pack import FitResult
 from sktabembed._fitting.partial import fit_chunk
 from sktabembed._model.architecture import Architecture
-from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_choice
 from sktabembed._sources.opening import open_source
-from sktabembed._storage.places import Place
-from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._targets.task import Task
-from sktabembed._version import __version__
 from sktabembed._warnings import each_warning_once
 
 Self = TypeVar("Self", bound="EmbeddingEstimator")
 
 REPRESENTATIONS = ("hidden", "embeddings")
-# How other libraries take a holdout.
-FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def explains_holdouts(fit: Method) -> Method:
-    """Answer a holdout that is passed in another library's way with the right call."""
-
-    @functools.wraps(fit)
-    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
-        foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
-        if foreign or len(args) > 3:
-            given = f"{foreign[0]}=" if foreign else "holdout by position"
-            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
-        return fit(self, *args, **kwargs)
-
-    return cast(Method, checked)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class EmbeddingEstimator(TransformerMixin, BaseEstimator):
-    """The parameters and attributes that all estimators share.
+class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
+    """The parameters and attributes that these estimators share.
 
     Parameters
     ----------
@@ -190,9 +162,6 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     callbacks: Sequence[Any] | None = None
     checkpoint_dir: str | os.PathLike[str] | None = None
 
-    # So that, with routing on, an outer search hands its groups down to our own split.
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
-
     @explains_holdouts
     def fit(
         self: Self,
@@ -257,51 +226,12 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         width = model.width(self._representation) // m
         return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
 
-    def save(self, path: Place) -> None:
-        """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
-
-        ``path`` may be a binary file object. At a path, the file appears whole or not at all. What
-        is not plain data, such as a callable or a module of your own, raises a ValueError that
-        names it.
-        """
-        check_is_fitted(self)
-        name = type(self).__name__
-        if PUBLIC_CLASSES.get(name) is not type(self):
-            raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
-        save(path, name, __version__, self.get_params(deep=False), self.__getstate__())
-
-    def to_onnx(self, path: Place) -> None:
-        """Write one ONNX graph from raw columns to predictions, to serve without torch.
-
-        Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
-        for text and text categories, and float64 for all else, with dates as Unix seconds and a
-        further input for each further unit of a number. The outputs are ``prediction``, or
-        ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for ``save``, ``path`` may
-        be a binary file object.
-        """
-        model = self._fitted
-        require_onnx()
-        from sktabembed._onnx.export import export
-
-        export(model, path)
-
-    @property
-    def derived_features_(self) -> list[str]:
-        encoder = self._fitted.encoder
-        listed = (step for step in encoder.steps if step.is_listed)
-        return [feature.name for step in listed for feature in step.features(encoder.columns)]
-
     @property
     def device_(self) -> str:
         return str(self._fitted.network.device)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.target_tags.multi_output = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -312,24 +242,6 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         twin: Self = BaseEstimator.__sklearn_clone__(without_callbacks)
         twin.callbacks = self.callbacks
         return twin
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
-        if "_model" in state:
-            state["_model"] = model_to_state(state["_model"])
-            # The fit has spent a generator such as cv=KFold().split(X), and pickle refuses one.
-            state |= {name: [] for name, value in state.items() if inspect.isgenerator(value)}
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        if "_model" in state:
-            self.__dict__.update(restore(state, device_or_cpu(self.device)))
-
-    @property
-    def _fitted(self) -> Model:
-        check_is_fitted(self)
-        return cast(Model, vars(self)["_model"])
 
     @property
     def _representation(self) -> str:
@@ -346,11 +258,8 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
     def _adopt(self, result: FitResult, *, first: bool = True) -> None:
         """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
         if first:
-            for name in ("feature_names_in_", "_progress"):
-                self.__dict__.pop(name, None)
-            self.n_features_in_ = len(result.table.columns)
-            if result.table.feature_names is not None:
-                self.feature_names_in_ = np.array(result.table.feature_names, dtype=object)
+            self.__dict__.pop("_progress", None)
+            self._note_columns(result.table)
         if result.progress is not None:
             self._progress = result.progress
         self.__dict__.update(result.report, _model=result.model)
@@ -369,37 +278,14 @@ class EmbeddingEstimator(TransformerMixin, BaseEstimator):
         result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
         self._adopt(result, first=old is None)
 
-    def _predict(self, table: Table) -> np.ndarray:
-        return self._fitted.predict(table)
-
     def _represent(self, table: Table) -> np.ndarray:
         model, kind = self._fitted, self._representation
         return model.map(lambda batch: model.represent(batch, kind), table)
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
         if method == "_represent":
             return pd.DataFrame(columns=self.get_feature_names_out(), dtype=np.float32)
-        width, names = self._fitted.target_transform.n_outputs, self._fitted.target_names
-        if width == 1:
-            return pd.Series(name="prediction", dtype=np.float64)
-        labels = names if len(names) == width else list(map(str, range(width)))
-        return pd.DataFrame(columns=labels, dtype=np.float64)
-
-    def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
-        check_is_fitted(self)
-        table = self._check_columns(read_table(X))
-        if not is_chunk:
-            warn_of_changes(self._fitted.encoder.columns, table)
-        return table
-
-    def _check_columns(self, table: Table) -> Table:
-        encoder, owner = self._fitted.encoder, type(self).__name__
-        named = hasattr(self, "feature_names_in_")
-        names = [column.name for column in encoder.columns]
-        check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
-        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
-        return table
+        return super()._empty_result(method)
 
     def _architecture(self) -> Architecture:
         """Return the embedding and the backbone that the parameters describe."""

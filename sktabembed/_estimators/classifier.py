@@ -12,14 +12,68 @@ from sklearn.utils import Tags
 from sktabembed._columns.table import Table
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
+from sktabembed._estimators.tables import Predictor, TableEstimator
+from sktabembed._model.model import Model
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.scores import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
 
 
+class PredictsClasses(ClassifierMixin, TableEstimator[Predictor]):
+    def predict(self, X: Any) -> Any:
+        """Return the most probable label of each row, or a 0/1 matrix for a multilabel target.
+
+        For a Dask DataFrame the result is lazy.
+        """
+        return apply(self, "_predict", X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the members' mean probabilities, with columns in the order of ``classes_``.
+
+        For a Dask DataFrame the result is lazy.
+        """
+        return apply(self, "_probabilities", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy; for a multilabel target, the share of rows that are all right."""
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
+        return accuracy(y, predicted, weights)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self._class_transform.public_classes
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False  # Of several columns, only 0/1 ones are taken.
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _class_transform(self) -> ClassTransform:
+        return cast(ClassTransform, self._fitted.target_transform)
+
+    def _predict(self, table: Table) -> np.ndarray:
+        batches = self._fitted.predict_in_batches(table)
+        return np.concatenate(list(map(self._class_transform.labels, batches)))
+
+    def _probabilities(self, table: Table) -> np.ndarray:
+        return self._fitted.predict(table)
+
+    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
+        names = list(map(str, self._class_transform.classes))
+        if method == "_probabilities":
+            return pd.DataFrame(columns=names, dtype=np.float64)
+        if method != "_predict":
+            return super()._empty_result(method)
+        if self._class_transform.multilabel:
+            return pd.DataFrame(columns=names, dtype=np.int64)
+        return pd.Series(self.classes_, name="prediction").iloc[:0]
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(ClassifierMixin, EmbeddingEstimator):
+class Classifier(PredictsClasses[Model], EmbeddingEstimator):
     """What a classifier adds.
 
     Parameters
@@ -55,56 +109,6 @@ class Classifier(ClassifierMixin, EmbeddingEstimator):
         self._partial_fit(X, y, sample_weight, classes)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """Return the most probable label of each row, or a 0/1 matrix for a multilabel target.
-
-        For a Dask DataFrame the result is lazy.
-        """
-        return apply(self, "_predict", X)
-
-    def predict_proba(self, X: Any) -> Any:
-        """Return the members' mean probabilities, with columns in the order of ``classes_``.
-
-        For a Dask DataFrame the result is lazy.
-        """
-        return apply(self, "_probabilities", X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy; for a multilabel target, the share of rows that are all right."""
-        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
-        return accuracy(y, predicted, weights)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        return self._class_transform.public_classes
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False  # Of several columns, only 0/1 ones are taken.
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    @property
-    def _class_transform(self) -> ClassTransform:
-        return cast(ClassTransform, self._fitted.target_transform)
-
     def _task(self) -> Classification:
         objective = Objective.for_classification(self.loss)
         return Classification(objective, self.class_weight, self.calibrate)
-
-    def _predict(self, table: Table) -> np.ndarray:
-        batches = self._fitted.predict_in_batches(table)
-        return np.concatenate(list(map(self._class_transform.labels, batches)))
-
-    def _probabilities(self, table: Table) -> np.ndarray:
-        return self._fitted.predict(table)
-
-    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        names = list(map(str, self._class_transform.classes))
-        if method == "_probabilities":
-            return pd.DataFrame(columns=names, dtype=np.float64)
-        if method != "_predict":
-            return EmbeddingEstimator._empty_result(self, method)
-        if self._class_transform.multilabel:
-            return pd.DataFrame(columns=names, dtype=np.int64)
-        return pd.Series(self.classes_, name="prediction").iloc[:0]

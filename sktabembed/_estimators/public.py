@@ -13,6 +13,7 @@ FIRST = [
     "backbone",
     "random_state",
     "time_limit",
+    "estimators",
     "categorical_features",
     "text_features",
     "loss",

@@ -8,14 +8,35 @@ from sklearn.base import RegressorMixin
 
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
+from sktabembed._estimators.tables import Predictor, TableEstimator
+from sktabembed._model.model import Model
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.scores import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
 
 
+class PredictsValues(RegressorMixin, TableEstimator[Predictor]):
+    def predict(self, X: Any) -> Any:
+        """Return the members' mean prediction, in the target's units.
+
+        The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
+        quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
+        """
+        return apply(self, "_predict", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R² or, for several quantiles, their mean share of pinball loss explained."""
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
+        return regression_score(y, predicted, weights, self._fitted_quantiles)
+
+    @property
+    def _fitted_quantiles(self) -> Sequence[float]:
+        return ()
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(RegressorMixin, EmbeddingEstimator):
+class Regressor(PredictsValues[Model], EmbeddingEstimator):
     """What a regressor adds.
 
     Parameters
@@ -40,19 +61,6 @@ class Regressor(RegressorMixin, EmbeddingEstimator):
         """
         self._partial_fit(X, y, sample_weight)
         return self
-
-    def predict(self, X: Any) -> Any:
-        """Return the members' mean prediction, in the target's units.
-
-        The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
-        quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
-        """
-        return apply(self, "_predict", X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R² or, for several quantiles, their mean share of pinball loss explained."""
-        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
-        return regression_score(y, predicted, weights, self._fitted_quantiles)
 
     @property
     def _fitted_quantiles(self) -> Sequence[float]:

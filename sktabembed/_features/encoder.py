@@ -33,6 +33,9 @@ class Encoded(NamedTuple):
     codes: np.ndarray
     """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
 
+    def take(self, rows: np.ndarray) -> "Encoded":
+        return Encoded._make(part[rows] for part in self)
+
 
 @dataclass
 class TableEncoder:

@@ -57,6 +57,8 @@ class FitConfig:
     input_scale_rate: float
     reads_ranks: bool
     """Whether an ordered category also gives its rank."""
+    predicts_held: bool
+    """Whether the result has predictions for the held-out rows."""
 
     @classmethod
     def checked(
@@ -74,6 +76,7 @@ class FitConfig:
             "device": device,
             "input_scale_rate": INPUT_SCALE_RATE,
             "reads_ranks": True,
+            "predicts_held": False,
             "callbacks": check_callbacks(parameters["callbacks"]),
             "deadline": None if limit is None else started + limit,
         }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sktabembed._columns.table import Table
 from sktabembed._data.indexing import as_indexable
@@ -21,6 +22,7 @@ from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.model import Model
 from sktabembed._model.modes import default_modes
 from sktabembed._nn.layers import count_trained
+from sktabembed._nn.links import apply_link
 from sktabembed._nn.network import Network
 from sktabembed._sources.base import named_in_errors
 from sktabembed._storage.state import model_from_state, model_to_state
@@ -44,6 +46,8 @@ class FitResult:
     """The columns as they were given."""
     progress: dict[str, Any] | None = None
     """What the next call of ``partial_fit`` goes on from."""
+    held_out: np.ndarray | None = None
+    """With ``predicts_held``: as ``Model.pooled``, for each member's holdout: ``(m, n, d_out)``."""
 
 
 def fit_pack(
@@ -75,6 +79,7 @@ def fit_pack(
                 weigh_members=rows.has_random_holdouts,
                 predicts_means=objective.loss in ("squared_error", "log_loss"),
                 shrinks_predictions=rows.has_random_holdouts and objective.loss == "squared_error",
+                predicts_held=config.predicts_held,
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )
             trainer = Trainer(network, batches, holdout, row_loss, settings)
@@ -90,11 +95,22 @@ def fit_pack(
             trained.temperature,
             target_names=given.data.target_names,
         )
+        votes = None
         if config.n_neighbors and holdout is not None:
             count = int(config.n_neighbors)
-            model.neighbors = fit_neighbors(model, holdout, members, count, seeds.batches)
+            model.neighbors, votes = fit_neighbors(model, holdout, members, count, seeds.batches)
     report = report_of(config, model, trained, settings, batch_size)
-    return FitResult(as_stored(model), report, given.data.table)
+    held_out = _held_out(model, trained.held_outputs, votes)
+    return FitResult(as_stored(model), report, given.data.table, held_out=held_out)
+
+
+def _held_out(model: Model, outputs: Tensor | None, votes: Tensor | None) -> np.ndarray | None:
+    if outputs is None:
+        return None
+    linked = apply_link(outputs / model.temperature, model.target_transform.link)
+    if model.neighbors is not None and votes is not None:
+        linked = linked.lerp(votes, model.neighbors.weight)
+    return linked[:, :, 0].cpu().numpy()
 
 
 @contextmanager
@@ -184,17 +200,23 @@ def _with_streamed_rows(
         yield Streamed(in_memory, spill)
 
 
+def scoring_of(scoring: Any, rows: Prepared, held: list[np.ndarray]) -> Scoring | None:
+    """Set the parameter ``scoring`` up for these sets of held-out rows."""
+    if (scorer := find_scorer(scoring)) is None:
+        return None
+    source = rows.given.holdout or rows.given.data
+    weights = source.given_weights if source.is_weighted else None
+    X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
+    scorer = with_classes(scorer, scoring, rows.target_transform)
+    return Scoring(scorer, X, source.y, weights, [rows.origins[own] for own in held])
+
+
 def _holdout(
     config: FitConfig, rows: Prepared, on_device: DeviceRows, row_loss: RowLoss
 ) -> Holdout | None:
     if not rows.has_holdout:
         return None
-    held, transform, scoring = [split.held for split in rows.splits], rows.target_transform, None
-    if (scorer := find_scorer(config.scoring)) is not None:
-        source = rows.given.holdout or rows.given.data
-        weights = source.given_weights if source.is_weighted else None
-        X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
-        scorer = with_classes(scorer, config.scoring, transform)
-        scoring = Scoring(scorer, X, source.y, weights, [rows.origins[own] for own in held])
+    held, transform = [split.held for split in rows.splits], rows.target_transform
+    scoring = scoring_of(config.scoring, rows, held)
     factors = [split.held_factors for split in rows.splits]
     return Holdout(on_device, held, transform, row_loss, scoring, config.task.calibrates, factors)

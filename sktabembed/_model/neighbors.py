@@ -45,28 +45,32 @@ class Neighbors:
 
     def __post_init__(self) -> None:
         self._index: Index | None = None
+        self._labels = [torch.tensor(a, device="cpu") for a in (self.targets, self.row_weights)]
+        self._labels[1] = self._labels[1].log()
 
     def keys(self, network: Network) -> Tensor:
         parts = (torch.tensor(part, device=network.device).split(PIECE) for part in self.rows)
         batches = (Batch.for_all(network.n_members, piece) for piece in zip(*parts, strict=True))
         return torch.cat([find_keys(network, batch) for batch in batches], dim=1)
 
-    def predict(self, network: Network, inputs: Tensor, d_out: int) -> Tensor:
-        """Vote for the rows that the network's backbone reads as ``inputs``."""
+    def index(self, network: Network) -> Index:
         if self._index is None:  # Two threads may both build it, to the same result.
             self._index = Index(self.keys(network))
-        distances, index = self._index.nearest(network.backbone.keys(inputs), self.count)
+        return self._index
+
+    def predict(self, network: Network, inputs: Tensor, d_out: int) -> Tensor:
+        """Vote for the rows that the network's backbone reads as ``inputs``."""
+        distances, index = self.index(network).nearest(network.backbone.keys(inputs), self.count)
         return self.vote(distances, index, self.bandwidths, d_out).mean(0)
 
     def vote(self, distances: Tensor, index: Tensor, bandwidths: np.ndarray, d_out: int) -> Tensor:
         """Return each member's weighted mean of the targets at ``index``: ``(m, n, d_out)``."""
-        chosen = index.cpu().numpy()
-        arrays = self.targets[chosen], self.row_weights[chosen], bandwidths.astype(np.float32)
-        targets, weights, widths = (torch.from_numpy(a).to(distances.device) for a in arrays)
-        shares = (weights.log() - distances / widths[:, None, None]).softmax(2)
+        targets, log_weights = (part.to(index.device)[index] for part in self._labels)
+        widths = distances.new_tensor(bandwidths.tolist())
+        shares = (log_weights - distances / widths[:, None, None]).softmax(2)
         if targets.is_floating_point():
             return (shares[..., None] * targets).sum(2)
-        return shares.new_zeros(*shares.shape[:2], d_out).scatter_add_(2, targets[..., 0], shares)
+        return shares.new_zeros(*shares.shape[:2], d_out).scatter_add(2, targets[..., 0], shares)
 
 
 def find_keys(network: Network, batch: Batch) -> Tensor:

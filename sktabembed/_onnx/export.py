@@ -3,31 +3,55 @@
 import numpy as np
 from onnx import TensorProto, helper
 
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._model.blend import Blend
+from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
+from sktabembed._model.trees import Trees
 from sktabembed._onnx.columns import encode
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.network import network_graph
+from sktabembed._onnx.trees import mean_of_forests
 from sktabembed._storage.places import Place, write_bytes
 from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTransform
 
 
-def export(model: Model, path: Place) -> None:
-    if model.neighbors is not None:
-        raise ValueError(
-            "A model with n_neighbors cannot be exported to ONNX. Refit it with n_neighbors=0, or "
-            "serve it from save()."
-        )
+def export(model: Model | Blend, path: Place) -> None:
     graph = Graph()
-    parts = encode(graph, model.encoder)
-    if not parts:
-        raise ValueError("Every column is ignored (see column_roles_), so a graph has no input.")
-    pooled = graph.include(network_graph(model, list(parts)), list(parts.values()))
-    pooled = graph.op("Cast", pooled, to=TensorProto.DOUBLE)
+    if isinstance(model, Blend):
+        pooled = _blend(graph, model)
+    else:
+        pooled = _network(graph, model, _inputs(graph, model.encoder))
     if isinstance(model.target_transform, ClassTransform):
         _decode_classes(graph, pooled, model.target_transform)
     else:
         _decode_values(graph, pooled, model.target_transform)
     write_bytes(path, graph.finish().SerializeToString())
+
+
+def _inputs(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
+    if not (parts := encode(graph, encoder)):
+        raise ValueError("Every column is ignored (see column_roles_), so a graph has no input.")
+    return parts
+
+
+def _network(graph: Graph, model: Model, parts: dict[str, str]) -> str:
+    pooled = graph.include(network_graph(model, list(parts)), list(parts.values()))
+    return graph.op("Cast", pooled, to=TensorProto.DOUBLE)
+
+
+def _blend(graph: Graph, blend: Blend) -> str:
+    encodings, terms = {}, []
+    for member, weight in zip(blend.members.values(), blend.weights, strict=True):
+        assert not isinstance(member, ForeignModels)
+        if (key := id(member.encoder)) not in encodings:
+            encodings[key] = _inputs(graph, member.encoder)
+        if isinstance(member, Trees):
+            pooled = mean_of_forests(graph, member.forests, encodings[key])
+        else:
+            pooled = _network(graph, member, encodings[key])
+        terms.append(graph.op("Mul", pooled, weight))
+    return graph.op("Sum", *terms)
 
 
 def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None:

@@ -95,7 +95,7 @@ class Graph:
 
     def include(self, model: onnx.ModelProto, arguments: list[str]) -> str:
         """Run another graph on ``arguments``, and return its only output."""
-        inner = onnx.compose.add_prefix(model, self.prefix + "network/").graph
+        inner = onnx.compose.add_prefix(model, f"{self.prefix}network{len(self.nodes)}/").graph
         for argument, declared in zip(arguments, inner.input, strict=True):
             self.nodes.append(helper.make_node("Identity", [argument], [declared.name]))
         self.nodes += inner.node

@@ -25,6 +25,10 @@ class _Pooled(nn.Module):
         super().__init__()
         self.network, self.parts = copy.deepcopy(model.network).cpu(), parts
         self.model = replace(model, network=self.network)
+        if model.neighbors is not None:  # The stored rows' keys become constants of the graph.
+            self.model.neighbors = replace(model.neighbors)
+            with torch.no_grad():
+                self.model.neighbors.index(self.network)
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
         given = dict(zip(self.parts, tensors, strict=True))

@@ -87,17 +87,11 @@ NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
 
 
 def write_model(model: Model) -> State:
-    encoder, architecture = model.encoder, model.architecture
-    scalers = encoder.scalers.items()
+    architecture = model.architecture
     return _attributes(model, MODEL) | {
         "format": 2,
-        "encoder": _attributes(encoder, ENCODER)
-        | {
-            "columns": list(map(_write_record, encoder.columns)),
-            "steps": list(map(_write_record, encoder.steps)),
-            "scalers": {part: _items(dict(vars(s)), ["method", *SCALER]) for part, s in scalers},
-        },
-        "target_transform": _write_record(model.target_transform),
+        "encoder": write_encoder(model.encoder),
+        "target_transform": write_record(model.target_transform),
         "architecture": _attributes(architecture, ARCHITECTURE)
         | {part: description_to_state(part, getattr(architecture, part)) for part in TABLES},
         "weights": weights_of(model.network),
@@ -105,18 +99,13 @@ def write_model(model: Model) -> State:
     }
 
 
-def read_model(state: State, device: torch.device) -> Model:
-    stored = state["encoder"]
-    encoder = TableEncoder(
-        columns=list(map(_read_record, stored["columns"])),
-        steps=list(map(_read_record, stored["steps"])),
-        scalers={part: _read_scaler(scaler) for part, scaler in stored["scalers"].items()},
-        **_items(stored, ENCODER),
-    )
+def read_model(state: State, device: torch.device, encoder: TableEncoder | None = None) -> Model:
+    """A member of a blend is given its ``encoder``."""
+    encoder = encoder or read_encoder(state["encoder"])
     stored = state["architecture"]
     parts = {part: description_from_state(part, stored[part]) for part in TABLES}
     architecture = Architecture(**parts, **_items(stored, ARCHITECTURE))
-    target_transform = _read_record(state["target_transform"])
+    target_transform = read_record(state["target_transform"])
     with torch.inference_mode(False), default_modes():
         network = architecture.build(encoder, target_transform.n_outputs, seed=0).float()
         load_weights(network, state["weights"])
@@ -131,6 +120,24 @@ def read_model(state: State, device: torch.device) -> Model:
     )
 
 
+def write_encoder(encoder: TableEncoder) -> State:
+    scalers = encoder.scalers.items()
+    return _attributes(encoder, ENCODER) | {
+        "columns": list(map(write_record, encoder.columns)),
+        "steps": list(map(write_record, encoder.steps)),
+        "scalers": {part: _items(dict(vars(s)), ["method", *SCALER]) for part, s in scalers},
+    }
+
+
+def read_encoder(state: State) -> TableEncoder:
+    return TableEncoder(
+        columns=list(map(read_record, state["columns"])),
+        steps=list(map(read_record, state["steps"])),
+        scalers={part: _read_scaler(scaler) for part, scaler in state["scalers"].items()},
+        **_items(state, ENCODER),
+    )
+
+
 def _attributes(source: Any, keys: list[str]) -> State:
     return {key: getattr(source, key) for key in keys}
 
@@ -139,20 +146,18 @@ def _items(state: State, keys: list[str]) -> State:
     return {key: state[key] for key in keys if key in state}
 
 
-def _write_record(record: Any) -> State:
+def write_record(record: Any) -> State:
     kind = next(kind for kind, (known, _) in RECORDS.items() if type(record) is known)
     values = _attributes(record, RECORDS[kind][1])
-    inner = {
-        key: _write_record(v) for key, v in values.items() if type(v) in INNER_RECORDS.values()
-    }
+    inner = {key: write_record(v) for key, v in values.items() if type(v) in INNER_RECORDS.values()}
     return {"kind": kind} | values | inner
 
 
-def _read_record(state: State) -> Any:
+def read_record(state: State) -> Any:
     kind, keys = RECORDS[state["kind"]]
     values = _items(state, keys)
     inner = {
-        key: _read_record(value)
+        key: read_record(value)
         for key, value in values.items()
         if isinstance(value, dict) and value.get("kind") in INNER_RECORDS
     }

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
+from sktabembed._model.blend import Blend
 from sktabembed._model.model import Model
-from sktabembed._storage import format1, format2
+from sktabembed._storage import blends, format1, format2
 from sktabembed._storage.file import write_tree
 from sktabembed._storage.parameters import parameter_to_state
 from sktabembed._storage.places import Place
@@ -15,11 +16,12 @@ FORMAT = 2
 State = dict[str, Any]
 
 
-def model_to_state(model: Model) -> State:
-    return format2.write_model(model)
+def model_to_state(model: Model | Blend) -> State:
+    return blends.write_blend(model) if isinstance(model, Blend) else format2.write_model(model)
 
 
-def model_from_state(state: State, device: torch.device) -> Model:
+def model_from_state(state: State, device: torch.device) -> Any:
+    """Return the ``Model`` or the ``Blend``."""
     if state["format"] > FORMAT:
         raise ValueError(
             f"This model is stored in format {state['format']}, and this version of sktabembed "
@@ -27,6 +29,8 @@ def model_from_state(state: State, device: torch.device) -> Model:
         )
     if state["format"] == 1:
         state = format1.upgrade_model(state)
+    if "members" in state:
+        return blends.read_blend(state, device)
     return format2.read_model(state, device)
 
 

@@ -96,7 +96,13 @@ def blend_weights(residuals: np.ndarray) -> np.ndarray:
     disagreement = np.diag(products).mean() - products.mean()
     if not MIN_DISAGREEMENT * products.mean() < disagreement < np.inf:
         return np.full(m, 1 / m)
-    products += (RIDGE + RIDGE_ROWS / n_rows) * m * disagreement * np.eye(m)
+    return ridge_weights(products, (RIDGE + RIDGE_ROWS / n_rows) * m * disagreement)
+
+
+def ridge_weights(products: np.ndarray, ridge: float) -> np.ndarray:
+    """Return the ``w >= 0`` with a sum of 1 that minimise ``w @ products @ w + ridge * w @ w``."""
+    m = len(products)
+    products = products + ridge * np.eye(m)
     # Up to a factor, least squares with a last equation for the sum gives the constrained optimum.
     system = np.vstack([np.linalg.cholesky(products / products.max()).T, np.ones(m)])
     weights = nnls(system, np.r_[np.zeros(m), 1])[0]

@@ -31,6 +31,8 @@ class HoldoutResult:
     """Each row's share of its member's loss; like ``row_losses``, of shape ``(m, n)``."""
     temperature: float
     scores: np.ndarray | None
+    outputs: Tensor | None = None
+    """As ``Holdout.outputs`` gives them."""
 
     @property
     def losses(self) -> np.ndarray:
@@ -100,8 +102,8 @@ class Holdout:
             scores = self.scoring.scores(
                 self._predictions(outputs / temperature), self.target_transform
             )
-        shares = self.shares.cpu().numpy()
-        return HoldoutResult(row_losses.cpu().double().numpy(), shares, temperature, scores)
+        losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
+        return HoldoutResult(losses, shares, temperature, scores, outputs)
 
     def residuals(self, forward: Forward, temperature: float) -> np.ndarray:
         """Return the errors of means or probabilities, times the root of each row's share."""

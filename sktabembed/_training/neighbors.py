@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sktabembed._model.model import Model
 from sktabembed._model.neighbors import PIECE, Index, Neighbors, find_keys
@@ -20,8 +21,11 @@ WEIGHTS = np.arange(0, 0.85, 0.05)
 @torch.no_grad()
 def fit_neighbors(
     model: Model, holdout: Holdout, members: list[np.ndarray], count: int, rng: np.random.Generator
-) -> Neighbors | None:
-    """Return ``None`` if they do not help, so that no rows are stored in vain."""
+) -> tuple[Neighbors | None, Tensor]:
+    """Return the neighbours, and their votes for the held-out rows.
+
+    If they do not help, ``None`` stands for them, so that no rows are stored in vain.
+    """
     network, link, d_out = (
         model.network,
         model.target_transform.link,
@@ -52,4 +56,4 @@ def fit_neighbors(
 
     weight, bandwidth = min(itertools.product(WEIGHTS, BANDWIDTHS), key=loss)
     neighbors.weight, neighbors.bandwidths = float(weight), bandwidth * spreads
-    return neighbors if weight else None
+    return neighbors if weight else None, votes[bandwidth]

@@ -30,6 +30,8 @@ class TrainSettings:
     """Whether the outputs are means or probabilities, which a squared error can judge."""
     shrinks_predictions: bool = False
     """Whether a regressor's outputs move towards the mean, if its holdouts show little signal."""
+    predicts_held: bool = False
+    """Whether to keep outputs for the held-out rows, for out-of-fold predictions."""
     deadline: float | None
     """When training must have ended, by ``time.perf_counter``."""
     verbose: bool

@@ -2,17 +2,20 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from skorch.callbacks import Callback
+from torch import Tensor
 
 from sktabembed._nn.members import member_state
 from sktabembed._nn.network import Network
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._training.holdout import Forward, Holdout, HoldoutResult
 from sktabembed._training.schedule import Schedule
+from sktabembed._training.settings import TrainSettings
 
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
 # of the difference. Holdouts are small, and an average gains from longer training than a member.
@@ -28,45 +31,20 @@ AUTO_WAIT = 4
 BLOW_UP = 100
 
 
-class KeepBest(Callback):
-    """After each epoch, validate ``network`` and copy its good members into ``self.kept``.
+class EpochChoice:
+    """Tells, epoch by epoch, which members are as good as at their best, as far as the holdout can.
 
-    A member is kept if it is as good as at its best, as far as the holdout can tell. With
-    ``exact``, or by a score, it must be better. Without a holdout, the last epoch is kept.
-    ``forward`` gives the network's outputs.
+    With ``exact``, or by a score, a member must be better.
     """
 
-    def __init__(
-        self, network: Network, forward: Forward, holdout: Holdout | None, exact: bool
-    ) -> None:
-        self.network, self.forward, self.holdout, self.exact = network, forward, holdout, exact
-        self.kept = copy.deepcopy(network)
+    def __init__(self, n_members: int, holdout: Holdout | None, exact: bool) -> None:
+        self.holdout, self.exact = holdout, exact
+        self.best_losses_ = np.full(n_members, np.inf)
+        self.best_scores_ = np.full(n_members, -np.inf)
+        self.best_row_losses_ = np.zeros((n_members, 1))
+        self.improved_epochs_, self.good_epochs_ = np.zeros((2, n_members), dtype=int)
 
-    def initialize(self) -> "KeepBest":
-        m = self.network.n_members
-        self.best_losses_, self.best_scores_ = np.full(m, np.inf), np.full(m, -np.inf)
-        self.best_row_losses_ = np.zeros((m, 1))
-        self.kept_epochs_, self.improved_epochs_, self.good_epochs_ = np.zeros((3, m), dtype=int)
-        self.views_ = [[member_state(n, i) for n in (self.kept, self.network)] for i in range(m)]
-        return self
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = len(net.history)
-        keep = np.ones(len(self.views_), dtype=bool)
-        if self.holdout is not None:
-            result = self.holdout.evaluate(self.forward)
-            _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
-            if result.scores is not None:
-                scored = result.scores[~np.isnan(result.scores)]
-                score = float(scored.mean()) if scored.size else math.nan
-                _record(net.history, "valid_score", score, sign=-1)
-            keep = self._compare(result, epoch) | (self.kept_epochs_ == 0)
-        self.kept_epochs_[keep] = epoch
-        for member in np.flatnonzero(keep):
-            kept, current = self.views_[member]
-            torch._foreach_copy_(kept, current)
-
-    def _compare(self, result: HoldoutResult, epoch: int) -> np.ndarray:
+    def compare(self, result: HoldoutResult, epoch: int) -> np.ndarray:
         improved = result.losses < self.best_losses_
         self.best_losses_ = np.fmin(self.best_losses_, result.losses)
         self.best_row_losses_ = np.where(
@@ -88,6 +66,64 @@ class KeepBest(Callback):
         self.improved_epochs_[improved] = epoch
         self.good_epochs_[good | improved] = epoch
         return keep
+
+
+class CrossChoice:
+    """Keeps outputs for the held-out rows that are not flattered by the choice of an epoch.
+
+    Each half of a member's holdout gets them from the epoch that the other half's loss chooses.
+    """
+
+    def __init__(self, holdout: Holdout, exact: bool) -> None:
+        self.choices = [EpochChoice(len(holdout.members), holdout, exact) for _ in range(2)]
+        self.outputs: Tensor | None = None
+
+    def update(self, result: HoldoutResult, epoch: int) -> None:
+        assert result.outputs is not None
+        if self.outputs is None:
+            self.outputs = result.outputs.clone()
+        for half, choice in enumerate(self.choices):
+            chooses = np.arange(result.shares.shape[1]) % 2 == half
+            shares = result.shares * chooses
+            shares /= shares.sum(1, keepdims=True).clip(min=1e-30)
+            keep = choice.compare(replace(result, shares=shares, scores=None), epoch)
+            renewed = torch.from_numpy(np.outer(keep, ~chooses)).to(self.outputs.device)
+            self.outputs[renewed] = result.outputs[renewed]
+
+
+class KeepBest(EpochChoice, Callback):
+    """After each epoch, validate ``network`` and copy its good members into ``self.kept``.
+
+    Without a holdout, the last epoch is kept. ``forward`` gives the network's outputs.
+    """
+
+    def __init__(
+        self, network: Network, forward: Forward, holdout: Holdout | None, settings: TrainSettings
+    ) -> None:
+        m, exact = network.n_members, settings.keeps_best_epoch
+        super().__init__(m, holdout, exact)
+        self.forward, self.kept = forward, copy.deepcopy(network)
+        self.kept_epochs_ = np.zeros(m, dtype=int)
+        self.views_ = [[member_state(n, i) for n in (self.kept, network)] for i in range(m)]
+        self.crossed = CrossChoice(holdout, exact) if holdout and settings.predicts_held else None
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        epoch = len(net.history)
+        keep = np.ones(len(self.views_), dtype=bool)
+        if self.holdout is not None:
+            result = self.holdout.evaluate(self.forward)
+            _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
+            if result.scores is not None:
+                scored = result.scores[~np.isnan(result.scores)]
+                score = float(scored.mean()) if scored.size else math.nan
+                _record(net.history, "valid_score", score, sign=-1)
+            keep = self.compare(result, epoch) | (self.kept_epochs_ == 0)
+            if self.crossed is not None:
+                self.crossed.update(result, epoch)
+        self.kept_epochs_[keep] = epoch
+        for member in np.flatnonzero(keep):
+            kept, current = self.views_[member]
+            torch._foreach_copy_(kept, current)
 
 
 class Patience(Callback):

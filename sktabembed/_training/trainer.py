@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from skorch.history import History
+from torch import Tensor
 
 from sktabembed._model.randomness import global_seed
 from sktabembed._nn.layers import BatchNorm
@@ -54,6 +55,8 @@ class TrainResult:
     stop_reason: str
     step: str
     """The name of the ``Step`` that ran."""
+    held_outputs: Tensor | None = None
+    """With ``predicts_held``: outputs for each member's holdout, of shape ``(m, n, 1, d_out)``."""
 
 
 class Trainer:
@@ -75,7 +78,7 @@ class Trainer:
             network, self.averaged, loss, batches, settings, self._show_gradients
         )
         self.averaging = Averaging(self.step, settings.ema_decay)
-        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings.keeps_best_epoch)
+        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings)
         # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
         closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
         self.schedule = Schedule(
@@ -120,6 +123,7 @@ class Trainer:
             kept_epochs=self.keeper.kept_epochs_.tolist(),
             stop_reason=str(self.net.stop_reason_),
             step=self.step.name,
+            held_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
         )
 
     def optimizer_state(self) -> State:

@@ -34,7 +34,11 @@ def fitted_model(estimator: Any) -> Model:
             f"estimator must be one of sktabembed's; got {type(estimator).__name__}. From a "
             "Pipeline pass its last step, and from a FoldEnsemble one of its estimators_."
         )
-    model: Model = estimator._fitted
+    if not isinstance(model := estimator._fitted, Model):
+        raise TypeError(
+            f"{type(estimator).__name__} blends several models, and this looks inside one. Fit a "
+            "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier for it."
+        )
     return model
 
 

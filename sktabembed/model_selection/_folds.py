@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
 from sklearn.metrics import check_scoring
@@ -16,9 +15,10 @@ from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._data.indexing import as_indexable, warn_of_other_order
+from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._targets.scores import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import each_warning_once, warn
@@ -186,11 +186,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             groups = routed.splitter.split.get("groups")
             left = params if "groups" in routed.estimator.fit else left
         elif (groups := params.get("groups")) is not None:
-            last, prefix = self.estimator, ""
-            while isinstance(last, Pipeline):
-                last, prefix = last.steps[-1][1], f"{prefix}{last.steps[-1][0]}__"
-            if has_fit_parameter(last, "groups"):
-                left.setdefault(prefix + "groups", groups)
+            keyword = fit_keyword(self.estimator, "groups")
+            left = {keyword: groups} | left if keyword else left
         if isinstance(self.cv, Integral) and groups is not None:
             return list(GroupKFold(self.cv).split(X, y, groups)), left
         cv = check_cv(self.cv, y, classifier=is_classifier(self))
@@ -215,15 +212,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     def _output(self, model: Any, X: Any) -> np.ndarray:
         if not is_classifier(self):
             return np.asarray(model.predict(X), dtype=np.float64)
-        if not hasattr(model, "predict_proba"):
-            labels = np.asarray(model.predict(X))
-            return 1.0 * (labels if self._multilabel else labels.reshape(-1, 1) == self.classes_)
-        own = model.predict_proba(X)
-        if self._multilabel:
-            return _label_probabilities(model, own)
-        probabilities = np.zeros((len(own), len(self.classes_)))
-        probabilities[:, pd.Index(self.classes_).get_indexer(model.classes_)] = own
-        return probabilities
+        return probabilities(model, X, self.classes_, multilabel=self._multilabel)
 
 
 def _in_pieces(X: Any, n_rows: int) -> Iterator[Any]:
@@ -262,11 +251,3 @@ def _score(scorer: Any, model: Any, X: Any, y: Any, weights: Any, rows: np.ndarr
         )
         warn(message)
         return np.nan
-
-
-def _label_probabilities(model: Any, own: Any) -> np.ndarray:
-    """Trees and neighbours give a list with a matrix for each label, in place of one matrix."""
-    if not isinstance(own, list):
-        return np.asarray(own)
-    pairs = zip(own, model.classes_, strict=True)
-    return np.column_stack([matrix @ (classes == 1) for matrix, classes in pairs])

@@ -1,6 +1,7 @@
 """A real cluster of two worker processes, on loopback."""
 
 import os
+from dataclasses import replace
 
 import dask
 import dask.dataframe as dd
@@ -9,9 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from sklearn.base import clone
+from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GridSearchCV, cross_validate
 
-from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed._fitting import portfolio
 from sktabembed.model_selection import FoldEnsemble
 
 FEATURES = ["distance", "wait", "zone", "start"]
@@ -45,6 +49,26 @@ def test_searches_and_folds_give_the_local_results(client, orders, quick):
         processes, remote = results()
     assert processes <= set(client.run(os.getpid).values())
     np.testing.assert_array_equal(remote, local)
+
+
+def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, monkeypatch):
+    class Signed(DummyRegressor):
+        def fit(self, X, y):
+            self.process_ = os.getpid()
+            return super().fit(X, y)
+
+    network = replace(portfolio.USUAL[0], settings={"max_epochs": 2, "precision": "float32"})
+    monkeypatch.setattr(portfolio, "USUAL", [network, portfolio.USUAL[3]])
+    monkeypatch.setattr(portfolio, "IF_CHEAP", [])
+    X, y = orders
+    local = TabEmbedEnsembleRegressor(cv=2, random_state=0).fit(X, y)
+    with client.as_current(), joblib.parallel_config(backend="dask"):
+        remote = clone(local).set_params(n_jobs=-1).fit(X, y)
+        own = clone(remote).set_params(estimators=[("signed", Signed())]).fit(X, y)
+        lazy = remote.predict(dd.from_pandas(X, npartitions=2)).compute()
+    np.testing.assert_allclose(lazy, local.predict(X), rtol=1e-6)
+    signed = own._fitted.members["signed"].estimators[0]
+    assert signed.process_ in client.run(os.getpid).values()
 
 
 def test_predictions_stay_lazy_and_are_made_on_the_workers(client, trips, quick, monkeypatch):

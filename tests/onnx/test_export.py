@@ -145,8 +145,6 @@ class Unexportable:
 def test_what_cannot_be_exported_is_named(orders, quick, tmp_path):
     with pytest.raises(ValueError, match="cannot export .*Unexportable"):
         TabEmbedRegressor(backbone=Unexportable(), **quick).fit(*orders).to_onnx(tmp_path / "m")
-    with pytest.raises(ValueError, match="n_neighbors cannot be exported"):
-        TanhEmbedMLPRegressor(n_neighbors=4, **quick).fit(*orders).to_onnx(tmp_path / "m")
     assert not list(tmp_path.iterdir())
 
 

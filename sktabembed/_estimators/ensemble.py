@@ -1,0 +1,208 @@
+"""Many models on shared folds, blended."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeVar
+
+import pandas as pd
+from sklearn.base import clone, is_classifier, is_regressor
+
+from sktabembed._estimators.classifier import PredictsClasses
+from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
+from sktabembed._estimators.public import public_estimator
+from sktabembed._estimators.regressor import PredictsValues
+from sktabembed._estimators.tables import TableEstimator, explains_holdouts
+from sktabembed._fitting.ensemble import fit_ensemble
+from sktabembed._fitting.portfolio import PORTFOLIOS, is_built_in
+from sktabembed._model.blend import Blend
+from sktabembed._parameters import is_sequence, refuse
+from sktabembed._storage.places import Place
+
+Self = TypeVar("Self", bound="Ensemble")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Ensemble(TableEstimator[Blend]):
+    """What the two ensembles share.
+
+    Parameters
+    ----------
+    time_limit : float or None, default=None
+        Seconds for the whole of ``fit``. Candidates are fitted, best first, until it is up, and
+        more of them than without a limit. With ``None`` the work depends only on the data.
+    estimators : "auto", "neural" or list, default="auto"
+        ``"neural"`` is several kinds of network, and ``"auto"`` adds histogram boosting and extra
+        trees. A list holds ``(name, estimator)`` pairs of your own, and may hold either string.
+    cv : "auto", int, splitter, list of index pairs or None, default="auto"
+        The folds that every candidate is fitted on. ``"auto"`` is eight shuffled ones, stratified
+        or in whole ``groups``. ``None`` holds out nothing, and the weights are then equal.
+    scoring : str, scorer or None, default=None
+        A scikit-learn scorer that ranks the candidates and chooses among blends. ``None`` is the
+        negative RMSE or log loss.
+    categorical_features, text_features : default="auto"
+        As in :class:`TanhEmbedMLPRegressor`.
+    n_jobs : int or None, default=None
+        Candidates to fit at once, through joblib. Otherwise each uses torch's threads.
+    device : str, default="auto"
+        A torch device for the networks. ``"auto"`` is CUDA if it is present, else the CPU.
+    random_state : int, RandomState, Generator or None, default=None
+        Without a ``time_limit``, a seed repeats the fit. Seed your own estimators yourself.
+    verbose : int, default=0
+        1 prints each candidate's score, and the time left.
+
+    Attributes
+    ----------
+    leaderboard_ : DataFrame
+        A row for each candidate, best first: its ``name``, out-of-fold ``score``, ``weight``,
+        ``seconds`` and ``status``, which says why it was not fitted.
+    weights_ : Series
+        The shares of the candidates that the model keeps, by name.
+    oof_prediction_ : ndarray of shape (n_rows, ...)
+        Values or probabilities for the rows of ``X``, from models, epochs and weights that other
+        rows chose. A row that no fold holds out gets NaN.
+    oof_score_ : float
+        Their score; with ``X_val``, that of its rows.
+    column_roles_ : dict
+        What each column became.
+    derived_features_ : list of str
+        The features that were made from the columns, such as ``"debt / assets"``.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Present if the columns of ``X`` had string names.
+    """
+
+    time_limit: float | None = None
+    estimators: Any = "auto"
+    cv: Any = "auto"
+    scoring: Any = None
+    categorical_features: Any = "auto"
+    text_features: Any = "auto"
+    n_jobs: int | None = None
+    device: Any = "auto"
+    random_state: Any = None
+    verbose: int = 0
+
+    @explains_holdouts
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit the candidates and blend them. If this is interrupted, the estimator stays as it was.
+
+        The arguments are those of :meth:`TanhEmbedMLPRegressor.fit`, but ``X`` must be in memory.
+        """
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            refuse("n_jobs", self.n_jobs, "a number of workers, or -1 for one a core", [None])
+        shared = self.get_params(deep=False)
+        del shared["estimators"], shared["n_jobs"]
+        default = TanhEmbedMLPClassifier if is_classifier(self) else TanhEmbedMLPRegressor
+        result = fit_ensemble(
+            default(**shared)._config(),
+            self._checked_estimators(),
+            self.device,
+            self.n_jobs,
+            X=X,
+            y=y,
+            sample_weight=sample_weight,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+        )
+        self._note_columns(result.table)
+        self.__dict__.update(result.report, _model=result.blend)
+        return self
+
+    def save(self, path: Place) -> None:
+        """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
+
+        ``path`` may be a binary file object. An estimator of your own is refused by name.
+        """
+        self._refuse_foreign("save()")
+        super().save(path)
+
+    def to_onnx(self, path: Place) -> None:
+        """Write one ONNX graph, as :meth:`TanhEmbedMLPRegressor.to_onnx` does.
+
+        An estimator of your own is refused by name.
+        """
+        self._refuse_foreign("to_onnx()")
+        super().to_onnx(path)
+
+    @property
+    def leaderboard_(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self._fitted.leaderboard)
+        return frame.sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    @property
+    def weights_(self) -> pd.Series:
+        return pd.Series(self._fitted.weights, list(self._fitted.members), name="weight", copy=True)
+
+    def _refuse_foreign(self, method: str) -> None:
+        if names := self._fitted.foreign_names:
+            raise ValueError(
+                f"{method} cannot store your own estimators {names}. Use pickle or joblib, or "
+                "refit with estimators='auto'."
+            )
+
+    def _checked_estimators(self) -> list[Any]:
+        """Return the names of portfolios and the pairs, as a list."""
+        given = [self.estimators] if isinstance(self.estimators, str) else self.estimators
+        if not is_sequence(given) or not len(given):
+            refuse("estimators", given, "a list of (name, estimator) pairs", list(PORTFOLIOS))
+        names: set[str] = set()
+        for item in given:
+            if isinstance(item, str) and item in PORTFOLIOS:
+                continue
+            if not (isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)):
+                refuse("Each of estimators", item, "a (name, estimator) pair", list(PORTFOLIOS))
+            name, estimator = item
+            if name in names or is_built_in(name):
+                raise ValueError(f"The name {name!r} in estimators is taken. Choose another.")
+            names.add(name)
+            self._check_kind(name, estimator)
+        return list(given)
+
+    def _check_kind(self, name: str, estimator: Any) -> None:
+        if isinstance(estimator, type) or not hasattr(estimator, "predict"):
+            raise TypeError(f"{name!r} in estimators must be an instance with fit and predict.")
+        clone(estimator)
+        is_other_kind = is_regressor if is_classifier(self) else is_classifier
+        if hasattr(estimator, "__sklearn_tags__") and is_other_kind(estimator):
+            kind = "classifier" if is_classifier(self) else "regressor"
+            raise TypeError(f"{name!r} in estimators must be a {kind}; got {estimator!r}.")
+
+
+@public_estimator
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabEmbedEnsembleRegressor(PredictsValues[Blend], Ensemble):
+    """Regression by a blend of networks and trees: the best model that a time limit allows.
+
+    >>> from sklearn.datasets import make_friedman1
+    >>> from sktabembed import TabEmbedEnsembleRegressor
+    >>> X, y = make_friedman1(300, n_features=5, random_state=0)
+    >>> model = TabEmbedEnsembleRegressor(cv=3, random_state=0).fit(X[:200], y[:200])
+    >>> model.score(X[200:], y[200:]) > 0.7
+    True
+    """
+
+
+@public_estimator
+@dataclass(kw_only=True, eq=False, repr=False)
+class TabEmbedEnsembleClassifier(PredictsClasses[Blend], Ensemble):
+    """Classification by a blend of networks and trees: the best model that a time limit allows.
+
+    >>> from sklearn.datasets import load_iris
+    >>> from sktabembed import TabEmbedEnsembleClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = TabEmbedEnsembleClassifier(time_limit=3, random_state=0).fit(X, y)
+    >>> model.predict_proba(X).shape, model.oof_prediction_.shape
+    ((150, 3), (150, 3))
+    """

@@ -1,0 +1,145 @@
+"""What every estimator has: it reads tables, predicts from them, and can be stored."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sktabembed._columns.changes import warn_of_changes
+from sktabembed._columns.names import check_same_columns, warn_of_missing_names
+from sktabembed._columns.table import Table, read_table
+from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._estimators.public import PUBLIC_CLASSES
+from sktabembed._extras import require_onnx
+from sktabembed._model.blend import Blend
+from sktabembed._model.devices import device_or_cpu
+from sktabembed._model.model import Model
+from sktabembed._storage.places import Place
+from sktabembed._storage.state import model_to_state, restore, save
+from sktabembed._version import __version__
+
+# How other libraries take a holdout.
+FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Predictor = TypeVar("Predictor", bound=Model | Blend)
+
+
+def explains_holdouts(fit: Method) -> Method:
+    """Answer a holdout that is passed in another library's way with the right call."""
+
+    @functools.wraps(fit)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
+        foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
+        if foreign or len(args) > 3:
+            given = f"{foreign[0]}=" if foreign else "holdout by position"
+            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
+        return fit(self, *args, **kwargs)
+
+    return cast(Method, checked)
+
+
+class TableEstimator(BaseEstimator, Generic[Predictor]):
+    device: Any
+
+    # So that, with routing on, an outer search hands its groups down to our own split.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
+    def save(self, path: Place) -> None:
+        """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
+
+        ``path`` may be a binary file object. At a path, the file appears whole or not at all. What
+        is not plain data, such as a callable or a module of your own, raises a ValueError that
+        names it.
+        """
+        check_is_fitted(self)
+        name = type(self).__name__
+        if PUBLIC_CLASSES.get(name) is not type(self):
+            raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
+        save(path, name, __version__, self.get_params(deep=False), self.__getstate__())
+
+    def to_onnx(self, path: Place) -> None:
+        """Write one ONNX graph from raw columns to predictions, to serve without torch.
+
+        Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
+        for text and text categories, and float64 for all else, with dates as Unix seconds and a
+        further input for each further unit of a number. The outputs are ``prediction``, or
+        ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for ``save``, ``path`` may
+        be a binary file object.
+        """
+        model = self._fitted
+        require_onnx()
+        from sktabembed._onnx.export import export
+
+        export(model, path)
+
+    @property
+    def derived_features_(self) -> list[str]:
+        encoder = self._fitted.encoder
+        listed = (step for step in encoder.steps if step.is_listed)
+        return [feature.name for step in listed for feature in step.features(encoder.columns)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_model" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.multi_output = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(vars(self))
+        if "_model" in state:
+            state["_model"] = model_to_state(state["_model"])
+            # The fit has spent a generator such as cv=KFold().split(X), and pickle refuses one.
+            state |= {name: [] for name, value in state.items() if inspect.isgenerator(value)}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_model" in state:
+            self.__dict__.update(restore(state, device_or_cpu(self.device)))
+
+    @property
+    def _fitted(self) -> Predictor:
+        check_is_fitted(self)
+        return cast(Predictor, vars(self)["_model"])
+
+    def _note_columns(self, table: Table) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_ = len(table.columns)
+        if table.feature_names is not None:
+            self.feature_names_in_ = np.array(table.feature_names, dtype=object)
+
+    def _predict(self, table: Table) -> np.ndarray:
+        return self._fitted.predict(table)
+
+    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
+        """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
+        width, names = self._fitted.target_transform.n_outputs, self._fitted.target_names
+        if width == 1:
+            return pd.Series(name="prediction", dtype=np.float64)
+        labels = names if len(names) == width else list(map(str, range(width)))
+        return pd.DataFrame(columns=labels, dtype=np.float64)
+
+    def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
+        check_is_fitted(self)
+        table = self._check_columns(read_table(X))
+        if not is_chunk:
+            warn_of_changes(self._fitted.encoder.columns, table)
+        return table
+
+    def _check_columns(self, table: Table) -> Table:
+        encoder, owner = self._fitted.encoder, type(self).__name__
+        named = hasattr(self, "feature_names_in_")
+        names = [column.name for column in encoder.columns]
+        check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
+        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+        return table

@@ -1,0 +1,82 @@
+"""The candidates that an ensemble tries, in the order of what they add."""
+
+from dataclasses import replace
+from typing import Any
+
+from sktabembed._fitting.folds import Candidate
+from sktabembed._fitting.foreign import ForeignEstimator
+from sktabembed._fitting.networks import Networks
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed.backbones import MLP
+from sktabembed.embeddings import TanhEmbedding
+
+PORTFOLIOS = ("auto", "neural")
+# Under a time limit the list is gone through so many times at most, each time with other seeds.
+N_PASSES = 4
+
+BuiltIn = Networks | Boosting | ExtraTrees
+
+USUAL: list[BuiltIn] = [
+    Networks("tanh_mlp", TanhEmbedding(), MLP()),
+    Boosting("boosting"),
+    Networks(
+        "small_mlp",
+        TanhEmbedding(n_thresholds=16, slope=[2, 6, 12], n_periodic=0, d_embedding=4),
+        MLP(hidden_layer_sizes=[32], dropout=0.15),
+        settings={"weight_decay": 0.6},
+    ),
+    ExtraTrees("extra_trees", min_leaf_rows=1, max_features=0.5),
+    Networks(
+        "periodic_mlp",
+        TanhEmbedding(n_thresholds=32, n_periodic=24, d_embedding=8),
+        MLP(hidden_layer_sizes=[256, 128, 128], activation="relu", sparse_first_layer=False),
+        settings={"learning_rate": 4e-3},
+    ),
+]
+# These are usual too, on a table of up to CHEAP_ROWS.
+CHEAP_ROWS = 10_000
+IF_CHEAP: list[BuiltIn] = [
+    Networks("neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False),
+    Networks(
+        "smooth_mlp",
+        TanhEmbedding(n_thresholds=8, slope=[1.5, 3, 0.7], n_periodic=0, d_embedding=4),
+        MLP(
+            hidden_layer_sizes=[192, 192, 96],
+            activation="relu",
+            input_scale=False,
+            sparse_first_layer=False,
+        ),
+        settings={"learning_rate": 5e-3},
+    ),
+]
+FURTHER: list[BuiltIn] = []
+
+
+def is_built_in(name: str) -> bool:
+    return name.partition(" #")[0] in {candidate.name for candidate in USUAL + IF_CHEAP + FURTHER}
+
+
+def choose_candidates(
+    estimators: list[Any], rows: Prepared, *, has_limit: bool
+) -> tuple[list[Candidate], list[Candidate]]:
+    """Return those that were asked for, and those that follow if a time limit leaves room."""
+    names = [item for item in estimators if isinstance(item, str)]
+    has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
+    is_cheap = rows.n_trained <= CHEAP_ROWS
+    usual, further = (
+        [c for c in part if names and (has_trees or isinstance(c, Networks))]
+        for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
+    )
+    wanted: list[Candidate] = []
+    for item in estimators:
+        if not isinstance(item, str):
+            wanted.append(ForeignEstimator(*item))
+        elif usual[0] not in wanted:
+            wanted += usual
+    again = [
+        replace(candidate, name=f"{candidate.name} #{number}")
+        for number in range(2, N_PASSES + 1)
+        for candidate in usual + further
+    ]
+    return wanted, [*further, *again] if has_limit else []

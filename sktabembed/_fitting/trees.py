@@ -1,0 +1,268 @@
+"""scikit-learn's histogram boosting and extra trees, on the encoded rows of each fold."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from threadpoolctl import threadpool_limits
+
+from sktabembed._data.splits import Split
+from sktabembed._features.level_statistics import LevelSums
+from sktabembed._fitting.blending import row_losses, truth_of
+from sktabembed._fitting.folds import Fitted, Job, out_of_fold
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.trees import Forest, Trees, tree_inputs
+
+# Boosting grows a tree for each output, and a leaf of extra trees holds a value for each.
+MAX_OUTPUTS = 30
+# The number of rounds is chosen on the first folds, which together hold out about so many rows.
+PILOT_ROWS = 4000
+FIRST_ROUNDS, GROWTH, MAX_ROUNDS, UNCHECKED_ROUNDS = 12, 1.6, 600, 100
+# Boosting goes on while its latest lot of rounds has cut the loss by this share.
+MIN_GAIN = 0.003
+# A boosted tree has at least so many leaves, and more by the root of the rows.
+MIN_LEAVES = 10
+# On fewer cells, threads lose more by waiting for each other than they gain.
+MIN_THREADED_CELLS = 500_000
+# Extra trees are added to each fold in lots. A lot reads so many rows and cells at most.
+LOT, MAX_LOT_ROWS, MAX_LOT_CELLS = 8, 40_000, 2_000_000
+MAX_LEAVES = 4000
+
+
+class Nodes(NamedTuple):
+    """One of scikit-learn's trees."""
+
+    is_leaf: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """Every fold gets the same number of rounds, so that no row has much say in it."""
+
+    name: str
+    max_leaves: int = 63
+    learning_rate: float = 0.1
+    uses_derived: bool = True
+
+    def fit(self, job: Job) -> Fitted:
+        rows, folds = job.rows, list(_folds(job))
+        n_pilots = 1 + np.searchsorted(np.cumsum([len(f.split.held) for f in folds]), PILOT_ROWS)
+        boosters = [Booster(fold, self) for fold in folds]
+        with threadpool_limits(_count_threads(rows), "openmp"):
+            n_rounds = self._choose_rounds(job, boosters[:n_pilots], len(folds))
+            for booster in boosters[n_pilots:]:
+                job.give_up_without(0)
+                booster.grow(n_rounds)
+        return _fitted(rows, [booster.forest(n_rounds) for booster in boosters])
+
+    def _choose_rounds(self, job: Job, pilots: list["Booster"], n_folds: int) -> int:
+        if not job.rows.has_holdout:
+            pilots[0].grow(UNCHECKED_ROUNDS)
+            return UNCHECKED_ROUNDS
+        started, grown, n_rounds = time.time(), 0, FIRST_ROUNDS
+        while True:
+            for booster in pilots:
+                booster.grow(n_rounds)
+                if not grown:
+                    job.give_up_without(0)
+            losses = np.sum([booster.held_losses(n_rounds) for booster in pilots], axis=0)
+            pays = not grown or losses.min() < (1 - MIN_GAIN) * losses[:grown].min()
+            # The time left has to cover the pilots' further rounds, and all those of the others.
+            pace = (time.time() - started) / (n_rounds * len(pilots))
+            affordable = (job.seconds_left / pace + n_rounds * len(pilots)) / n_folds
+            grown, n_rounds = n_rounds, int(min(GROWTH * n_rounds, MAX_ROUNDS, affordable))
+            if not pays or n_rounds <= grown:
+                return 1 + int(losses[: max(1, n_rounds)].argmin())
+
+
+@dataclass(frozen=True)
+class ExtraTrees:
+    """The mean of randomised trees. Classes are regressed on, which is what Gini's index does."""
+
+    name: str
+    min_leaf_rows: int
+    max_features: float
+    n_lots: int = 5
+    uses_derived: bool = True
+
+    def fit(self, job: Job) -> Fitted:
+        rows, folds = job.rows, list(_folds(job))
+        trees: list[list[Nodes]] = [[] for _ in folds]
+        for lot in range(self.n_lots):
+            started = time.time()
+            for fold, own in zip(folds, trees, strict=True):
+                if not lot:
+                    job.give_up_without(0)
+                own += self._lot(fold)
+            if job.seconds_left < time.time() - started:
+                break
+        base = np.zeros(rows.target_transform.n_outputs)
+        forests = [
+            _forest(fold.level_values, "identity", base, own, 1 / len(own))
+            for fold, own in zip(folds, trees, strict=True)
+        ]
+        return _fitted(rows, forests)
+
+    def _lot(self, fold: "Fold") -> list[Nodes]:
+        rows, train = fold.rows, fold.split.train
+        size = min(len(train), MAX_LOT_ROWS, MAX_LOT_CELLS // _count_features(rows))
+        own = fold.rng.choice(train, size, replace=False)
+        truth = truth_of(rows.target_transform, rows.target[own])
+        model = ExtraTreesRegressor(
+            LOT,
+            min_samples_leaf=max(self.min_leaf_rows, size // MAX_LEAVES),
+            max_features=self.max_features,
+            n_jobs=1,
+            random_state=fold.rng.integers(2**31),
+        ).fit(fold.inputs(own), truth if truth.shape[1] > 1 else truth[:, 0], rows.weights[own])
+        return [_averaged(estimator.tree_) for estimator in model.estimators_]
+
+
+@dataclass(frozen=True)
+class Fold:
+    rows: Prepared
+    split: Split
+    level_values: list[np.ndarray]
+    rng: np.random.Generator
+
+    def inputs(self, index: np.ndarray) -> np.ndarray:
+        return tree_inputs(self.rows.encoded.take(index), self.level_values)
+
+
+class Booster:
+    """The boosted trees of one fold: a model for each target or label, or one for all classes."""
+
+    def __init__(self, fold: Fold, settings: Boosting) -> None:
+        self.fold, self.link = fold, fold.rows.target_transform.link
+        is_regression = self.link == "identity"
+        kind = HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier
+        n_rows = len(fold.split.train)
+        self.models = [
+            kind(
+                learning_rate=settings.learning_rate,
+                max_leaf_nodes=min(settings.max_leaves, max(MIN_LEAVES, round(n_rows**0.5 / 5))),
+                min_samples_leaf=int(np.clip(n_rows // 50, 1, 20)),
+                l2_regularization=1.0,
+                max_features=0.4,
+                early_stopping=False,
+                warm_start=True,
+                random_state=int(fold.rng.integers(2**31)),
+            )
+            for _ in range(fold.rows.target.shape[1])
+        ]
+
+    def grow(self, n_rounds: int) -> None:
+        rows, train = self.fold.rows, self.fold.split.train
+        n_classes = 0 if self.link == "identity" else 2
+        if self.link == "softmax":
+            n_classes = rows.target_transform.n_outputs
+        for model, y in zip(self.models, rows.target[train].T, strict=True):
+            # A row of no weight for each class that the fold lacks gives the class its output.
+            absent = np.setdiff1d(np.arange(n_classes), y)
+            X = self.fold.inputs(np.r_[train, train[:1].repeat(absent.size)])
+            weights = np.r_[rows.weights[train], np.zeros(absent.size)]
+            model.set_params(max_iter=n_rounds)
+            model.fit(X, np.r_[y, absent], None if (weights == 1).all() else weights)
+
+    def held_losses(self, n_rounds: int) -> np.ndarray:
+        """Return the total loss of some held-out rows after each round."""
+        rows, held, forest = self.fold.rows, self.fold.split.held, self.forest(n_rounds)
+        held, totals = held[:: 1 + len(held) // (2 * PILOT_ROWS)], np.zeros(n_rounds)
+        for own in np.array_split(held, 1 + len(held) // 128):
+            staged = forest.linked(forest.terms(self.fold.inputs(own)).cumsum(1))
+            truth = truth_of(rows.target_transform, rows.target[own])
+            totals += rows.weights[own] @ row_losses(staged, truth[:, None], self.link)
+        return totals
+
+    def forest(self, n_rounds: int) -> Forest:
+        # scikit-learn has no public way to these trees. A test compares the predictions.
+        rounds = zip(*(model._predictors[:n_rounds] for model in self.models), strict=True)
+        trees = [_boosted(tree.nodes) for own in rounds for outputs in own for tree in outputs]
+        base = np.concatenate([model._baseline_prediction.ravel() for model in self.models])
+        return _forest(self.fold.level_values, self.link, base, trees, 1.0)
+
+
+def _averaged(tree: Any) -> Nodes:
+    left, right = tree.children_left, tree.children_right
+    return Nodes(left < 0, left, right, tree.feature, tree.threshold, tree.value[:, :, 0])
+
+
+def _boosted(nodes: Any) -> Nodes:
+    parts = (nodes[name] for name in ("left", "right", "feature_idx", "num_threshold"))
+    return Nodes._make([nodes["is_leaf"] > 0, *parts, nodes["value"][:, None]])
+
+
+def _forest(
+    level_values: list[np.ndarray], link: str, base: np.ndarray, trees: list[Nodes], share: float
+) -> Forest:
+    """Join the trees, and multiply their values by ``share``."""
+    sizes = [len(tree.is_leaf) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+    nodes = Nodes._make(map(np.concatenate, zip(*trees, strict=True)))
+    children = np.column_stack([nodes.left, nodes.right]) + np.repeat(roots, sizes)[:, None]
+    children[nodes.is_leaf] = np.flatnonzero(nodes.is_leaf)[:, None]
+    # Rounded down, a threshold parts float32 values as it did before.
+    rounded = nodes.thresholds.astype(np.float32)
+    lower = np.nextafter(rounded, np.float32(-np.inf))
+    return Forest(
+        level_values,
+        link,
+        base,
+        roots,
+        np.where(nodes.is_leaf, 0, nodes.features).astype(np.int32),
+        np.where(rounded > nodes.thresholds, lower, rounded),
+        children.astype(np.int32),
+        (share * nodes.values).astype(np.float32),
+    )
+
+
+def _folds(job: Job) -> Iterator[Fold]:
+    rngs = np.random.default_rng(job.seed).spawn(len(job.rows.splits))
+    for split, rng in zip(job.rows.splits, rngs, strict=True):
+        yield Fold(job.rows, split, _level_values(job.rows, split.train), rng)
+
+
+def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
+    """Put each category's levels on a line, by what their training rows say about the target."""
+    target, weights, lines = rows.target[train], rows.weights[train], []
+    signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
+    for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
+        sums = LevelSums(signal.shape[1])
+        sums.add(len(shares), codes[train], signal, weights, one_fold)
+        effects = sums.statistics()
+        line = effects @ np.linalg.svd(effects, full_matrices=False)[2][0]
+        # Ranks, since the effects of a weak category are too small for a tree to tell apart.
+        lines.append(np.argsort(np.argsort(line, kind="stable")).astype(np.float32))
+    return lines
+
+
+def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
+    held = (
+        (split, forest.pooled(rows.encoded.take(split.held)))
+        for split, forest in zip(rows.splits, forests, strict=True)
+        if split.held.size
+    )
+    return Fitted(Trees(rows.encoder, forests), out_of_fold(rows, held))
+
+
+def _count_features(rows: Prepared) -> int:
+    encoded = rows.encoded
+    return sum(part.shape[1] for part in (encoded.numbers, encoded.flags, encoded.codes))
+
+
+def _count_threads(rows: Prepared) -> int:
+    is_large = rows.n_trained * _count_features(rows) >= MIN_THREADED_CELLS
+    return torch.get_num_threads() if is_large else 1

@@ -1,0 +1,88 @@
+"""Work with estimators that are not ours."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from sktabembed._columns.table import Table
+from sktabembed._targets.transforms import ClassTransform, TargetTransform
+
+
+@dataclass
+class ForeignModels:
+    """A user's own estimator, fitted once for each fold."""
+
+    estimators: list[Any]
+    categories: dict[int, tuple[np.ndarray, bool]]
+    """By position, the levels of each column that was a categorical, and if they were ordered."""
+    labels: list[Any] | None
+    """The column labels at fit; ``None`` if the table was an array."""
+
+    @classmethod
+    def for_table(cls, table: Table) -> "ForeignModels":
+        """Return one with no estimators yet."""
+        categories = {
+            j: (np.asarray(pd.Categorical(c.values, c.order).categories), c.order is not None)
+            for j, c in enumerate(table.columns)
+            if c.is_categorical
+        }
+        return cls([], categories, table.labels)
+
+    def pooled(self, table: Table, transform: TargetTransform) -> np.ndarray:
+        X = self.inputs(table)
+        return np.mean([pooled_output(one, X, transform) for one in self.estimators], axis=0)
+
+    def inputs(self, table: Table) -> Any:
+        """Return the columns as they came: in a pandas frame, or in an array if fit had one."""
+        frame = table.to_pandas()
+        if self.labels is None:
+            return frame.to_numpy()
+        for j, (levels, is_ordered) in self.categories.items():
+            values = frame.iloc[:, j]
+            unseen = values[values.notna() & ~values.isin(levels)].unique()
+            frame.isetitem(j, pd.Categorical(values, [*levels, *unseen], is_ordered))
+        return frame.set_axis(self.labels, axis=1)
+
+
+def fit_keyword(estimator: Any, name: str) -> str | None:
+    """Return the keyword that takes ``name`` to an estimator's, or its last step's, ``fit``."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        estimator, prefix = estimator.steps[-1][1], f"{prefix}{estimator.steps[-1][0]}__"
+    return prefix + name if has_fit_parameter(estimator, name) else None
+
+
+def pooled_output(estimator: Any, X: Any, transform: TargetTransform) -> np.ndarray:
+    """Return an estimator's predictions in the form that ``Model.pooled`` gives them."""
+    if not isinstance(transform, ClassTransform):
+        return transform.encode(np.asarray(estimator.predict(X), dtype=np.float64))
+    found = probabilities(estimator, X, transform.classes, multilabel=transform.multilabel)
+    return found[:, -transform.n_outputs :]
+
+
+def probabilities(estimator: Any, X: Any, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:
+    """Return a column for each of the ``classes``, which may be more than the estimator knows.
+
+    A classifier without ``predict_proba`` gives 1 to its prediction.
+    """
+    if not hasattr(estimator, "predict_proba"):
+        labels = np.asarray(estimator.predict(X))
+        return 1.0 * (labels if multilabel else labels.reshape(-1, 1) == classes)
+    own = estimator.predict_proba(X)
+    if multilabel:
+        return _label_probabilities(estimator, own)
+    aligned = np.zeros((len(own), len(classes)))
+    aligned[:, pd.Index(classes).get_indexer(estimator.classes_)] = own
+    return aligned
+
+
+def _label_probabilities(estimator: Any, own: Any) -> np.ndarray:
+    """Trees and neighbours give a list with a matrix for each label, in place of one matrix."""
+    if not isinstance(own, list):
+        return np.asarray(own)
+    pairs = zip(own, estimator.classes_, strict=True)
+    return np.column_stack([matrix @ (classes == 1) for matrix, classes in pairs])

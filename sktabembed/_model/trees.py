@@ -1,0 +1,75 @@
+"""Decision trees as plain arrays, so that a stored model needs no code of scikit-learn's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from sktabembed._features.encoder import Encoded, TableEncoder
+
+# This many pairs of a row and a tree descend at a time, which stay in the processor's cache.
+MAX_PAIRS = 2**16
+# So many levels are descended between two searches for the pairs that have reached a leaf.
+STRIDE = 3
+
+
+@dataclass
+class Forest:
+    """Trees whose leaves add up. The arrays from ``features`` on have an entry for each node."""
+
+    level_values: list[np.ndarray]
+    """For each category, the number that stands for each level; the last is for an unknown one."""
+    link: str
+    base: np.ndarray
+    """What the leaves are added to, one value for each output."""
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    children: np.ndarray
+    """Where a value up to the threshold goes, then a greater one. A leaf leads to itself."""
+    values: np.ndarray
+    """Of shape (n_nodes, n_outputs); or (n_nodes, 1), if the trees take the outputs in turn."""
+
+    def pooled(self, encoded: Encoded) -> np.ndarray:
+        """Return probabilities, or values on the scale of the coded target."""
+        X, size = tree_inputs(encoded, self.level_values), max(1, MAX_PAIRS // len(self.roots))
+        sums = [self.terms(X[start : start + size]).sum(1) for start in range(0, len(X), size)]
+        return self.linked(np.concatenate(sums))
+
+    def terms(self, X: np.ndarray) -> np.ndarray:
+        """Return what each round of trees adds, of shape (n_rows, n_rounds, n_outputs)."""
+        leaves = np.tile(self.roots, len(X))
+        pairs, nodes = np.arange(len(leaves)), leaves
+        starts = np.repeat(np.arange(len(X)) * X.shape[1], len(self.roots))
+        while pairs.size:
+            for _ in range(STRIDE):
+                is_above = X.take(starts + self.features.take(nodes)) > self.thresholds.take(nodes)
+                nodes = self.children.take(2 * nodes + is_above)
+            leaves[pairs] = nodes
+            going = np.flatnonzero(self.children.take(2 * nodes) != nodes)
+            pairs, nodes, starts = pairs.take(going), nodes.take(going), starts.take(going)
+        return self.values[leaves].astype(np.float64).reshape(len(X), -1, len(self.base))
+
+    def linked(self, sums: np.ndarray) -> np.ndarray:
+        outputs = sums + self.base
+        if self.link == "softmax":
+            return np.asarray(softmax(outputs, axis=-1))
+        return np.asarray(expit(outputs) if self.link == "sigmoid" else outputs)
+
+
+@dataclass
+class Trees:
+    """One forest for each fold."""
+
+    encoder: TableEncoder
+    forests: list[Forest]
+
+    def pooled(self, encoded: Encoded) -> np.ndarray:
+        return np.mean([forest.pooled(encoded) for forest in self.forests], axis=0)
+
+
+def tree_inputs(encoded: Encoded, level_values: list[np.ndarray]) -> np.ndarray:
+    """Return one matrix of the scaled numbers, the flags and a number for each category."""
+    levels = [values[codes] for values, codes in zip(level_values, encoded.codes.T, strict=True)]
+    columns = np.column_stack([encoded.numbers, encoded.flags, *levels])
+    return np.ascontiguousarray(columns, dtype=np.float32)
