@@ -31,6 +31,7 @@ def standing(records: pd.DataFrame, published: pd.DataFrame, untuned: list[str])
     records = records.set_index("table")
     errors = (1 - records["auc"].astype(float)).fillna(records["error"])
     wins, ratios = win_rates(errors, published), errors / published.loc[errors.index, REFERENCE]
+    optimism = records.reindex(columns=["oof_error"]).astype(float)["oof_error"] / records["error"]
     return pd.Series(
         {
             "tables": len(errors),
@@ -38,6 +39,7 @@ def standing(records: pd.DataFrame, published: pd.DataFrame, untuned: list[str])
             "on untuned tables": wins[wins.index.isin(untuned)].mean(),
             "error / CatBoost's": np.exp(np.log(ratios).mean()),
             "wins against CatBoost": (ratios < 1).sum(),
+            "out-of-fold / test error": np.exp(np.log(optimism).mean()),
             "CPU seconds": np.exp(np.log(records["fit_s"]).mean()),
         }
     )

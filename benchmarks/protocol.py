@@ -44,7 +44,9 @@ def measure(text: str, split: Split) -> dict[str, float | None]:
     for _ in range(N_SINGLE_ROWS):
         predict(row)
     ended, is_binary = time.process_time(), not split.regression and prediction.shape[1] == 2
+    oof_score = getattr(getattr(predict, "__self__", None), "oof_score_", None)
     return {
+        "oof_error": oof_score and -oof_score,
         "error": error(split, prediction),
         "auc": float(roc_auc_score(split.y_test, prediction[:, 1])) if is_binary else None,
         "fit_s": fitted - started,

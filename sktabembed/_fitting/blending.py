@@ -1,5 +1,7 @@
 """Weigh the candidates of an ensemble by their out-of-fold predictions."""
 
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -23,9 +25,13 @@ N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
 
 
 class HeldRows:
-    """The rows that some fold holds out. A prediction has an entry for each prepared row."""
+    """The rows that some fold holds out. A prediction has an entry for each prepared row.
 
-    def __init__(self, rows: Prepared, scoring: Any) -> None:
+    After the ``deadline``, by ``time.time``, the scorer no longer moves the weights.
+    """
+
+    def __init__(self, rows: Prepared, scoring: Any, deadline: float = math.inf) -> None:
+        self.deadline = deadline
         self.rows, self.scoring, self.transform = rows, scoring, rows.target_transform
         self.parts = np.full(len(rows.target), -1)
         for fold, split in enumerate(rows.splits):
@@ -34,22 +40,24 @@ class HeldRows:
         self.index = np.flatnonzero(self.parts >= 0)
         self._score = self._scorer(self.index)
         # Now, so that a scorer that cannot score these rows fails before anything is fitted.
-        self.score(np.full((len(self.parts), self.transform.n_outputs), 0.5))
+        if self.index.size:
+            self._score(np.full((len(self.index), self.transform.n_outputs), 0.5))
 
     def score(self, predictions: np.ndarray | None) -> float:
         """Return the user's score, or else the negative RMSE or log loss."""
         if predictions is None or not self.index.size:
             return np.nan
-        return self._score(predictions[self.index])
+        return _or_nan(self._score, predictions[self.index])
 
     def blend(self, predictions: list[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Return the weights, and a blend in which no row has had a say in its own weights."""
+        chosen = self._choose(predictions, self.index)
         blended = np.full(predictions[0].shape, np.nan)
         for part in np.unique(self.parts[self.index]):
             own = self.parts == part
             weights = self._choose(predictions, self.index[~own[self.index]])
             blended[own] = sum(w * one[own] for w, one in zip(weights, predictions, strict=True))
-        return self._choose(predictions, self.index), blended
+        return chosen, blended
 
     def _choose(self, predictions: list[np.ndarray], index: np.ndarray) -> np.ndarray:
         count = len(predictions)
@@ -60,8 +68,8 @@ class HeldRows:
         stacked = np.stack([one[index] for one in predictions])
         errors = stacked - truth_of(self.transform, self.rows.target[index])
         weights = shrunken_weights(errors, self.rows.weights[index])
-        if self.scoring is not None:
-            weights = _climb(weights, stacked, self._scorer(index))
+        if self.scoring is not None and time.time() < self.deadline:
+            weights = _climb(weights, stacked, self._scorer(index), self.deadline)
         weights[weights < MIN_SHARE / count] = 0
         return np.asarray(weights / weights.sum())
 
@@ -94,22 +102,29 @@ def shrunken_weights(errors: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
 
 
 def _climb(
-    weights: np.ndarray, stacked: np.ndarray, score: Callable[[np.ndarray], float]
+    weights: np.ndarray, stacked: np.ndarray, score: Callable[[np.ndarray], float], deadline: float
 ) -> np.ndarray:
     """Move towards whichever candidate raises the score most, for as long as one does."""
     n_rows = stacked.shape[1]
     step = MAX_STEP * n_rows / (n_rows + TRUSTED_ROWS)
-    try:
-        best = score(np.tensordot(weights, stacked, 1))
-    except ValueError:  # A part of the rows may lack a class.
-        return weights
+    best = _or_nan(score, np.tensordot(weights, stacked, 1))
     for _ in range(N_STEPS):
-        moves = (1 - step) * weights + step * np.eye(len(weights))
-        scores = np.array([score(np.tensordot(move, stacked, 1)) for move in moves])
-        if not scores.max() > best:
+        if time.time() > deadline:
             break
-        weights, best = moves[scores.argmax()], scores.max()
+        moves = (1 - step) * weights + step * np.eye(len(weights))
+        scores = np.array([_or_nan(score, np.tensordot(move, stacked, 1)) for move in moves])
+        if not (scores > best).any():
+            break
+        weights, best = moves[np.nanargmax(scores)], np.nanmax(scores)
     return weights
+
+
+def _or_nan(score: Callable[[np.ndarray], float], pooled: np.ndarray) -> float:
+    """A part of the rows may lack a class, or a candidate's predictions suit no logarithm."""
+    try:
+        return score(pooled)
+    except ValueError:
+        return np.nan
 
 
 def _sample(index: np.ndarray, size: int) -> np.ndarray:

@@ -45,7 +45,8 @@ def fit_ensemble(
 ) -> EnsembleResult:
     """Fit on the ``arguments`` of ``fit``. Each worker resolves ``device`` for itself."""
     limit, verbose = config.time_limit, config.verbose
-    deadline = None if limit is None else time.time() + (1 - RESERVE) * limit
+    end = time.time() + (limit or math.inf)
+    deadline = None if limit is None else end - RESERVE * limit
     if open_source(arguments["X"]) is not None and not isinstance(arguments["X"], np.ndarray):
         raise TypeError(
             "An ensemble needs X in memory. Load it, or a sample of it; or fit a "
@@ -59,7 +60,7 @@ def fit_ensemble(
     rows = prepare(config, given, splits, seeds.splits)
     if rows.has_random_holdouts:
         warn_of_copies(given.data, rows.encoder.columns)
-    held = HeldRows(rows, scoring)
+    held = HeldRows(rows, scoring, end)
 
     @cache
     def rows_for(uses_derived: bool) -> Prepared:

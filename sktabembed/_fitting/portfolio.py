@@ -8,8 +8,8 @@ from sktabembed._fitting.foreign import ForeignEstimator
 from sktabembed._fitting.networks import Networks
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._fitting.trees import MAX_OUTPUTS, Boosting, ExtraTrees
-from sktabembed.backbones import MLP
-from sktabembed.embeddings import TanhEmbedding
+from sktabembed.backbones import MLP, ResNet
+from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
 
 PORTFOLIOS = ("auto", "neural")
 # Under a time limit the list is gone through so many times at most, each time with other seeds.
@@ -50,7 +50,11 @@ IF_CHEAP: list[BuiltIn] = [
         settings={"learning_rate": 5e-3},
     ),
 ]
-FURTHER: list[BuiltIn] = []
+# These added little in trials, and so wait for time to spare.
+FURTHER: list[BuiltIn] = [
+    Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
+    Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
+]
 
 
 def is_built_in(name: str) -> bool:
@@ -68,6 +72,8 @@ def choose_candidates(
         [c for c in part if names and (has_trees or isinstance(c, Networks))]
         for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
     )
+    if has_limit:  # Extra trees give a fair model soonest, and a hurried network may give none.
+        usual.sort(key=lambda candidate: not isinstance(candidate, ExtraTrees))
     wanted: list[Candidate] = []
     for item in estimators:
         if not isinstance(item, str):

@@ -34,7 +34,12 @@ MIN_LEAVES = 10
 MIN_THREADED_CELLS = 500_000
 # Extra trees are added to each fold in lots. A lot reads so many rows and cells at most.
 LOT, MAX_LOT_ROWS, MAX_LOT_CELLS = 8, 40_000, 2_000_000
-MAX_LEAVES = 4000
+# Such a tree has about so many leaves, and so many values in them, at most.
+MAX_LEAVES, MAX_VALUES = 4000, 32_000
+# More lots gain little, so they get only this share of the time that a candidate may take.
+LOTS_SHARE = 0.25
+# A lot on so many rows tells how many there is time for.
+PROBE_ROWS = 1000
 
 
 class Nodes(NamedTuple):
@@ -73,15 +78,17 @@ class Boosting:
             pilots[0].grow(UNCHECKED_ROUNDS)
             return UNCHECKED_ROUNDS
         started, grown, n_rounds = time.time(), 0, FIRST_ROUNDS
+        if job.deadline is not None:  # The pace is not known before the first lot is grown.
+            n_rounds = max(2, n_rounds // job.rows.target_transform.n_outputs)
         while True:
-            for booster in pilots:
+            for n_done, booster in enumerate(pilots, 1):
                 booster.grow(n_rounds)
                 if not grown:
-                    job.give_up_without(0)
+                    job.give_up_without((time.time() - started) * (n_folds / n_done - 1))
             losses = np.sum([booster.held_losses(n_rounds) for booster in pilots], axis=0)
             pays = not grown or losses.min() < (1 - MIN_GAIN) * losses[:grown].min()
             # The time left has to cover the pilots' further rounds, and all those of the others.
-            pace = (time.time() - started) / (n_rounds * len(pilots))
+            pace = (time.time() - started + 1e-6) / (n_rounds * len(pilots))
             affordable = (job.seconds_left / pace + n_rounds * len(pilots)) / n_folds
             grown, n_rounds = n_rounds, int(min(GROWTH * n_rounds, MAX_ROUNDS, affordable))
             if not pays or n_rounds <= grown:
@@ -101,13 +108,20 @@ class ExtraTrees:
     def fit(self, job: Job) -> Fitted:
         rows, folds = job.rows, list(_folds(job))
         trees: list[list[Nodes]] = [[] for _ in folds]
+        spared = 0 if job.deadline is None else (1 - LOTS_SHARE) * job.seconds_left
+        size = min(MAX_LOT_ROWS, MAX_LOT_CELLS // _count_features(rows))
+        if job.deadline is not None and rows.n_trained > PROBE_ROWS:
+            started = time.time()
+            self._lot(folds[0], PROBE_ROWS)
+            affordable = (job.seconds_left - spared) / len(folds) / (time.time() - started + 1e-6)
+            size = min(size, int(PROBE_ROWS * max(1, affordable)))
         for lot in range(self.n_lots):
             started = time.time()
             for fold, own in zip(folds, trees, strict=True):
                 if not lot:
                     job.give_up_without(0)
-                own += self._lot(fold)
-            if job.seconds_left < time.time() - started:
+                own += self._lot(fold, size)
+            if job.seconds_left - spared < time.time() - started:
                 break
         base = np.zeros(rows.target_transform.n_outputs)
         forests = [
@@ -116,14 +130,15 @@ class ExtraTrees:
         ]
         return _fitted(rows, forests)
 
-    def _lot(self, fold: "Fold") -> list[Nodes]:
+    def _lot(self, fold: "Fold", most_rows: int) -> list[Nodes]:
         rows, train = fold.rows, fold.split.train
-        size = min(len(train), MAX_LOT_ROWS, MAX_LOT_CELLS // _count_features(rows))
+        size = min(len(train), most_rows)
         own = fold.rng.choice(train, size, replace=False)
         truth = truth_of(rows.target_transform, rows.target[own])
+        n_leaves = min(MAX_LEAVES, MAX_VALUES // truth.shape[1])
         model = ExtraTreesRegressor(
             LOT,
-            min_samples_leaf=max(self.min_leaf_rows, size // MAX_LEAVES),
+            min_samples_leaf=max(self.min_leaf_rows, size // n_leaves),
             max_features=self.max_features,
             n_jobs=1,
             random_state=fold.rng.integers(2**31),

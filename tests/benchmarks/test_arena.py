@@ -15,8 +15,9 @@ def test_the_win_rate_counts_ties_as_half_and_skips_missing_methods():
     records = pd.DataFrame(
         {"table": ["two", "values"], "error": [9, 0.5], "auc": [0.75, None], "fit_s": [2, 8]}
     )
+    records["oof_error"] = [4.5, 4]
     assert arena.standing(records, published, ["values"]).tolist() == pytest.approx(
-        [2, (1.5 / 3 + 1) / 2, 1, (2.5 / 8) ** 0.5, 1, 4]
+        [2, (1.5 / 3 + 1) / 2, 1, (2.5 / 8) ** 0.5, 1, 2, 4]
     )
 
 
@@ -29,4 +30,4 @@ def test_a_table_brings_its_own_split(orders, tmp_path, capsys):
     pd.testing.assert_frame_equal(split.X_test, X[300:])
     options = ["--data", str(tmp_path), "--out", str(tmp_path / "out")]
     arena.main([*options, "--models", "TanhEmbedMLP(max_epochs=3, n_members=1)"])
-    assert capsys.readouterr().out.split()[-6:-4] == ["1", "1"]
+    assert capsys.readouterr().out.split()[-7:-5] == ["1", "1"]

@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._fitting import ensemble, folds, foreign, running, trees
+from sktabembed._fitting import blending, ensemble, folds, foreign, running, trees
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -25,7 +25,7 @@ class Slow(DummyRegressor):
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     CLOCK.now = 0.0
-    for module in (ensemble, folds, foreign, running, trees):
+    for module in (blending, ensemble, folds, foreign, running, trees):
         monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: CLOCK.now))
 
 
@@ -52,9 +52,9 @@ def test_a_candidate_that_cannot_finish_gives_way_after_one_fold(orders):
 def test_the_first_candidate_is_fitted_however_short_the_limit(trio, orders):
     late = "out of time"
     assert statuses(orders, 1e-9, "auto") == {
-        "tanh_mlp": "fitted",
+        "extra_trees": "fitted",
+        "tanh_mlp": late,
         "boosting": late,
-        "extra_trees": late,
     }
     assert statuses(orders, 1, [("a", Slow(10)), ("b", Slow(0))]) == {"a": "fitted", "b": late}
 

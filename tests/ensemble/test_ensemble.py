@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+import torch
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -155,6 +156,14 @@ def test_scoring_moves_the_weights():
     assert by_median.weights_["median"] > 0.8
 
 
+def test_a_candidate_that_the_scorer_refuses_loses_no_fit(orders):
+    own = [("low", DummyRegressor(strategy="constant", constant=-50)), ("mean", DummyRegressor())]
+    model = regressor(estimators=own, scoring="neg_mean_squared_log_error")
+    board = model.fit(orders[0], orders[1].abs()).leaderboard_
+    assert board["name"][board["score"].isna()].tolist() == ["low"]
+    assert model.weights_.to_dict() == {"mean": 1}
+
+
 def test_a_users_estimator_gets_its_own_columns_and_labels(orders):
     catboost = pytest.importorskip("catboost")
     X, y = orders[0].astype({"city": "category"}), np.where(orders[1] > 3, "high", "low")
@@ -187,6 +196,15 @@ def test_ctrl_c_reaches_the_user(orders):
     with pytest.raises(KeyboardInterrupt):
         model.fit(*orders)
     assert not hasattr(model, "weights_")
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_the_networks_run_on_a_gpu(only, orders):
+    only("neighbors")
+    model = regressor().fit(*orders)
+    assert model._fitted.members["neighbors"].network.device.type == "cuda"
+    assert model.score(*orders) > 0
 
 
 def test_verbose_prints_each_candidate(trio, orders, capsys):
