@@ -15,7 +15,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.report import by_table, plot, summarise
 from benchmarks.tables import load_split, table_names
 
-LIBRARIES = {"catboost_bag5": "catboost", "realmlp": "pytabkit", "tabm": "pytabkit"}
+LIBRARIES = {"catboost_bag5": "catboost"} | dict.fromkeys(["realmlp", "tabm", "tabr"], "pytabkit")
 
 
 def parse_arguments(argv: list[str] | None) -> argparse.Namespace:

@@ -66,7 +66,7 @@ def fit_pytabkit(family: str, split: Split) -> Fitted:
         settings["val_metric_name"] = "cross_entropy"
     if family == "TabM_D":
         settings |= {"arch_type": "tabm-mini", "num_emb_type": "pwl"}
-    elif not split.regression:
+    elif family == "RealMLP_TD" and not split.regression:
         settings["use_ls"] = False  # Label smoothing costs log loss, which is what we score.
     kind = getattr(pytabkit, f"{family}_{'Regressor' if split.regression else 'Classifier'}")
     X, X_test = _declare_categories(split, impute=True)
@@ -80,6 +80,7 @@ PEERS: dict[str, Callable[[Split], Fitted]] = {
     "skrub": fit_skrub,
     "realmlp": partial(fit_pytabkit, "RealMLP_TD"),
     "tabm": partial(fit_pytabkit, "TabM_D"),
+    "tabr": partial(fit_pytabkit, "TabR_S_D"),  # It needs faiss-cpu as well.
 }
 
 

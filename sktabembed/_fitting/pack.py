@@ -11,6 +11,7 @@ import torch
 from sktabembed._columns.table import Table
 from sktabembed._data.indexing import as_indexable
 from sktabembed._fitting import auto
+from sktabembed._fitting.backbone_rows import row_identities, show_rows
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.input_scales import start_input_scales
@@ -51,12 +52,13 @@ def fit_pack(
 ) -> FitResult:
     """Build a network, train each member on its own split of ``rows``, and return the model."""
     objective, given = config.task.objective, rows.given
-    batch_size = resolve_auto(config.batch_size, auto.auto_batch_size(rows.n_all_trained))
+    batch_size = batch_size_for(config, rows.n_all_trained)
     members = [split.train for split in rows.splits]
     with training_context():
         architecture, network = new_network(config, rows, seeds.network)
         start_input_scales(architecture, network, rows, seeds.network, config.time_limit)
-        on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device)
+        identities = row_identities(rows) if network.retrieves else None
+        on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device, identities)
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, huber_delta, config.device)
         holdout = _holdout(config, rows, on_device, row_loss)
@@ -104,11 +106,17 @@ def training_context() -> Iterator[None]:
         yield
 
 
+def batch_size_for(config: FitConfig, n_rows: int) -> int:
+    usual = max(auto.auto_batch_size(n_rows), config.architecture.defaults.min_batch_size)
+    return int(resolve_auto(config.batch_size, usual))
+
+
 def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architecture, Network]:
     """Return a copy of the architecture that is settled for these rows, and its network."""
     architecture = replace(config.architecture, n_members=len(rows.splits), plan={}, custom={})
     sample = rows.sample(config.scaling, seed)
     network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample)
+    show_rows(architecture, network.float(), rows, seed)
     network.input_scale_rate = config.input_scale_rate
     network.autocasts = config.allows_bfloat16
     return architecture, network.to(config.device, torch.float32)
@@ -116,11 +124,13 @@ def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architect
 
 def train_settings(config: FitConfig, architecture: Architecture, seed: int) -> TrainSettings:
     """Return the settings for one epoch, with ``"auto"`` resolved by the backbone's defaults."""
-    defaults = architecture.defaults
+    defaults, rate = architecture.defaults, architecture.defaults.learning_rate
+    if config.task.has_classes:
+        rate = defaults.classifier_learning_rate or rate
     return TrainSettings(
         n_epochs=1,
         max_epochs=1,
-        learning_rate=resolve_auto(config.learning_rate, defaults.learning_rate),
+        learning_rate=resolve_auto(config.learning_rate, rate),
         optimizer=OptimizerSettings(
             embedding_rate=getattr(architecture.embedding, "learning_rate_factor", 1.0),
             weight_decay=resolve_auto(config.weight_decay, defaults.weight_decay),

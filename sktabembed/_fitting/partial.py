@@ -11,11 +11,11 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._fitting import auto
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.pack import (
     FitResult,
     as_stored,
+    batch_size_for,
     new_network,
     report_of,
     train_settings,
@@ -33,6 +33,7 @@ from sktabembed._training.losses import row_loss_of
 from sktabembed._training.schedule import SETTLED_STEPS
 from sktabembed._training.trainer import Trainer
 from sktabembed._warnings import warn
+from sktabembed.backbones import TabR
 
 # In standard deviations of the first targets or, for counts, in multiples of their mean.
 FAR_TARGET = 20
@@ -49,6 +50,11 @@ def fit_chunk(
     progress: dict[str, Any],
 ) -> FitResult:
     """Start a model or go on with the ``old`` one, which is left as it is."""
+    if isinstance(config.architecture.backbone, TabR):
+        raise ValueError(
+            "TabR stores its training rows at fit, so it has no partial_fit. Call fit, which also "
+            "streams a table that is too large for memory, or choose another backbone."
+        )
     task, seeds = config.task, Seeds(draw_entropy(config.random_state))
     known = old.target_transform if old else None
     data = replace(data, whole=task.check_chunk(data.y, classes, known))
@@ -61,7 +67,7 @@ def fit_chunk(
     # Otherwise every call would draw the same order and the same dropout.
     rng = np.random.default_rng([seeds.network, len(history)])
     seeds.network = int(rng.integers(2**31))
-    batch_size = resolve_auto(config.batch_size, auto.auto_batch_size(len(usable)))
+    batch_size = batch_size_for(config, len(usable))
     with training_context():
         model = _continued(config, old, seeds) if old else _started(config, data, usable, seeds)
         check_target_names(data.target_names, model.target_names)

@@ -56,6 +56,9 @@ class Architecture:
     plan: Plan = field(default_factory=dict)
     custom: dict[str, list[nn.Module]] = field(default_factory=dict)
     """The modules that a user's own descriptions built, one a member."""
+    is_classification: bool = False
+    n_targets: int = 1
+    """These two describe the coded target. Only RealMLP and TabR read them."""
 
     @property
     def defaults(self) -> BackboneDefaults:
@@ -107,6 +110,9 @@ class Architecture:
 
     def fit(self, encoder: TableEncoder, d_out: int, sample: Sample) -> Network:
         """Settle all that depends on the data, and return a network to train."""
+        assert sample.info.y is not None
+        self.is_classification = sample.info.is_classification
+        self.n_targets = sample.info.y.shape[1]
         if self.category_encoding == "auto":
             self.category_encoding = "lookup" if self.needs_tokens else "onehot"
         d = getattr(self.embedding, "d_embedding", "auto")
@@ -141,9 +147,13 @@ class Architecture:
                 d_token=self._d_fused,
                 n_embedded=len(encoder.embedded) * self._d_fused * (self.embedding is not None),
                 position=self._position("post"),
+                is_classification=self.is_classification,
+                n_targets=self.n_targets,
             )
             backbone = self.backbone._pack(spec)
-        return Network(inputs, backbone, self.n_members)
+        network = Network(inputs, backbone, self.n_members)
+        network.input_rate = self.defaults.input_rate
+        return network
 
     def input_features(self, encoder: TableEncoder) -> list[int]:
         """Return the feature that each token or flat input of the backbone comes from."""

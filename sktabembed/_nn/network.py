@@ -10,6 +10,7 @@ from sktabembed._nn.backbone import PackedBackbone
 from sktabembed._nn.bins import Binned
 from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.members import PerMember
+from sktabembed._nn.tabr import PackedTabR
 from sktabembed._nn.tanh import TanhSteps
 
 INPUT_SCALE_RATE = 12.0
@@ -20,6 +21,8 @@ class Network(nn.Module):
 
     input_scale_rate = INPUT_SCALE_RATE
     """The learning rate of an MLP's input scale, as a multiple of the others'."""
+    input_rate = 1.0
+    """A factor on the learning rates of all the ``inputs``, the embedding's included."""
 
     def __init__(self, inputs: Inputs, backbone: PackedBackbone, n_members: int) -> None:
         super().__init__()
@@ -40,14 +43,22 @@ class Network(nn.Module):
         parts = (getattr(part, "draws_globally", False) for part in self.modules())
         return self.device.type == "cuda" or any(parts)
 
-    def forward(self, batch: Batch) -> Tensor:
+    @property
+    def retrieves(self) -> bool:
+        return isinstance(self.backbone, PackedTabR)
+
+    def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
+        """Training rows come with ``identities``, so that a TabR does not retrieve them."""
         # Thresholds and outputs need the digits of float32; the products between them do not.
-        x = self.inputs(batch)
+        x, to_hidden = self.inputs(batch), self.backbone.hidden
+        if isinstance(self.backbone, PackedTabR):  # And so do distances.
+            x = self.backbone.retrieve(x, self.backbone.context_keys(self.inputs), identities)
+            to_hidden = self.backbone.predict
         if not self.autocasts:
-            return self.backbone.head(self.backbone.hidden(x))
+            return self.backbone.head(to_hidden(x))
         # Inside another autocast block, even a disabled one, cached casts would outlive an update.
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
-            hidden = self.backbone.hidden(x)
+            hidden = to_hidden(x)
         return self.backbone.head(hidden.float())
 
     def penalty(self, n_rows: int) -> Tensor | None:
@@ -59,15 +70,21 @@ class Network(nn.Module):
         self.autocasts = False
         if isinstance(self.embedding, TanhSteps):
             self.embedding.freeze()
+        if isinstance(self.backbone, PackedTabR):
+            self.backbone.freeze(self.inputs)
         return self
 
     def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
         """Group the parameters by their factor on the learning rate, and by whether they decay."""
-        rates = {id(p): embedding_rate for p in (self.embedding or nn.Module()).parameters()}
+        rates = {id(p): self.input_rate for p in self.inputs.parameters()}
+        for parameter in (self.embedding or nn.Module()).parameters():
+            rates[id(parameter)] *= embedding_rate
         rates[id(getattr(self.backbone, "input_scale", None))] = self.input_scale_rate
         decaying = set()
         for part in self.backbone.modules():
             decaying |= {id(getattr(part, name)) for name in getattr(part, "decayed", ())}
+            for name, factor in getattr(part, "rate_factors", {}).items():
+                rates[id(getattr(part, name))] = factor
             if isinstance(part, PerMember):
                 decaying |= {id(p) for p in part.parameters() if p.ndim > 1}
         groups = defaultdict(list)

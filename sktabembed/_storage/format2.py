@@ -27,6 +27,7 @@ from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._model.model import Model
 from sktabembed._model.modes import default_modes
 from sktabembed._model.neighbors import Neighbors
+from sktabembed._nn.tabr import Context, PackedTabR
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.descriptions import State, description_from_state, description_to_state
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
@@ -82,8 +83,11 @@ ARCHITECTURE = [
     "d",
     "plan",
     "custom",
+    "is_classification",
+    "n_targets",
 ]
 NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
+CONTEXT = ["targets", "row_weights", "allowed"]
 
 
 def write_model(model: Model) -> State:
@@ -102,6 +106,7 @@ def write_model(model: Model) -> State:
         | {part: description_to_state(part, getattr(architecture, part)) for part in TABLES},
         "weights": weights_of(model.network),
         "neighbors": model.neighbors and _attributes(model.neighbors, NEIGHBORS),
+        "context": _write_context(model.network.backbone),
     }
 
 
@@ -120,6 +125,8 @@ def read_model(state: State, device: torch.device) -> Model:
     with torch.inference_mode(False), default_modes():
         network = architecture.build(encoder, target_transform.n_outputs, seed=0).float()
         load_weights(network, state["weights"])
+        if isinstance(network.backbone, PackedTabR):
+            network.backbone.context = Context(**_items(state["context"], ["rows", *CONTEXT]))
         network.to(device).freeze()
     return Model(
         encoder,
@@ -137,6 +144,15 @@ def _attributes(source: Any, keys: list[str]) -> State:
 
 def _items(state: State, keys: list[str]) -> State:
     return {key: state[key] for key in keys if key in state}
+
+
+def _write_context(backbone: Any) -> State | None:
+    """Return the rows that a TabR stores."""
+    if not isinstance(backbone, PackedTabR):
+        return None
+    context = backbone.context
+    arrays = {key: getattr(context, key).cpu().numpy().copy() for key in CONTEXT}
+    return arrays | {"rows": [part.cpu().numpy().copy() for part in context.rows]}
 
 
 def _write_record(record: Any) -> State:

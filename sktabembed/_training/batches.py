@@ -17,15 +17,23 @@ class TrainBatch(NamedTuple):
     inputs: Batch
     target: Tensor
     weights: Tensor
+    identities: Tensor | None = None
+    """For a backbone that retrieves rows: numbers by which it knows these among its own."""
 
 
 class DeviceRows:
     """Encoded rows with their targets and weights: on the device if they fit, else on the CPU."""
 
     def __init__(
-        self, encoded: Encoded, target: np.ndarray, weights: np.ndarray, device: torch.device
+        self,
+        encoded: Encoded,
+        target: np.ndarray,
+        weights: np.ndarray,
+        device: torch.device,
+        identities: np.ndarray | None = None,
     ) -> None:
         arrays = [*encoded, target, weights.astype(np.float32, copy=False)]
+        arrays += [] if identities is None else [identities]
         self.device = device
         fits = sum(array.nbytes for array in arrays) < _room(device)
         self.home = device if fits else torch.device("cpu")
@@ -34,13 +42,12 @@ class DeviceRows:
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
-        return TrainBatch(
-            Batch._make([*(part.float() for part in floats), codes]), *self.labels(index)
-        )
+        inputs = Batch._make([*(part.float() for part in floats), codes])
+        return TrainBatch(inputs, *self._gather(self._tensors[4:], index))
 
     def labels(self, index: Tensor) -> list[Tensor]:
         """Return the targets and the weights alone."""
-        return self._gather(self._tensors[4:], index)
+        return self._gather(self._tensors[4:6], index)
 
     def _gather(self, tensors: list[Tensor], index: Tensor) -> list[Tensor]:
         flat = index.reshape(-1)

@@ -57,7 +57,7 @@ def choose_step(
         loss,
         settings.optimizer,
         replays=network.device.type == "cuda"
-        and not (settings.runs_users_code or settings.callbacks),
+        and not (settings.runs_users_code or settings.callbacks or network.retrieves),
         on_gradients=on_gradients if settings.callbacks else None,
     )
 

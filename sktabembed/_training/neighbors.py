@@ -28,11 +28,11 @@ def fit_neighbors(
         model.target_transform.n_outputs,
     )
     stored = np.sort(rng.permutation(np.unique(np.concatenate(members)))[:MAX_STORED])
-    inputs, targets, weights = holdout.rows.take(torch.from_numpy(stored).to(holdout.rows.home))
+    rows = holdout.rows.take(torch.from_numpy(stored).to(holdout.rows.home))
     # While choosing, a member may consult only the rows that it was trained on.
     allowed = torch.from_numpy(np.stack([np.isin(stored, own) for own in members]))
     count = min(count, int(allowed.sum(1).min()))
-    arrays = [tensor.cpu().numpy() for tensor in (*inputs, targets, weights)]
+    arrays = [tensor.cpu().numpy() for tensor in (*rows.inputs, rows.target, rows.weights)]
     neighbors = Neighbors(arrays[:4], arrays[4], arrays[5], count, np.empty(0), 0.0)
     known = Index(neighbors.keys(network), allowed.to(network.device))
     pieces = [

@@ -160,7 +160,7 @@ class AutogradStep:
                 group["lr"] = rate * group["factor"]
 
     def _descend(self, batch: TrainBatch) -> Tensor:
-        outputs = self.network(batch.inputs)
+        outputs = self.network(batch.inputs, batch.identities)
         losses = self.loss(outputs, batch.target, batch.weights)
         penalties = self.network.penalty(outputs.shape[1])
         # A sum, so that each member gets the gradient that it would get alone.

@@ -1,7 +1,7 @@
 """What every built-in backbone description has."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from sklearn.base import BaseEstimator
@@ -10,6 +10,7 @@ from torch import nn
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.rebuilt import Rebuilt
+from sktabembed._parameters import MAX_BLOCKS, as_list, check_integer, check_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +35,13 @@ class BackboneDefaults:
 
     n_members: int = 5
     learning_rate: float = 3e-3
+    classifier_learning_rate: float | None = None
+    """``None`` if it is the same as a regressor's."""
+    input_rate: float = 1.0
+    """A factor on the learning rates of all that comes before the backbone."""
     weight_decay: float = 0.01
     max_epochs: int = 40
+    min_batch_size: int = 1
     max_gradient_norm: float | None = None
     d_token: int | None = None
     """The default width of its tokens; ``None`` if it reads a flat input."""
@@ -58,3 +64,10 @@ class Backbone(BaseEstimator):
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         raise NotImplementedError
+
+
+def check_widths(hidden_layer_sizes: Any) -> None:
+    widths = as_list(hidden_layer_sizes)
+    check_size("The length of hidden_layer_sizes", len(widths) or 1, MAX_BLOCKS)
+    for width in widths or [hidden_layer_sizes]:
+        check_integer("Each of hidden_layer_sizes", width)

@@ -7,16 +7,8 @@ from itertools import cycle, islice
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.mlp import PackedMLP
-from sktabembed._parameters import (
-    MAX_BLOCKS,
-    as_list,
-    check_choice,
-    check_flag,
-    check_integer,
-    check_number,
-    check_size,
-)
-from sktabembed.backbones._base import Backbone, BackboneDefaults
+from sktabembed._parameters import as_list, check_choice, check_flag, check_number
+from sktabembed.backbones._base import Backbone, BackboneDefaults, check_widths
 
 DROPOUTS = (0.1, 0.02, 0.2, 0.05, 0.1, 0.02, 0.25)
 
@@ -48,10 +40,7 @@ class MLP(Backbone):
     _defaults = BackboneDefaults(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
 
     def _check(self) -> None:
-        widths = as_list(self.hidden_layer_sizes)
-        check_size("The length of hidden_layer_sizes", len(widths) or 1, MAX_BLOCKS)
-        for width in widths or [self.hidden_layer_sizes]:
-            check_integer("Each of hidden_layer_sizes", width)
+        check_widths(self.hidden_layer_sizes)
         check_choice("activation", self.activation, ACTIVATIONS)
         check_number("dropout", self.dropout, below=1, also=["auto"])
         check_flag("input_scale", self.input_scale)

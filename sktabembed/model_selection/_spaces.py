@@ -10,7 +10,7 @@ import numpy as np
 
 from sktabembed._extras import require
 from sktabembed._parameters import check_choice
-from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
+from sktabembed.backbones import MLP, FTTransformer, RealMLP, ResNet, TabM, TabR
 from sktabembed.embeddings import PeriodicEmbedding, PiecewiseLinearEmbedding, TanhEmbedding
 from sktabembed.embeddings._base import Embedding
 from sktabembed.embeddings._bins import BinnedEmbedding
@@ -80,6 +80,22 @@ TABM: Space = {
     "backbone__d_block": Range(64, 1024, step=16),
     "backbone__dropout": RESNET["backbone__residual_dropout"],
 }
+TABR: Space = {
+    "learning_rate": Range(3e-5, 1e-3, log=True),
+    "weight_decay": _or_zero(np.geomspace(1e-6, 1e-4, 5)),
+    "backbone__d_block": Range(96, 384),
+    "backbone__n_encoder_blocks": Range(0, 1),
+    "backbone__n_blocks": Range(1, 2),
+    "backbone__context_size": [96],
+    "backbone__dropout": Range(0.0, 0.6),
+    "backbone__context_dropout": Range(0.0, 0.6),
+}
+REALMLP: Space = {
+    "learning_rate": Range(0.02, 0.3, log=True),
+    "weight_decay": Range(2e-3, 0.05, log=True),
+    "backbone__activation": ["selu", "mish"],
+    "backbone__dropout": Range(0.0, 0.3),
+}
 MLP_BASE: Space = FLAT | {"backbone__dropout": RESNET["backbone__residual_dropout"]}
 WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
 
@@ -103,12 +119,20 @@ SPACES: dict[str, dict[type, Space]] = {
             "backbone__ffn_dropout": Range(0.0, 0.3),
         },
         TabM: {"backbone__n_blocks": Range(2, 4), "backbone__dropout": Range(0.0, 0.3)},
+        RealMLP: REALMLP,
+        TabR: {
+            "backbone__n_encoder_blocks": Range(0, 1),
+            "backbone__dropout": Range(0.0, 0.5),
+            "backbone__context_dropout": Range(0.0, 0.5),
+        },
     },
     "tanh_paper": {
         MLP: MLP_BASE | {"backbone__hidden_layer_sizes": _layouts([*range(1, 9)], WIDTHS)},
         ResNet: RESNET,
         FTTransformer: TRANSFORMER | {"backbone__residual_dropout": [0.0]},
         TabM: TABM,
+        RealMLP: REALMLP,
+        TabR: TABR,
     },
     "embedding_paper": {
         MLP: MLP_BASE | {"backbone__hidden_layer_sizes": _layouts([1, 2, 3, 4, 6, 8, 16], WIDTHS)},
@@ -116,6 +140,8 @@ SPACES: dict[str, dict[type, Space]] = {
         FTTransformer: TRANSFORMER
         | {"backbone__residual_dropout": _or_zero(np.linspace(0.05, 0.2, 4))},
         TabM: TABM,
+        RealMLP: REALMLP,
+        TabR: TABR,
         BinnedEmbedding: {"embedding__n_bins": Range(2, 256)},
         PeriodicEmbedding: {
             "embedding__sigma": Range(0.01, 100.0, log=True),
@@ -135,7 +161,8 @@ def search_space(estimator: Any, source: str = "compact") -> dict[str, Any]:
     source : {"compact", "tanh_paper", "embedding_paper"}, default="compact"
         A few parameters around our defaults, or the spaces of Liu et al. or of Ma and Yao. Their
         conditional choices are flattened: "zero or a draw" is a grid that has zero, and an MLP's
-        layers are all one width. TabM, which neither paper has, gets its own authors' space.
+        layers are all one width. Of the backbones that neither paper has, TabM and TabR get their
+        own authors' spaces, and RealMLP the compact one.
 
     Returns
     -------

@@ -9,7 +9,7 @@ from sktabembed._nn.members import member_gradients, member_state
 from sktabembed._nn.tabm import EnsembleDense
 from sktabembed._nn.transformer import Attention, ReGLU
 from sktabembed._training.losses import MemberLoss, squared_error
-from sktabembed.backbones import MLP, BackboneInfo, FTTransformer, ResNet, TabM
+from sktabembed.backbones import MLP, BackboneInfo, FTTransformer, RealMLP, ResNet, TabM
 from sktabembed.embeddings import LinearEmbedding, TanhEmbedding
 
 
@@ -52,6 +52,7 @@ def test_parameter_counts_match_the_reference_code(embedding, backbone, expected
     [
         (MLP(dropout=0), {"n_embedded": 3}),
         (ResNet(dropout=0, residual_dropout=0), {}),
+        (RealMLP(dropout=0), {}),
         (TabM(dropout=0), {}),
         (TabM(dropout=0, mini=True), {}),
         (FTTransformer(ffn_dropout=0, residual_dropout=0), {"d_token": 8}),

@@ -11,7 +11,7 @@ from torch import nn
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
-from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
+from sktabembed.backbones import MLP, FTTransformer, RealMLP, ResNet, TabM, TabR
 from sktabembed.embeddings import LinearEmbedding, PiecewiseLinearEmbedding, TanhEmbedding
 
 BACKBONES = {
@@ -19,6 +19,8 @@ BACKBONES = {
     "resnet": ResNet(n_blocks=1, d_block=32),
     "ft_transformer": FTTransformer(ffn_dropout=0, residual_dropout=0),
     "tabm": TabM(k=2, n_blocks=2, d_block=32),
+    "realmlp": RealMLP(hidden_layer_sizes=(32, 32), dropout=0),
+    "tabr": TabR(d_block=16, context_size=4),
 }
 PAIRS = [
     (embedding, backbone)
@@ -29,7 +31,8 @@ PAIRS = [
 
 
 def small(kind, embedding, backbone, **parameters):
-    model = kind(embedding=embedding, backbone=BACKBONES[backbone], learning_rate=0.01)
+    rate = 0.1 if backbone == "realmlp" else 0.01
+    model = kind(embedding=embedding, backbone=BACKBONES[backbone], learning_rate=rate)
     model.set_params(**{"n_members": 1, "max_epochs": 20, "random_state": 0} | parameters)
     if embedding in ("ple", "token"):
         model.set_params(embedding__n_bins=8)

@@ -1,4 +1,4 @@
-"""The rows of the stored models; run this file to store models in a new format."""
+"""The rows of the stored models; run this file to store those that the format lacks."""
 
 import gzip
 import pickle
@@ -10,7 +10,7 @@ import pandas as pd
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._storage.state import FORMAT
-from sktabembed.backbones import MLP, FTTransformer
+from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
 from sktabembed.model_selection import FoldEnsemble
 from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, SpearmanKMeans
@@ -139,6 +139,14 @@ def fit_models(X, y):
         if name != "none":
             model.set_params(embedding__d_embedding=3)
         yield name, model.fit(X, target)
+    classes = np.array(list("abc"))[(y // 13).astype(int)]
+    for name, backbone in {
+        "RealMLP": RealMLP(hidden_layer_sizes=[4]),
+        "TabR": TabR(d_block=4, n_encoder_blocks=1, context_size=3, max_stored_rows=40),
+    }.items():
+        for kind, target in ((TabEmbedRegressor, y), (TabEmbedClassifier, classes)):
+            model = kind(embedding="none", backbone=backbone, **small)
+            yield kind.__name__.replace("TabEmbed", name), model.fit(X, target)
     model = TabEmbedRegressor(backbone=narrow, category_encoding="lookup", loss="huber", **small)
     model.set_params(embedding__d_embedding=2)
     yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
@@ -151,12 +159,11 @@ def fit_models(X, y):
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format{FORMAT}")
-    folder.mkdir()  # It fails if the folder is there: stored models are never rewritten.
-    X, y = make_rows()
-    expected = {}
-    for name, model in fit_models(X, y):
+    folder.mkdir(exist_ok=True)
+    for name, model in fit_models(*make_rows()):
+        if (folder / f"{name}.pickle.gz").exists():  # Stored models are never rewritten.
+            continue
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model, 4), mtime=0))
         if hasattr(model, "save"):
             model.save(folder / f"{name}.safetensors")
-        expected[name] = outputs(model, rows_for(name)[:20])
-    np.savez_compressed(folder / "expected.npz", **expected)
+        np.save(folder / f"{name}.npy", outputs(model, rows_for(name)[:20]))

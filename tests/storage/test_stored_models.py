@@ -28,8 +28,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:Column 'id' runs from")
 def test_a_stored_model_predicts_as_it_did(path):
     pickled = path.suffix == ".gz"
     model = pickle.loads(gzip.decompress(path.read_bytes())) if pickled else sktabembed.load(path)
-    expected = np.load(path.with_name("expected.npz"))[path.name.split(".")[0]]
-    X = HELPERS["rows_for"](path.name.split(".")[0])
+    name = path.name.split(".")[0]
+    own = path.with_name(f"{name}.npy")
+    expected = np.load(own) if own.exists() else np.load(path.with_name("expected.npz"))[name]
+    X = HELPERS["rows_for"](name)
     np.testing.assert_allclose(HELPERS["outputs"](model, X[:20]), expected, rtol=1e-4, atol=1e-4)
 
 
