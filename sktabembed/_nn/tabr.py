@@ -14,6 +14,8 @@ from sktabembed._nn.lookup import take_rows
 # Of two rows at the same distance the earlier wins, by this much for each place between them.
 TIE_BREAK = 1e-10
 NEVER = -1e30
+# A smaller share is lost in float32, and leads to denormal numbers, on which processors crawl.
+MAX_LOGIT_GAP = 25.0
 
 
 class Context(nn.Module):
@@ -160,12 +162,11 @@ class PackedTabR(PackedBackbone):
 
         distances = (keys[:, :, None] - of_neighbors(stored)).square().sum(3)
         logits = self.context.row_weights[index].log() - distances
-        shares = torch.where(is_found, logits.clamp(min=NEVER / 2), NEVER).softmax(2) * is_found
-        shares = self.context_dropout(shares)
+        shares = self.context_dropout(_softmax(logits, is_found))
         # The paper's T(key - neighbour) begins and ends with a linear layer. The first is applied
         # before the subtraction and the second after the sum, so no product is made for each pair.
         pushes = self._pushes(stored) if self.frozen_pushes is None else self.frozen_pushes
-        pairs = self.dropout((self.widen(keys)[:, :, None] + of_neighbors(pushes)).relu())
+        pairs = self.dropout((of_neighbors(pushes) + self.widen(keys)[:, :, None]).relu_())
         corrections = (shares[:, :, None] @ pairs)[:, :, 0] @ self.narrow
         labels: Tensor = self.labels(shares, self.context.targets[index])
         return encoded + labels + corrections
@@ -189,12 +190,12 @@ class PackedTabR(PackedBackbone):
             ties = torch.arange(stored.shape[1], device=keys.device).double() * TIE_BREAK
         # A row's own squared norm is the same for every neighbour, so it is left out.
         norms = (stored.square().sum(2) + ties).masked_fill(~context.allowed, torch.inf)
-        found = []
+        count, found = min(self.context_size, stored.shape[1]), []
         for member in range(len(stored)):
             distances = torch.addmm(norms[member], keys[member], stored[member].T, alpha=-2)
             if identities is not None:
                 distances.masked_fill_(identities[member, :, None] == context.identities, torch.inf)
-            found.append(distances.topk(min(self.context_size, stored.shape[1]), largest=False))
+            found.append(distances.topk(count, largest=False, sorted=False))
         distances, index = (torch.stack(parts) for parts in zip(*found, strict=True))
         return index, distances < torch.inf
 
@@ -207,3 +208,10 @@ class PackedTabR(PackedBackbone):
     def _pushes(self, stored: Tensor) -> Tensor:
         """Return each stored row's term in ``widen(key - neighbour)``."""
         return stored @ -self.widen.weight
+
+
+def _softmax(logits: Tensor, is_found: Tensor) -> Tensor:
+    """Share 1 among the neighbours that were found; without any, all get 0."""
+    logits = torch.where(is_found, logits.clamp(min=NEVER), NEVER)
+    counts = is_found & (logits >= logits.detach().amax(2, keepdim=True) - MAX_LOGIT_GAP)
+    return torch.where(counts, logits, NEVER).softmax(2) * counts

@@ -31,8 +31,8 @@ class TabR(Backbone):
         Residual blocks after the lookup.
     context_size : int, default=32
         Rows that one row retrieves.
-    dropout : float, default=0.2
-    context_dropout : float, default=0.2
+    dropout : float, default=0.4
+    context_dropout : float, default=0.4
         The share of the retrieved rows that a training step ignores.
     max_stored_rows : int or "auto", default="auto"
         Of more training rows, a random sample is stored; all are still trained on. A step's time
@@ -44,8 +44,8 @@ class TabR(Backbone):
     n_encoder_blocks: int = 0
     n_blocks: int = 1
     context_size: int = 32
-    dropout: float = 0.2
-    context_dropout: float = 0.2
+    dropout: float = 0.4
+    context_dropout: float = 0.4
     max_stored_rows: int | str = "auto"
 
     _defaults = BackboneDefaults(
