@@ -1,7 +1,9 @@
 """The models we compare with, each at its defaults and on one thread."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,7 +72,10 @@ def fit_pytabkit(family: str, split: Split) -> Fitted:
         settings["use_ls"] = False  # Label smoothing costs log loss, which is what we score.
     kind = getattr(pytabkit, f"{family}_{'Regressor' if split.regression else 'Classifier'}")
     X, X_test = _declare_categories(split, impute=True)
-    return predictor(kind(**settings).fit(X, split.y_train), split), X_test
+    with tempfile.TemporaryDirectory() as folder:
+        if family == "TabR_S_D":  # Or it leaves checkpoints in the working directory.
+            settings["tmp_folder"] = Path(folder)
+        return predictor(kind(**settings).fit(X, split.y_train), split), X_test
 
 
 PEERS: dict[str, Callable[[Split], Fitted]] = {

@@ -125,8 +125,8 @@ def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architect
 def train_settings(config: FitConfig, architecture: Architecture, seed: int) -> TrainSettings:
     """Return the settings for one epoch, with ``"auto"`` resolved by the backbone's defaults."""
     defaults, rate = architecture.defaults, architecture.defaults.learning_rate
-    if config.task.has_classes:
-        rate = defaults.classifier_learning_rate or rate
+    if config.task.has_classes or config.task.objective.link == "log":
+        rate = defaults.log_learning_rate or rate
     return TrainSettings(
         n_epochs=1,
         max_epochs=1,
@@ -138,6 +138,7 @@ def train_settings(config: FitConfig, architecture: Architecture, seed: int) -> 
             max_gradient_norm=defaults.max_gradient_norm,
         ),
         schedule=config.schedule,
+        warm_up_steps=defaults.warm_up_steps,
         ema_decay=config.ema_decay,
         patience=config.patience,
         deadline=config.deadline,

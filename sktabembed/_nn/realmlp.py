@@ -83,6 +83,9 @@ class PackedRealMLP(PackedBackbone):
         )
         self.dropout = Dropout(spec.rng, dropout)
         self.head = ScaledDense(spec, widths[-1], spec.d_out)
+        # As in RealMLP-TD-S. After a random start, the first epochs are so wild at these rates
+        # that patience may end the fit in them, above all with a log link.
+        nn.init.zeros_(self.head.weight)
 
     def hidden(self, x: Tensor) -> Tensor:
         x = x * self.scale

@@ -9,6 +9,8 @@ from skorch.callbacks import Callback
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
 WARM_UP_SHARE = 0.1
+# A backbone's longer warm-up ends by this share. A schedule that is doubled is then past it.
+LONG_WARM_UP_SHARE = 0.3
 DECAY_SHARE = 0.3
 # The same for partial_fit, whose end is unknown.
 WARM_UP_STEPS, FLAT_STEPS, LOWEST_SHARE = 20, 200, 0.1
@@ -49,7 +51,8 @@ class Schedule(Callback):
     A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
     ``max_epochs``, and still be the schedule that the longer length would have had from the start.
     ``closing_steps`` is the cost of the last validations, as a number of steps. The shape
-    ``"endless"`` is that of ``partial_fit``, and goes by the ``earlier_steps`` too.
+    ``"endless"`` is that of ``partial_fit``, and goes by the ``earlier_steps`` too. Unless the
+    shape is constant, the rate is also ramped up over ``warm_up_steps``.
     """
 
     def __init__(
@@ -60,10 +63,11 @@ class Schedule(Callback):
         deadline: float | None,
         closing_steps: float,
         min_gain: float = WORTHWHILE_GAIN,
+        warm_up_steps: int = 0,
     ) -> None:
         self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
         self.deadline, self.closing_steps = deadline, closing_steps
-        self.min_gain, self.earlier_steps = min_gain, 0
+        self.min_gain, self.warm_up_steps, self.earlier_steps = min_gain, warm_up_steps, 0
 
     def initialize(self) -> "Schedule":
         self.step_, self.progress_, self.rate_, self.time_limited_ = 0, 0.0, 0.0, False
@@ -92,6 +96,10 @@ class Schedule(Callback):
             self.rate_ = net.lr * endless_factor(self.earlier_steps + self.step_ + 0.5)
         else:
             self.rate_ = net.lr * rate_factor(self.shape, *middle)
+        if self.warm_up_steps and self.shape != "constant":
+            by_steps = (self.earlier_steps + self.step_ + 0.5) / self.warm_up_steps
+            by_share = 0 if self.shape == "endless" else middle[0] / LONG_WARM_UP_SHARE
+            self.rate_ *= min(1, max(by_steps, by_share))
         net.rate_ = self.rate_
         self.step_ += 1
         self.progress_ += stride

@@ -20,6 +20,7 @@ class TrainSettings:
     learning_rate: float
     optimizer: OptimizerSettings
     schedule: str
+    warm_up_steps: int = 0
     ema_decay: float | None
     patience: int | str | None
     keeps_best_epoch: bool = False

@@ -85,6 +85,7 @@ class Trainer:
             settings.deadline,
             closing,
             worthwhile_gain(batches.n_rows),
+            settings.warm_up_steps,
         )
         self.progress = Progress(self.schedule)
         self.net = PackedNet(

@@ -35,13 +35,15 @@ class BackboneDefaults:
 
     n_members: int = 5
     learning_rate: float = 3e-3
-    classifier_learning_rate: float | None = None
-    """``None`` if it is the same as a regressor's."""
+    log_learning_rate: float | None = None
+    """The rate where the outputs are logits or logarithms, if it is another."""
     input_rate: float = 1.0
     """A factor on the learning rates of all that comes before the backbone."""
     weight_decay: float = 0.01
     max_epochs: int = 40
     min_batch_size: int = 1
+    warm_up_steps: int = 0
+    """Steps over which the rate rises, if it needs more than the schedule's own few."""
     max_gradient_norm: float | None = None
     d_token: int | None = None
     """The default width of its tokens; ``None`` if it reads a flat input."""

@@ -33,11 +33,12 @@ class RealMLP(Backbone):
     _defaults = BackboneDefaults(
         n_members=1,
         learning_rate=0.2,
-        classifier_learning_rate=0.04,
+        log_learning_rate=0.04,
         input_rate=1 / 30,
         weight_decay=0.02,
         max_epochs=64,
         min_batch_size=256,
+        warm_up_steps=100,
     )
 
     def _check(self) -> None:

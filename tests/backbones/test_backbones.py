@@ -64,6 +64,7 @@ def test_parameter_counts_match_the_reference_code(embedding, backbone, expected
 )
 def test_a_packed_member_equals_the_same_network_alone(backbone, sizes):
     packed, alone = (backbone._pack(frame(n, **sizes)).double() for n in (3, 1))
+    nn.init.normal_(packed.head.weight)  # RealMLP's starts at zero, which would hide the rest.
     for single, member in zip(member_state(alone, 0), member_state(packed, 1), strict=True):
         single.copy_(member)
     x = torch.randn(3, 7, 3, *[8] * ("d_token" in sizes), dtype=torch.float64)

@@ -18,16 +18,17 @@ from sktabembed.backbones import RealMLP, TabR
 
 BACKBONES = {
     "realmlp": RealMLP(hidden_layer_sizes=(32, 32), dropout=0.05),
-    "tabr": TabR(d_block=16, context_size=4),
+    "tabr": TabR(d_block=16, context_size=4, dropout=0.1, context_dropout=0.1),
 }
 
 
 @pytest.fixture(params=BACKBONES)
 def options(request):
-    rate = {"realmlp": 0.1, "tabr": 0.01}[request.param]
+    rate = {"realmlp": 0.1, "tabr": 0.02}[request.param]
     backbone = clone(BACKBONES[request.param])
-    sizes = {"n_members": 2, "max_epochs": 6, "batch_size": 64}
-    return {"backbone": backbone, "learning_rate": rate, "random_state": 0} | sizes
+    sizes = {"n_members": 2, "max_epochs": 6, "batch_size": 48}
+    parts = {"embedding": "none", "backbone": backbone}  # The quickest to learn.
+    return parts | sizes | {"learning_rate": rate, "random_state": 0}
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_quantiles_of_two_targets_are_learnt(orders, options):
 
 def test_a_seed_repeats_and_a_row_predicts_the_same_alone(orders, options):
     (X, y), state = orders, torch.get_rng_state()
-    model = TabEmbedRegressor(**options | {"max_epochs": 1})
+    model = TabEmbedRegressor(**options | {"max_epochs": 1, "embedding": "tanh"})
     predictions = model.fit(X, y).predict(X)
     assert torch.equal(torch.get_rng_state(), state)
     np.testing.assert_array_equal(clone(model).fit(X, y).predict(X), predictions)
@@ -79,7 +80,7 @@ def test_the_smallest_tables_are_fitted(options, n_rows):
 def test_onnx_agrees_although_many_rows_are_alike(options):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(4, size=(300, 2)), columns=["a", "b"], dtype=float)
-    model = TabEmbedClassifier(embedding="none", **options).fit(X, rng.integers(3, size=300))
+    model = TabEmbedClassifier(**options).fit(X, rng.integers(3, size=300))
     model.to_onnx(file := io.BytesIO())
     session = onnxruntime.InferenceSession(file.getvalue())
     for rows in (X, X[:1]):

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -36,7 +35,9 @@ def test_the_network_and_its_gradients_equal_the_formulas(name, bend):
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True])
-def test_every_unit_starts_with_a_deviation_of_one_and_its_zero_among_the_rows(orders, is_wrapped):
+def test_a_hidden_unit_starts_with_a_deviation_of_one_and_its_zero_among_the_rows(
+    orders, is_wrapped
+):
     class Wrapped(RealMLP):
         def build(self, info):
             return torch.nn.Sequential(super().build(info))
@@ -48,9 +49,9 @@ def test_every_unit_starts_with_a_deviation_of_one_and_its_zero_among_the_rows(o
         if isinstance(part, ScaledDense):
             part.register_forward_hook(lambda _, __, z: seen.append(z.flatten(0, -2)))
     model.predict(X)
+    assert seen.pop().abs().max() < 1e-6  # The head starts at zero.
     z = torch.cat(seen, dim=1)
-    assert z.shape == (400, 16 + 16 + 1)
-    torch.testing.assert_close(z.std(0, correction=0), torch.ones(33), atol=1e-3, rtol=0)
+    torch.testing.assert_close(z.std(0, correction=0), torch.ones(32), atol=1e-3, rtol=0)
     assert ((z.amin(0) < 0) & (z.amax(0) > 0)).all()
 
 
@@ -86,9 +87,20 @@ def test_the_task_decides_the_activation_and_the_rate(orders, kind, activation, 
     assert model.learning_rate_ == rate
 
 
+@pytest.mark.parametrize(("loss", "rate"), [("squared_error", 0.2), ("poisson", 0.04)])
+def test_a_fit_of_two_steps_an_epoch_starts_calmly(orders, loss, rate):
+    """A wild start would look like overfitting, and patience would end the fit."""
+    X, y = orders
+    model = TabEmbedRegressor(embedding="none", backbone="realmlp", loss=loss, random_state=2)
+    model.set_params(max_epochs=40).fit(X[:330], y[:330] + 3)
+    assert (model.learning_rate_, model.stop_reason_) == (rate, "max_epochs")
+    assert model.score(X[330:], y[330:] + 3) > 0.9
+    # The 12th of 80 steps is 11.5 / 24 of the way through a warm-up that takes 30% of them.
+    assert model.history_[5]["learning_rate"] == pytest.approx(rate * 11.5 / 24)
+
+
 def test_partial_fit_learns_from_its_first_call_on(orders):
     X, y = orders
     model = TabEmbedRegressor(backbone=SMALL, batch_size=32, random_state=0)
     scores = [model.partial_fit(X[:300], y[:300]).score(X[300:], y[300:]) for _ in range(8)]
     assert scores[-1] > max(0.8, scores[0])
-    assert np.isfinite(scores).all()

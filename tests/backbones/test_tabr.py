@@ -133,7 +133,7 @@ def test_no_row_retrieves_itself_or_what_its_member_does_not_train_on(lookups, l
 
 
 def test_no_row_of_x_val_is_retrieved(lookups):
-    indexed_fit(40, TabR(**SMALL), "auto", X_val=np.c_[40.0:50], y_val=np.arange(10.0))
+    indexed_fit(40, TabR(**SMALL), "auto", X_val=np.c_[40.0:50], y_val=np.sin(np.r_[40:50]))
     _, _, row, neighbor = lookups()
     assert (row.max(), neighbor.max()) == (49, 39)
 
