@@ -15,8 +15,9 @@ class RealMLP(Backbone):
 
     It has a trained factor on each input, dense layers that divide by the root of their width and
     start from the training rows, and activations that each unit can fade to a straight line. Its
-    learning rates are therefore some ten times those of other backbones. The scaling of the
-    columns, the embedding and the schedule are the estimator's, not RealMLP-TD's.
+    learning rates are therefore far higher than those of other backbones, and the embedding's is
+    divided by 30. The scaling of the columns, the embedding and the schedule are the estimator's,
+    not RealMLP-TD's.
 
     Parameters
     ----------

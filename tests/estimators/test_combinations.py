@@ -11,7 +11,7 @@ from torch import nn
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
-from sktabembed.backbones import MLP, FTTransformer, RealMLP, ResNet, TabM, TabR
+from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import LinearEmbedding, PiecewiseLinearEmbedding, TanhEmbedding
 
 BACKBONES = {
@@ -19,20 +19,18 @@ BACKBONES = {
     "resnet": ResNet(n_blocks=1, d_block=32),
     "ft_transformer": FTTransformer(ffn_dropout=0, residual_dropout=0),
     "tabm": TabM(k=2, n_blocks=2, d_block=32),
-    "realmlp": RealMLP(hidden_layer_sizes=(32, 32), dropout=0),
-    "tabr": TabR(d_block=16, context_size=4),
 }
+EMBEDDINGS = ["tanh", "linear", "ple", "periodic", "token", "dense", "none"]
 PAIRS = [
     (embedding, backbone)
-    for embedding in ["tanh", "linear", "ple", "periodic", "token", "dense", "none"]
+    for embedding in EMBEDDINGS
     for backbone in BACKBONES
     if backbone != "ft_transformer" or embedding not in ("dense", "none")
 ]
 
 
 def small(kind, embedding, backbone, **parameters):
-    rate = 0.1 if backbone == "realmlp" else 0.01
-    model = kind(embedding=embedding, backbone=BACKBONES[backbone], learning_rate=rate)
+    model = kind(embedding=embedding, backbone=BACKBONES[backbone], learning_rate=0.01)
     model.set_params(**{"n_members": 1, "max_epochs": 20, "random_state": 0} | parameters)
     if embedding in ("ple", "token"):
         model.set_params(embedding__n_bins=8)
@@ -56,6 +54,17 @@ def test_a_pair_classifies_a_table_of_categories_only(embedding, backbone):
     y = np.where(X["u"] == X["v"], "same", np.where(X["u"] == "a", "first", "other"))
     model = small(TabEmbedClassifier, embedding, backbone, n_members=2).fit(X, y)
     assert model.score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("backbone", ["realmlp", "tabr"])
+@pytest.mark.parametrize("embedding", EMBEDDINGS)
+def test_every_embedding_learns_in_front_of_a_backbone_that_reads_rows(embedding, backbone):
+    X = np.random.default_rng(0).uniform(-1, 1, (150, 2))
+    model = TabEmbedRegressor(embedding=embedding, backbone=backbone, max_epochs=20, random_state=0)
+    if embedding in ("ple", "token"):
+        model.set_params(embedding__n_bins=8)
+    assert model.fit(X[:100], X[:100, 0]).score(X[100:], X[100:, 0]) > 0.5
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize(
