@@ -60,10 +60,11 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         Length of the schedule. ``"auto"`` starts from the number of rows, and doubles a trapezoid
         while the held-out loss is still falling fast.
     batch_size : int or "auto", default="auto"
-        Most rows in a step. ``"auto"`` grows with the number of rows.
+        Most rows in a step. ``"auto"`` grows with the number of rows, and is at least 256 for
+        RealMLP and TabR.
     learning_rate, weight_decay : float or "auto", default="auto"
         AdamW's peak rate, and its decay of the backbone's weight matrices. ``"auto"`` depends on
-        the backbone alone.
+        the backbone, and for RealMLP on the task.
     beta_2 : float, default=0.95
         AdamW's decay of the squared gradients.
     schedule : {"trapezoid", "cosine", "constant"}, default="trapezoid"

@@ -22,8 +22,8 @@ class General(EmbeddingEstimator):
         ``"tanh"``, ``"linear"``, ``"ple"``, ``"periodic"``, ``"token"``, ``"dense"`` or ``"none"``;
         an object from :mod:`sktabembed.embeddings`; or one of your own with a ``build`` method.
     backbone : str or description, default="mlp"
-        ``"mlp"``, ``"resnet"``, ``"ft_transformer"`` or ``"tabm"``; an object from
-        :mod:`sktabembed.backbones`; or one of your own with a ``build`` method.
+        ``"mlp"``, ``"resnet"``, ``"ft_transformer"``, ``"tabm"``, ``"realmlp"`` or ``"tabr"``; an
+        object from :mod:`sktabembed.backbones`; or one of your own with a ``build`` method.
     type_embedding : {"additive", "gating", "gating_sum"} or None, default=None
         Fuse each token with a vector for its feature's type: numerical, binary or categorical.
         ``"gating"`` multiplies by the gate, and ``"gating_sum"`` adds it, as the paper prints it.

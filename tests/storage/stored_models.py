@@ -1,17 +1,21 @@
-"""The rows of the stored models; run this file to store models in a new format."""
+"""The rows of the stored models; run this file to store those that the format lacks."""
 
 import gzip
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
+from sktabembed._fitting import blending, portfolio, trees
+from sktabembed._fitting.networks import Networks
+from sktabembed._fitting.trees import Boosting, ExtraTrees
 from sktabembed._storage.state import FORMAT
-from sktabembed.backbones import MLP, FTTransformer
-from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
+from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
+from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding, TokenEmbedding
 from sktabembed.model_selection import FoldEnsemble
 from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, SpearmanKMeans
 
@@ -139,24 +143,46 @@ def fit_models(X, y):
         if name != "none":
             model.set_params(embedding__d_embedding=3)
         yield name, model.fit(X, target)
+    classes = np.array(list("abc"))[(y // 13).astype(int)]
+    for name, backbone in {
+        "RealMLP": RealMLP(hidden_layer_sizes=[4]),
+        "TabR": TabR(d_block=4, n_encoder_blocks=1, context_size=3, max_stored_rows=40),
+    }.items():
+        for kind, target in ((TabEmbedRegressor, y), (TabEmbedClassifier, classes)):
+            model = kind(embedding="none", backbone=backbone, **small)
+            yield kind.__name__.replace("TabEmbed", name), model.fit(X, target)
     model = TabEmbedRegressor(backbone=narrow, category_encoding="lookup", loss="huber", **small)
     model.set_params(embedding__d_embedding=2)
     yield "partial_fit", model.partial_fit(X.assign(id=X["id"] % 9), y)
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
+    tiny = TanhEmbedding(d_embedding=2, n_thresholds=4)
+    settings = {"max_epochs": 3, "n_neighbors": 3}
+    candidates = [
+        Networks("neighbors", tiny, narrow, n_members=2, settings=settings),
+        Boosting("boosting", max_leaves=3, learning_rate=0.02),
+        ExtraTrees("extra_trees", min_leaf_rows=30, max_features=0.5, n_lots=1),
+    ]
+    with (
+        mock.patch.multiple(portfolio, USUAL=candidates, IF_CHEAP=[]),
+        mock.patch.object(trees, "MAX_ROUNDS", 12),
+        mock.patch.object(blending, "RIDGE", 1e3),  # So that none is dropped.
+    ):
+        for task, target in (("Regressor", y), ("Classifier", classes)):
+            kind = getattr(sktabembed, f"TabEmbedEnsemble{task}")
+            yield "Ensemble" + task, kind(cv=2, random_state=0).fit(X, target)
     for transformer in (FeatureScaler("robust"), PiecewiseLinearEncoder(3), SpearmanKMeans(2)):
         yield type(transformer).__name__, transformer.fit(X[["size", "open", "id"]])
 
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format{FORMAT}")
-    folder.mkdir()  # It fails if the folder is there: stored models are never rewritten.
-    X, y = make_rows()
-    expected = {}
-    for name, model in fit_models(X, y):
+    folder.mkdir(exist_ok=True)
+    for name, model in fit_models(*make_rows()):
+        if (folder / f"{name}.pickle.gz").exists():  # Stored models are never rewritten.
+            continue
         (folder / f"{name}.pickle.gz").write_bytes(gzip.compress(pickle.dumps(model, 4), mtime=0))
         if hasattr(model, "save"):
             model.save(folder / f"{name}.safetensors")
-        expected[name] = outputs(model, rows_for(name)[:20])
-    np.savez_compressed(folder / "expected.npz", **expected)
+        np.save(folder / f"{name}.npy", outputs(model, rows_for(name)[:20]))
