@@ -8,7 +8,7 @@ from sktabembed._fitting.foreign import ForeignEstimator
 from sktabembed._fitting.networks import Networks
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._fitting.trees import MAX_OUTPUTS, Boosting, ExtraTrees
-from sktabembed.backbones import MLP, ResNet
+from sktabembed.backbones import MLP, RealMLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
 
 PORTFOLIOS = ("auto", "neural")
@@ -52,6 +52,12 @@ IF_CHEAP: list[BuiltIn] = [
 ]
 # These added little in trials, and so wait for time to spare.
 FURTHER: list[BuiltIn] = [
+    Networks(
+        "realmlp",
+        TanhEmbedding(slope=4),
+        RealMLP(hidden_layer_sizes=[128] * 3),
+        settings={"max_epochs": 64},
+    ),
     Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
     Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
 ]

@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._fitting import blending, ensemble, folds, foreign, running, trees
+from sktabembed._fitting import blending, ensemble, folds, foreign, portfolio, running, trees
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -63,6 +63,14 @@ def test_time_that_is_left_goes_to_more_candidates(only, orders):
     only("extra_trees")
     found = statuses(orders, 100, ["auto", ("own", Slow(1))])
     assert set(found) == {"extra_trees", "own", *(f"extra_trees #{n}" for n in (2, 3, 4))}
+
+
+def test_every_further_candidate_can_be_fitted(brief, orders, monkeypatch):
+    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[:1])
+    monkeypatch.setattr(portfolio, "IF_CHEAP", [])
+    monkeypatch.setattr(portfolio, "N_PASSES", 1)
+    names = ["tanh_mlp", *(candidate.name for candidate in portfolio.FURTHER)]
+    assert statuses(orders, 1000, "auto") == dict.fromkeys(names, "fitted")
 
 
 def test_boosting_takes_the_rounds_that_there_is_time_for(only, orders, monkeypatch):
