@@ -98,9 +98,11 @@ class LevelSums:
             self.totals = np.pad(self.totals, [(0, 0), (0, more)])
             self.sums = np.pad(self.sums, [(0, 0), (0, 0), (0, more)])
         weights = np.where(codes >= 0, weights, 0)
-        np.add.at(self.totals, (folds, codes), weights)
+        # ``add.at`` is quick only with one index, and values of the sums' own dtype.
+        cells = folds.astype(np.int64) * n_levels + codes
+        np.add.at(self.totals.reshape(-1), cells, weights.astype(np.float64))
         for sums, squares, values in zip(self.sums, self.squares, signal.T, strict=True):
-            np.add.at(sums, (folds, codes), weights * values)
+            np.add.at(sums.reshape(-1), cells, (weights * values).astype(np.float64))
             squares += np.bincount(folds, weights * values**2, N_FOLDS)
 
     def statistics(self, without: int | None = None) -> np.ndarray:
