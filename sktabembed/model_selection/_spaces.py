@@ -173,7 +173,8 @@ def search_space(estimator: Any, source: str = "compact") -> dict[str, Any]:
     if not hasattr(estimator, "_architecture"):
         raise TypeError(
             f"search_space needs a sktabembed estimator; got {type(estimator).__name__}. For a "
-            "Pipeline, pass its last step and put the step's name before each key."
+            "Pipeline, pass its last step and put the step's name before each key. An ensemble has "
+            "nothing to tune: give it a longer time_limit."
         )
     architecture = estimator._architecture()
     embedding = architecture.embedding

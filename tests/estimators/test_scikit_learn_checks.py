@@ -21,10 +21,16 @@ SMALL = {
     "TanhEmbedFTTransformer": {"d_embedding": 16, "n_blocks": 1},
     "TanhEmbedTabM": {"d_block": 16, "n_blocks": 1, "k": 2},
 }
+# The presets share the code of each task, so the slower backbones are checked with one.
+ONE_TASK = {
+    "TanhEmbedResNet": ["Classifier"],
+    "TanhEmbedFTTransformer": ["Regressor"],
+    "TanhEmbedTabM": ["Classifier"],
+}
 ESTIMATORS = [
     getattr(sktabembed, family + task)(**{"max_epochs": 8, "learning_rate": 0.02} | parameters)
     for family, parameters in SMALL.items()
-    for task in ("Regressor", "Classifier")
+    for task in ONE_TASK.get(family, ["Regressor", "Classifier"])
 ]
 TRANSFORMERS = [
     *map(FeatureScaler, ("quantile", "minmax", "normal", "robust")),

@@ -183,7 +183,8 @@ def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypat
 
 def test_half_precision_storage_of_a_long_table_changes_little(orders, quick, monkeypatch):
     X, y = orders
-    quick["input_scale"] = False  # Its trees would split elsewhere on the slightest change.
+    # Trees would split elsewhere on the slightest change, and sharp steps would magnify it.
+    quick |= {"input_scale": False, "slope": 1, "n_periodic": 0}
     exact = TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X)
     monkeypatch.setattr("sktabembed._fitting.preparation.MANY_ROWS", 0)
     assert 0 < np.abs(TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X) - exact).max() < 0.1

@@ -12,7 +12,11 @@ from sktabembed.embeddings import TokenEmbedding
 from sktabembed.model_selection import search_space, suggest_parameters
 
 MODELS = [
-    *(getattr(sktabembed, name)() for name in sktabembed.__all__ if name.endswith("Regressor")),
+    *(
+        getattr(sktabembed, name)()
+        for name in sktabembed.__all__
+        if name.endswith("Regressor") and "Ensemble" not in name
+    ),
     *(TabEmbedRegressor(embedding=name) for name in ("none", "dense", "linear", "ple", "periodic")),
     *(TabEmbedRegressor(backbone=name) for name in ("realmlp", "tabr")),
     TabEmbedRegressor(embedding=TokenEmbedding(strategy="target", order_penalty=0.1)),

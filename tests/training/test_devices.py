@@ -80,7 +80,7 @@ def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkey
     for n_rows, home in ((2, "meta"), (50, "cpu")):
         part = np.zeros((n_rows, 1), dtype=np.float32)
         rows = DeviceRows(Encoded(part, part, part, part), part, part[:, 0], torch.device("meta"))
-        inputs, *labels = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
+        inputs, *labels, _ = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
         assert rows.home.type == home
         assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}
 
