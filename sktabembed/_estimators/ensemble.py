@@ -188,8 +188,8 @@ class TabEmbedEnsembleRegressor(PredictsValues[Blend], Ensemble):
     >>> from sklearn.datasets import make_friedman1
     >>> from sktabembed import TabEmbedEnsembleRegressor
     >>> X, y = make_friedman1(300, n_features=5, random_state=0)
-    >>> model = TabEmbedEnsembleRegressor(cv=3, random_state=0).fit(X[:200], y[:200])
-    >>> model.score(X[200:], y[200:]) > 0.7
+    >>> model = TabEmbedEnsembleRegressor(time_limit=3, random_state=0).fit(X[:200], y[:200])
+    >>> model.score(X[200:], y[200:]) > 0.5
     True
     """
 

@@ -69,7 +69,7 @@ class TabEmbedRegressor(Regressor, General):
     >>> from sklearn.datasets import make_friedman1
     >>> from sktabembed import TabEmbedRegressor
     >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TabEmbedRegressor(embedding="ple", random_state=0)
+    >>> model = TabEmbedRegressor(embedding="ple", max_epochs=20, random_state=0)
     >>> model = model.fit(X[:400], y[:400])
     >>> model.score(X[400:], y[400:]) > 0.8
     True

@@ -125,7 +125,8 @@ class TanhEmbedResNetRegressor(Regressor, ResNetPreset):
     >>> from sklearn.datasets import make_friedman1
     >>> from sktabembed import TanhEmbedResNetRegressor
     >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedResNetRegressor(random_state=0).fit(X[:400], y[:400])
+    >>> model = TanhEmbedResNetRegressor(max_epochs=20, random_state=0)
+    >>> model = model.fit(X[:400], y[:400])
     >>> model.score(X[400:], y[400:]) > 0.8
     True
     """

@@ -183,11 +183,11 @@ def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypat
 
 def test_half_precision_storage_of_a_long_table_changes_little(orders, quick, monkeypatch):
     X, y = orders
-    # Trees would split elsewhere on the slightest change, and sharp steps would magnify it.
-    quick |= {"input_scale": False, "slope": 1, "n_periodic": 0}
+    # Trees would split elsewhere on the slightest change, and a high rate would magnify it.
+    quick |= {"input_scale": False, "learning_rate": 1e-3}
     exact = TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X)
     monkeypatch.setattr("sktabembed._fitting.preparation.MANY_ROWS", 0)
-    assert 0 < np.abs(TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X) - exact).max() < 0.1
+    assert 0 < np.abs(TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X) - exact).max() < 0.02
 
 
 def test_the_scale_of_a_long_column_keeps_its_ends_and_its_median(quick, monkeypatch):
