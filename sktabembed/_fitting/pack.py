@@ -96,6 +96,7 @@ def fit_pack(
             trained.member_weights,
             trained.temperature,
             target_names=given.data.target_names,
+            n_fitted_rows=int(rows.n_all_trained),
         )
         votes = None
         if config.n_neighbors and holdout is not None:

@@ -90,8 +90,11 @@ def fit_chunk(
         trainer = Trainer(model.network, batches, None, row_loss, settings)
         if "weights" in progress:
             trainer.load_optimizer_state(progress)
-        elif old:  # After fit, the peak rate would undo much of what was learnt.
-            trainer.start_at_step(SETTLED_STEPS)
+        elif old:
+            # After fit, the peak rate would undo much of what was learnt. That matters less, the
+            # fewer rows the fit had beside this chunk.
+            share = min(1, (old.n_fitted_rows or len(usable)) / len(usable))
+            trainer.start_at_step(round(share * SETTLED_STEPS))
         trained = trainer.run()
     history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))

@@ -42,6 +42,8 @@ class Model:
     neighbors: Neighbors | None = None
     target_names: list[str] = field(default_factory=list)
     """Of several targets, if they had names."""
+    n_fitted_rows: int | None = None
+    """How many rows ``fit`` trained on. Format 1 did not store it."""
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""

@@ -72,7 +72,7 @@ INNER_RECORDS = {
     for kind in ("number_profile", "level_profile", "text_profile", "category")
 }
 # These stand beside the keys that the functions below spell out.
-MODEL = ["member_weights", "temperature", "target_names"]
+MODEL = ["member_weights", "temperature", "target_names", "n_fitted_rows"]
 ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing"]
 SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
 ARCHITECTURE = [

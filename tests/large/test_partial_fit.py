@@ -163,3 +163,16 @@ def test_a_mean_is_not_learnt_on_the_scale_of_a_robust_loss(orders, quick):
     model = TanhEmbedMLPRegressor(**quick, loss="huber").partial_fit(X, y)
     with pytest.raises(ValueError, match="loss has been changed"):
         model.set_params(loss="squared_error").partial_fit(X, y)
+
+
+def test_a_chunk_that_outweighs_the_fit_is_learnt_at_a_higher_rate(orders, quick):
+    X, y = orders
+    rates = [
+        TanhEmbedMLPRegressor(learning_rate=1e-3, **quick)
+        .fit(X[:n_rows], y[:n_rows])
+        .partial_fit(X, y)
+        .history_[-1]["learning_rate"]
+        for n_rows in (400, 100)
+    ]
+    # A quarter of the steps, and so twice the rate.
+    assert rates == pytest.approx([1e-4, 2e-4], rel=0.01)
