@@ -33,6 +33,10 @@ class Encoded(NamedTuple):
     codes: np.ndarray
     """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
 
+    @property
+    def n_features(self) -> int:
+        return self.numbers.shape[1] + self.flags.shape[1] + self.codes.shape[1]
+
     def take(self, rows: np.ndarray) -> "Encoded":
         return Encoded._make(part[rows] for part in self)
 

@@ -18,8 +18,7 @@ def show_rows(architecture: Architecture, network: Network, rows: Prepared, seed
     """Do nothing for a backbone that needs no rows."""
     rng = np.random.default_rng([seed, 1])
     if isinstance(network.backbone, PackedTabR):
-        n_features = sum(part.shape[1] for part in rows.encoded) - rows.encoded.skip.shape[1]
-        limit = architecture.backbone._row_limit(n_features)
+        limit = architecture.backbone._row_limit(rows.encoded.n_features)
         network.backbone.context = _context(rows, limit, rng)
     # They are sought, since a user's subclass may have wrapped them.
     if layers := [part for part in network.modules() if isinstance(part, ScaledDense)]:
@@ -42,7 +41,7 @@ def _context(rows: Prepared, limit: int, rng: np.random.Generator) -> Context:
     # In a random order even if all are kept, since the order decides among rows that are alike.
     stored = rng.choice(rows.n_trained, min(rows.n_trained, limit), replace=False)
     return Context(
-        [part[stored] for part in rows.encoded],
+        list(rows.encoded.take(stored)),
         rows.target[stored],
         rows.weights[stored],
         np.stack([np.isin(stored, split.train) for split in rows.splits]),
@@ -57,7 +56,7 @@ def _start_layers(
     members = [np.sort(split.train) for split in rows.splits]
     count = min(MAX_STARTING_ROWS, *map(len, members))
     index = np.stack([rng.choice(own, count, replace=False) for own in members])
-    *floats, codes = (torch.from_numpy(part[index]) for part in rows.encoded)
+    *floats, codes = map(torch.from_numpy, rows.encoded.take(index))
     draws = torch.Generator().manual_seed(int(rng.integers(2**31)))
     hooks = [
         layer.register_forward_pre_hook(lambda own, inputs: own.start(inputs[0], draws))

@@ -109,7 +109,7 @@ class ExtraTrees:
         rows, folds = job.rows, list(_folds(job))
         trees: list[list[Nodes]] = [[] for _ in folds]
         spared = 0 if job.deadline is None else (1 - LOTS_SHARE) * job.seconds_left
-        size = min(MAX_LOT_ROWS, MAX_LOT_CELLS // _count_features(rows))
+        size = min(MAX_LOT_ROWS, MAX_LOT_CELLS // rows.encoded.n_features)
         if job.deadline is not None and rows.n_trained > PROBE_ROWS:
             started = time.time()
             self._lot(folds[0], PROBE_ROWS)
@@ -273,11 +273,6 @@ def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
     return Fitted(Trees(rows.encoder, forests), out_of_fold(rows, held))
 
 
-def _count_features(rows: Prepared) -> int:
-    encoded = rows.encoded
-    return sum(part.shape[1] for part in (encoded.numbers, encoded.flags, encoded.codes))
-
-
 def _count_threads(rows: Prepared) -> int:
-    is_large = rows.n_trained * _count_features(rows) >= MIN_THREADED_CELLS
+    is_large = rows.n_trained * rows.encoded.n_features >= MIN_THREADED_CELLS
     return torch.get_num_threads() if is_large else 1

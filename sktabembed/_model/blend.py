@@ -13,6 +13,7 @@ from sktabembed._model.model import TABLE_ROWS, Model
 from sktabembed._model.trees import Trees
 from sktabembed._targets.transforms import TargetTransform
 
+# To predict labels, this many probabilities are held at a time.
 MAX_PROBABILITIES = 2**22
 
 Member = Model | Trees | ForeignModels

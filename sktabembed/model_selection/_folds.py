@@ -18,13 +18,11 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._data.indexing import as_indexable, warn_of_other_order
+from sktabembed._model.blend import MAX_PROBABILITIES
 from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._targets.scores import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import each_warning_once, warn
-
-# To predict labels, this many probabilities are held at a time.
-MAX_PROBABILITIES = 2**22
 
 
 def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
