@@ -1,6 +1,7 @@
 """Decide, at fit, what each column is."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -44,9 +45,17 @@ Column = NumberColumn | DurationColumn | DateColumn | CategoryColumn | IgnoredCo
 
 
 def assign_roles(
-    table: Table, categorical_features: Any, trained: Table, text_features: Any = None
+    table: Table,
+    categorical_features: Any,
+    trained: Table,
+    text_features: Any = None,
+    signs: Sequence[int] = (),
 ) -> list[Column]:
-    """Tell each column's kind from all of ``table``; learn its content from ``trained``."""
+    """Tell each column's kind from all of ``table``; learn its content from ``trained``.
+
+    A column of numbers or booleans that has a monotone sign is a number, whatever it looks like.
+    """
+    constrained = set(np.flatnonzero(signs).tolist())
     declared = _declared_categories(table, categorical_features)
     texts = declared_texts(table, text_features)
     # The lines of a file whose columns were not split would pass for text.
@@ -57,6 +66,8 @@ def assign_roles(
             kinds.append(CategoryColumn(column.name, []))
         elif texts and j in texts:
             kinds.append(TextColumn(column.name))
+        elif j in constrained and column.values.dtype.kind in "biuf" and not column.is_categorical:
+            kinds.append(NumberColumn(column.name))
         else:
             # A column without a name is an index, and could be no input of an ONNX graph.
             reads_text = texts is None and not separator and bool(column.name)
@@ -190,10 +201,10 @@ def _listed(table: Table, parameter: str, features: Any, choices: list[Any]) -> 
             "names. Pass a frame (after a transformer, by its set_output(transform='pandas')), or "
             "list positions. Where a selector drops columns, make that one a column of strings."
         )
-    return {_position(parameter, item, names) for item in items}
+    return {column_position(parameter, item, names) for item in items}
 
 
-def _position(parameter: str, item: Any, names: list[str]) -> int:
+def column_position(parameter: str, item: Any, names: list[str]) -> int:
     if isinstance(item, Integral) and str(item) in names and names.index(str(item)) != item:
         raise ValueError(
             f"{parameter} lists {item}, which is one column's label and may be another's "

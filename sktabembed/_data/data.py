@@ -9,6 +9,8 @@ import pandas as pd
 from sktabembed._columns.table import Table, read_table
 from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._targets.classes import class_factors, class_totals
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.offsets import offset_weights, read_offset, remove_offset
 from sktabembed._targets.reading import read_weights
 from sktabembed._targets.task import TargetSummary, Task
 
@@ -31,10 +33,13 @@ class Data:
     """What the user's weights were divided by."""
     origin: str = ""
     """The file or partition of a chunk, in words."""
+    offset: np.ndarray | None = None
+    """With one, ``y`` and ``weights`` are those of the same fit at an offset of 0."""
 
     def take(self, rows: np.ndarray | slice) -> "Data":
         arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
-        return replace(self, X=None, table=self.table.take(rows), **arrays)
+        offset = None if self.offset is None else self.offset[rows]
+        return replace(self, X=None, table=self.table.take(rows), offset=offset, **arrays)
 
 
 def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") -> Data:
@@ -46,6 +51,22 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
     warn_of_other_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
     return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
+
+
+def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "") -> Data:
+    """Take an offset out of the targets, and into the weights."""
+    if offset is None:
+        return data
+    if callable(objective.loss):
+        raise ValueError(
+            "offset needs a built-in loss, whose link says how it enters. With your own loss, "
+            "subtract it from y, or divide y by the exposure."
+        )
+    warn_of_other_order(data.X, suffix, offset=offset)
+    values = read_offset(offset, len(data.y), objective.link, "offset" + suffix)
+    y = remove_offset(data.y, values, objective.link, suffix)
+    weights = data.weights * offset_weights(values, objective.power)
+    return replace(data, y=y, weights=weights, offset=values)
 
 
 def names_of(y: Any) -> list[Any]:

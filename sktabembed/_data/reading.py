@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
-from sktabembed._data.data import Data, read_data, with_class_weights
+from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
 from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._data.streaming import SLACK, Stream, sample_size
 from sktabembed._sources.memmap import MemmapSource
@@ -45,19 +45,32 @@ def read_fit_data(
     y_val: Any,
     sample_weight_val: Any,
     groups: Any,
+    offset: Any = None,
+    offset_val: Any = None,
     in_memory: bool = False,
 ) -> FitData:
     """With ``in_memory``, even a large memmap is read whole."""
-    has_holdout = any(part is not None for part in (X_val, y_val, sample_weight_val))
+    has_holdout = any(part is not None for part in (X_val, y_val, sample_weight_val, offset_val))
     if has_holdout and (X_val is None or y_val is None):
         raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
+    if has_holdout and (offset is None) != (offset_val is None):
+        raise ValueError("With X_val, pass both offset and offset_val, or neither.")
+    if offset is not None and any(map(_comes_in_chunks, (X, X_val))):
+        raise ValueError(
+            "offset needs X in memory. For the Poisson loss, the same fit has the column of "
+            "y / exposure as y, and that of the exposure as sample_weight."
+        )
+    in_memory = in_memory or offset is not None
     has_splitter = not (isinstance(cv, str | Integral | None) or has_holdout)
     whole = in_memory or has_splitter or groups is not None
     data, stream = _read(task, X, y, sample_weight, rng, whole=whole)
+    data = with_offset(data, offset, task.objective)
     holdout = None
     if has_holdout:
         skip = sample_weight if np.isscalar(sample_weight) and stream is not None else None
-        holdout = _read(task, X_val, y_val, sample_weight_val, rng, suffix="_val", skip=skip)[0]
+        parts, whole = (X_val, y_val, sample_weight_val), offset is not None
+        holdout = _read(task, *parts, rng, suffix="_val", whole=whole, skip=skip)[0]
+        holdout = with_offset(holdout, offset_val, task.objective, "_val")
         check_holdout(holdout, data, task)
         holdout = with_class_weights(holdout, task, data)
     warn_of_other_order(X, groups=groups)
@@ -65,6 +78,10 @@ def read_fit_data(
     return FitData(
         data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
     )
+
+
+def _comes_in_chunks(X: Any) -> bool:
+    return not isinstance(open_source(X), MemmapSource | None)
 
 
 def _read(

@@ -12,7 +12,7 @@ from sklearn.utils import Tags
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.table import Table
-from sktabembed._data.data import read_data
+from sktabembed._data.data import read_data, with_offset
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._fitting.config import FitConfig
@@ -53,6 +53,10 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         ``"deviations"`` (a number against its level's mean), ``"counts"``, ``"crosses"`` and
         ``"codes"`` (whole numbers as levels). One is kept only if it helps on rows that did not
         choose it. The presets default to ``"auto"``, which tries all, and the others to ``None``.
+    monotonic_cst : dict, array-like or None, default=None
+        By column name, or one for each column: 1 if the prediction may only rise with it, -1 if it
+        may only fall, and 0 if it is free. This holds for every input. For two classes it is about
+        the probability of the second; more are refused.
     scaling : {"quantile", "minmax", "normal", "robust"} or None, default="quantile"
         The method of :class:`~sktabembed.preprocessing.FeatureScaler`. Use ``None`` after a
         scaler of your own; thresholds start in [-1, 1].
@@ -121,6 +125,8 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         ``"ignored"``.
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of how much predictions change when it takes another row's value.
     member_weights_ : ndarray of shape (n_members,)
         The members' shares of a prediction: equal, unless held-out rows speak for others.
     neighbor_weight_ : float
@@ -141,6 +147,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
     categorical_features: Any = "auto"
     text_features: Any = "auto"
     category_encoding: str = "auto"
+    monotonic_cst: Any = None
     scaling: str | None = "quantile"
     max_epochs: int | str = "auto"
     batch_size: int | str = "auto"
@@ -197,9 +204,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         -------
         self
         """
-        result = fit_model(
-            self._config(),
-            self.get_params(deep=False) | {"class": type(self).__name__},
+        return self._fit(
             X=X,
             y=y,
             sample_weight=sample_weight,
@@ -208,8 +213,6 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
             sample_weight_val=sample_weight_val,
             groups=groups,
         )
-        self._adopt(result)
-        return self
 
     def transform(self, X: Any) -> Any:
         """Return the members' learned representations side by side, in float32.
@@ -256,6 +259,11 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         parameters = {name: getattr(self, name) for name in names}
         return FitConfig.checked(self._task(), self._architecture(), parameters)
 
+    def _fit(self: Self, **arguments: Any) -> Self:
+        identity = self.get_params(deep=False) | {"class": type(self).__name__}
+        self._adopt(fit_model(self._config(), identity, **arguments))
+        return self
+
     def _adopt(self, result: FitResult, *, first: bool = True) -> None:
         """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
         if first:
@@ -266,13 +274,17 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         self.__dict__.update(result.report, _model=result.model)
 
     @each_warning_once()
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> None:
+    def _partial_fit(
+        self, X: Any, y: Any, sample_weight: Any, *, classes: Any = None, offset: Any = None
+    ) -> None:
         if open_source(X) is not None and not isinstance(X, np.ndarray):
             raise TypeError(
                 "partial_fit takes one chunk in memory. Give this table to fit instead."
             )
         config, old = self._config(), vars(self).get("_model")
-        data = read_data(X, y, sample_weight, config.task)
+        data = with_offset(
+            read_data(X, y, sample_weight, config.task), offset, config.task.objective
+        )
         if old is not None:
             warn_of_changes(old.encoder.columns, self._check_columns(data.table), learns=True)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})

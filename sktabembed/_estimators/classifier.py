@@ -106,7 +106,7 @@ class Classifier(PredictsClasses[Model], EmbeddingEstimator):
         whole. Each call is one pass, with no holdout, and goes on from the last call or from
         ``fit``. The learning rate falls slowly to a tenth, unless ``schedule="constant"``.
         """
-        self._partial_fit(X, y, sample_weight, classes)
+        self._partial_fit(X, y, sample_weight, classes=classes)
         return self
 
     def _task(self) -> Classification:

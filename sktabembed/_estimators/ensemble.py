@@ -12,6 +12,7 @@ from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPR
 from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import PredictsValues
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
+from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.ensemble import fit_ensemble
 from sktabembed._fitting.portfolio import PORTFOLIOS, is_built_in
 from sktabembed._model.blend import Blend
@@ -41,6 +42,8 @@ class Ensemble(TableEstimator[Blend]):
         negative RMSE or log loss.
     categorical_features, text_features : default="auto"
         As in :class:`TanhEmbedMLPRegressor`.
+    monotonic_cst : dict, array-like or None, default=None
+        Likewise. Only the candidates that can honour it are fitted, and none of your own.
     n_jobs : int or None, default=None
         Candidates to fit at once, through joblib. Otherwise each uses torch's threads.
     device : str, default="auto"
@@ -66,6 +69,8 @@ class Ensemble(TableEstimator[Blend]):
         What each column became.
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's share of how much predictions change when it takes another row's value.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Present if the columns of ``X`` had string names.
@@ -77,6 +82,7 @@ class Ensemble(TableEstimator[Blend]):
     scoring: Any = None
     categorical_features: Any = "auto"
     text_features: Any = "auto"
+    monotonic_cst: Any = None
     n_jobs: int | None = None
     device: Any = "auto"
     random_state: Any = None
@@ -166,6 +172,11 @@ class Ensemble(TableEstimator[Blend]):
             name, estimator = item
             if name in names or is_built_in(name):
                 raise ValueError(f"The name {name!r} in estimators is taken. Choose another.")
+            if check_constraints(self.monotonic_cst):
+                raise ValueError(
+                    f"monotonic_cst cannot be imposed on your own estimator {name!r}. Leave it "
+                    "out, or constrain it by its own parameters in an ensemble without ours."
+                )
             names.add(name)
             self._check_kind(name, estimator)
         return list(given)

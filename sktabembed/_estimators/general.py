@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.classifier import Classifier
 from sktabembed._estimators.public import public_estimator
@@ -29,12 +31,15 @@ class General(EmbeddingEstimator):
         ``"gating"`` multiplies by the gate, and ``"gating_sum"`` adds it, as the paper prints it.
     positional_embedding : {"pre_add", "pre_concat", "post_add", "post_concat"} or None
         Fuse each token with a vector for its column, before the backbone or after a Transformer.
+    d_pos : int or "auto", default="auto"
+        The width of that vector. ``"auto"`` is the tokens' own, which ``"pre_add"`` needs.
     """
 
     embedding: Any = "tanh"
     backbone: Any = "mlp"
     type_embedding: str | None = None
     positional_embedding: str | None = None
+    d_pos: int | str = "auto"
     derived_features: Sequence[str] | str | None = None
 
     def set_params(self: Self, **params: Any) -> Self:
@@ -58,6 +63,7 @@ class General(EmbeddingEstimator):
             self.category_encoding,
             self.type_embedding,
             self.positional_embedding,
+            self.d_pos.item() if isinstance(self.d_pos, np.generic) else self.d_pos,
         )
 
 

@@ -20,6 +20,7 @@ class Preset(EmbeddingEstimator):
     derived_features: Sequence[str] | str | None = "auto"
     d_embedding: int | str = TanhEmbedding.d_embedding
     layers: str = TanhEmbedding.layers
+    outer_activation: str = TanhEmbedding.outer_activation
     n_thresholds: int | str = TanhEmbedding.n_thresholds
     n_periodic: int | str = TanhEmbedding.n_periodic
     init: str = TanhEmbedding.init

@@ -19,6 +19,7 @@ FIRST = [
     "loss",
     "quantile",
     "class_weight",
+    "monotonic_cst",
     "cv",
     "scoring",
     "n_members",

@@ -1,19 +1,33 @@
 """The regression side of every estimator."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
+from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.tables import Predictor, TableEstimator
+from sktabembed._estimators.intervals import predict_interval
+from sktabembed._estimators.tables import Predictor, TableEstimator, explains_holdouts
 from sktabembed._model.model import Model
-from sktabembed._targets.objective import Objective
+from sktabembed._targets.objective import TWEEDIE_POWER, Objective
+from sktabembed._targets.offsets import add_offset, read_offset
 from sktabembed._targets.scores import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
+from sktabembed._warnings import warn
+
+RETURNS = "\nReturns\n"
+OFFSET_HELP = """\
+offset, offset_val : array-like of shape (n_rows,), default=None
+    A known part of each row's prediction, which ``predict`` takes too. Under the Poisson, gamma
+    and Tweedie losses it is ``log(exposure)``, and the prediction is proportional to the
+    exposure. Under the others it is added, in the target's units.
+"""
 
 
 class PredictsValues(RegressorMixin, TableEstimator[Predictor]):
@@ -27,8 +41,39 @@ class PredictsValues(RegressorMixin, TableEstimator[Predictor]):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
-        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
+        return self._score(X, y, sample_weight, None)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return bounds that hold about this share of new rows' targets, of shape ``(n_rows, 2)``.
+
+        They are calibrated on the rows that ``fit`` held out, and wider where errors were larger.
+        Several targets give ``(n_rows, n_targets, 2)``.
+        """
+        return predict_interval(self._fitted, self._read(X), coverage, None)
+
+    def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> float:
+        predicted, y, weights = predictions_and_truth(self, X, y, weights)
+        predicted = self._with_offset(predicted, X, offset)
         return regression_score(y, predicted, weights, self._fitted_quantiles)
+
+    def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
+        if not self._is_given(offset, X):
+            return predicted
+        if not isinstance(predicted, np.ndarray):
+            raise TypeError("offset needs X in memory. Apply it to the lazy result yourself.")
+        link = self._fitted.target_transform.link
+        return add_offset(predicted, read_offset(offset, len(predicted), link), link)
+
+    def _is_given(self, offset: Any, X: Any) -> bool:
+        """Warn of an offset that is missing, or in another order than ``X``."""
+        warn_of_other_order(X, offset=offset)
+        if offset is None and self._fitted.target_transform.has_offset:
+            warn(
+                "This model was fitted with an offset and is given none, so it takes 0, or one "
+                "unit of exposure. Pass the rows' offset, or offset=0 if that is meant. Named "
+                "scorers pass none: use scoring=None with set_score_request(offset=True)."
+            )
+        return offset is not None
 
     @property
     def _fitted_quantiles(self) -> Sequence[float]:
@@ -42,24 +87,83 @@ class Regressor(PredictsValues[Model], EmbeddingEstimator):
     Parameters
     ----------
     loss : str or callable, default="squared_error"
-        ``"squared_error"``, ``"absolute_error"``, ``"huber"``, ``"poisson"`` or ``"quantile"``; or
-        a function of the tensors ``(prediction, target)``, both standardised, that returns one
-        loss for each row.
+        ``"squared_error"``, ``"absolute_error"``, ``"huber"`` or ``"quantile"``; for counts and
+        costs ``"poisson"``, ``"gamma"`` or ``"tweedie"``, which have a log link; or a function of
+        the tensors ``(prediction, target)`` that returns one loss for each row.
     quantile : float, sequence of float or None, default=None
         The level, or the increasing levels, of ``loss="quantile"``. Their predictions never cross.
+    tweedie_power : float, default=1.5
+        Of ``loss="tweedie"``: between 1, which is Poisson's, and 2, which is gamma's.
+    loss_units : {"standardized", "target"}, default="standardized"
+        What a function as ``loss`` is handed: values less the target's mean and divided by its
+        standard deviation, or values in the target's own units.
     """
 
     loss: Any = "squared_error"
     quantile: float | Sequence[float] | None = None
+    tweedie_power: float = TWEEDIE_POWER
+    loss_units: str = "standardized"
 
-    def partial_fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    @explains_holdouts
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
+    ) -> Self:
+        return self._fit(
+            X=X,
+            y=y,
+            sample_weight=sample_weight,
+            X_val=X_val,
+            y_val=y_val,
+            sample_weight_val=sample_weight_val,
+            groups=groups,
+            offset=offset,
+            offset_val=offset_val,
+        )
+
+    fit.__doc__ = str(inspect.getdoc(EmbeddingEstimator.fit)).replace(
+        RETURNS, OFFSET_HELP + RETURNS
+    )
+
+    def predict(self, X: Any, *, offset: Any = None) -> Any:
+        """Return the members' mean prediction, in the target's units.
+
+        The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
+        quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
+        ``offset`` is as in ``fit``; 0 gives the prediction for one unit of exposure.
+        """
+        return self._with_offset(super().predict(X), X, offset)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return R² or, for several quantiles, their mean share of pinball loss explained."""
+        return self._score(X, y, sample_weight, offset)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
+        table, link = self._read(X), self._fitted.target_transform.link
+        values = read_offset(offset, len(table), link) if self._is_given(offset, X) else None
+        return predict_interval(self._fitted, table, coverage, values)
+
+    predict_interval.__doc__ = PredictsValues.predict_interval.__doc__
+
+    def partial_fit(
+        self: Self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
         """Train on one chunk of rows.
 
         The first call fixes the columns' roles and scaling, so give it a random sample of the
         whole. Each call is one pass, with no holdout, and goes on from the last call or from
         ``fit``. The learning rate falls slowly to a tenth, unless ``schedule="constant"``.
         """
-        self._partial_fit(X, y, sample_weight)
+        self._partial_fit(X, y, sample_weight, offset=offset)
         return self
 
     @property
@@ -70,4 +174,5 @@ class Regressor(PredictsValues[Model], EmbeddingEstimator):
         return self._task().objective.quantiles  # Format 1 has them only as the parameter.
 
     def _task(self) -> Regression:
-        return Regression(Objective.for_regression(self.loss, self.quantile))
+        loss = self.loss, self.quantile, self.tweedie_power, self.loss_units
+        return Regression(Objective.for_regression(*loss))

@@ -8,13 +8,14 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.table import Table, read_table
 from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.public import PUBLIC_CLASSES
 from sktabembed._extras import require_onnx
 from sktabembed._model.blend import Blend
@@ -40,6 +41,11 @@ def explains_holdouts(fit: Method) -> Method:
         if foreign or len(args) > 3:
             given = f"{foreign[0]}=" if foreign else "holdout by position"
             raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
+        if "offset" in kwargs and "offset" not in inspect.signature(fit).parameters:
+            raise TypeError(
+                f"{type(self).__name__} takes no offset. Use TanhEmbedMLPRegressor, or another "
+                "regressor that is no ensemble."
+            )
         return fit(self, *args, **kwargs)
 
     return cast(Method, checked)
@@ -69,15 +75,35 @@ class TableEstimator(BaseEstimator, Generic[Predictor]):
 
         Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
         for text and text categories, and float64 for all else, with dates as Unix seconds and a
-        further input for each further unit of a number. The outputs are ``prediction``, or
-        ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for ``save``, ``path`` may
-        be a binary file object.
+        further input for each further unit of a number and for an ``offset``. The outputs are
+        ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for
+        ``save``, ``path`` may be a binary file object.
         """
         model = self._fitted
         require_onnx()
         from sktabembed._onnx.export import export
 
         export(model, path)
+
+    def explain(self, X: Any) -> Bunch:
+        """Share each row's prediction out among the columns of ``X``, by Shapley values.
+
+        The values are on the prediction's own scale: the target's units at an offset of 0, or
+        probabilities. ``shap.Explanation(**result)`` takes them to shap's plots.
+
+        Returns
+        -------
+        result : Bunch
+            ``values`` of shape ``(n_rows, n_columns)``; ``base_values`` of shape ``(n_rows,)``,
+            the mean prediction, which with a row's values adds up to its prediction; ``data``,
+            the cells of ``X``; and ``feature_names``. Two classes have the values of the second.
+            More classes, targets or quantiles add a last axis to the first two.
+        """
+        return explain(self._fitted, self._read(X))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        return feature_importances(self._fitted)
 
     @property
     def derived_features_(self) -> list[str]:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import Table
+from sktabembed._features.background import Background
 from sktabembed._features.steps import Feature, FeatureStep, TypedTable
 from sktabembed.preprocessing import FeatureScaler
 
@@ -40,6 +41,11 @@ class Encoded(NamedTuple):
     def take(self, rows: np.ndarray) -> "Encoded":
         return Encoded._make(part[rows] for part in self)
 
+    def as_float32(self) -> "Encoded":
+        """Undo the float16 in which a long table is kept."""
+        *floats, codes = self
+        return Encoded._make([*(part.astype(np.float32, copy=False) for part in floats), codes])
+
 
 @dataclass
 class TableEncoder:
@@ -63,6 +69,10 @@ class TableEncoder:
     with_missing: list[int] = field(default_factory=list)
     """The numbers whose gaps get a flag: one for each column that had gaps."""
     scalers: dict[str, FeatureScaler] = field(default_factory=dict)
+    signs: list[int] = field(default_factory=list)
+    """For each column, its monotone constraint: -1, 0 or 1. It is empty if there is none."""
+    background: Background | None = None
+    """What explanations start from. Format 1 did not store it."""
 
     def fit_transform(
         self, table: TypedTable, scaling: str | None, dtype: DTypeLike, folds: np.ndarray | None
@@ -100,6 +110,25 @@ class TableEncoder:
     def numbers(self) -> list[Feature]:
         """The numerical features, in their order."""
         return self.arrange(self._features())[0]
+
+    @property
+    def described(self) -> list[list[Feature]]:
+        """For each part of ``Encoded``, the feature that each of its columns is from."""
+        numbers, categories = self.arrange(self._features())
+        embedded = [numbers[i] for i in self.embedded]
+        return [
+            embedded,
+            embedded,
+            [numbers[i] for i in self.binary + self.with_missing],
+            categories,
+        ]
+
+    @property
+    def feature_signs(self) -> tuple[list[int], list[int]]:
+        """The constraints on the embedded numbers, and on the flags. Gaps are free."""
+        signs = [self.signs[feature.sources[0]] if self.signs else 0 for feature in self.numbers]
+        flags = [signs[i] for i in self.binary] + [0] * (self.n_flags - len(self.binary))
+        return [signs[i] for i in self.embedded], flags
 
     @property
     def is_derived(self) -> np.ndarray:

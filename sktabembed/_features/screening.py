@@ -1,7 +1,7 @@
 """Choose derived features on half of a sample, and keep those that help on the other half."""
 
 from collections.abc import Collection
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -54,10 +54,11 @@ def derive_steps(
     *,
     groups: np.ndarray | None = None,
     time_limit: float | None = None,
+    barred: Collection[int] = (),
 ) -> list[FeatureStep]:
     """Return the steps, not yet fitted, whose features earn their place.
 
-    The lower folds choose, and the higher ones confirm.
+    The lower folds choose, and the higher ones confirm. No feature reads a ``barred`` column.
     """
     usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
     effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
@@ -73,7 +74,8 @@ def derive_steps(
         return []
     sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
     residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
-    return Screening(table, rows, usable, sample, residuals).run(kinds, int(effort * MAX_COMPUTED))
+    screening = Screening(table, rows, usable, sample, residuals)
+    return screening.run(kinds, int(effort * MAX_COMPUTED), barred)
 
 
 READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
@@ -108,12 +110,17 @@ class Screening:
         for j in sorted(usable, key=self.promise.__getitem__, reverse=True)[:MAX_COLUMNS]:
             self._add(j, table.columns[j], table[j][rows])
 
-    def run(self, kinds: Collection[str], budget: int) -> list[FeatureStep]:
-        residuals, kept = self.residuals, []
+    def run(
+        self, kinds: Collection[str], budget: int, barred: Collection[int]
+    ) -> list[FeatureStep]:
+        residuals, kept, lines = self.residuals, [], self._lines()
+        # They still explain their part of the target, so that no candidate is kept as a stand-in.
+        for part, j in product((self.numbers, self.dates, self.levels), barred):
+            part.pop(j, None)
         operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
         many = {j: own for j, own in self.levels.items() if own.max() >= FEW_VALUES}
         codes = {j: own for j, own in many.items() if j not in self.categories}
-        residuals.explain(np.column_stack(list(self.bins.values())), self._lines())
+        residuals.explain(np.column_stack(list(self.bins.values())), lines)
         if "codes" in kinds:
             found = [Candidate(Combinations([j]), own) for j, own in codes.items()]
             kept += self._keep(found + self._plain(codes))

@@ -15,9 +15,10 @@ N_FOLDS = 10
 class TypedTable:
     """A table read by its columns' roles. Each column is parsed once, when it is first needed."""
 
-    def __init__(self, columns: list[Column], raw: Table) -> None:
-        self.columns, self.raw = columns, raw
-        self._values: dict[int, np.ndarray] = {}
+    def __init__(
+        self, columns: list[Column], raw: Table, parsed: dict[int, np.ndarray] | None = None
+    ) -> None:
+        self.columns, self.raw, self._values = columns, raw, parsed or {}
 
     def __len__(self) -> int:
         return len(self.raw)

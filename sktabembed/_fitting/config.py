@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from sktabembed._data.splits import check_cv, check_member_count
+from sktabembed._features.monotone import check_constraints
 from sktabembed._features.screening import check_kinds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
@@ -32,6 +33,7 @@ class FitConfig:
     text_features: Any
     derived_features: tuple[str, ...]
     """The kinds to screen."""
+    monotonic_cst: Any
     scaling: str | None
     max_epochs: int | str
     batch_size: int | str
@@ -104,6 +106,12 @@ class FitConfig:
         check_cv(self.cv)
         find_scorer(self.scoring)
         self.architecture.check()
+        if check_constraints(self.monotonic_cst):
+            self.architecture.check_monotone()
+            if self.n_neighbors:
+                raise ValueError(
+                    "The votes of n_neighbors do not follow monotonic_cst. Use n_neighbors=0."
+                )
         if self.n_neighbors and self.task.objective.loss not in MEAN_LOSSES:
             raise ValueError(
                 f"n_neighbors averages targets, which suits only the losses {MEAN_LOSSES}; got "

@@ -17,6 +17,7 @@ from sktabembed._data.splits import MIN_ROWS, Split, split_members
 from sktabembed._fitting.blending import HeldRows
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.folds import Candidate, Job
+from sktabembed._fitting.intervals import fit_intervals
 from sktabembed._fitting.portfolio import choose_candidates
 from sktabembed._fitting.preparation import Prepared, prepare
 from sktabembed._fitting.running import FITTED, OUT_OF_TIME, Outcome, run_candidates
@@ -109,6 +110,7 @@ def fit_ensemble(
         np.array(list(shares.values())),
         given.data.target_names,
         leaderboard,
+        fit_intervals(rows, rows.target_transform, blended),
     )
     report = {
         "oof_prediction_": _by_given_row(rows, blended),

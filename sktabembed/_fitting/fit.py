@@ -7,7 +7,8 @@ import numpy as np
 from sktabembed._data.checks import warn_of_copies
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import Split, split_members
-from sktabembed._fitting.auto import auto_holdouts, auto_members
+from sktabembed._features.monotone import check_constraints
+from sktabembed._fitting.auto import MEMBERS, auto_holdouts, auto_members
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.format1_defaults import format1_config
@@ -48,6 +49,8 @@ def _split(config: FitConfig, given: FitData, seeds: Seeds, is_format1: bool) ->
     n_members = architecture.defaults.n_members
     if not is_format1:
         n_members = auto_members(architecture, n_rows, n_columns, config.time_limit)
+        if check_constraints(config.monotonic_cst):  # Its step is not compiled, and so is slower.
+            n_members = min(n_members, max(n_members // 2, MEMBERS[-1][1]))
     return split_members(
         config.cv if given.holdout is None else None,
         given.data,

@@ -38,4 +38,6 @@ def _as_then(value: Any) -> Any:
     if isinstance(value, TanhEmbedding):
         value = copy.copy(value)
         vars(value).pop("n_periodic", None)
+        if value.outer_activation == "relu":
+            vars(value).pop("outer_activation", None)
     return value

@@ -58,11 +58,15 @@ def start_input_scales(
     is_skip = np.zeros(len(features), dtype=bool)
     if "skip" in network.inputs.plain:
         is_skip[np.flatnonzero(features < n_numbers)[-n_numbers:]] = True
+    # The backbone does not see the constrained features.
+    hidden = np.flatnonzero(np.concatenate(rows.encoder.feature_signs))
     rng = np.random.default_rng(seed)
     effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
     for member, split in enumerate(rows.splits):
         emphasis = EMPHASES[member % len(EMPHASES)]
         found = importances(rows, split.train, effort, rng)
+        if np.delete(found, hidden).any():
+            found[hidden] = 0
         # The more features there are, the more of them are likely to be useless.
         gains = found ** (emphasis.power * np.log2(len(found) + 1) / 5)
         gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]

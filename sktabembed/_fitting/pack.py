@@ -16,10 +16,13 @@ from sktabembed._fitting.backbone_rows import row_identities, show_rows
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.input_scales import start_input_scales
+from sktabembed._fitting.intervals import fit_intervals
 from sktabembed._fitting.preparation import Prepared, streamed_rows
 from sktabembed._fitting.seeds import Seeds
+from sktabembed._fitting.totals import balanced
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.intervals import Intervals
 from sktabembed._model.model import Model
 from sktabembed._model.modes import default_modes
 from sktabembed._nn.layers import count_trained
@@ -64,7 +67,7 @@ def fit_pack(
         identities = row_identities(rows) if network.retrieves else None
         on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device, identities)
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
-        row_loss = row_loss_of(objective, huber_delta, config.device)
+        row_loss = row_loss_of(objective, rows.target_transform, huber_delta, config.device)
         holdout = _holdout(config, rows, on_device, row_loss)
         in_memory = Shuffled(on_device, members, batch_size, seeds.batches)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
@@ -102,6 +105,11 @@ def fit_pack(
         if config.n_neighbors and holdout is not None:
             count = int(config.n_neighbors)
             model.neighbors, votes = fit_neighbors(model, holdout, members, count, seeds.batches)
+        if objective.link == "log":
+            model.target_transform = balanced(model, rows)
+        if holdout is not None and not (config.task.has_classes or config.predicts_held):
+            pooled = _held_out(model, holdout.outputs(model.network), votes)
+            model.intervals = _intervals(model, rows, pooled, objective.power)
     report = report_of(config, model, trained, settings, batch_size)
     held_out = _held_out(model, trained.held_outputs, votes)
     return FitResult(as_stored(model), report, given.data.table, held_out=held_out)
@@ -114,6 +122,16 @@ def _held_out(model: Model, outputs: Tensor | None, votes: Tensor | None) -> np.
     if model.neighbors is not None and votes is not None:
         linked = linked.lerp(votes, model.neighbors.weight)
     return linked[:, :, 0].cpu().numpy()
+
+
+def _intervals(model: Model, rows: Prepared, pooled: Any, power: float) -> Intervals | None:
+    """Calibrate on what the members that hold a row out predict together."""
+    totals, weights = np.zeros((len(rows.target), pooled.shape[2])), np.zeros(len(rows.target))
+    for split, own, weight in zip(rows.splits, pooled, model.member_weights + 1e-9, strict=True):
+        totals[split.held] += weight * own[: len(split.held)]
+        weights[split.held] += weight
+    means = totals / np.where(weights > 0, weights, np.nan)[:, None]
+    return fit_intervals(rows, model.target_transform, means, power)
 
 
 @contextmanager
@@ -220,7 +238,7 @@ def scoring_of(scoring: Any, rows: Prepared, held: list[np.ndarray]) -> Scoring 
     weights = source.given_weights if source.is_weighted else None
     X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
     scorer = with_classes(scorer, scoring, rows.target_transform)
-    return Scoring(scorer, X, source.y, weights, [rows.origins[own] for own in held])
+    return Scoring(scorer, X, source.y, weights, [rows.origins[own] for own in held], source.offset)
 
 
 def _holdout(

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns.profiles import MIN_ROWS
+from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.pack import (
     FitResult,
@@ -61,6 +63,8 @@ def fit_chunk(
     for name, unused in (("n_neighbors", 0), ("checkpoint_dir", None)):
         if getattr(config, name):
             raise ValueError(f"{name} serves only fit. For partial_fit, set it to {unused}.")
+    if known is not None and known.has_offset != (data.offset is not None):
+        raise ValueError("Pass offset to every call of fit and partial_fit, or to none of them.")
     data = with_class_weights(data, task)
     usable = np.flatnonzero(data.weights)
     unit = progress.get("weight_unit", data.weight_unit * data.weights[usable].mean())
@@ -69,7 +73,11 @@ def fit_chunk(
     seeds.network = int(rng.integers(2**31))
     batch_size = batch_size_for(config, len(usable))
     with training_context():
-        model = _continued(config, old, seeds) if old else _started(config, data, usable, seeds)
+        model = (
+            _continued(config, old, data.table, seeds)
+            if old
+            else _started(config, data, usable, seeds)
+        )
         check_target_names(data.target_names, model.target_names)
         target = model.target_transform.encode(data.y[usable])
         _warn_of_other_scale(model, target)
@@ -85,7 +93,7 @@ def fit_chunk(
             deadline=None,
             earlier_steps=progress.get("n_steps", 0),
         )
-        row_loss = row_loss_of(task.objective, huber_delta, config.device)
+        row_loss = row_loss_of(task.objective, model.target_transform, huber_delta, config.device)
         batches = Shuffled(rows, members, batch_size, rng)
         trainer = Trainer(model.network, batches, None, row_loss, settings)
         if "weights" in progress:
@@ -123,8 +131,8 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
     )
 
 
-def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
-    _check_unchanged(config, old)
+def _continued(config: FitConfig, old: Model, table: Table, seeds: Seeds) -> Model:
+    _check_unchanged(config, old, table)
     n_outputs = old.target_transform.n_outputs
     network = old.architecture.build(old.encoder, n_outputs, seeds.network).float()
     load_weights(network, weights_of(old.network))
@@ -140,16 +148,20 @@ def _continued(config: FitConfig, old: Model, seeds: Seeds) -> Model:
         member_weights=np.full(network.n_members, 1 / network.n_members),
         temperature=1.0,
         neighbors=None,
+        intervals=None,
     )
 
 
-def _check_unchanged(config: FitConfig, old: Model) -> None:
+def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
     before, now = (network_parameters(a) for a in (old.architecture, config.architecture))
     # Where "auto" is the default now, a stored model may hold the number that it was then.
     now = {name: v for name, v in now.items() if name not in ONCE_FIXED or v != repr("auto")}
     changed = [name for name, value in now.items() if before.get(name) != value]
     if resolve_auto(config.n_members, old.network.n_members) != old.network.n_members:
         changed.append("n_members")
+    signs = read_signs(config.monotonic_cst, table)
+    if signs != (old.encoder.signs or [0] * len(signs)):
+        changed.append("monotonic_cst")
     transform = old.target_transform
     if isinstance(transform, ValueTransform) and not _suits(config.task.objective, transform):
         changed.append("loss")

@@ -78,6 +78,10 @@ def choose_candidates(
         [c for c in part if names and (has_trees or isinstance(c, Networks))]
         for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
     )
+    if any(rows.encoder.signs):
+        usual, further = (
+            [c for c in part if _can_be_monotone(c, rows)] for part in (usual, further)
+        )
     if has_limit:  # Extra trees give a fair model soonest, and a hurried network may give none.
         usual.sort(key=lambda candidate: not isinstance(candidate, ExtraTrees))
     wanted: list[Candidate] = []
@@ -92,3 +96,11 @@ def choose_candidates(
         for candidate in usual + further
     ]
     return wanted, [*further, *again] if has_limit else []
+
+
+def _can_be_monotone(candidate: BuiltIn, rows: Prepared) -> bool:
+    if isinstance(candidate, Networks):
+        return (
+            candidate.backbone._defaults.can_be_monotone and "n_neighbors" not in candidate.settings
+        )
+    return isinstance(candidate, Boosting) or rows.target_transform.n_outputs == 1

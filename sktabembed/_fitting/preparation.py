@@ -9,12 +9,16 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.roles import assign_roles
+from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
+from sktabembed._features.cells import Cells
 from sktabembed._features.choice import choose_steps, choose_text_steps
+from sktabembed._features.cycles import DateCycles
 from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.monotone import check_ordered, read_signs
 from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.screening import derive_steps
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
@@ -106,8 +110,14 @@ def prepare(
     data, n_rows = given.data, len(given.data.y)
     trained = _trained_rows(splits, n_rows)
     transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
+    if data.offset is not None:
+        transform.has_offset = True
     own = data.take(trained)
-    columns = assign_roles(data.table, config.categorical_features, own.table, config.text_features)
+    signs = _signs(config, data.table, transform)
+    declared = config.categorical_features, own.table, config.text_features
+    columns = assign_roles(data.table, *declared, signs)
+    check_ordered(columns, signs)
+    constrained = np.flatnonzero(signs).tolist()
     table, target, unit = (
         TypedTable(columns, own.table),
         transform.encode(own.y),
@@ -119,6 +129,7 @@ def prepare(
         folds = _periods(len(target), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
     steps = [step for step in steps if config.reads_ranks or not isinstance(step, LevelRanks)]
+    steps = [s for s in steps if not (isinstance(s, DateCycles) and s.column in constrained)]
     steps += choose_text_steps(table, config.text_features)
     if learners := [step for step in steps if step.learns_from_stream]:
         for chunk, chunk_folds in streamed_rows(given.stream):
@@ -128,10 +139,12 @@ def prepare(
     supervision = Supervision(transform.signal(target, target), own.weights / unit, folds)
     if use_target:
         kinds, limit = config.derived_features, config.time_limit
-        steps += derive_steps(table, supervision, kinds, rng, groups=groups, time_limit=limit)
+        steps += derive_steps(
+            table, supervision, kinds, rng, groups=groups, time_limit=limit, barred=constrained
+        )
     for step in steps:
         step.fit(table, supervision if use_target else None)
-    encoder = TableEncoder(columns, own.table.is_labelled, steps)
+    encoder = TableEncoder(columns, own.table.is_labelled, steps, signs=signs)
     uses_float16 = n_rows + given.n_streamed > MANY_ROWS and config.scaling == "quantile"
     splits_at_random = isinstance(config.cv, str | Integral) and given.groups is None
     prepared = Prepared(
@@ -149,6 +162,7 @@ def prepare(
         n_trained=len(target),
         has_random_holdouts=splits_at_random and bool(splits[0].held.size),
     )
+    encoder.background = Cells(encoder).background(prepared.encoded, table)
     del own, table, supervision  # They may hold a copy of nearly the whole table.
     if not isinstance(trained, slice):
         prepared = _with_untrained_rows(prepared, trained)
@@ -162,6 +176,17 @@ def streamed_rows(stream: Stream | None) -> Iterator[tuple[Data, np.ndarray]]:
     rng = np.random.default_rng(0)
     for data in stream.rest():
         yield with_class_weights(data, stream.task), rng.integers(N_FOLDS, size=len(data.y))
+
+
+def _signs(config: FitConfig, table: Table, transform: TargetTransform) -> list[int]:
+    """Return each column's monotone constraint, or none if all are free."""
+    signs = read_signs(config.monotonic_cst, table)
+    if any(signs) and transform.link == "softmax":
+        raise ValueError(
+            f"monotonic_cst needs regression or two classes, and y has {transform.n_outputs}. "
+            "Leave it out, or fit one classifier for each class."
+        )
+    return signs if any(signs) else []
 
 
 def _periods(n_rows: int, groups: np.ndarray | None) -> np.ndarray:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from sktabembed._data.splits import Split
 from sktabembed._features.level_statistics import LevelSums
 from sktabembed._fitting.blending import row_losses, truth_of
 from sktabembed._fitting.folds import Fitted, Job, out_of_fold
+from sktabembed._fitting.forests import Nodes, averaged_nodes, boosted_nodes, join_trees
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._model.trees import Forest, Trees, tree_inputs
 
@@ -40,17 +40,6 @@ MAX_LEAVES, MAX_VALUES = 4000, 32_000
 LOTS_SHARE = 0.25
 # A lot on so many rows tells how many there is time for.
 PROBE_ROWS = 1000
-
-
-class Nodes(NamedTuple):
-    """One of scikit-learn's trees."""
-
-    is_leaf: np.ndarray
-    left: np.ndarray
-    right: np.ndarray
-    features: np.ndarray
-    thresholds: np.ndarray
-    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -125,7 +114,7 @@ class ExtraTrees:
                 break
         base = np.zeros(rows.target_transform.n_outputs)
         forests = [
-            _forest(fold.level_values, "identity", base, own, 1 / len(own))
+            join_trees(fold.level_values, "identity", base, own, 1 / len(own))
             for fold, own in zip(folds, trees, strict=True)
         ]
         return _fitted(rows, forests)
@@ -140,10 +129,11 @@ class ExtraTrees:
             LOT,
             min_samples_leaf=max(self.min_leaf_rows, size // n_leaves),
             max_features=self.max_features,
+            monotonic_cst=fold.signs,
             n_jobs=1,
             random_state=fold.rng.integers(2**31),
         ).fit(fold.inputs(own), truth if truth.shape[1] > 1 else truth[:, 0], rows.weights[own])
-        return [_averaged(estimator.tree_) for estimator in model.estimators_]
+        return [averaged_nodes(estimator.tree_) for estimator in model.estimators_]
 
 
 @dataclass(frozen=True)
@@ -152,6 +142,12 @@ class Fold:
     split: Split
     level_values: list[np.ndarray]
     rng: np.random.Generator
+
+    @property
+    def signs(self) -> list[int] | None:
+        """The constraint on each of the inputs, if there is any."""
+        numbers, flags = self.rows.encoder.feature_signs
+        return numbers + flags + [0] * len(self.level_values) if any(numbers + flags) else None
 
     def inputs(self, index: np.ndarray) -> np.ndarray:
         return tree_inputs(self.rows.encoded.take(index), self.level_values)
@@ -172,6 +168,7 @@ class Booster:
                 min_samples_leaf=int(np.clip(n_rows // 50, 1, 20)),
                 l2_regularization=1.0,
                 max_features=0.4,
+                monotonic_cst=fold.signs,
                 early_stopping=False,
                 warm_start=True,
                 random_state=int(fold.rng.integers(2**31)),
@@ -205,43 +202,9 @@ class Booster:
     def forest(self, n_rounds: int) -> Forest:
         # scikit-learn has no public way to these trees. A test compares the predictions.
         rounds = zip(*(model._predictors[:n_rounds] for model in self.models), strict=True)
-        trees = [_boosted(tree.nodes) for own in rounds for outputs in own for tree in outputs]
+        trees = [boosted_nodes(tree.nodes) for own in rounds for outputs in own for tree in outputs]
         base = np.concatenate([model._baseline_prediction.ravel() for model in self.models])
-        return _forest(self.fold.level_values, self.link, base, trees, 1.0)
-
-
-def _averaged(tree: Any) -> Nodes:
-    left, right = tree.children_left, tree.children_right
-    return Nodes(left < 0, left, right, tree.feature, tree.threshold, tree.value[:, :, 0])
-
-
-def _boosted(nodes: Any) -> Nodes:
-    parts = (nodes[name] for name in ("left", "right", "feature_idx", "num_threshold"))
-    return Nodes._make([nodes["is_leaf"] > 0, *parts, nodes["value"][:, None]])
-
-
-def _forest(
-    level_values: list[np.ndarray], link: str, base: np.ndarray, trees: list[Nodes], share: float
-) -> Forest:
-    """Join the trees, and multiply their values by ``share``."""
-    sizes = [len(tree.is_leaf) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-    nodes = Nodes._make(map(np.concatenate, zip(*trees, strict=True)))
-    children = np.column_stack([nodes.left, nodes.right]) + np.repeat(roots, sizes)[:, None]
-    children[nodes.is_leaf] = np.flatnonzero(nodes.is_leaf)[:, None]
-    # Rounded down, a threshold parts float32 values as it did before.
-    rounded = nodes.thresholds.astype(np.float32)
-    lower = np.nextafter(rounded, np.float32(-np.inf))
-    return Forest(
-        level_values,
-        link,
-        base,
-        roots,
-        np.where(nodes.is_leaf, 0, nodes.features).astype(np.int32),
-        np.where(rounded > nodes.thresholds, lower, rounded),
-        children.astype(np.int32),
-        (share * nodes.values).astype(np.float32),
-    )
+        return join_trees(self.fold.level_values, self.link, base, trees, 1.0)
 
 
 def _folds(job: Job) -> Iterator[Fold]:

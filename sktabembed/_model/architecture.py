@@ -18,8 +18,9 @@ from sktabembed._nn.inputs import Inputs, Mixer
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.members import PerMember
+from sktabembed._nn.monotone import Constraints, MonotoneBranch
 from sktabembed._nn.network import Network
-from sktabembed._parameters import check_choice, refuse
+from sktabembed._parameters import MAX_WIDTH, check_choice, check_size, refuse
 from sktabembed._warnings import warn
 from sktabembed.backbones._base import BackboneDefaults
 from sktabembed.embeddings._base import Plan, Sample, choose_width
@@ -50,6 +51,7 @@ class Architecture:
     category_encoding: str = "auto"
     type_embedding: str | None = None
     positional_embedding: str | None = None
+    d_pos: int | str = "auto"
     n_members: int = 1
     d: int = 0
     """The width of a token."""
@@ -91,6 +93,9 @@ class Architecture:
         check_choice("type_embedding", self.type_embedding, fusions)
         positions = (None, "pre_add", "pre_concat", "post_add", "post_concat")
         check_choice("positional_embedding", self.positional_embedding, positions)
+        check_size("d_pos", self.d_pos, MAX_WIDTH, also=["auto"])
+        if self.d_pos != "auto" and self.positional_embedding is None:
+            raise ValueError(f"d_pos={self.d_pos} needs a positional_embedding. Choose one.")
         if self._position("post") and not (self.reads_tokens and is_built_in(self.backbone)):
             raise ValueError(
                 f"positional_embedding={self.positional_embedding!r} is fused with a Transformer's "
@@ -106,6 +111,13 @@ class Architecture:
             raise ValueError(
                 f"{reader} reads only tokens, and category_encoding={self.category_encoding!r} "
                 "makes none. Use 'lookup' or 'auto'."
+            )
+
+    def check_monotone(self) -> None:
+        if not (is_built_in(self.backbone) and self.defaults.can_be_monotone):
+            raise ValueError(
+                f"monotonic_cst is not offered with backbone={self.backbone!r}. Use 'mlp', "
+                "'resnet', 'tabm' or 'ft_transformer'."
             )
 
     def fit(self, encoder: TableEncoder, d_out: int, sample: Sample) -> Network:
@@ -125,6 +137,11 @@ class Architecture:
                 self._warn_of_interchangeable_tokens()
             else:
                 self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
+        if self.positional_embedding == "pre_add" and self._d_position != self.d:
+            raise ValueError(
+                f"positional_embedding='pre_add' adds to tokens of width {self.d}, and d_pos is "
+                f"{self.d_pos}. Leave d_pos at 'auto', or use 'pre_concat'."
+            )
         if not is_built_in(self.backbone):
             n_inputs = len(self.input_features(encoder))
             row = (n_inputs, self._d_fused) if self.reads_tokens else (n_inputs,)
@@ -147,12 +164,18 @@ class Architecture:
                 d_token=self._d_fused,
                 n_embedded=len(encoder.embedded) * self._d_fused * (self.embedding is not None),
                 position=self._position("post"),
+                d_position=self._d_position,
                 is_classification=self.is_classification,
                 n_targets=self.n_targets,
             )
             backbone = self.backbone._pack(spec)
         network = Network(inputs, backbone, self.n_members)
         network.input_rate = self.defaults.input_rate
+        if (constraints := Constraints(*encoder.feature_signs, len(encoder.frequencies))).count:
+            inputs.constraints = constraints
+            width = backbone.get_parameter("head.weight").shape[-2]
+            rng, count = torch.Generator().manual_seed(seed + 2), constraints.count
+            network.monotone = MonotoneBranch(rng, self.n_members, count, width, d_out)
         return network
 
     def input_features(self, encoder: TableEncoder) -> list[int]:
@@ -161,7 +184,11 @@ class Architecture:
 
     @property
     def _d_fused(self) -> int:
-        return 2 * self.d if self.positional_embedding == "pre_concat" else self.d
+        return self.d + self._d_position * (self.positional_embedding == "pre_concat")
+
+    @property
+    def _d_position(self) -> int:
+        return self.d if isinstance(self.d_pos, str) else int(self.d_pos)
 
     def _position(self, stage: str) -> str | None:
         position = self.positional_embedding
@@ -236,7 +263,7 @@ class Architecture:
         if types and self.type_embedding:
             fusions.append(meta.TypeFusion(rng, m, types, d, self.type_embedding))
         if types and (position := self._position("pre")):
-            fusions.append(meta.PositionFusion(rng, m, len(types), d, position))
+            fusions.append(meta.PositionFusion(rng, m, len(types), self._d_position, position))
         return fusions
 
     def _check_size(self, encoder: TableEncoder, d_out: int) -> None:

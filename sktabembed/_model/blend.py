@@ -9,6 +9,7 @@ import numpy as np
 from sktabembed._columns.table import Table
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.foreign import ForeignModels
+from sktabembed._model.intervals import Intervals
 from sktabembed._model.model import TABLE_ROWS, Model
 from sktabembed._model.trees import Trees
 from sktabembed._targets.transforms import TargetTransform
@@ -29,6 +30,7 @@ class Blend:
     target_names: list[str]
     leaderboard: list[dict[str, Any]]
     """A record for each candidate, the dropped ones too."""
+    intervals: Intervals | None = None
 
     @property
     def foreign_names(self) -> list[str]:
@@ -42,10 +44,11 @@ class Blend:
         """Yield what ``predict`` returns, a few rows at a time."""
         size = min(TABLE_ROWS, MAX_PROBABILITIES // self.target_transform.n_outputs)
         for start in range(0, len(table), size):
-            parts = zip(
-                self._each(table.take(slice(start, start + size))), self.weights, strict=True
-            )
-            yield self.target_transform.decode(np.asarray(sum(w * part for part, w in parts)))
+            yield self.target_transform.decode(self.pooled(table.take(slice(start, start + size))))
+
+    def pooled(self, table: Table) -> np.ndarray:
+        parts = zip(self._each(table), self.weights, strict=True)
+        return np.asarray(sum(weight * part for part, weight in parts))
 
     def _each(self, table: Table) -> Iterator[np.ndarray]:
         encodings: dict[int, Encoded] = {}
@@ -55,7 +58,4 @@ class Blend:
                 continue
             if (key := id(member.encoder)) not in encodings:
                 encodings[key] = member.encoder.transform(table)
-            if isinstance(member, Trees):
-                yield member.pooled(encodings[key])
-            else:
-                yield np.concatenate(list(member.run(member.pooled, encodings[key])))
+            yield member.pooled_rows(encodings[key])

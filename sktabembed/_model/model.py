@@ -12,6 +12,7 @@ from sktabembed._columns.table import Table
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.intervals import Intervals
 from sktabembed._model.modes import default_modes
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
@@ -44,6 +45,7 @@ class Model:
     """Of several targets, if they had names."""
     n_fitted_rows: int | None = None
     """How many rows ``fit`` trained on. Format 1 did not store it."""
+    intervals: Intervals | None = None
 
     def predict(self, table: Table) -> np.ndarray:
         """Return values in the target's units, or probabilities."""
@@ -55,28 +57,53 @@ class Model:
 
     def pooled(self, batch: Batch) -> Tensor:
         """Average the members' and heads' predictions."""
-        inputs, backbone = self.network.inputs(batch), self.network.backbone
-        outputs = backbone.head(backbone.hidden(inputs)) / self.temperature
-        linked = apply_link(
-            outputs, self.target_transform.link, self.target_transform.n_quantiles
-        ).mean(2)
-        shares = linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
+        shares, votes = self._shares_and_votes(batch)
         # One by one, since the order in which sum() adds depends on the number of rows.
         mean = reduce(torch.add, shares.unbind())
+        return mean if self.neighbors is None else mean.lerp(votes.mean(0), self.neighbors.weight)
+
+    def pooled_rows(self, encoded: Encoded) -> np.ndarray:
+        return np.concatenate(list(self.run(self.pooled, encoded)))
+
+    def member_shares(self, encoded: Encoded) -> np.ndarray:
+        """Give each member an equal run of the rows, and return its terms of ``pooled``."""
+        m, device, results = self.network.n_members, self.network.device, []
+        with torch.no_grad(), default_modes(), explain_memory_errors():
+            parts = (torch.from_numpy(part).to(device).unflatten(0, (m, -1)) for part in encoded)
+            for piece in zip(*(part.split(rows_at_once(device), 1) for part in parts), strict=True):
+                shares, votes = self._shares_and_votes(Batch(*piece))
+                results.append(
+                    shares.lerp(votes / m, self.neighbors.weight) if self.neighbors else shares
+                )
+        return torch.cat(results, dim=1).cpu().numpy()
+
+    def _shares_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the members' weighted predictions and any neighbours' votes."""
+        network, transform = self.network, self.target_transform
+        inputs = network.inputs(batch)
+        outputs = network.outputs(batch, network.backbone.hidden(inputs)) / self.temperature
+        linked = apply_link(outputs, transform.link, transform.n_quantiles).mean(2)
+        shares = linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
         if self.neighbors is None:
-            return mean
-        return mean.lerp(
-            self.neighbors.predict(self.network, inputs, mean.shape[1]), self.neighbors.weight
-        )
+            return shares, shares[:0]
+        return shares, self.neighbors.predict(network, inputs, shares.shape[2])
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
-        """Return the members' inputs, less the derived ones, or their last hidden layers."""
-        x = self.network.inputs(batch)
-        if representation == "hidden":
-            x = self.network.backbone.hidden(x).mean(2)
-        elif self._own_inputs is not None:
-            x = x[:, :, self._own_inputs]
-        return x.transpose(0, 1).flatten(1)
+        """Return the members' inputs, less the derived ones, or their last hidden layers.
+
+        Those of the constrained features follow.
+        """
+        network, is_hidden = self.network, representation == "hidden"
+        x = network.inputs(batch)
+        if is_hidden:
+            x = network.backbone.hidden(x)
+        else:
+            x = (x if self._own_inputs is None else x[:, :, self._own_inputs]).flatten(2)
+        if (branch := network.monotone) is not None:
+            numbers, skip = network.inputs.constraints.pick(batch)
+            own = branch.hidden(numbers, skip, x) if is_hidden else branch.embedding(numbers, skip)
+            x = torch.cat([x, own], dim=-1)
+        return (x.mean(2) if is_hidden else x).transpose(0, 1).flatten(1)
 
     @cached_property
     def _own_inputs(self) -> list[int] | None:

@@ -59,9 +59,9 @@ class Neighbors:
         return self._index
 
     def predict(self, network: Network, inputs: Tensor, d_out: int) -> Tensor:
-        """Vote for the rows that the network's backbone reads as ``inputs``."""
+        """Vote for the rows that the network's backbone reads as ``inputs``: ``(m, n, d_out)``."""
         distances, index = self.index(network).nearest(network.backbone.keys(inputs), self.count)
-        return self.vote(distances, index, self.bandwidths, d_out).mean(0)
+        return self.vote(distances, index, self.bandwidths, d_out)
 
     def vote(self, distances: Tensor, index: Tensor, bandwidths: np.ndarray, d_out: int) -> Tensor:
         """Return each member's weighted mean of the targets at ``index``: ``(m, n, d_out)``."""

@@ -64,8 +64,18 @@ class Trees:
     encoder: TableEncoder
     forests: list[Forest]
 
-    def pooled(self, encoded: Encoded) -> np.ndarray:
+    def pooled_rows(self, encoded: Encoded) -> np.ndarray:
         return np.mean([forest.pooled(encoded) for forest in self.forests], axis=0)
+
+    @property
+    def member_weights(self) -> np.ndarray:
+        return np.full(len(self.forests), 1 / len(self.forests))
+
+    def member_shares(self, encoded: Encoded) -> np.ndarray:
+        """Give each forest an equal run of the rows, and return its terms of ``pooled_rows``."""
+        runs = np.arange(len(encoded.codes)).reshape(len(self.forests), -1)
+        pairs = zip(self.forests, runs, strict=True)
+        return np.stack([forest.pooled(encoded.take(run)) for forest, run in pairs]) / len(runs)
 
 
 def tree_inputs(encoded: Encoded, level_values: list[np.ndarray]) -> np.ndarray:

@@ -21,6 +21,7 @@ class BackboneSpec:
     """How many of the first inputs are embeddings of numbers."""
     position: str | None = None
     """A positional embedding to fuse with the output tokens."""
+    d_position: int = 0
     is_classification: bool = False
     n_targets: int = 1
     """The columns of the coded target: one for the labels of any number of classes."""

@@ -1,7 +1,7 @@
 """Gather the embedded numbers, the flags and the categories into what a backbone reads."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -51,8 +51,12 @@ class Inputs(nn.Module):
         self.tokens, self.plain = nn.ModuleDict(tokens), nn.ModuleDict(plain)
         self.skip_line, self.fusions, self.flat = skip_line, nn.Sequential(*fusions), flat
         self.mixer: nn.Module | None = None
+        self.constraints: Any = None
+        """With monotone constraints, the ``Constraints`` that hide their features."""
 
     def forward(self, batch: Batch) -> Tensor:
+        if self.constraints is not None:
+            batch = self.constraints.hide(batch)
         tokens = [embed(getattr(batch, part)) for part, embed in self.tokens.items()]
         if self.skip_line is not None:
             tokens[0] = tokens[0] + self.skip_line(batch.skip)

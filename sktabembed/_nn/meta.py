@@ -36,10 +36,11 @@ class PositionFusion(nn.Module):
     def __init__(self, rng: Generator, n_members: int, n_tokens: int, d: int, fusion: str) -> None:
         super().__init__()
         self.appends = fusion.endswith("concat")
-        self.d_out = 2 * d if self.appends else d
         self.vectors = uniform(rng, d**-0.5, n_members, 1, n_tokens, d)
 
     def forward(self, tokens: Tensor) -> Tensor:
         if self.appends:
-            return torch.cat([tokens, self.vectors.expand_as(tokens).to(tokens.dtype)], dim=-1)
+            return torch.cat(
+                [tokens, self.vectors.expand(*tokens.shape[:3], -1).to(tokens.dtype)], dim=-1
+            )
         return tokens + self.vectors

@@ -1,6 +1,7 @@
 """A whole packed network: inputs, then backbone."""
 
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from sktabembed._nn.backbone import PackedBackbone
 from sktabembed._nn.bins import Binned
 from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.members import PerMember
+from sktabembed._nn.monotone import MonotoneBranch
 from sktabembed._nn.tabr import PackedTabR
 from sktabembed._nn.tanh import TanhSteps
 
@@ -28,6 +30,7 @@ class Network(nn.Module):
         super().__init__()
         self.inputs, self.backbone, self.n_members = inputs, backbone, n_members
         self.autocasts = False
+        self.monotone: MonotoneBranch | None = None
 
     @property
     def embedding(self) -> nn.Module | None:
@@ -55,11 +58,20 @@ class Network(nn.Module):
             x = self.backbone.retrieve(x, self.backbone.context_keys(self.inputs), identities)
             to_hidden = self.backbone.predict
         if not self.autocasts:
-            return self.backbone.head(to_hidden(x))
+            return self.outputs(batch, to_hidden(x))
         # Inside another autocast block, even a disabled one, cached casts would outlive an update.
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
             hidden = to_hidden(x)
-        return self.backbone.head(hidden.float())
+        return self.outputs(batch, hidden.float())
+
+    def outputs(self, batch: Batch, hidden: Tensor) -> Tensor:
+        """Go on from the backbone's last hidden layer."""
+        if self.monotone is not None and not self.inputs.constraints.n_free:
+            hidden = hidden * 0  # It is constant, and batch normalisation would blow that up.
+        outputs: Tensor = self.backbone.head(hidden)
+        if self.monotone is not None:
+            outputs = outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden)
+        return outputs
 
     def penalty(self, n_rows: int) -> Tensor | None:
         return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None
@@ -81,7 +93,7 @@ class Network(nn.Module):
             rates[id(parameter)] *= embedding_rate
         rates[id(getattr(self.backbone, "input_scale", None))] = self.input_scale_rate
         decaying = set()
-        for part in self.backbone.modules():
+        for part in chain(self.backbone.modules(), (self.monotone or nn.Module()).modules()):
             decaying |= {id(getattr(part, name)) for name in getattr(part, "decayed", ())}
             for name, factor in getattr(part, "rate_factors", {}).items():
                 rates[id(getattr(part, name))] = factor

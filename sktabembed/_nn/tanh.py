@@ -10,14 +10,16 @@ from torch.autograd.function import once_differentiable
 
 from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
+from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.lookup import interpolate
 
 # Far beyond this a sigmoid meets denormal numbers, on which many processors crawl.
 MAX_LOGIT = 30.0
+OUTER_ACTIVATIONS = ACTIVATIONS | {"identity": torch.positive}
 
 
 class TanhSteps(Featurewise):
-    """``tanh(weight * x + bias)``, and with ``mixed`` then ``relu(steps @ mix + mix_bias)``.
+    """``tanh(weight * x + bias)``, and with ``mixed`` then ``outer(steps @ mix + mix_bias)``.
 
     Parameters
     ----------
@@ -26,6 +28,8 @@ class TanhSteps(Featurewise):
         Tanh and periodic units a feature; it must equal ``spec.d`` unless ``mixed``.
     mixed : bool
         Whether there is a second layer.
+    outer : str
+        Its activation.
     init : {"grid", "principled", "standard", "uniform"}
     slopes : sequence of float
         Starting slopes of ``"grid"`` and ``"principled"``, dealt to the members in turn.
@@ -37,7 +41,9 @@ class TanhSteps(Featurewise):
         and the standard deviation of their starting frequencies. It needs ``mixed`` and a grid.
     """
 
-    n_periodic: Sequence[int] = ()  # For the pickles of modules that had no periodic units.
+    # For the pickles of modules that had neither.
+    n_periodic: Sequence[int] = ()
+    outer = "relu"
 
     def __init__(
         self,
@@ -49,13 +55,16 @@ class TanhSteps(Featurewise):
         slopes: Sequence[float],
         n_knots: int | None,
         waves: Sequence[Sequence[float]] = ((0, 0.0),),
+        outer: str = "relu",
     ) -> None:
         super().__init__(spec)
-        self.mixed, self.n_knots = mixed, n_knots
+        self.mixed, self.n_knots, self.outer = mixed, n_knots, outer
         self.weight, self.bias = _first_layer(spec, n_units, init, slopes)
         if mixed:
             papers = init in ("principled", "standard")
             bound = math.sqrt(6 / (n_units * spec.d)) if papers else n_units**-0.5
+            if papers and outer in ("tanh", "identity"):  # Xavier's rule in place of Kaiming's.
+                bound = 5 / 3 * math.sqrt(6 / ((n_units + len(spec.groups)) * spec.d))
             self.mix = spec.uniform(bound, n_units, spec.d)
             self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
         dealt = [waves[member % len(waves)] for member in range(spec.n_members)]
@@ -92,9 +101,11 @@ class TanhSteps(Featurewise):
 
     def _evaluate(self, x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
         if not any(self.n_periodic):
-            return _formula(x, weight, bias, *second)
-        z, (mix, mix_bias) = torch.addcmul(bias, weight, x), second
-        return (torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias).relu()
+            linear = _formula(x, weight, bias, *second)
+        else:
+            z, (mix, mix_bias) = torch.addcmul(bias, weight, x), second
+            linear = torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias
+        return OUTER_ACTIVATIONS[self.outer](linear) if second else linear
 
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
@@ -117,7 +128,7 @@ def _formula(x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor
         mixed = torch.addcmul(2 * bias, 2 * weight, x).sigmoid() @ (2 * mix)
     else:
         mixed = _MixedSigmoids.apply(x, 2 * weight, 2 * bias, 2 * mix)
-    return (mixed + (mix_bias - mix.sum(2, keepdim=True))).relu()
+    return mixed + (mix_bias - mix.sum(2, keepdim=True))
 
 
 class _MixedSigmoids(torch.autograd.Function):

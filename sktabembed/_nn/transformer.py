@@ -100,8 +100,9 @@ class PackedTransformer(PackedBackbone):
         )
         self.position: nn.Module | None = None
         if spec.position is not None:
-            fusion = PositionFusion(spec.rng, m, spec.d_in, d, spec.position)
-            self.position, d = nn.Sequential(spec.dense(d, d), fusion), fusion.d_out
+            fusion = PositionFusion(spec.rng, m, spec.d_in, spec.d_position, spec.position)
+            self.position = nn.Sequential(spec.dense(d, spec.d_position), fusion)
+            d = spec.d_position * (1 + fusion.appends)
         self.norm = LayerNorm(m, d)
         self.head = spec.dense(d, spec.d_out)
 

@@ -68,6 +68,15 @@ def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None
         np.repeat(v, transform.n_quantiles) for v in (transform.scale, transform.center)
     )
     values = graph.op("Add", graph.op("Mul", pooled, scale), center)
+    if transform.has_offset:
+        name = "offset"
+        while any(name == column.name for column in graph.inputs):
+            name += "_"
+        offset = graph.stack([graph.input(name, TensorProto.DOUBLE)])
+        if transform.link == "log":
+            values = graph.op("Mul", values, graph.op("Exp", offset))
+        else:
+            values = graph.op("Add", values, offset)
     shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
     graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
 

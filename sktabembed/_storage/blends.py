@@ -11,7 +11,7 @@ from sktabembed._storage import format2
 from sktabembed._storage.descriptions import State
 
 BLEND = ["weights", "target_names", "leaderboard"]
-FOREST = ["level_values", "link", "base", "roots", "features", "thresholds", "children", "values"]
+FOREST = format2.RECORDS["forest"][1]
 FOREIGN = ["estimators", "categories", "labels"]
 
 
@@ -23,6 +23,7 @@ def write_blend(blend: Blend) -> State:
         "format": 2,
         "encoders": list(map(format2.write_encoder, encoders.values())),
         "target_transform": format2.write_record(blend.target_transform),
+        "intervals": blend.intervals and format2.write_record(blend.intervals),
         "members": {
             name: write_member(member) | {"encoder": list(encoders).index(id(encoder))}
             for (name, member), encoder in zip(blend.members.items(), used, strict=True)
@@ -37,7 +38,8 @@ def read_blend(state: State, device: torch.device) -> Blend:
         for name, member in state["members"].items()
     }
     transform = format2.read_record(state["target_transform"])
-    return Blend(encoders[0], transform, members, **{key: state[key] for key in BLEND})
+    plain, intervals = {key: state[key] for key in BLEND}, format2.read_optional(state, "intervals")
+    return Blend(encoders[0], transform, members, intervals=intervals, **plain)
 
 
 def write_member(member: Member) -> State:

@@ -13,9 +13,8 @@ State = dict[str, Any]
 
 def network_parameters(architecture: Architecture) -> dict[str, str]:
     """Return, as text and by name, the parameters that the network was built from."""
-    parameters = {
-        name: getattr(architecture, name) for name in ("type_embedding", "positional_embedding")
-    }
+    names = ["type_embedding", "positional_embedding", "d_pos"]
+    parameters = {name: getattr(architecture, name) for name in names}
     for part in TABLES:
         description = getattr(architecture, part)
         parameters[part] = type(description).__name__

@@ -14,6 +14,7 @@ from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.arithmetic import Arithmetic
+from sktabembed._features.background import Background
 from sktabembed._features.combinations import Combinations
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.deviations import Deviation
@@ -24,16 +25,18 @@ from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.text import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._model.architecture import TABLES, Architecture
+from sktabembed._model.intervals import Intervals
 from sktabembed._model.model import Model
 from sktabembed._model.modes import default_modes
 from sktabembed._model.neighbors import Neighbors
+from sktabembed._model.trees import Forest
 from sktabembed._nn.tabr import Context, PackedTabR
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.descriptions import State, description_from_state, description_to_state
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 from sktabembed.preprocessing import FeatureScaler
 
-# For each "kind" of column, feature step and target transform: its class and its keys.
+# For each "kind" of column, feature step, target transform and the like: its class and its keys.
 RECORDS: dict[str, tuple[type, list[str]]] = {
     "number": (NumberColumn, ["name", "decimal", "gap_words", "units", "profile"]),
     "measure": (MeasureColumn, ["name", "decimal", "gap_words", "units", "profile"]),
@@ -62,23 +65,30 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "deviation": (Deviation, ["number", "category", "means"]),
     "values": (
         ValueTransform,
-        ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles"],
+        ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles", "has_offset"],
+    ),
+    "background": (Background, ["quantiles", "ranks"]),
+    "intervals": (Intervals, ["forest", "floor", "scores", "power"]),
+    "forest": (
+        Forest,
+        ["level_values", "link", "base", "roots", "features", "thresholds", "children", "values"],
     ),
     "classes": (ClassTransform, ["classes", "multilabel"]),
 }
 # The kinds that may be the value of another record's key.
 INNER_RECORDS = {
     kind: RECORDS[kind][0]
-    for kind in ("number_profile", "level_profile", "text_profile", "category")
+    for kind in ("number_profile", "level_profile", "text_profile", "category", "forest")
 }
 # These stand beside the keys that the functions below spell out.
 MODEL = ["member_weights", "temperature", "target_names", "n_fitted_rows"]
-ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing"]
+ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing", "signs"]
 SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
 ARCHITECTURE = [
     "category_encoding",
     "type_embedding",
     "positional_embedding",
+    "d_pos",
     "n_members",
     "d",
     "plan",
@@ -100,6 +110,7 @@ def write_model(model: Model) -> State:
         | {part: description_to_state(part, getattr(architecture, part)) for part in TABLES},
         "weights": weights_of(model.network),
         "neighbors": model.neighbors and _attributes(model.neighbors, NEIGHBORS),
+        "intervals": model.intervals and write_record(model.intervals),
         "context": _write_context(model.network.backbone),
     }
 
@@ -123,6 +134,7 @@ def read_model(state: State, device: torch.device, encoder: TableEncoder | None 
         architecture,
         network,
         neighbors=state["neighbors"] and Neighbors(**_items(state["neighbors"], NEIGHBORS)),
+        intervals=read_optional(state, "intervals"),
         **_items(state, MODEL),
     )
 
@@ -132,6 +144,7 @@ def write_encoder(encoder: TableEncoder) -> State:
     return _attributes(encoder, ENCODER) | {
         "columns": list(map(write_record, encoder.columns)),
         "steps": list(map(write_record, encoder.steps)),
+        "background": encoder.background and write_record(encoder.background),
         "scalers": {part: _items(dict(vars(s)), ["method", *SCALER]) for part, s in scalers},
     }
 
@@ -141,6 +154,7 @@ def read_encoder(state: State) -> TableEncoder:
         columns=list(map(read_record, state["columns"])),
         steps=list(map(read_record, state["steps"])),
         scalers={part: _read_scaler(scaler) for part, scaler in state["scalers"].items()},
+        background=read_optional(state, "background"),
         **_items(state, ENCODER),
     )
 
@@ -178,6 +192,10 @@ def read_record(state: State) -> Any:
         if isinstance(value, dict) and value.get("kind") in INNER_RECORDS
     }
     return kind(**values | inner)
+
+
+def read_optional(state: State, key: str) -> Any:
+    return read_record(state[key]) if state.get(key) else None
 
 
 def _read_scaler(state: State) -> FeatureScaler:

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from sktabembed._parameters import as_list, check_number, refuse
+from sktabembed._parameters import as_list, check_choice, check_number, refuse
+
+TWEEDIE_POWER = 1.5
+VALUE_LOSSES = ["squared_error", "absolute_error", "huber", "quantile"]
+COUNT_LOSSES = ["poisson", "gamma", "tweedie"]
 
 
 @dataclass(frozen=True)
@@ -15,14 +20,33 @@ class Objective:
 
     loss: Any
     quantiles: Sequence[float] = ()
+    power: float = 0
+    """Under a log link, the variance grows as this power of the mean. It is 0 for other links."""
+    in_target_units: bool = False
+    """Whether a callable loss is handed the target's own units."""
 
     @classmethod
-    def for_regression(cls, loss: Any, quantile: Any) -> "Objective":
-        _check_loss(loss, ["squared_error", "absolute_error", "huber", "poisson", "quantile"])
+    def for_regression(
+        cls,
+        loss: Any,
+        quantile: Any,
+        tweedie_power: Any = TWEEDIE_POWER,
+        loss_units: Any = "standardized",
+    ) -> "Objective":
+        _check_loss(loss, VALUE_LOSSES + COUNT_LOSSES)
+        check_choice("loss_units", loss_units, ("standardized", "target"))
+        if not isinstance(tweedie_power, Real) or not 1 < float(tweedie_power) < 2:
+            rule = "above 1 and below 2, which are loss='poisson' and loss='gamma'"
+            refuse("tweedie_power", tweedie_power, rule)
+        if tweedie_power != TWEEDIE_POWER and loss != "tweedie":
+            raise ValueError(f"tweedie_power={tweedie_power} needs loss='tweedie'; got {loss!r}.")
         if loss != "quantile":
             if quantile is not None:
                 raise ValueError(f"quantile={quantile!r} needs loss='quantile'; got {loss!r}.")
-            return cls(loss)
+            if callable(loss):
+                return cls(loss, in_target_units=loss_units == "target")
+            powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(tweedie_power)}
+            return cls(loss, power=powers.get(loss, 0))
         levels = as_list(quantile) or [quantile]
         for level in levels:
             check_number("With loss='quantile', quantile", level, positive=True, below=1)
@@ -39,7 +63,7 @@ class Objective:
     def link(self) -> str:
         if len(self.quantiles) > 1:
             return "sorted"
-        return "log" if self.loss == "poisson" else "identity"
+        return "log" if self.power else "identity"
 
     @property
     def n_quantiles(self) -> int:

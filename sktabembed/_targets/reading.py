@@ -23,7 +23,7 @@ def read_values(y: Any, n_rows: int, argument: str) -> np.ndarray:
             f"{argument} must hold real numbers for a regressor ({error}). Convert it, or use a "
             "classifier if it holds class labels."
         ) from error
-    _check_complete(~np.isfinite(values), argument, "missing or infinite")
+    check_complete(~np.isfinite(values), argument, "missing or infinite")
     return values
 
 
@@ -46,7 +46,7 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
         if kind in ("boolean", "integer", "floating", "mixed-integer-float"):
             labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
-        _check_complete(np.isinf(labels), argument, "infinite")
+        check_complete(np.isinf(labels), argument, "infinite")
         if (fractions := labels[labels != labels.round()]).size:
             raise ValueError(
                 f"Unknown label type: {argument} is continuous (it has the value {fractions[0]}). "
@@ -76,16 +76,23 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, 
 def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, n_rows)
-    _refuse_name(weights, argument)
+    hint = " A holdout goes by keyword: fit(X, y, X_val=..., y_val=...)."
+    values = read_row_numbers(weights, n_rows, argument, matrix_hint=hint)
+    check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
+    return values
+
+
+def read_row_numbers(given: Any, n_rows: int, argument: str, matrix_hint: str = "") -> np.ndarray:
+    """Return one float for each row. A single number stands for all."""
+    _refuse_name(given, argument)
     try:
-        values = np.array(to_numpy(weights), dtype=np.float64)
+        values = np.array(to_numpy(given), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must hold one number a row ({error}).") from error
     values = np.full(n_rows, values) if values.ndim == 0 else values
     if values.shape != (n_rows,):
-        hint = " A holdout goes by keyword: fit(X, y, X_val=..., y_val=...)." * (values.ndim > 1)
+        hint = matrix_hint * (values.ndim > 1)
         raise ValueError(f"{argument} must have shape ({n_rows},); got {values.shape}.{hint}")
-    _check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
     return values
 
 
@@ -127,7 +134,7 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
             f"Found input variables with inconsistent numbers of samples: {argument} has "
             f"{len(target)} rows, and its table has {n_rows}. Filter both alike."
         )
-    _check_complete(pd.isna(target), argument, "missing (NaN)")
+    check_complete(pd.isna(target), argument, "missing (NaN)")
     return target[:, 0] if target.shape[1:] == (1,) else target
 
 
@@ -159,7 +166,7 @@ def _as_array(values: Any) -> np.ndarray:
     return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
 
 
-def _check_complete(faulty: np.ndarray, argument: str, fault: str) -> None:
+def check_complete(faulty: np.ndarray, argument: str, fault: str) -> None:
     if (rows := np.flatnonzero(faulty.reshape(len(faulty), -1).any(axis=1))).size:
         raise ValueError(
             f"{argument} is {fault} in {rows.size} of {len(faulty)} rows, first at position "

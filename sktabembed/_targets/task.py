@@ -34,10 +34,16 @@ class Regression:
 
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         values = read_values(y, n_rows, argument)
-        if self.objective.loss == "poisson" and values.min() < 0:
+        loss = self.objective.loss
+        if self.objective.link == "log" and values.min() < 0:
             raise ValueError(
-                f"loss='poisson' needs counts or rates, but {argument} has the negative value "
-                f"{values.min():g}. Correct it, or use another loss."
+                f"loss={loss!r} needs counts, rates or amounts, but {argument} has the negative "
+                f"value {values.min():g}. Correct it, or use another loss."
+            )
+        if loss == "gamma" and values.min() == 0:
+            raise ValueError(
+                f"loss='gamma' needs positive amounts, but {argument} has zeros. Drop those rows, "
+                "or use loss='tweedie'."
             )
         return values
 

@@ -28,6 +28,8 @@ class ValueTransform:
     """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
     quantiles: list[float] = field(default_factory=list)
     """The levels that the outputs were trained for. Format 1 did not store them."""
+    has_offset: bool = False
+    """Whether the fit had an offset. The network's own predictions are for an offset of 0."""
 
     @classmethod
     def fit(
@@ -86,6 +88,7 @@ class ClassTransform:
     multilabel: bool = False
 
     n_quantiles = 1
+    has_offset = False
 
     @classmethod
     def fit(cls, y: np.ndarray, declared: np.ndarray | None = None) -> "ClassTransform":

@@ -10,6 +10,10 @@ from torch import Tensor, nn
 
 from sktabembed._nn.links import MAX_LOG
 from sktabembed._targets.objective import Objective
+from sktabembed._targets.transforms import TargetTransform, ValueTransform
+
+# A positive amount far below the mean may round to 0 in float32.
+MIN_AMOUNT = 1e-30
 
 RowLoss = Callable[[Tensor, Tensor], Tensor]
 
@@ -32,6 +36,19 @@ def poisson(outputs: Tensor, target: Tensor) -> Tensor:
     """Half the Poisson deviance of the mean ``exp(outputs)``."""
     mean = outputs.clamp(max=MAX_LOG).exp()
     return (mean - target * outputs + torch.xlogy(target, target) - target).mean(-1)
+
+
+def gamma(outputs: Tensor, target: Tensor) -> Tensor:
+    """Half the gamma deviance of the mean ``exp(outputs)``."""
+    log_ratio = target.clamp(min=MIN_AMOUNT).log() - outputs
+    return (log_ratio.clamp(max=MAX_LOG).exp() - log_ratio - 1).mean(-1)
+
+
+def tweedie(outputs: Tensor, target: Tensor, power: float) -> Tensor:
+    """Half the Tweedie deviance of the mean ``exp(outputs)``, for a power between 1 and 2."""
+    a, b = 1 - power, 2 - power
+    falling, rising = ((c * outputs).clamp(max=MAX_LOG).exp() / c for c in (a, b))
+    return (target**b / (a * b) - target * falling + rising).mean(-1)
 
 
 def pinball(outputs: Tensor, target: Tensor, levels: Tensor) -> Tensor:
@@ -59,17 +76,35 @@ def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
     return losses.reshape(*shape, -1).mean(-1)
 
 
+def in_target_units(
+    outputs: Tensor, target: Tensor, loss: RowLoss, zero: Tensor, scale: Tensor
+) -> Tensor:
+    """``zero`` is the coded target of 0, so that zeros come back exactly, and signs too."""
+    return loss((outputs - zero) * scale, (target - zero) * scale)
+
+
 def row_loss_of(
-    objective: Objective, huber_delta: np.ndarray | None, device: torch.device
+    objective: Objective,
+    transform: TargetTransform,
+    huber_delta: np.ndarray | None,
+    device: torch.device,
 ) -> RowLoss:
     loss = objective.loss
     if callable(loss):
-        return partial(users_loss, function=loss)
+        own = partial(users_loss, function=loss)
+        if not objective.in_target_units:
+            return own
+        assert isinstance(transform, ValueTransform)
+        coding = transform.encode(np.zeros((1, transform.n_outputs)))[0], transform.scale
+        zero, scale = (torch.tensor(part, dtype=torch.float32, device=device) for part in coding)
+        return partial(in_target_units, loss=own, zero=zero, scale=scale)
+    if loss == "tweedie":
+        return partial(tweedie, power=objective.power)
     if loss == "quantile":
         return partial(pinball, levels=torch.tensor(objective.quantiles, device=device))
     if loss == "huber":
         return partial(huber, delta=torch.tensor(huber_delta, dtype=torch.float32, device=device))
-    plain = (squared_error, absolute_error, poisson, log_loss)
+    plain = (squared_error, absolute_error, poisson, gamma, log_loss)
     return next(function for function in plain if function.__name__ == loss)
 
 

@@ -11,7 +11,7 @@ from sktabembed._model.neighbors import PIECE, Index, Neighbors, find_keys
 from sktabembed._nn.links import apply_link, invert_link
 from sktabembed._training.holdout import Holdout
 
-MEAN_LOSSES = ("squared_error", "poisson", "log_loss")
+MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
 MAX_STORED = 30_000
 # As multiples of the usual spread of squared distances among a row's neighbours.
 BANDWIDTHS = (0.03, 0.1, 0.3, 1.0)

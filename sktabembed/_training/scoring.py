@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._parameters import refuse, suggestion
+from sktabembed._targets.offsets import add_offset
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, class_indices
 
@@ -54,8 +55,16 @@ class Scoring:
     """A user's scorer, and the ``rows`` of the user's own table that each member holds out."""
 
     def __init__(
-        self, scorer: Any, X: Any, y: np.ndarray, weights: np.ndarray | None, rows: list[np.ndarray]
+        self,
+        scorer: Any,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        rows: list[np.ndarray],
+        offset: np.ndarray | None = None,
     ) -> None:
+        """With an ``offset``, ``y`` and the predictions come without it, and are scored with it."""
+        self.offsets = [None if offset is None else offset[own] for own in rows]
         self.scorer, (table,) = scorer, indexable(X)
         self.holdouts = [(_safe_indexing(table, own), y[own]) for own in rows]
         self.options = [{} if weights is None else {"sample_weight": weights[own]} for own in rows]
@@ -68,8 +77,10 @@ class Scoring:
     def scores(self, predictions: list[np.ndarray], transform: TargetTransform) -> np.ndarray:
         """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
         scores, failure = np.full(len(predictions), np.nan), None
-        for member, (X, y) in enumerate(self.holdouts):
-            values = _Values(X, predictions[member])
+        for member, (X, target) in enumerate(self.holdouts):
+            offset = self.offsets[member]
+            y, own = (add_offset(v, offset, transform.link) for v in (target, predictions[member]))
+            values = _Values(X, own)
             stand_in = (
                 _Probabilities(values, transform)
                 if isinstance(transform, ClassTransform)

@@ -47,6 +47,8 @@ class BackboneDefaults:
     max_gradient_norm: float | None = None
     d_token: int | None = None
     """The default width of its tokens; ``None`` if it reads a flat input."""
+    can_be_monotone: bool = False
+    """Whether ``monotonic_cst`` may put its branch beside the head."""
 
 
 class Backbone(BaseEstimator):

@@ -37,7 +37,9 @@ class MLP(Backbone):
     input_scale: bool = True
     sparse_first_layer: bool = True
 
-    _defaults = BackboneDefaults(learning_rate=1e-2, weight_decay=0.2, max_epochs=50)
+    _defaults = BackboneDefaults(
+        learning_rate=1e-2, weight_decay=0.2, max_epochs=50, can_be_monotone=True
+    )
 
     def _check(self) -> None:
         check_widths(self.hidden_layer_sizes)

@@ -31,7 +31,9 @@ class ResNet(Backbone):
     dropout: float = 0.25
     residual_dropout: float = 0.1
 
-    _defaults = BackboneDefaults(n_members=3, learning_rate=5e-3, weight_decay=0.1)
+    _defaults = BackboneDefaults(
+        n_members=3, learning_rate=5e-3, weight_decay=0.1, can_be_monotone=True
+    )
 
     def _check(self) -> None:
         check_size("n_blocks", self.n_blocks, MAX_BLOCKS)

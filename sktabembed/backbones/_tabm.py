@@ -32,7 +32,11 @@ class TabM(Backbone):
     mini: bool = False
 
     _defaults = BackboneDefaults(
-        n_members=1, learning_rate=5e-3, weight_decay=0.1, max_gradient_norm=1.0
+        n_members=1,
+        learning_rate=5e-3,
+        weight_decay=0.1,
+        max_gradient_norm=1.0,
+        can_be_monotone=True,
     )
 
     def _check(self) -> None:

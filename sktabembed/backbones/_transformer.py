@@ -31,7 +31,9 @@ class FTTransformer(Backbone):
     ffn_dropout: float = 0.1
     residual_dropout: float = 0.1
 
-    _defaults = BackboneDefaults(n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64)
+    _defaults = BackboneDefaults(
+        n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64, can_be_monotone=True
+    )
 
     def _check(self) -> None:
         check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
@@ -44,7 +46,8 @@ class FTTransformer(Backbone):
         if spec.d_token % self.n_heads:
             raise ValueError(
                 f"The FT-Transformer splits each token among n_heads={self.n_heads}, but the "
-                f"tokens are {spec.d_token} wide. Make d_embedding a multiple of n_heads."
+                f"tokens are {spec.d_token} wide. Make d_embedding, and any d_pos that is "
+                "appended to it, a multiple of n_heads."
             )
         return PackedTransformer(
             spec,

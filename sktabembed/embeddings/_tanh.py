@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.tanh import TanhSteps
+from sktabembed._nn.tanh import OUTER_ACTIVATIONS, TanhSteps
 from sktabembed._parameters import as_list, check_choice, check_integer, check_number
 from sktabembed.embeddings._base import Embedding, EmbeddingInfo, Plan, Sample, Sizes, auto_sizes
 
@@ -30,7 +30,9 @@ class TanhEmbedding(Embedding):
         Outputs a feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200 and
         then 4; for the FT-Transformer it is 64.
     layers : {"LTLR", "LT"}, default="LTLR"
-        Whether a linear layer and a ReLU follow the thresholds.
+        Whether a linear layer and an activation follow the thresholds.
+    outer_activation : {"relu", "silu", "tanh", "identity"}, default="relu"
+        That activation. With any but ReLU, training is slower, since it is not compiled.
     n_thresholds : int or "auto", default="auto"
         Thresholds a feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up to 12
         features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
@@ -62,6 +64,7 @@ class TanhEmbedding(Embedding):
     """
 
     layers: str = "LTLR"
+    outer_activation: str = "relu"
     n_thresholds: int | str = "auto"
     n_periodic: int | str = "auto"
     init: str = "grid"
@@ -72,6 +75,9 @@ class TanhEmbedding(Embedding):
     def _check(self) -> None:
         super()._check()
         check_choice("layers", self.layers, ("LTLR", "LT"))
+        check_choice("outer_activation", self.outer_activation, OUTER_ACTIVATIONS)
+        if self.layers == "LT" and self.outer_activation != "relu":
+            raise ValueError("outer_activation follows a second layer. Set layers='LTLR'.")
         check_choice("init", self.init, ("grid", "principled", "standard", "uniform"))
         check_integer("n_thresholds", self.n_thresholds, also=["auto"])
         check_integer("n_knots", self.n_knots, 2, also=["auto", None])
@@ -128,6 +134,7 @@ class TanhEmbedding(Embedding):
             spec,
             n_units=n_units,
             mixed=self.layers == "LTLR",
+            outer=self.outer_activation,
             init=self.init,
             slopes=automatic if isinstance(self.slope, str) else as_list(self.slope),
             n_knots=plan.setdefault("n_knots", n_knots),

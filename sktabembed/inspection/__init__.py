@@ -1,11 +1,13 @@
 """See what a fitted estimator has learnt.
 
-The functions return numbers and need no matplotlib; each Display draws those of one of them.
+The functions return numbers and need no matplotlib; each Display draws those of one of them, or
+of a fitted attribute.
 """
 
 from sktabembed._public import publish
 from sktabembed.inspection._embedding import EmbeddingDisplay, feature_embedding
 from sktabembed.inspection._history import TrainingCurveDisplay
+from sktabembed.inspection._importances import ImportanceDisplay
 from sktabembed.inspection._noise import NoiseDisplay, noise_scores
 from sktabembed.inspection._probes import (
     OrderingDisplay,
@@ -17,6 +19,7 @@ from sktabembed.inspection._thresholds import ThresholdDisplay, learned_threshol
 
 __all__ = [
     "EmbeddingDisplay",
+    "ImportanceDisplay",
     "NoiseDisplay",
     "OrderingDisplay",
     "ReconstructionDisplay",

@@ -28,12 +28,16 @@ class Display:
         raise NotImplementedError
 
 
-def fitted_model(estimator: Any) -> Model:
+def check_ours(estimator: Any) -> None:
     if not hasattr(type(estimator), "_fitted"):
         raise TypeError(
             f"estimator must be one of sktabembed's; got {type(estimator).__name__}. From a "
             "Pipeline pass its last step, and from a FoldEnsemble one of its estimators_."
         )
+
+
+def fitted_model(estimator: Any) -> Model:
+    check_ours(estimator)
     if not isinstance(model := estimator._fitted, Model):
         raise TypeError(
             f"{type(estimator).__name__} blends several models, and this looks inside one. Fit a "
@@ -53,6 +57,11 @@ class Embedded:
             raise ValueError(
                 "This model embeds no feature on its own: its embedding is 'none' or 'dense', or "
                 "it has no numerical column of more than two values."
+            )
+        if self.network.monotone is not None:
+            raise ValueError(
+                "With monotonic_cst, some features go round the embedding that this looks at. Fit "
+                "a model without it, or use sklearn.inspection.PartialDependenceDisplay."
             )
         self.module = self.network.embedding
         if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:

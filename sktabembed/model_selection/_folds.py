@@ -95,6 +95,11 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("FoldEnsemble requires y to be passed, but the target y is None.")
         if isinstance(y, str):
             raise TypeError(f"FoldEnsemble splits tables in memory, so y={y!r} must be the values.")
+        if any(name.split("__")[-1] == "offset" for name in params):
+            raise ValueError(
+                "FoldEnsemble predicts without an offset, so it takes none. For the Poisson loss, "
+                "the same fit has y / exposure as y, and the exposure as sample_weight."
+            )
         weights, groups = params.get("sample_weight"), params.get("groups")
         warn_of_other_order(X, y=y, sample_weight=weights, groups=groups)
         X, y = indexable(as_indexable(X), as_indexable(y))

@@ -93,6 +93,12 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
             self.center_, self.scale_ = np.array(scales).T
         return self
 
+    def _only(self, columns: list[int]) -> "FeatureScaler":
+        """Return the scaler of some of the columns."""
+        ranked = self.method in ("quantile", "normal")
+        scales = self.knots_ if ranked else list(zip(self.center_, self.scale_, strict=True))
+        return FeatureScaler(self.method)._adopt([scales[j] for j in columns])
+
     def _scale(self, values: np.ndarray) -> np.ndarray:
         """Transform an array that is already checked, which is far quicker for a single row."""
         if self.method == "quantile":

@@ -40,6 +40,14 @@ def test_the_tanh_papers_four_variants(build, kind, layers, second, expected):
     assert_maps(module, [0.5], [expected])
 
 
+@pytest.mark.parametrize(
+    ("outer", "expected"), [("identity", [-0.272639, 1.069153]), ("tanh", [-0.266079, 0.789142])]
+)
+def test_the_outer_activation_follows_the_second_layer(build, outer, expected):
+    description = TanhEmbedding(d_embedding=2, init="standard", outer_activation=outer)
+    assert_maps(build(description, [0], **FIRST, mix=M, mix_bias=[0, -0.1]), [0.5], [expected])
+
+
 def test_a_steep_unit_is_a_soft_threshold(build):
     module = build(TanhEmbedding(d_embedding=1, layers="LT"), [0], weight=[30.0], bias=[-6.0])
     assert_maps(module, [0.2, 0.3, -9], [[0], [0.995055], [-1]])
@@ -119,6 +127,7 @@ def test_parameter_counts_and_shapes(description, expected):
         (LinearEmbedding(init="standard", layers="LRLR"), "trailing.weight", 0.081650),
         (TanhEmbedding(init="standard"), "weight", 0.662266),
         (TanhEmbedding(init="standard"), "mix", 0.081650),
+        (TanhEmbedding(init="standard", outer_activation="tanh"), "mix", 0.120913),
         (TanhEmbedding(init="standard"), "mix_bias", 1),
         (TanhEmbedding(init="uniform"), "bias", 0.182574),
         (TanhEmbedding(init="principled"), "weight", 15),

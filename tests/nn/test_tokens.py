@@ -1,11 +1,15 @@
 """Categories and meta-features."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
 
+from sktabembed import TabEmbedRegressor
 from sktabembed._nn.categories import Codes, Lookup, OneHot
 from sktabembed._nn.meta import PositionFusion, TypeFusion
+from sktabembed.backbones import FTTransformer
 
 FREQUENCIES = [[0.25, 0.75], [0.5, 0.25, 0.25]]
 CODES = torch.tensor([[[1, 0], [-1, 2]]], dtype=torch.int32)
@@ -47,3 +51,14 @@ def test_position_fusions_match_the_worked_example(fusion, expected):
     module = PositionFusion(torch.Generator(), 1, 1, 2, fusion)
     module.vectors.data[:] = torch.tensor([0.5, -1])
     assert module(torch.tensor([[[[1.0, 2]]]])).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("position", "d_head"), [("pre_concat", 10), ("post_add", 6), ("post_concat", 12)]
+)
+def test_d_pos_is_the_width_of_the_positional_vectors(orders, quick, position, d_head):
+    model = TabEmbedRegressor(backbone=FTTransformer(n_blocks=1, n_heads=2), d_pos=6, **quick)
+    model.set_params(positional_embedding=position, embedding__d_embedding=4).fit(*orders)
+    assert pickle.loads(pickle.dumps(model)).transform(orders[0]).shape[1] == 2 * d_head
+    with pytest.raises(ValueError, match="'pre_add' adds to tokens of width 4, and d_pos is 6"):
+        model.set_params(positional_embedding="pre_add").fit(*orders)

@@ -73,6 +73,15 @@ def rows_for(name):
 
 
 def outputs(model, X):
+    if getattr(model, "monotonic_cst", None):
+        explained = model.explain(X)
+        return np.column_stack(
+            [
+                model.predict(X, offset=0.5),
+                model.predict_interval(X, 0.8, offset=0.5),
+                explained["values"].sum(axis=1) + explained.base_values,
+            ]
+        )
     method = next(
         name for name in ("predict_proba", "predict", "transform") if hasattr(model, name)
     )
@@ -157,6 +166,14 @@ def fit_models(X, y):
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
+    constrained = sktabembed.TanhEmbedMLPRegressor(
+        loss="tweedie",
+        monotonic_cst={"size": 1, "open": -1},
+        outer_activation="tanh",
+        **sizes,
+        **small,
+    )
+    yield "monotone", constrained.fit(X, y, offset=X["id"] % 3 / 2)
     tiny = TanhEmbedding(d_embedding=2, n_thresholds=4)
     settings = {"max_epochs": 3, "n_neighbors": 3}
     candidates = [

@@ -65,7 +65,7 @@ def problems(draw, dropout=0.0):
     quantiles = [0.2, 0.7] if loss == "quantile" else []
     network = architecture.build(encoder, d_out * (len(quantiles) or 1), seed=0)
     objective = Objective("log_loss" if loss in ("binary", "classes") else loss, quantiles)
-    row_loss = row_loss_of(objective, np.full(d_out, 0.3), torch.device("cpu"))
+    row_loss = row_loss_of(objective, None, np.full(d_out, 0.3), torch.device("cpu"))
 
     def batch(n):
         floats = [rng.uniform(-1.1, 1.1, (m, n, width)) for width in (k, k, encoder.n_flags)]

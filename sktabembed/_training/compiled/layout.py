@@ -74,6 +74,8 @@ def is_supported(network: Network) -> bool:
     return (
         isinstance(network.backbone, PackedMLP)
         and bool(is_tabulated or embedding is None)
+        and getattr(embedding, "outer", "relu") == "relu"
+        and network.monotone is None
         and set(inputs.tokens) <= {"numbers"}
         and "numbers" not in inputs.plain
         and ("codes" not in inputs.plain or isinstance(inputs.plain["codes"], OneHot))

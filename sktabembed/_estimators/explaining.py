@@ -1,0 +1,74 @@
+"""Explanations and importances, in the user's own columns and units."""
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Bunch
+
+from sktabembed._columns.table import Table
+from sktabembed._model.blend import Blend
+from sktabembed._model.explaining import Averaged, importances, shapley_values
+from sktabembed._model.foreign import ForeignModels
+from sktabembed._model.model import Model
+from sktabembed._targets.transforms import ValueTransform
+
+
+class NoImportancesError(AttributeError, ValueError):
+    """So that ``hasattr`` says no, while reading the attribute says why."""
+
+
+def explain(predictor: Model | Blend, table: Table) -> Bunch:
+    values = np.zeros((len(table), len(table.columns), predictor.target_transform.n_outputs))
+    bases = np.zeros_like(values[:, 0])
+    for weight, model in _weighted_models(predictor, "explain"):
+        own_values, own_bases = shapley_values(model, table)
+        values += weight * own_values
+        bases += weight * own_bases
+    if isinstance(transform := predictor.target_transform, ValueTransform):
+        values, bases = _in_target_units(values, bases, transform)
+    if values.shape[2] == 1:
+        values, bases = values[..., 0], bases[..., 0]
+    return Bunch(values=values, base_values=bases, data=_cells(table), feature_names=table.names)
+
+
+def feature_importances(predictor: Model | Blend) -> np.ndarray:
+    try:
+        models = _weighted_models(predictor, "feature_importances_")
+        totals = np.sum([weight * importances(model) for weight, model in models], axis=0)
+    except ValueError as error:
+        raise NoImportancesError(*error.args) from None
+    return np.asarray(totals / (totals.sum() or 1))
+
+
+def _weighted_models(predictor: Model | Blend, name: str) -> list[tuple[float, Averaged]]:
+    if isinstance(predictor, Model):
+        return [(1.0, predictor)]
+    if names := predictor.foreign_names:
+        raise ValueError(
+            f"{name} cannot look inside your own estimators {names}. Use scikit-learn's "
+            "permutation_importance or shap's Explainer, or refit with estimators='auto'."
+        )
+    pairs = zip(predictor.weights, predictor.members.values(), strict=True)
+    return [(weight, member) for weight, member in pairs if not isinstance(member, ForeignModels)]
+
+
+def _in_target_units(
+    values: np.ndarray, bases: np.ndarray, transform: ValueTransform
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the target's coding is curved, its slope from the base to the prediction is taken."""
+    rises = values.sum(axis=1)
+    rises[np.abs(rises) < 1e-6] = 1e-6
+    start, end = (transform.decode(ends).reshape(bases.shape) for ends in (bases, bases + rises))
+    return values * ((end - start) / rises)[:, None], start
+
+
+def _cells(table: Table) -> np.ndarray:
+    """Return floats if all are numbers, and otherwise what shap can print: floats and strings."""
+    columns = [column.values for column in table.columns]
+    if all(values.dtype.kind in "biuf" for values in columns):
+        return np.column_stack(columns).astype(np.float64)
+    cells = np.empty((len(table), len(columns)), dtype=object)
+    for j, values in enumerate(columns):
+        is_number = values.dtype.kind in "iuf"
+        cells[:, j] = values.astype(float) if is_number else pd.Series(values).map(str).to_numpy()
+        cells[pd.isna(values), j] = np.nan
+    return cells

@@ -1,0 +1,46 @@
+"""Prediction intervals, or the reason why a model has none."""
+
+import numpy as np
+
+from sktabembed._columns.table import Table
+from sktabembed._model.blend import Blend
+from sktabembed._model.model import TABLE_ROWS, Model
+from sktabembed._parameters import check_number
+from sktabembed._targets.transforms import ValueTransform
+from sktabembed._warnings import warn
+
+
+def predict_interval(
+    predictor: Model | Blend, table: Table, coverage: float, offset: np.ndarray | None
+) -> np.ndarray:
+    check_number("coverage", coverage, positive=True, below=1)
+    transform, intervals = predictor.target_transform, predictor.intervals
+    assert isinstance(transform, ValueTransform)
+    if transform.n_quantiles > 1:
+        raise ValueError(
+            "predict_interval goes round one prediction, and this model predicts several "
+            "quantiles. Take those from predict, or fit with the default loss."
+        )
+    if intervals is None:
+        raise ValueError(
+            "predict_interval is calibrated on held-out rows, and this model has none: it had "
+            "cv=None or too few rows, went through partial_fit, or is from an earlier version. "
+            "Refit it with cv='auto', or with X_val and y_val."
+        )
+    if coverage > intervals.max_coverage:
+        warn(
+            f"{len(intervals.scores)} held-out rows can vouch for a coverage of "
+            f"{intervals.max_coverage:.4g} at most, so that is what these intervals have. Ask for "
+            "less, or hold out more rows."
+        )
+    parts = []
+    for rows in (slice(start, start + TABLE_ROWS) for start in range(0, len(table), TABLE_ROWS)):
+        encoded = predictor.encoder.transform(piece := table.take(rows))
+        if isinstance(predictor, Blend):
+            pooled = predictor.pooled(piece)
+        else:
+            pooled = predictor.pooled_rows(encoded)
+        own = None if offset is None else offset[rows]
+        parts.append(intervals.bounds(encoded, pooled, transform, own, coverage))
+    bounds = np.concatenate(parts)
+    return bounds[:, 0] if transform.n_outputs == 1 else bounds

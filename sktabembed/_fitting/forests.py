@@ -1,0 +1,52 @@
+"""Turn scikit-learn's fitted trees into a ``Forest`` of plain arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sktabembed._model.trees import Forest
+
+
+class Nodes(NamedTuple):
+    """One of scikit-learn's trees."""
+
+    is_leaf: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    values: np.ndarray
+
+
+def averaged_nodes(tree: Any) -> Nodes:
+    left, right = tree.children_left, tree.children_right
+    return Nodes(left < 0, left, right, tree.feature, tree.threshold, tree.value[:, :, 0])
+
+
+def boosted_nodes(nodes: Any) -> Nodes:
+    parts = (nodes[name] for name in ("left", "right", "feature_idx", "num_threshold"))
+    return Nodes._make([nodes["is_leaf"] > 0, *parts, nodes["value"][:, None]])
+
+
+def join_trees(
+    level_values: list[np.ndarray], link: str, base: np.ndarray, trees: list[Nodes], share: float
+) -> Forest:
+    """Join the trees, and multiply their values by ``share``."""
+    sizes = [len(tree.is_leaf) for tree in trees]
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+    nodes = Nodes._make(map(np.concatenate, zip(*trees, strict=True)))
+    children = np.column_stack([nodes.left, nodes.right]) + np.repeat(roots, sizes)[:, None]
+    children[nodes.is_leaf] = np.flatnonzero(nodes.is_leaf)[:, None]
+    # Rounded down, a threshold parts float32 values as it did before.
+    rounded = nodes.thresholds.astype(np.float32)
+    lower = np.nextafter(rounded, np.float32(-np.inf))
+    return Forest(
+        level_values,
+        link,
+        base,
+        roots,
+        np.where(nodes.is_leaf, 0, nodes.features).astype(np.int32),
+        np.where(rounded > nodes.thresholds, lower, rounded),
+        children.astype(np.int32),
+        (share * nodes.values).astype(np.float32),
+    )

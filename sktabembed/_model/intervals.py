@@ -1,0 +1,57 @@
+"""Prediction intervals: split conformal ones, on errors divided by their local size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sktabembed._features.encoder import Encoded
+from sktabembed._model.trees import Forest
+from sktabembed._targets.offsets import add_offset
+from sktabembed._targets.transforms import ValueTransform
+
+
+@dataclass
+class Intervals:
+    forest: Forest
+    """Predicts the root of an error's size, from the features and the pooled prediction."""
+    floor: np.ndarray
+    """Added to the sizes, so that none is zero. One for each target."""
+    scores: np.ndarray
+    """The held-out rows' errors over their sizes, sorted, of shape (n_rows, n_targets)."""
+    power: float
+    """Under a log link, errors are first divided by the prediction to half this power."""
+
+    @property
+    def max_coverage(self) -> float:
+        """The share of new errors that falls between the lowest score and the highest."""
+        return 1 - 2 / (len(self.scores) + 1)
+
+    def bounds(
+        self,
+        encoded: Encoded,
+        pooled: np.ndarray,
+        transform: ValueTransform,
+        offset: np.ndarray | None,
+        coverage: float,
+    ) -> np.ndarray:
+        """Return shape (n_rows, n_targets, 2). The prediction is always inside."""
+        predicted, units = predictions_and_units(pooled, transform, offset, self.power)
+        sizes = self.forest.pooled(with_predictions(encoded, pooled)) ** 2 + self.floor
+        tails = [(1 - coverage) / 2, (1 + coverage) / 2]
+        low, high = np.quantile(self.scores, tails, axis=0, method="weibull")
+        reach = np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
+        bounds = predicted[..., None] + (units * sizes)[..., None] * reach
+        return np.asarray(bounds.clip(min=0) if transform.link == "log" else bounds)
+
+
+def predictions_and_units(
+    pooled: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the predictions in the target's units, and what to measure their errors in."""
+    predicted = add_offset(transform.decode(pooled), offset, transform.link).reshape(pooled.shape)
+    scale = np.where(transform.scale > 0, transform.scale, 1)
+    return predicted, scale * (predicted / scale) ** (power / 2)
+
+
+def with_predictions(encoded: Encoded, pooled: np.ndarray) -> Encoded:
+    return encoded._replace(flags=np.hstack([encoded.flags, pooled], dtype=np.float32))

@@ -1,0 +1,135 @@
+"""A branch of a network whose outputs can only rise with some features, whatever its weights.
+
+The backbone sees the other features alone. Its last hidden layer shifts this branch's units and
+gates its inputs, so the constrained features interact with the free ones and with each other.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from sktabembed._nn.inputs import Batch
+from sktabembed._nn.layers import Dense, uniform
+
+N_RAMPS, D_EMBEDDING = 48, 6
+WIDTHS = (48, 32)
+# The positive weights' learning rate, as a multiple of the others'.
+RATE = 3.0
+
+
+class Signs(nn.Module):
+    """The constrained columns of one part of a batch, and the direction of each."""
+
+    positions: Tensor
+    signs: Tensor
+    free: Tensor
+
+    def __init__(self, signs: Sequence[int]) -> None:
+        super().__init__()
+        positions = [i for i, sign in enumerate(signs) if sign]
+        self.count = len(positions)
+        for name, values in (
+            ("positions", positions),
+            ("signs", [float(signs[i]) for i in positions]),
+            ("free", [float(not sign) for sign in signs]),
+        ):
+            self.register_buffer(name, torch.tensor(values), persistent=False)
+
+    def hide(self, x: Tensor) -> Tensor:
+        return x * self.free if self.count else x
+
+    def pick(self, x: Tensor) -> list[Tensor]:
+        """Return the constrained columns, turned so that the outputs rise with each."""
+        return [x.index_select(2, self.positions) * self.signs] if self.count else []
+
+
+class Constraints(nn.Module):
+    """Parts a batch into the free features and the constrained ones."""
+
+    def __init__(
+        self, number_signs: Sequence[int], flag_signs: Sequence[int], n_categories: int
+    ) -> None:
+        super().__init__()
+        self.numbers, self.flags = Signs(number_signs), Signs(flag_signs)
+        self.count = self.numbers.count + self.flags.count
+        self.n_free = len(number_signs) + len(flag_signs) + n_categories - self.count
+
+    def hide(self, batch: Batch) -> Batch:
+        numbers, skip = map(self.numbers.hide, (batch.numbers, batch.skip))
+        return Batch(numbers, skip, self.flags.hide(batch.flags), batch.codes)
+
+    def pick(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return them on the embedding's scale and on the skip's, each ``(m, n, count)``."""
+        flags = self.flags.pick(batch.flags)
+        numbers, skip = (self.numbers.pick(part) + flags for part in (batch.numbers, batch.skip))
+        return torch.cat(numbers, dim=2), torch.cat(skip, dim=2)
+
+
+class Rising(nn.Module):
+    """A linear layer with positive weights, which start as a rough mean of the inputs."""
+
+    rate_factors = {"weight": RATE}  # noqa: RUF012
+
+    def __init__(self, rng: Generator, n_members: int, d_in: int, d_out: int, gain: float) -> None:
+        super().__init__()
+        self.unit = gain / d_in
+        self.weight = uniform(rng, 3.0, n_members, d_in, d_out)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.flatten(1, 2) @ (self.unit * F.softplus(self.weight))).unflatten(1, x.shape[1:3])
+
+
+class RisingEmbedding(nn.Module):
+    """For each feature, rising curves: positive sums of ramps over [-1, 1], and of the skip."""
+
+    rate_factors = {"weight": RATE}  # noqa: RUF012
+    starts: Tensor
+
+    def __init__(self, rng: Generator, n_members: int, n_features: int) -> None:
+        super().__init__()
+        self.register_buffer("starts", torch.arange(N_RAMPS) - N_RAMPS / 2, persistent=False)
+        # Each curve starts steepest in a stretch of its own.
+        places = torch.linspace(0, 1, N_RAMPS + 1)[:, None]
+        centres = (torch.arange(D_EMBEDDING) + 0.5) / D_EMBEDDING
+        start = 3 - 6 * (D_EMBEDDING / 2 * (places - centres).abs()).clamp(max=1)
+        start[-1] = 0
+        noise = uniform(rng, 0.5, n_members, n_features, N_RAMPS + 1, D_EMBEDDING)
+        self.weight = nn.Parameter(start + noise.detach())
+
+    def forward(self, numbers: Tensor, skip: Tensor) -> Tensor:
+        ramps = (numbers.mT[..., None] * (N_RAMPS / 2) - self.starts).clamp(0, 1) - 0.5
+        basis = torch.cat([ramps * (4 / N_RAMPS), skip.mT[..., None] * 0.2], dim=3)
+        return (basis @ F.softplus(self.weight)).transpose(1, 2).flatten(2)
+
+
+class MonotoneBranch(nn.Module):
+    """Every step from a constrained feature to the outputs is a rising one."""
+
+    def __init__(
+        self, rng: Generator, n_members: int, n_features: int, d_hidden: int, d_out: int
+    ) -> None:
+        super().__init__()
+        m, d_in = n_members, n_features * D_EMBEDDING
+        self.embedding = RisingEmbedding(rng, m, n_features)
+        self.context = Dense(rng, m, d_hidden, d_in + sum(WIDTHS))
+        self.sizes = [d_in, *WIDTHS]
+        self.layers = nn.ModuleList(
+            Rising(rng, m, a, b, gain=2.0) for a, b in zip(self.sizes, WIDTHS, strict=False)
+        )
+        self.head = Rising(rng, m, d_in + WIDTHS[-1], d_out, gain=0.5)
+
+    def hidden(self, numbers: Tensor, skip: Tensor, free: Tensor) -> Tensor:
+        """``free`` is the backbone's hidden layer. It and the result are ``(m, n, n_heads, *)``."""
+        gates, *shifts = self.context(free).split(self.sizes, dim=3)
+        x = gated = self.embedding(numbers, skip)[:, :, None] * (2 * gates.sigmoid())
+        for layer, shift in zip(self.layers, shifts, strict=True):
+            # With convex units alone, positive weights could make only convex functions.
+            convex, concave = (layer(x) + shift).chunk(2, dim=3)
+            x = torch.cat([convex.relu(), concave.clamp(max=0)], dim=3)
+        return torch.cat([gated, x], dim=3)
+
+    def forward(self, numbers: Tensor, skip: Tensor, free: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.hidden(numbers, skip, free))
+        return outputs

@@ -1,0 +1,37 @@
+"""Which columns matter."""
+
+from typing import Any
+
+import pandas as pd
+
+from sktabembed._parameters import check_integer
+from sktabembed.inspection._base import Display, check_ours
+
+
+class ImportanceDisplay(Display):
+    """A bar for each column, as long as its share of ``feature_importances_``.
+
+    Parameters
+    ----------
+    importances : Series
+        By column name, the greatest first.
+    """
+
+    def __init__(self, *, importances: pd.Series) -> None:
+        self.importances = importances
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, *, max_features: int | None = 20, ax: Any = None
+    ) -> "ImportanceDisplay":
+        """Draw the ``max_features`` most important columns of an estimator or an ensemble."""
+        check_ours(estimator)
+        check_integer("max_features", max_features, also=[None])
+        importances = pd.Series(estimator.feature_importances_, list(estimator.column_roles_))
+        ranked = importances.sort_values(ascending=False, kind="stable")
+        return cls(importances=ranked.iloc[:max_features]).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        ax.barh(range(len(self.importances)), self.importances, tick_label=self.importances.index)
+        ax.yaxis.set_inverted(True)
+        ax.set_xlabel("Share of the importance")
