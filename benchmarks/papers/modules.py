@@ -1,9 +1,11 @@
 """Reproduce Tables 3 to 7 of Ma and Yao (2025).
 
-By default every model has the same small sizes and runs with five seeds, for at most 20 epochs.
+By default every model has the same small sizes and runs with five seeds, for at most 20 epochs,
+on Elevators and House. Table 6, and the two kinds of token bin, also run on tables with categories.
 Each result is appended to --out as it comes, and results already there are not run again.
 """
 
+import re
 import time
 from functools import partial
 from pathlib import Path
@@ -23,13 +25,27 @@ from sktabembed.model_selection import search_space, suggest_parameters
 
 REDUCED = {"trials": 0, "seeds": 5, "max_epochs": 20}
 FULL = {"trials": 320, "seeds": 10, "max_epochs": 1000}
+# Which of the models run on a table by default, as a regular expression.
+TYPES, BINS = "-V-LR$|additive|gating", "-[QT]T-L0$"
+USUAL = {
+    "elevators": "",
+    "house_16h": "",
+    "california_housing_geron": BINS,
+    "adult": f"{TYPES}|{BINS}",
+    "diamonds": TYPES,
+}
 
 
-def tune(model: Any, task: Task, trials: int) -> dict[str, Any]:
-    """Search the paper's space for the lowest validation loss."""
+def tune(model: Any, task: Task, trials: int, narrowed: Record) -> tuple[Record, list[float]]:
+    """Search the paper's space, and return the best setting and each trial's validation loss.
+
+    ``narrowed`` has distributions that replace the paper's.
+    """
     import optuna
 
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     space, tried = search_space(model, "embedding_paper"), []
+    space = {name: narrowed.get(name, values) for name, values in space.items()}
 
     def objective(trial: optuna.Trial) -> float:
         tried.append(suggest_parameters(trial, space))
@@ -38,13 +54,14 @@ def tune(model: Any, task: Task, trials: int) -> dict[str, Any]:
 
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
     study.optimize(objective, n_trials=trials, catch=ValueError)  # A trial may diverge.
-    return tried[study.best_trial.number]
+    losses = [np.inf if trial.value is None else trial.value for trial in study.trials]
+    return tried[study.best_trial.number], losses
 
 
 def run(folder: Path, table: str, model: str, trials: int, seeds: int, max_epochs: int) -> Record:
     started, task = time.perf_counter(), load_task(folder, table)
     estimator = modules_model(model, task.regression).set_params(max_epochs=max_epochs)
-    tuned = tune(estimator, task, trials) if trials else {}
+    tuned = tune(estimator, task, trials, {})[0] if trials else {}
     split = task.train, np.r_[task.validation, task.test]
     parts = {"validation": task.X.index.to_series().isin(task.validation)}
     runs = train_runs(estimator.set_params(**tuned), task.X, task.y, [split] * seeds, parts)
@@ -71,7 +88,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--full", action="store_true", help=f"the paper's protocol: {FULL}")
     for name, value in REDUCED.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=f"default: {value}")
-    parser.add_argument("--tables", nargs="+", default=["elevators", "house_16h"])
+    parser.add_argument("--tables", nargs="+", help="run every model on these")
     parser.add_argument("--models", nargs="+", help="only these, such as MLP-QP-L0+PCR")
     arguments = parser.parse_args(argv)
     given = {name: value for name in REDUCED if (value := getattr(arguments, name)) is not None}
@@ -79,8 +96,9 @@ def main(argv: list[str] | None = None) -> None:
     published = pd.read_csv(HERE / "modules_published.csv")
     jobs = [
         {"table": table, "model": model} | protocol
+        for table in arguments.tables or USUAL
         for model in arguments.models or published["model"].unique()
-        for table in arguments.tables
+        if arguments.tables or re.search(USUAL[table], model)
     ]
     records = run_missing(jobs, partial(run, arguments.data), arguments.out, arguments.jobs)
     print(report(records, published))

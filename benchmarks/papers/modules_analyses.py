@@ -1,4 +1,4 @@
-"""Reproduce the analyses of Ma and Yao (2025): noise, order, t-SNE and the reconstruction probe.
+"""Reproduce the analyses of Ma and Yao (2025): noise, loss curves, order and reconstruction.
 
 The models have the small sizes of benchmarks.papers.modules. Each result is appended to --out as
 it comes, and results already there are not run again.
@@ -9,7 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.papers.common import make_parser
 from benchmarks.papers.modules_models import Task, load_task, modules_model
@@ -23,16 +26,22 @@ from sktabembed.inspection import (
 )
 
 NOISY = ["MLP-V-LR", "MLP-QP-LR", "MLP-P-LR", "MLP-QT-L0", "Transformer-V-LR"]
+LOSSES = ["train_loss", "valid_loss"]
+# Figure 4, which trains for twice as long as the other studies and never stops early.
+CURVES = {"house_16h": "MLP-QP-L0", "elevators": "Transformer-QP-L0"}
 PROBED = ["MLP-QP-L0", "MLP-QP-L0+PCR", "MLP-QP-LR", "MLP-QP-LR+PCR"]
 
 
-def fit(task: Task, model: str, seed: int, max_epochs: int) -> Any:
-    estimator = modules_model(model, task.regression)
+def fit(task: Task, model: str, seed: int, max_epochs: int, **options: Any) -> Any:
+    estimator = modules_model(model, task.regression).set_params(**options)
     return task.fit(estimator.set_params(random_state=seed, max_epochs=max_epochs))
 
 
 def run(folder: Path, study: str, table: str, model: str, seed: int, max_epochs: int) -> Record:
     task = load_task(folder, table)
+    if study == "curves":
+        history = fit(task, model, seed, 2 * max_epochs, patience=None).history_
+        return {name: [epoch[name] for epoch in history] for name in LOSSES}
     estimator = fit(task, model, seed, max_epochs)
     (X_train, _), (X, y) = task.rows(task.train), task.rows(task.test)
     if study == "probe":
@@ -43,7 +52,13 @@ def run(folder: Path, study: str, table: str, model: str, seed: int, max_epochs:
         }
     scoring = "neg_root_mean_squared_error" if task.regression else "balanced_accuracy"
     scores = noise_scores(
-        estimator, X, y, scoring=scoring, X_train=X_train, n_repeats=1, random_state=seed
+        make_pipeline(FunctionTransformer(task.scale), estimator),
+        task.raw.iloc[task.test],
+        y,
+        scoring=scoring,
+        X_train=task.raw.iloc[task.train],
+        n_repeats=1,
+        random_state=seed,
     )
     return {"noise": scores.assign(model=model, repeat=seed).to_dict("records")}
 
@@ -63,6 +78,36 @@ def draw_noise(scores: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def overfitting(curves: pd.DataFrame) -> pd.DataFrame:
+    """Return, for each run, its best epoch and loss, and how the losses stand at the end."""
+    train, valid = (np.array(curves[name].tolist()) for name in LOSSES)
+    return curves[["table", "model"]].assign(
+        best_epoch=valid.argmin(axis=1) + 1,
+        best_loss=valid.min(axis=1),
+        last_loss=valid[:, -1],
+        last_gap=valid[:, -1] - train[:, -1],
+    )
+
+
+def draw_curves(curves: pd.DataFrame, path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    panels = list(curves.groupby("table", sort=False))
+    figure, axes = plt.subplots(
+        1, len(panels), figsize=(9, 3.2), layout="constrained", squeeze=False
+    )
+    for (table, rows), ax in zip(panels, axes.flat, strict=True):
+        for color, (model, runs) in zip(("C0", "C1"), rows.groupby("model"), strict=True):
+            for name, style, word in zip(
+                LOSSES, ("--", "-"), ("training", "validation"), strict=True
+            ):
+                mean = np.mean(runs[name].tolist(), axis=0)
+                ax.plot(range(1, len(mean) + 1), mean, style, color=color, label=f"{model}, {word}")
+        ax.set(title=str(table), xlabel="Epoch", ylabel="Loss")
+        ax.legend(fontsize="small")
+    figure.savefig(path, dpi=90)
+
+
 def draw_tsne(task: Task, max_epochs: int, path: Path) -> None:
     import matplotlib.pyplot as plt
 
@@ -77,25 +122,30 @@ def draw_tsne(task: Task, max_epochs: int, path: Path) -> None:
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser("modules_analyses", __doc__)
     parser.add_argument("--tables", nargs="+", default=["elevators", "house_16h"])
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--max-epochs", type=int, default=20)
     parser.add_argument("--figures", type=Path, metavar="DIR", help="where to draw, if at all")
     arguments = parser.parse_args(argv)
-    studies = [("noise", model) for model in NOISY] + [("probe", model) for model in PROBED]
+    models = [("noise", model) for model in NOISY] + [("probe", model) for model in PROBED]
+    studies = [(study, table, model) for study, model in models for table in arguments.tables]
+    for table in filter(CURVES.__contains__, arguments.tables):
+        studies += [("curves", table, CURVES[table] + penalty) for penalty in ("", "+PCR")]
     jobs = [
         {"study": study, "table": table, "model": model, "seed": seed}
         | {"max_epochs": arguments.max_epochs}
-        for (study, model), table, seed in itertools.product(
-            studies, arguments.tables, range(arguments.seeds)
-        )
+        for (study, table, model), seed in itertools.product(studies, range(arguments.seeds))
     ]
     records = run_missing(jobs, partial(run, arguments.data), arguments.out, arguments.jobs)
-    noisy, probed = (records[records["study"] == study] for study in ("noise", "probe"))
+    noisy, probed, curves = (records[records["study"] == s] for s in ("noise", "probe", "curves"))
     scores = pd.concat(pd.DataFrame(r.noise).assign(table=r.table) for r in noisy.itertuples())
     ends = scores[scores["rate"].isin([0, 0.3])]
     print(ends.pivot_table("score", ["table", "model"], ["rate", "noise"]).abs().to_string())
     measures = ["ordered_share", "reconstruction_error", "best_epoch"]
     print(probed.groupby(["table", "model"])[measures].agg(["mean", "std"]).to_string())
+    if len(curves):
+        print(overfitting(curves).groupby(["table", "model"]).mean().round(4).to_string())
+    if arguments.figures and len(curves):
+        draw_curves(curves, arguments.figures / "loss_curves.png")
     if arguments.figures:
         draw_noise(scores, arguments.figures / "noise_study.png")
         task = load_task(arguments.data, arguments.tables[-1])

@@ -1,13 +1,14 @@
 """The models of Ma and Yao, by the names in their tables, and their protocol's splits."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import QuantileTransformer
 
 from benchmarks.papers.common import plain_estimator, plain_mlp
 from benchmarks.tables import load_table
@@ -44,12 +45,21 @@ OPTIONS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Task:
-    X: pd.DataFrame
+    raw: pd.DataFrame
+    quantiles: QuantileTransformer
     y: np.ndarray
     regression: bool
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+
+    @cached_property
+    def X(self) -> pd.DataFrame:
+        return self.scale(self.raw)
+
+    def scale(self, X: pd.DataFrame) -> pd.DataFrame:
+        numbers = self.quantiles.feature_names_in_
+        return X.assign(**dict(zip(numbers, self.quantiles.transform(X[numbers]).T, strict=True)))
 
     def rows(self, positions: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
         return self.X.iloc[positions], self.y[positions]
@@ -67,7 +77,22 @@ def load_task(folder: Path, table: str) -> Task:
     rest, test = train_test_split(np.arange(len(y)), test_size=0.2, random_state=0)
     train, validation = train_test_split(rest, test_size=0.2, random_state=0)
     target = y.to_numpy(np.float64) if regression else np.unique(y, return_inverse=True)[1]
-    return Task(X, target, regression, train, validation, test)
+    X = X.fillna(X.iloc[train].select_dtypes("number").mean().to_dict())
+    quantiles = fit_quantiles(X.iloc[train].select_dtypes("number"))
+    return Task(X, quantiles, target, regression, train, validation, test)
+
+
+def fit_quantiles(numbers: pd.DataFrame) -> QuantileTransformer:
+    """Fit the protocol's transform, on values plus noise that is meant to separate ties.
+
+    The noise grows as a column's spread shrinks, and swamps one that is below about 0.03.
+    """
+    noise = 1e-3 / numbers.std(ddof=0).clip(lower=1e-3).to_numpy()
+    noisy = numbers + noise * np.random.default_rng(0).standard_normal(numbers.shape)
+    n_quantiles = int(np.clip(len(numbers) // 30, 10, 1000))
+    return QuantileTransformer(
+        n_quantiles=n_quantiles, output_distribution="normal", subsample=None
+    ).fit(noisy)
 
 
 def modules_model(name: str, regression: bool) -> Any:
@@ -83,7 +108,7 @@ def modules_model(name: str, regression: bool) -> Any:
         regression,
         embedding=ENCODINGS[encoding](d_embedding=16, layers=layers, learning_rate_factor=1),
         backbone=network,
-        scaling="normal",
+        scaling=None,
         category_encoding="lookup",
         learning_rate=3e-3,
         weight_decay=1e-5,

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 
-from benchmarks.papers import modules, modules_analyses, tanh, tanh_report
+from benchmarks.papers import modules, modules_analyses, modules_tuning, tanh, tanh_report
 from benchmarks.papers.common import HERE, plain_estimator
-from benchmarks.papers.modules_models import modules_model
-from benchmarks.papers.modules_report import result
+from benchmarks.papers.modules_models import fit_quantiles, modules_model
+from benchmarks.papers.modules_report import result, tiers
 from benchmarks.papers.referee import train_runs
 from benchmarks.papers.tanh_models import tanh_model
 
@@ -83,9 +83,9 @@ def test_the_tanh_protocol_reports_beside_the_paper(arguments, tmp_path, capsys)
 
 
 def test_the_modules_protocol_tunes_and_reports(arguments, tmp_path, capsys):
-    models = ["--models", "MLP-V-LR", "MLP-V-LR+shared"]
+    models = ["--models", "MLP-V-LR", "MLP-V-LR+shared", "--tables", "elevators"]
     modules.main([*arguments, *models, "--max-epochs", "1", "--trials", "1", "--seeds", "2"])
-    assert [len(record["scores"]) for record in records(tmp_path)] == [2] * 4
+    assert [len(record["scores"]) for record in records(tmp_path)] == [2] * 2
     assert all("learning_rate" in record["tuned"] for record in records(tmp_path))
     assert "0.7053" in capsys.readouterr().out
 
@@ -93,5 +93,30 @@ def test_the_modules_protocol_tunes_and_reports(arguments, tmp_path, capsys):
 def test_the_analyses_draw_their_figures(arguments, tmp_path):
     options = ["--tables", "elevators", "--seeds", "1", "--max-epochs", "1"]
     modules_analyses.main([*arguments, *options, "--figures", str(tmp_path)])
-    assert len(records(tmp_path)) == 9
-    assert {path.name for path in tmp_path.glob("*.png")} == {"noise_study.png", "tsne.png"}
+    assert len(records(tmp_path)) == 11
+    assert {path.stem for path in tmp_path.glob("*.png")} == {"noise_study", "tsne", "loss_curves"}
+
+
+def test_a_model_shares_a_rank_unless_all_seeds_put_it_below_that_ranks_best():
+    scores = {
+        "a": [9, 9, 9, 9, 9],
+        "b": [10, 8, 7, 6, 5],
+        "c": [1, 2, 3, 4, 5],
+        "d": [2, 1, 1, 1, 1],
+    }
+    assert tiers(scores, lower_is_better=False) == {"a": 1, "b": 1, "c": 2, "d": 2}
+
+
+def test_the_protocols_noise_swamps_only_a_column_of_tiny_spread():
+    column = np.linspace(-1, 1, 3000)
+    numbers = pd.DataFrame({"wide": column, "tiny": column * 1e-4})
+    wide, tiny = fit_quantiles(numbers).transform(numbers).std(axis=0)
+    assert wide == pytest.approx(1, abs=0.05)
+    assert tiny < 0.01
+
+
+def test_the_tuning_study_keeps_the_lowest_loss_so_far(arguments, tmp_path, capsys):
+    assert modules_tuning.lowest_losses([3, 4, 2, np.inf], [1, 2, 4]) == [3, 3, 2]
+    modules_tuning.main([*arguments, "--table", "house_16h", "--trials", "1"])
+    assert [len(record["losses"]) for record in records(tmp_path)] == [1] * 6
+    assert "MLP-TP-LR" in capsys.readouterr().out
