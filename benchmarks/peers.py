@@ -26,7 +26,7 @@ def predictor(model: Any, split: Split) -> Predictor:
 def fit_lightgbm(split: Split) -> Fitted:
     import lightgbm
 
-    X, X_test = _declare_categories(split, impute=False)
+    X, X_test = declare_categories(split, impute=False)
     X_fit, X_stop, y_fit, y_stop = _hold_out(X, split)
     kind = lightgbm.LGBMRegressor if split.regression else lightgbm.LGBMClassifier
     model = kind(n_estimators=5000, learning_rate=0.05, n_jobs=1, verbose=-1, random_state=0)
@@ -36,12 +36,12 @@ def fit_lightgbm(split: Split) -> Fitted:
 
 
 def fit_catboost(split: Split) -> Fitted:
-    X, X_test = _declare_categories(split, impute=False)
+    X, X_test = declare_categories(split, impute=False)
     return _one_catboost(split, *_hold_out(X, split)), X_test
 
 
 def fit_catboost_folds(split: Split) -> Fitted:
-    X, X_test = _declare_categories(split, impute=False)
+    X, X_test = declare_categories(split, impute=False)
     y = split.y_train
     splitter = (KFold if split.regression else StratifiedKFold)(5, shuffle=True, random_state=0)
     folds = [
@@ -71,7 +71,7 @@ def fit_pytabkit(family: str, split: Split) -> Fitted:
     elif family == "RealMLP_TD" and not split.regression:
         settings["use_ls"] = False  # Label smoothing costs log loss, which is what we score.
     kind = getattr(pytabkit, f"{family}_{'Regressor' if split.regression else 'Classifier'}")
-    X, X_test = _declare_categories(split, impute=True)
+    X, X_test = declare_categories(split, impute=True)
     with tempfile.TemporaryDirectory() as folder:
         if family == "TabR_S_D":  # Or it leaves checkpoints in the working directory.
             settings["tmp_folder"] = Path(folder)
@@ -110,7 +110,7 @@ def _hold_out(X: pd.DataFrame, split: Split) -> list[Any]:
     return list(train_test_split(X, split.y_train, test_size=0.2, random_state=0, stratify=strata))
 
 
-def _declare_categories(split: Split, *, impute: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+def declare_categories(split: Split, *, impute: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Give the peers what they need: declared categories and, for some, numbers without gaps."""
     n_train = len(split.X_train)
     both = pd.concat([split.X_train, split.X_test])

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import nbformat
 import pandas as pd
+import pytest
+import torch
 from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -25,6 +27,12 @@ def test_the_competition_ends_in_a_submission(tmp_path):
 def test_the_ablation_fills_its_table(tmp_path):
     check = "assert len(records) == 24 and min(record['r2'] for record in records) > 0.2"
     run_notebook("ablation", tmp_path, check)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
+def test_the_analysts_model_is_constrained_calibrated_and_served(tmp_path):
+    check = "assert (np.diff(curves) <= 0).all() and 0.82 < covered < 0.97 and difference < 1"
+    run_notebook("analyst", tmp_path, check)
 
 
 def test_the_demo_prints_both_models_for_both_tasks(capsys):
