@@ -1,7 +1,7 @@
 """Fit on TabArena's tables, and print the win rate against its published methods.
 
 DIR holds parquet tables with the columns "target" and "is_test"; published.csv, with the columns
-table, method and error; and index.json, which marks the tables that are "untuned".
+table, method, error and time_train_s; and index.json, which marks the tables that are "untuned".
 """
 
 import argparse
@@ -17,6 +17,16 @@ from benchmarks.records import run_missing
 from benchmarks.tables import table_names
 
 REFERENCE = "CatBoost (default)"
+# The published methods that the plot names, by how their names start.
+NAMED = (
+    "AutoGluon 1.5",
+    "TabPFN-3",
+    "RealMLP (default",
+    "RealMLP (tuned +",
+    "CatBoost (default",
+    "CatBoost (tuned +",
+    "LightGBM (default",
+)
 
 
 def win_rates(errors: pd.Series, published: pd.DataFrame) -> pd.Series:
@@ -45,6 +55,38 @@ def standing(records: pd.DataFrame, published: pd.DataFrame, untuned: list[str])
     )
 
 
+def published_standings(published: pd.DataFrame, times: pd.DataFrame) -> pd.DataFrame:
+    """Return each published method's win rate against the others, and its seconds."""
+    wins = {
+        method: win_rates(errors.dropna(), published.drop(columns=method)).mean()
+        for method, errors in published.items()
+    }
+    return pd.DataFrame({"win rate": wins, "seconds": np.exp(np.log(times).mean())})
+
+
+def plot(ours: pd.DataFrame, others: pd.DataFrame, path: Path) -> None:
+    """Draw win rate against time: a star for each of our models, and a dot for each other."""
+    import matplotlib.pyplot as plt
+
+    figure, ax = plt.subplots(figsize=(8, 4.4), layout="constrained")
+    named = others[others.index.str.startswith(NAMED)]
+    label = "Published by TabArena: times from other machines, some with a GPU"
+    ax.scatter(others["seconds"], others["win rate"], s=14, color="0.75", label=label)
+    ax.scatter(named["seconds"], named["win rate"], s=24, color="C0")
+    label = "sktabembed: CPU seconds on one thread"
+    ax.scatter(ours["CPU seconds"], ours["win rate"], s=150, marker="*", color="C3", label=label)
+    for name, (wins, seconds) in named.iterrows():
+        ax.annotate(name, (seconds, wins), (5, 0), textcoords="offset points", size=8, color="C0")
+    for name, (wins, seconds) in ours[["win rate", "CPU seconds"]].iterrows():
+        place = {"xytext": (-8, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
+        ax.annotate(name, (seconds, wins), size=9, color="C3", **place)
+    ax.set(xscale="log", xlabel="Seconds to fit a table (geometric mean)", ylabel="Win rate")
+    ax.set_xlim(right=25 * others["seconds"].max())
+    ax.xaxis.set_major_formatter("{x:,g}")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=8)
+    figure.savefig(path, dpi=110)
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.arena", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
@@ -52,11 +94,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--models", nargs="+", default=["TanhEmbedMLP"])
     parser.add_argument("--tables", nargs="+", help="default: every table in DIR")
     parser.add_argument("--jobs", type=int, default=1, help="fits to run at once")
+    parser.add_argument("--plot", type=Path, metavar="PNG", help="draw win rate against time")
     arguments = parser.parse_args(argv)
     folder = arguments.data
-    published = pd.read_csv(folder / "published.csv").pivot(
-        index="table", columns="method", values="error"
-    )
+    results = pd.read_csv(folder / "published.csv").pivot(index="table", columns="method")
+    published = results["error"]
     index = json.loads((folder / "index.json").read_text())
     untuned = [table for table, entry in index.items() if entry.get("untuned")]
     jobs = (
@@ -66,7 +108,11 @@ def main(argv: list[str] | None = None) -> None:
     )
     frame = run_missing(jobs, partial(run, folder), arguments.out, arguments.jobs)
     rows = {model: standing(own, published, untuned) for model, own in frame.groupby("model")}
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.3g}".format))
+    ours = pd.DataFrame(rows).T
+    print(ours.to_string(float_format="{:.3g}".format))
+    if arguments.plot:
+        same = results.loc[frame["table"].unique()]
+        plot(ours, published_standings(same["error"], same["time_train_s"]), arguments.plot)
 
 
 if __name__ == "__main__":

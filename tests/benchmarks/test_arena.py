@@ -25,9 +25,19 @@ def test_a_table_brings_its_own_split(orders, tmp_path, capsys):
     X, y = orders
     X.assign(target=y > 3, is_test=X.index >= 300).to_parquet(tmp_path / "orders.parquet")
     (tmp_path / "index.json").write_text(json.dumps({"orders": {"task": "binary"}}))
-    (tmp_path / "published.csv").write_text(f"table,method,error\norders,{arena.REFERENCE},0.5\n")
+    published = f"table,method,error,time_train_s\norders,{arena.REFERENCE},0.5,9\norders,b,0.6,1\n"
+    (tmp_path / "published.csv").write_text(published)
     split = load_split(tmp_path, "orders")
     pd.testing.assert_frame_equal(split.X_test, X[300:])
     options = ["--data", str(tmp_path), "--out", str(tmp_path / "out")]
+    options += ["--plot", str(tmp_path / "wins.png")]
     arena.main([*options, "--models", "TanhEmbedMLP(max_epochs=3, n_members=1)"])
     assert capsys.readouterr().out.split()[-7:-5] == ["1", "1"]
+    assert (tmp_path / "wins.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_published_method_is_not_compared_with_itself():
+    errors = pd.DataFrame({"a": [1, 1], "b": [2, 1], "c": [3, np.nan]})
+    times = pd.DataFrame({"a": [1, 4], "b": [3, 3], "c": [5, np.nan]})
+    expected = [[(1 + 0.5) / 2, 2], [(0.5 + 0.5) / 2, 3], [0, 5]]
+    np.testing.assert_allclose(arena.published_standings(errors, times), expected)
