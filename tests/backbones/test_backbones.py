@@ -58,7 +58,7 @@ def test_parameter_counts_match_the_reference_code(embedding, backbone, expected
         (FTTransformer(ffn_dropout=0, residual_dropout=0), {"d_token": 8}),
         (
             FTTransformer(ffn_dropout=0, residual_dropout=0),
-            {"d_token": 8, "position": "post_concat"},
+            {"d_token": 8, "position": "post_concat", "d_position": 4},
         ),
     ],
 )
@@ -148,7 +148,7 @@ def test_tabms_first_scaling_has_one_draw_a_feature():
 
 @pytest.mark.parametrize("position", ["post_add", "post_concat"])
 def test_a_post_positional_embedding_gets_a_gradient_for_each_feature(position):
-    transformer = FTTransformer()._pack(frame(d_token=8, position=position))
+    transformer = FTTransformer()._pack(frame(d_token=8, position=position, d_position=8))
     transformer(torch.randn(1, 9, 3, 8)).square().sum().backward()
     first, second, _ = transformer.position[1].vectors.grad[0, 0]
     assert first.abs().sum() > 0
