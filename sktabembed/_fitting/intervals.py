@@ -18,6 +18,8 @@ N_TREES, MAX_FEATURES = 32, 16
 MIN_LEAF = 10
 # No size is below this share of the mean size.
 FLOOR = 0.05
+# The root of an error counts for at most this many times their upper quartile.
+MAX_ROOT = 10
 
 
 def fit_intervals(
@@ -44,6 +46,7 @@ def fit_intervals(
     X = tree_inputs(with_predictions(rows.encoded.take(held), pooled), levels)
     # Roots, which a few outliers cannot rule.
     roots = np.sqrt(np.abs(errors))
+    roots = roots.clip(max=MAX_ROOT * np.quantile(roots, 0.75, axis=0).clip(max=MAX_ROOT))
     trees = ExtraTreesRegressor(
         N_TREES,
         min_samples_leaf=max(MIN_LEAF, round(len(held) ** 0.5 / 2)),

@@ -41,6 +41,17 @@ def test_they_are_wider_where_the_noise_is(model):
     assert np.diff(bounds[noisy]).mean() > 2.5 * np.diff(bounds[calm]).mean()
 
 
+@pytest.mark.parametrize("sentinel", [1e9, -1e100])
+def test_a_few_sentinel_targets_leave_them_adaptive(small, sentinel):
+    X, y = make_table(1500, 0)
+    y[::100] = sentinel
+    model = TanhEmbedMLPRegressor(**small, loss="huber", cv=2).fit(X, y)
+    X, y = make_table(4000, 1)
+    bounds, noisy, calm = model.predict_interval(X), X[:, 1] > 2 / 3, X[:, 1] < 1 / 3
+    assert covered(bounds, y).mean() == pytest.approx(0.9, abs=0.035)
+    assert np.diff(bounds[noisy]).mean() > 2 * np.diff(bounds[calm]).mean()
+
+
 @given(st.lists(st.floats(0.001, 0.995), min_size=2, max_size=2))
 def test_more_coverage_holds_less_and_both_hold_the_prediction(model, levels):
     X = make_table(5, 2)[0]

@@ -13,6 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
 from sktabembed._features.encoder import Encoded
 from sktabembed._fitting import trees
+from sktabembed._fitting.forests import averaged_nodes, join_trees
 from sktabembed._training.holdout import HoldoutResult
 from sktabembed._training.stopping import CrossChoice
 
@@ -25,8 +26,8 @@ def test_a_stored_forest_predicts_as_the_trees_did(seed, n_rows, n_columns, n_ou
     X = (1 + 2.0**-23 * rng.integers(20, size=(n_rows, n_columns))).astype(np.float32)
     y = rng.normal(size=(n_rows, n_outputs))
     model = ExtraTreesRegressor(3, random_state=0).fit(X, y.squeeze(1) if n_outputs == 1 else y)
-    nodes = [trees._averaged(one.tree_) for one in model.estimators_]
-    forest = trees._forest([], "identity", np.zeros(n_outputs), nodes, 1 / 3)
+    nodes = [averaged_nodes(one.tree_) for one in model.estimators_]
+    forest = join_trees([], "identity", np.zeros(n_outputs), nodes, 1 / 3)
     encoded = Encoded(X, X, X[:, :0], np.zeros((n_rows, 0), dtype=np.int32))
     np.testing.assert_allclose(forest.pooled(encoded), model.predict(X).reshape(y.shape), atol=1e-6)
 
