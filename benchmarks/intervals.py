@@ -6,6 +6,7 @@ MAPIE's are split conformal ones round a default CatBoost, with a fifth of the r
 import argparse
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,9 @@ def mapie_bounds(split: Split) -> np.ndarray:
     categories = tuple(X.select_dtypes("category"))
     options = {"thread_count": 1, "verbose": 0, "allow_writing_files": False}
     model = CatBoostRegressor(cat_features=categories, **options).fit(X_fit, y_fit)
-    conformal = SplitConformalRegressor(model, confidence_level=COVERAGE, prefit=True)
+    # MAPIE probes a model that has n_features_in_ with floats, which CatBoost's categories refuse.
+    fitted = SimpleNamespace(fit=model.fit, predict=model.predict, fitted_=True)
+    conformal = SplitConformalRegressor(fitted, confidence_level=COVERAGE, prefit=True)
     return np.asarray(conformal.conformalize(X_held, y_held).predict_interval(X_test)[1][..., 0])
 
 
@@ -59,7 +62,8 @@ def main(argv: list[str] | None = None) -> None:
     frame = run_missing(jobs, partial(run, folder), arguments.out)
     grid: pd.DataFrame = frame.pivot(index=["table", "rows"], columns="model")
     ratios = grid["width", "ours"] / grid["width", "MAPIE"]
-    print(grid.assign(ratio=ratios).to_string(float_format="{:.4g}".format))
+    grid["width", "ratio"] = ratios
+    print(grid.to_string(float_format="{:.4g}".format))
     print(f"Our width over MAPIE's, geometric mean: {np.exp(np.log(ratios).mean()):.3f}")
 
 
