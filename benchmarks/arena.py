@@ -78,8 +78,8 @@ def plot(ours: pd.DataFrame, others: pd.DataFrame, path: Path) -> None:
     for name, (wins, seconds) in named.iterrows():
         ax.annotate(name, (seconds, wins), (5, 0), textcoords="offset points", size=8, color="C0")
     for name, (wins, seconds) in ours[["win rate", "CPU seconds"]].iterrows():
-        place = {"xytext": (-8, 0), "textcoords": "offset points", "ha": "right", "va": "center"}
-        ax.annotate(name, (seconds, wins), size=9, color="C3", **place)
+        text = ax.annotate(name, (seconds, wins), (-8, 0), textcoords="offset points", size=9)
+        text.set(color="C3", ha="right", va="center")
     ax.set(xscale="log", xlabel="Seconds to fit a table (geometric mean)", ylabel="Win rate")
     ax.set_xlim(right=25 * others["seconds"].max())
     ax.xaxis.set_major_formatter("{x:,g}")

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,9 +54,9 @@ def fit_lightgbm(X: pd.DataFrame, y: pd.Series, years: pd.Series, power: float) 
     settings = {"objective": "poisson" if power == 1 else "tweedie", "learning_rate": 0.05}
     settings |= {"num_leaves": 8, "min_data_in_leaf": 200, "num_threads": 1, "verbose": -1}
     rows = lightgbm.Dataset(X, y / years, weight=years ** (2 - power), free_raw_data=False)
-    stopping = [lightgbm.early_stopping(30, verbose=False)]
-    curves = lightgbm.cv(settings, rows, 1000, stratified=False, callbacks=stopping)  # type: ignore[arg-type]
-    model = lightgbm.train(settings, rows, len(next(iter(curves.values()))))  # type: ignore[arg-type]
+    stopping: list[Any] = [lightgbm.early_stopping(30, verbose=False)]
+    curves: dict[str, Any] = lightgbm.cv(settings, rows, 1000, stratified=False, callbacks=stopping)
+    model = lightgbm.train(settings, rows, len(next(iter(curves.values()))))
     return lambda rows: np.asarray(model.predict(rows))
 
 
