@@ -109,12 +109,13 @@ def test_later_changes_of_parameters_do_not_touch_the_fitted_model(model, orders
 
 
 def test_the_size_does_not_grow_with_the_rows(quick):
-    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    """Past the 4,000 held-out rows that calibrate the intervals, whose trees vary a little."""
+    X = np.random.default_rng(0).normal(size=(50_000, 2))
     model = TanhEmbedMLPRegressor(
-        hidden_layer_sizes=[4], derived_features=None, **quick | {"max_epochs": 1}
+        hidden_layer_sizes=[4], derived_features=None, cv=2, **quick | {"max_epochs": 1}
     )
-    small, large = (len(pickle.dumps(model.fit(X[:n], X[:n, 0]))) for n in (2000, 20_000))
-    assert large < small + 1000
+    small, large = (len(pickle.dumps(model.fit(X[:n], X[:n, 0]))) for n in (5000, 50_000))
+    assert large < small + 5000
 
 
 @pytest.mark.parametrize(
