@@ -126,7 +126,9 @@ class TableEncoder:
     @property
     def feature_signs(self) -> tuple[list[int], list[int]]:
         """The constraints on the embedded numbers, and on the flags. Gaps are free."""
-        signs = [self.signs[feature.sources[0]] if self.signs else 0 for feature in self.numbers]
+        if not self.signs:
+            return [0] * len(self.embedded), [0] * self.n_flags
+        signs = [self.signs[feature.sources[0]] for feature in self.numbers]
         flags = [signs[i] for i in self.binary] + [0] * (self.n_flags - len(self.binary))
         return [signs[i] for i in self.embedded], flags
 

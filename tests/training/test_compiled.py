@@ -17,7 +17,7 @@ from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRe
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.inputs import Batch
-from sktabembed._targets.objective import Objective
+from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
 from sktabembed._training import choice
 from sktabembed._training.batches import TrainBatch
 from sktabembed._training.compiled.layout import views_of
@@ -30,7 +30,7 @@ from sktabembed.embeddings import TanhEmbedding
 SETTINGS = OptimizerSettings(
     embedding_rate=3, weight_decay=0.2, beta_2=0.95, max_gradient_norm=None
 )
-LOSSES = ["squared_error", "absolute_error", "huber", "poisson", "quantile", "binary", "classes"]
+LOSSES = [*VALUE_LOSSES, *COUNT_LOSSES, "binary", "classes"]
 
 
 @st.composite
@@ -64,7 +64,8 @@ def problems(draw, dropout=0.0):
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
     network = architecture.build(encoder, d_out * (len(quantiles) or 1), seed=0)
-    objective = Objective("log_loss" if loss in ("binary", "classes") else loss, quantiles)
+    name = "log_loss" if loss in ("binary", "classes") else loss
+    objective = Objective(name, quantiles, power=1.5 * (loss == "tweedie"))
     row_loss = row_loss_of(objective, None, np.full(d_out, 0.3), torch.device("cpu"))
 
     def batch(n):
