@@ -41,7 +41,9 @@ def report(records: pd.DataFrame) -> str:
     sections["Mean scores, with the epoch picked by the scored rows and by other rows"] = (
         records.groupby(["paper_table", "table"])[["score", "fair_score"]].mean().round(4)
     )
-    return "\n\n".join(f"{title}\n\n{frame.to_markdown()}" for title, frame in sections.items())
+    return "\n\n".join(
+        f"{title}\n\n{frame.to_markdown()}" for title, frame in sections.items() if len(frame)
+    )
 
 
 def draw_figure(table: str, X: pd.DataFrame, y: np.ndarray, path: Path) -> None:
