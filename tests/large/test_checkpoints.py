@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -81,7 +82,7 @@ class Kill(skorch.callbacks.Callback):
 model = sktabembed.TanhEmbedMLPRegressor(max_epochs=30, checkpoint_dir="state", callbacks=[Kill()])
 model.fit(*pandas.read_pickle("data"))
 """
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGTERM
     model = TanhEmbedMLPRegressor(max_epochs=30, checkpoint_dir=tmp_path / "state")
     model.set_params(callbacks=[steps := Steps()]).fit(X[:300], y[:300])
     assert 0 < steps.count < 5 * model.n_iter_  # An epoch of 263 rows has five batches.
