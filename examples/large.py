@@ -33,7 +33,7 @@ def main(folder: Path, rows_per_file: int = 100_000) -> None:
     print(f"R² on new rows: {model.score(X, y):.3f}")
 
     # For other machines, give Client their scheduler's address.
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None)
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="localhost:0")
     with cluster, Client(cluster):
         sales = dd.read_parquet(files)
         sales.assign(expected=model.predict(sales)).to_parquet(folder / "predictions")

@@ -23,7 +23,7 @@ FEATURES = ["distance", "wait", "zone", "start"]
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "localhost:0", "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=2, **options) as cluster,
         Client(cluster, set_as_default=False) as c,
