@@ -64,8 +64,10 @@ def problems(draw, dropout=0.0):
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
     network = architecture.build(encoder, d_out * (len(quantiles) or 1), seed=0)
-    name = "log_loss" if loss in ("binary", "classes") else loss
-    objective = Objective(name, quantiles, power=1.5 * (loss == "tweedie"))
+    if loss in ("binary", "classes"):
+        objective = Objective("log_loss")
+    else:
+        objective = Objective.for_regression(loss, quantiles or None)
     row_loss = row_loss_of(objective, None, np.full(d_out, 0.3), torch.device("cpu"))
 
     def batch(n):
