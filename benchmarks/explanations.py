@@ -18,7 +18,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_split
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._features.background import N_MADE_UP
-from sktabembed._features.cells import Cells
+from sktabembed._features.cells import CellEncoder
 
 N_EXPLAINED, N_TIMED = 8, 200
 
@@ -45,7 +45,7 @@ def run(folder: Path, table: str) -> Record:
         "ms a row": 1000 * (explained - fitted) / len(found),
         "importances / fit": (time.process_time() - explained) / (fitted - started),
     }
-    model, cells = estimator._fitted, Cells(estimator._fitted.encoder)
+    model, cells = estimator._fitted, CellEncoder(estimator._fitted.encoder)
     assert model.encoder.background is not None
     starts = {
         "training rows": cells.of(estimator._read(split.X_train[:N_MADE_UP])),
@@ -53,7 +53,7 @@ def run(folder: Path, table: str) -> Record:
     }
 
     def worth(row: np.ndarray, others: np.ndarray, known: np.ndarray) -> float:
-        pooled = model.pooled_rows(cells.encode(np.where(known[cells.owners], row, others)))
+        pooled = model.pack.predict(cells.encode(np.where(known[cells.owners], row, others)))
         return float(model.target_transform.decode(pooled).mean())
 
     rows = cells.of(estimator._read(split.X_test[:N_EXPLAINED]))

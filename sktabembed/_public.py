@@ -1,7 +1,5 @@
 """How the public names look from outside."""
 
-import inspect
-import linecache
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,22 +7,10 @@ from typing import Any
 def publish(namespace: dict[str, Any]) -> None:
     """Make each name in a module's ``__all__`` report that module as its home.
 
-    Pickle records ``__module__``, so this is what leaves the private files free to move. But
-    ``inspect`` looks for a class's source in its home, so the text of each defining file is
-    appended to the home's lines in ``linecache``.
+    Pickle records ``__module__``, so this is what leaves the private files free to move.
     """
-    home = namespace["__file__"]
-    lines, offsets = list(linecache.getlines(home)), {}
     for name in namespace["__all__"]:
-        item = namespace[name]
-        if (file := inspect.getfile(item)) not in offsets:
-            offsets[file] = len(lines)
-            lines += linecache.getlines(file)
-        first_line = vars(item).get("__firstlineno__")  # Of a class, from Python 3.13.
-        item.__module__ = namespace["__name__"]
-        if first_line:
-            item.__firstlineno__ = first_line + offsets[file]
-    linecache.cache[home] = (0, None, lines, home)  # With no time of change, it is never reread.
+        namespace[name].__module__ = namespace["__name__"]
 
 
 def hide_dataclasses(estimators: Iterable[type]) -> None:

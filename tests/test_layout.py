@@ -1,6 +1,7 @@
 """Imports point one way, type hints included."""
 
 import ast
+from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -12,6 +13,7 @@ ORDER = [
     "inspection",
     "model_selection",
     "_estimators",
+    "_ensemble",
     "_fitting",
     "_training",
     "_onnx",
@@ -24,19 +26,18 @@ ORDER = [
     "_features",
     "_targets",
     "_columns",
-    "_sources",
     "preprocessing",
 ]
 BARRED = {
     "_estimators": {"_training"},
+    "_ensemble": {"_onnx", "_training"},
     "_fitting": {"_onnx"},
     "_training": {"_onnx", "_storage"},
     "_model": {"_data"},
     "_nn": {*ORDER[ORDER.index("_nn") + 1 :], "sklearn", "pandas"},
     "_data": {"_features"},
     "_features": {"_targets"},
-    "_columns": {"_sources", "preprocessing"},
-    "_sources": {"preprocessing"},
+    "_columns": {"preprocessing"},
 }
 
 
@@ -88,3 +89,11 @@ def test_a_cycle_through_a_type_hint_is_found(tmp_path):
     (tmp_path / "sktabembed/a.py").write_text("from sktabembed.b import B")
     (tmp_path / "sktabembed/b.py").write_text("if TYPE_CHECKING:\n    from sktabembed.a import A")
     assert find_cycle(tmp_path) == {"sktabembed.a", "sktabembed.b"}
+
+
+def test_no_two_classes_have_one_name():
+    trees = (
+        ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("sktabembed/**/*.py")
+    )
+    names = Counter(n.name for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -13,7 +13,7 @@ from sktabembed._columns.text import UNSPACED, has_parts, judged
 DAY = 86_400.0
 # Fewer rows say nothing about a column as a whole.
 MIN_ROWS = 20
-MAX_ROWS = 2000
+MAX_CHECKED_ROWS = 2000
 COMMON_SHARE = 0.2
 # Rounding matters if it moves a value by this share of the column's range.
 MAX_ROUNDING = 1e-4
@@ -122,18 +122,18 @@ class RowSample:
 
     def add(self, chunk: Table) -> None:
         keys = self._rng.random(len(chunk))
-        rows = np.argsort(keys)[:MAX_ROWS]
+        rows = np.argsort(keys)[:MAX_CHECKED_ROWS]
         table = join_tables([self.table, chunk.take(rows)]) if self._keys.size else chunk.take(rows)
         keys = np.r_[self._keys, keys[rows]]
-        kept = np.argsort(keys)[:MAX_ROWS]
+        kept = np.argsort(keys)[:MAX_CHECKED_ROWS]
         self.table, self._keys = table.take(kept), keys[kept]
 
 
 def sample_rows(n_rows: int) -> np.ndarray | slice:
     """Pick rows at random, in order. Evenly spaced ones might all fall on the same hour."""
-    if n_rows <= MAX_ROWS:
+    if n_rows <= MAX_CHECKED_ROWS:
         return slice(None)
-    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_ROWS, replace=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_CHECKED_ROWS, replace=False))
 
 
 def magnitudes(values: np.ndarray) -> np.ndarray:

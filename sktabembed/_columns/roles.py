@@ -169,7 +169,7 @@ def _warn_if_unread(cells: Cells, role: Column) -> None:
 
 
 def _declared_categories(table: Table, features: Any) -> set[int]:
-    if features is None or (isinstance(features, str) and features in ("auto", "from_dtype")):
+    if features is None or (isinstance(features, str) and features == "auto"):
         return set()
     if isinstance(features, str) and features == "all":
         return set(range(len(table.columns)))

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 # Few distinct rows say nothing, and very many would take long to compare.
-MIN_DISTINCT, MAX_ROWS = 50, 200_000
+MIN_DISTINCT, MAX_COMPARED_ROWS = 50, 200_000
 MIN_SHARE = 0.25
 
 
 def copied_share(columns: list[np.ndarray], y: np.ndarray) -> float:
     """Return the share of rows that repeat an earlier one, or 0 if it is small or may be chance."""
     n_rows = len(y)
-    if n_rows > MAX_ROWS:
+    if n_rows > MAX_COMPARED_ROWS:
         return 0.0
     kinds, chance = np.zeros(n_rows, dtype=np.int64), 1.0
     for values in columns:

@@ -9,9 +9,9 @@ import numpy as np
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
 from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.sources.memmap import MemmapSource
+from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import SLACK, Stream, sample_size
-from sktabembed._sources.memmap import MemmapSource
-from sktabembed._sources.opening import open_source
 from sktabembed._targets.reading import read_groups
 from sktabembed._targets.task import Task
 
@@ -26,6 +26,11 @@ class FitData:
     """The rows of ``X_val``."""
     groups: np.ndarray | None = None
     stream: Stream | None = None
+
+    @property
+    def n_rows(self) -> int:
+        """The number of rows of ``X`` that have any weight, the streamed ones included."""
+        return int(np.count_nonzero(self.data.weights)) + self.n_streamed
 
     @property
     def n_streamed(self) -> int:

@@ -1,6 +1,7 @@
 """Decide which rows each member trains on, and which it holds out."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Integral
@@ -12,6 +13,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from sktabembed._data.checks import warn_of_one_class
 from sktabembed._data.data import Data
 from sktabembed._data.rare import Outcomes
+from sktabembed._data.reading import FitData
 from sktabembed._parameters import check_integer, refuse
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._warnings import warn
@@ -51,10 +53,9 @@ def check_member_count(count: int, parameter: str) -> None:
 
 def split_members(
     cv: Any,
-    rows: Data,
+    given: FitData,
     rng: np.random.Generator,
     *,
-    groups: np.ndarray | None,
     stratify: bool,
     n_members: int | None,
     default_members: int,
@@ -62,9 +63,11 @@ def split_members(
 ) -> list[Split]:
     """Return one split for each member. Rows of zero weight are on neither side.
 
-    ``stratify`` says that ``y`` is one column of class labels. Where ``cv`` and ``n_members``
-    are both automatic, the members take turns among ``default_holdouts`` folds, if that is given.
+    ``stratify`` says that ``y`` holds class labels. Where ``cv`` and ``n_members`` are both
+    automatic, the members take turns among ``default_holdouts`` folds, if that is given.
     """
+    rows, groups, stratify = given.data, given.groups, stratify and given.data.y.ndim == 1
+    cv = cv if given.holdout is None else None
     if n_members is None:
         check_member_count(_count_splits(cv, rows, groups), "cv")
     usable = positions(len(rows.weights))[rows.weights > 0]
@@ -115,6 +118,25 @@ def assign_folds(
     folds = np.empty(len(strata), dtype=np.int32)
     folds[order] = positions(len(strata)) % n_folds
     return folds
+
+
+def out_of_fold_mean(
+    n_rows: int,
+    holdouts: Sequence[np.ndarray],
+    predictions: Sequence[np.ndarray],
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
+    """Average, for each row, the predictions of the models that held it out; NaN if none did.
+
+    Model ``i`` held out the rows ``holdouts[i]``, and has the weight ``weights[i]``.
+    """
+    # No weight is zero, so that a row gets a prediction even from models that count for nothing.
+    weights = np.ones(len(holdouts)) if weights is None else weights + 1e-9
+    totals, shares = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
+    for rows, own, weight in zip(holdouts, predictions, weights, strict=True):
+        np.add.at(totals, rows, weight * own)
+        np.add.at(shares, rows, weight)
+    return (totals.T / np.where(shares > 0, shares, np.nan)).T
 
 
 def _fold_splits(

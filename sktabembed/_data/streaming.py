@@ -10,8 +10,8 @@ import pandas as pd
 from sktabembed._columns.table import Table, join_tables, read_table
 from sktabembed._data.data import Data, names_of
 from sktabembed._data.digest import Digest
+from sktabembed._data.sources.base import Chunk, Source, named_in_errors
 from sktabembed._parameters import suggestion
-from sktabembed._sources.base import Chunk, Source, named_in_errors
 from sktabembed._targets.classes import class_totals
 from sktabembed._targets.reading import read_labels, read_raw_weights, to_numpy
 from sktabembed._targets.task import TargetSummary, Task

@@ -14,28 +14,27 @@ from sktabembed._columns.profiles import RowSample
 from sktabembed._columns.table import Table
 from sktabembed._data.data import check_target_names, names_of
 from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.sources.base import Source, named_in_errors
+from sktabembed._data.sources.dask import DaskSource
+from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import check_names, read_columns, select
-from sktabembed._model.blend import Blend
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
-from sktabembed._sources.base import Source, named_in_errors
-from sktabembed._sources.dask import DaskSource
-from sktabembed._sources.opening import open_source
 from sktabembed._warnings import each_warning_once
 
 
-class Fitted(Protocol):
+class FittedEstimator(Protocol):
     """What this module needs of an estimator."""
 
     @property
-    def _fitted(self) -> Model | Blend: ...
+    def _fitted(self) -> Model: ...
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table: ...
     def _predict(self, table: Table) -> np.ndarray: ...
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
 
 
 @each_warning_once()
-def apply(estimator: Fitted, method: str, X: Any) -> Any:
+def apply(estimator: FittedEstimator, method: str, X: Any) -> Any:
     """Return what the estimator's ``method``, a function of a ``Table``, gives for all of ``X``."""
     source = open_source(X)
     if source is None:
@@ -49,7 +48,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
     """Take a Dask DataFrame past the wrapper of ``set_output``, which would compute it."""
 
     @functools.wraps(transform)
-    def dispatched(self: Fitted, X: Any) -> Any:
+    def dispatched(self: FittedEstimator, X: Any) -> Any:
         is_lazy = isinstance(open_source(X), DaskSource)
         return apply(self, "_represent", X) if is_lazy else transform(self, X)
 
@@ -58,7 +57,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 @each_warning_once()
 def predictions_and_truth(
-    estimator: Fitted, X: Any, y: Any, weights: Any
+    estimator: FittedEstimator, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
     """For a score: where ``X`` is read in chunks, ``y`` and ``weights`` may name its columns."""
     source, targets = open_source(X), estimator._fitted.target_names
@@ -89,7 +88,7 @@ def _is_named(value: Any, names: list[Any]) -> bool:
 
 
 def _in_chunks(
-    estimator: Fitted, method: str, source: Source, extras: Sequence[list[Any]] = ()
+    estimator: FittedEstimator, method: str, source: Source, extras: Sequence[list[Any]] = ()
 ) -> list[np.ndarray]:
     """Return what ``method`` gives, then the values of each list of columns in ``extras``."""
     features, parts, sample = _fitted_names(estimator, source), [], RowSample()
@@ -105,7 +104,7 @@ def _in_chunks(
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _fitted_names(estimator: Fitted, source: Source) -> list[Any] | None:
+def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | None:
     """Pick the fitted columns by name, since files hold others too, the target among them."""
     encoder = estimator._fitted.encoder
     labels = {str(label): label for label in source.names or ()}
@@ -117,9 +116,8 @@ def _fitted_names(estimator: Fitted, source: Source) -> list[Any] | None:
     return [labels[column.name] for column in encoder.columns]
 
 
-def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
+def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
-    source.check_files()
     # A copy, which a later fit leaves alone, and without what only training needs.
     shipped = copy.copy(estimator)
     for name in vars(shipped).keys() & {"callbacks", "_progress", "oof_prediction_"}:
@@ -132,7 +130,7 @@ def _lazily(estimator: Fitted, method: str, source: DaskSource) -> Any:
 class _OnPartition:
     """Hides the estimator from Dask, which would know a user's dataclass by its fields alone."""
 
-    def __init__(self, estimator: Fitted, method: str) -> None:
+    def __init__(self, estimator: FittedEstimator, method: str) -> None:
         self.estimator, self.method = estimator, method
 
     def __call__(self, rows: pd.DataFrame) -> Any:
@@ -140,7 +138,7 @@ class _OnPartition:
 
 
 @each_warning_once()
-def _on_partition(rows: pd.DataFrame, estimator: Fitted, method: str) -> Any:
+def _on_partition(rows: pd.DataFrame, estimator: FittedEstimator, method: str) -> Any:
     empty = estimator._empty_result(method)
     if rows.empty:
         return empty.set_axis(rows.index)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,16 +14,14 @@ from sklearn.utils import Tags
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.table import Table
 from sktabembed._data.data import read_data, with_offset
+from sktabembed._data.sources.opening import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fit import fit_model
-from sktabembed._fitting.pack import FitResult
 from sktabembed._fitting.partial import fit_chunk
 from sktabembed._model.architecture import Architecture
-from sktabembed._model.model import Model
 from sktabembed._parameters import check_choice
-from sktabembed._sources.opening import open_source
 from sktabembed._targets.task import Task
 from sktabembed._warnings import each_warning_once
 
@@ -32,7 +31,7 @@ REPRESENTATIONS = ("hidden", "embeddings")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
+class EmbeddingEstimator(TransformerMixin, TableEstimator):
     """The parameters and attributes that these estimators share.
 
     Parameters
@@ -224,15 +223,15 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name what ``transform`` gives: ``member<i>_hidden<j>``, or ``..._embedding<j>``."""
-        model = self._fitted
+        pack = self._fitted.pack
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
-        m, stem = model.network.n_members, self._representation.removesuffix("s")
-        width = model.width(self._representation) // m
+        m, stem = pack.network.n_members, self._representation.removesuffix("s")
+        width = pack.width(self._representation) // m
         return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
 
     @property
     def device_(self) -> str:
-        return str(self._fitted.network.device)
+        return str(self._fitted.pack.network.device)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -264,15 +263,6 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
         self._adopt(fit_model(self._config(), identity, **arguments))
         return self
 
-    def _adopt(self, result: FitResult, *, first: bool = True) -> None:
-        """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
-        if first:
-            self.__dict__.pop("_progress", None)
-            self._note_columns(result.table)
-        if result.progress is not None:
-            self._progress = result.progress
-        self.__dict__.update(result.report, _model=result.model)
-
     @each_warning_once()
     def _partial_fit(
         self, X: Any, y: Any, sample_weight: Any, *, classes: Any = None, offset: Any = None
@@ -293,7 +283,9 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator[Model]):
 
     def _represent(self, table: Table) -> np.ndarray:
         model, kind = self._fitted, self._representation
-        return model.map(lambda batch: model.represent(batch, kind), table)
+        represent = partial(model.pack.represent, representation=kind)
+        pieces = (model.encoder.transform(table.take(rows)) for rows in model.pieces(table))
+        return np.concatenate([model.pack.run(represent, encoded) for encoded in pieces])
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
         if method == "_represent":

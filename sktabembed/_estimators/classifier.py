@@ -12,15 +12,14 @@ from sklearn.utils import Tags
 from sktabembed._columns.table import Table
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.tables import Predictor, TableEstimator
-from sktabembed._model.model import Model
+from sktabembed._estimators.tables import TableEstimator
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.scores import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
 
 
-class PredictsClasses(ClassifierMixin, TableEstimator[Predictor]):
+class PredictsClasses(ClassifierMixin, TableEstimator):
     def predict(self, X: Any) -> Any:
         """Return the most probable label of each row, or a 0/1 matrix for a multilabel target.
 
@@ -55,7 +54,7 @@ class PredictsClasses(ClassifierMixin, TableEstimator[Predictor]):
         return cast(ClassTransform, self._fitted.target_transform)
 
     def _predict(self, table: Table) -> np.ndarray:
-        batches = self._fitted.predict_in_batches(table)
+        batches = self._fitted.predict_in_pieces(table)
         return np.concatenate(list(map(self._class_transform.labels, batches)))
 
     def _probabilities(self, table: Table) -> np.ndarray:
@@ -73,7 +72,7 @@ class PredictsClasses(ClassifierMixin, TableEstimator[Predictor]):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Classifier(PredictsClasses[Model], EmbeddingEstimator):
+class Classifier(PredictsClasses, EmbeddingEstimator):
     """What a classifier adds.
 
     Parameters

@@ -7,15 +7,14 @@ from typing import Any, TypeVar
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
+from sktabembed._ensemble.fit import fit_ensemble
+from sktabembed._ensemble.portfolio import PORTFOLIOS, is_built_in
 from sktabembed._estimators.classifier import PredictsClasses
 from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import PredictsValues
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._features.monotone import check_constraints
-from sktabembed._fitting.ensemble import fit_ensemble
-from sktabembed._fitting.portfolio import PORTFOLIOS, is_built_in
-from sktabembed._model.blend import Blend
 from sktabembed._parameters import is_sequence, refuse
 from sktabembed._storage.places import Place
 
@@ -23,7 +22,7 @@ Self = TypeVar("Self", bound="Ensemble")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Ensemble(TableEstimator[Blend]):
+class Ensemble(TableEstimator):
     """What the two ensembles share.
 
     Parameters
@@ -122,8 +121,7 @@ class Ensemble(TableEstimator[Blend]):
             sample_weight_val=sample_weight_val,
             groups=groups,
         )
-        self._note_columns(result.table)
-        self.__dict__.update(result.report, _model=result.blend)
+        self._adopt(result)
         return self
 
     def save(self, path: Place) -> None:
@@ -149,7 +147,9 @@ class Ensemble(TableEstimator[Blend]):
 
     @property
     def weights_(self) -> pd.Series:
-        return pd.Series(self._fitted.weights, list(self._fitted.members), name="weight", copy=True)
+        return pd.Series(
+            self._fitted.weights, list(self._fitted.predictors), name="weight", copy=True
+        )
 
     def _refuse_foreign(self, method: str) -> None:
         if names := self._fitted.foreign_names:
@@ -193,7 +193,7 @@ class Ensemble(TableEstimator[Blend]):
 
 @public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabEmbedEnsembleRegressor(PredictsValues[Blend], Ensemble):
+class TabEmbedEnsembleRegressor(PredictsValues, Ensemble):
     """Regression by a blend of networks and trees: the best model that a time limit allows.
 
     >>> from sklearn.datasets import make_friedman1
@@ -207,7 +207,7 @@ class TabEmbedEnsembleRegressor(PredictsValues[Blend], Ensemble):
 
 @public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabEmbedEnsembleClassifier(PredictsClasses[Blend], Ensemble):
+class TabEmbedEnsembleClassifier(PredictsClasses, Ensemble):
     """Classification by a blend of networks and trees: the best model that a time limit allows.
 
     >>> from sklearn.datasets import load_iris

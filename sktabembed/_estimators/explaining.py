@@ -5,7 +5,6 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from sktabembed._columns.table import Table
-from sktabembed._model.blend import Blend
 from sktabembed._model.explaining import Averaged, importances, shapley_values
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
@@ -16,38 +15,36 @@ class NoImportancesError(AttributeError, ValueError):
     """So that ``hasattr`` says no, while reading the attribute says why."""
 
 
-def explain(predictor: Model | Blend, table: Table) -> Bunch:
-    values = np.zeros((len(table), len(table.columns), predictor.target_transform.n_outputs))
+def explain(model: Model, table: Table) -> Bunch:
+    values = np.zeros((len(table), len(table.columns), model.target_transform.n_outputs))
     bases = np.zeros_like(values[:, 0])
-    for weight, model in _weighted_models(predictor, "explain"):
-        own_values, own_bases = shapley_values(model, table)
+    for weight, own in _weighted_models(model, "explain"):
+        own_values, own_bases = shapley_values(own, table)
         values += weight * own_values
         bases += weight * own_bases
-    if isinstance(transform := predictor.target_transform, ValueTransform):
+    if isinstance(transform := model.target_transform, ValueTransform):
         values, bases = _in_target_units(values, bases, transform)
     if values.shape[2] == 1:
         values, bases = values[..., 0], bases[..., 0]
     return Bunch(values=values, base_values=bases, data=_cells(table), feature_names=table.names)
 
 
-def feature_importances(predictor: Model | Blend) -> np.ndarray:
+def feature_importances(model: Model) -> np.ndarray:
     try:
-        models = _weighted_models(predictor, "feature_importances_")
-        totals = np.sum([weight * importances(model) for weight, model in models], axis=0)
+        models = _weighted_models(model, "feature_importances_")
+        totals = np.sum([weight * importances(own) for weight, own in models], axis=0)
     except ValueError as error:
         raise NoImportancesError(*error.args) from None
     return np.asarray(totals / (totals.sum() or 1))
 
 
-def _weighted_models(predictor: Model | Blend, name: str) -> list[tuple[float, Averaged]]:
-    if isinstance(predictor, Model):
-        return [(1.0, predictor)]
-    if names := predictor.foreign_names:
+def _weighted_models(model: Model, name: str) -> list[tuple[float, Averaged]]:
+    if names := model.foreign_names:
         raise ValueError(
             f"{name} cannot look inside your own estimators {names}. Use scikit-learn's "
             "permutation_importance or shap's Explainer, or refit with estimators='auto'."
         )
-    pairs = zip(predictor.weights, predictor.members.values(), strict=True)
+    pairs = zip(model.weights, model.predictors.values(), strict=True)
     return [(weight, member) for weight, member in pairs if not isinstance(member, ForeignModels)]
 
 

@@ -3,18 +3,17 @@
 import numpy as np
 
 from sktabembed._columns.table import Table
-from sktabembed._model.blend import Blend
-from sktabembed._model.model import TABLE_ROWS, Model
+from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._warnings import warn
 
 
 def predict_interval(
-    predictor: Model | Blend, table: Table, coverage: float, offset: np.ndarray | None
+    model: Model, table: Table, coverage: float, offset: np.ndarray | None
 ) -> np.ndarray:
     check_number("coverage", coverage, positive=True, below=1)
-    transform, intervals = predictor.target_transform, predictor.intervals
+    transform, intervals = model.target_transform, model.intervals
     assert isinstance(transform, ValueTransform)
     if transform.n_quantiles > 1:
         raise ValueError(
@@ -34,13 +33,10 @@ def predict_interval(
             "less, or hold out more rows."
         )
     parts = []
-    for rows in (slice(start, start + TABLE_ROWS) for start in range(0, len(table), TABLE_ROWS)):
-        encoded = predictor.encoder.transform(piece := table.take(rows))
-        if isinstance(predictor, Blend):
-            pooled = predictor.pooled(piece)
-        else:
-            pooled = predictor.pooled_rows(encoded)
+    for rows in model.pieces(table):
+        encoded = model.encoder.transform(piece := table.take(rows))
+        coded = model.predict_coded(piece, encoded)
         own = None if offset is None else offset[rows]
-        parts.append(intervals.bounds(encoded, pooled, transform, own, coverage))
+        parts.append(intervals.bounds(encoded, coded, transform, own, coverage))
     bounds = np.concatenate(parts)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds

@@ -6,7 +6,7 @@ from sktabembed._estimators.public import PUBLIC_CLASSES
 from sktabembed._storage.file import read_tree
 from sktabembed._storage.parameters import parameter_from_state
 from sktabembed._storage.places import Place, check_place, name_of
-from sktabembed._storage.state import FORMAT, public_attributes
+from sktabembed._storage.state import public_attributes
 from sktabembed._version import __version__
 
 
@@ -32,7 +32,7 @@ def load(path: Place) -> Any:
     """
     check_place(path, "read")
     try:
-        tree = read_tree(path, FORMAT)
+        tree = read_tree(path)
         if "training" in tree:
             raise ValueError("it is a checkpoint. Call fit again with its folder as checkpoint_dir")
         parameters = {key: parameter_from_state(v) for key, v in tree["parameters"].items()}
@@ -40,7 +40,7 @@ def load(path: Place) -> Any:
         attributes = public_attributes(tree["attributes"])
         if tree.get("progress"):
             attributes["_progress"] = tree["progress"]
-        estimator.__setstate__(attributes | {"_model": tree["model"]})
+        estimator.__setstate__(parameters | attributes | {"_model": tree["model"]})
     except ValueError as error:
         raise ValueError(f"Cannot load {name_of(path)}: {error}.") from error
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:

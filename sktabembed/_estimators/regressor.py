@@ -12,8 +12,7 @@ from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.intervals import predict_interval
-from sktabembed._estimators.tables import Predictor, TableEstimator, explains_holdouts
-from sktabembed._model.model import Model
+from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._targets.objective import TWEEDIE_POWER, Objective
 from sktabembed._targets.offsets import add_offset, read_offset
 from sktabembed._targets.scores import regression_score
@@ -30,7 +29,7 @@ offset, offset_val : array-like of shape (n_rows,), default=None
 """
 
 
-class PredictsValues(RegressorMixin, TableEstimator[Predictor]):
+class PredictsValues(RegressorMixin, TableEstimator):
     def predict(self, X: Any) -> Any:
         """Return the members' mean prediction, in the target's units.
 
@@ -81,7 +80,7 @@ class PredictsValues(RegressorMixin, TableEstimator[Predictor]):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(PredictsValues[Model], EmbeddingEstimator):
+class Regressor(PredictsValues, EmbeddingEstimator):
     """What a regressor adds.
 
     Parameters
@@ -168,10 +167,7 @@ class Regressor(PredictsValues[Model], EmbeddingEstimator):
 
     @property
     def _fitted_quantiles(self) -> Sequence[float]:
-        transform = cast(ValueTransform, self._fitted.target_transform)
-        if transform.quantiles or transform.n_quantiles == 1:
-            return transform.quantiles
-        return self._task().objective.quantiles  # Format 1 has them only as the parameter.
+        return cast(ValueTransform, self._fitted.target_transform).quantiles
 
     def _task(self) -> Regression:
         loss = self.loss, self.quantile, self.tweedie_power, self.loss_units

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from sktabembed._data.checks import HOLDOUT_CALL
 from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.public import PUBLIC_CLASSES
 from sktabembed._extras import require_onnx
-from sktabembed._model.blend import Blend
+from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
 from sktabembed._storage.places import Place
@@ -29,7 +29,6 @@ from sktabembed._version import __version__
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Predictor = TypeVar("Predictor", bound=Model | Blend)
 
 
 def explains_holdouts(fit: Method) -> Method:
@@ -51,7 +50,7 @@ def explains_holdouts(fit: Method) -> Method:
     return cast(Method, checked)
 
 
-class TableEstimator(BaseEstimator, Generic[Predictor]):
+class TableEstimator(BaseEstimator):
     device: Any
 
     # So that, with routing on, an outer search hands its groups down to our own split.
@@ -134,9 +133,19 @@ class TableEstimator(BaseEstimator, Generic[Predictor]):
             self.__dict__.update(restore(state, device_or_cpu(self.device)))
 
     @property
-    def _fitted(self) -> Predictor:
+    def _fitted(self) -> Model:
         check_is_fitted(self)
-        return cast(Predictor, vars(self)["_model"])
+        return cast(Model, vars(self)["_model"])
+
+    def _adopt(self, result: FitResult, *, first: bool = True) -> None:
+        """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
+        if first:
+            self.__dict__.pop("_progress", None)
+            self._note_columns(result.table)
+        if result.progress is not None:
+            self._progress = result.progress
+        roles = {column.name: column.role for column in result.model.encoder.columns}
+        self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
 
     def _note_columns(self, table: Table) -> None:
         self.__dict__.pop("feature_names_in_", None)

@@ -10,10 +10,10 @@ from sktabembed._features.steps import Feature, TypedTable
 
 PARTS = ("numbers", "skip", "flags", "codes")
 # Bounds on the training rows that a background is measured on.
-MAX_ROWS, MAX_CELLS = 8192, 1_000_000
+MAX_SAMPLED_ROWS, MAX_CELLS = 8192, 1_000_000
 
 
-class Cells:
+class CellEncoder:
     """Converts rows to cells, each of which belongs to one of the user's columns, and back.
 
     A row's cells are its encoded features but the derived ones, then the values that those read.
@@ -42,7 +42,7 @@ class Cells:
     def background(self, encoded: Encoded, table: TypedTable) -> Background:
         """Describe the training rows, which are given in both forms."""
         rng = np.random.default_rng(0)
-        size = np.clip(MAX_CELLS // encoded.n_features, N_QUANTILES, MAX_ROWS)
+        size = np.clip(MAX_CELLS // encoded.n_features, N_QUANTILES, MAX_SAMPLED_ROWS)
         rows = rng.choice(len(table), min(len(table), size), replace=False)
         return Background.fit(self._join(encoded.take(rows), table, rows), self.owners, rng)
 

@@ -10,10 +10,10 @@ from sktabembed._columns.roles import Column, TextColumn, declared_texts
 from sktabembed._columns.text import has_parts, has_words, share_words
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
-from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import MIN_ORDERED_LEVELS, LevelRanks
 from sktabembed._features.steps import FeatureStep, TypedTable
-from sktabembed._features.text import TextNumbers
+from sktabembed._features.text.parts import StringParts
+from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
 
 # Each topic is one more number to embed, which costs the network time.

@@ -72,7 +72,7 @@ class TableEncoder:
     signs: list[int] = field(default_factory=list)
     """For each column, its monotone constraint: -1, 0 or 1. It is empty if there is none."""
     background: Background | None = None
-    """What explanations start from. Format 1 did not store it."""
+    """What explanations start from, if the model has it."""
 
     def fit_transform(
         self, table: TypedTable, scaling: str | None, dtype: DTypeLike, folds: np.ndarray | None

@@ -59,7 +59,7 @@ class Supervision:
 class FeatureStep:
     """Makes features from columns. What it learns at fit is fixed from then on.
 
-    A step is stored by its entry in ``_storage.format2.RECORDS``, and exported by its entry in
+    A step is stored by its entry in ``_storage.records.RECORDS``, and exported by its entry in
     ``_onnx.steps.WRITERS``.
     """
 

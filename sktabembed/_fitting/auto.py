@@ -1,5 +1,7 @@
 """What ``"auto"`` comes to for a table of a given size."""
 
+import math
+
 from sktabembed._model.architecture import Architecture
 from sktabembed._training.choice import MIN_COMPILED_ROWS
 from sktabembed.backbones import MLP
@@ -42,11 +44,11 @@ def auto_members(
     return next((count for limit, count in MEMBERS if size <= limit), usual)
 
 
-def auto_holdouts(architecture: Architecture, n_members: int, n_rows: int) -> int:
-    """Return how many different folds the members of ``auto_members`` hold out."""
+def auto_holdouts(architecture: Architecture, n_members: int) -> list[list[float]]:
+    """Return pairs: up to so many rows, the members hold out so many different folds."""
     if n_members == architecture.defaults.n_members:
-        return n_members
-    return FEW_HOLDOUTS if n_rows > MEMBERS[0][0] else min(n_members, MANY_HOLDOUTS)
+        return [[math.inf, n_members]]
+    return [[MEMBERS[0][0], min(n_members, MANY_HOLDOUTS)], [math.inf, FEW_HOLDOUTS]]
 
 
 def auto_batch_size(n_rows: int) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -11,28 +12,38 @@ import joblib
 import numpy as np
 
 from sktabembed._data.digest import Digest
-from sktabembed._fitting.format1_defaults import format1_parameters
+from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.architecture import TABLES
 from sktabembed._nn.weights import weights_of
 from sktabembed._parameters import refuse
-from sktabembed._storage import format1
-from sktabembed._storage.file import read_tree, write_tree
-from sktabembed._storage.state import FORMAT
+from sktabembed._storage.architectures import read_architecture, write_architecture
+from sktabembed._storage.checkpoints import CURE, read_checkpoint, write_checkpoint
+from sktabembed._storage.records import attributes_of
 from sktabembed._training.trainer import Trainer
 
 NAME = "checkpoint.safetensors"
 # These do not change what is learnt, so a fit may go on with others.
 UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
-CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
+# What a checkpoint keeps of the ``FitConfig``, besides the architecture.
+SETTINGS = [
+    "derived_features",
+    "feature_steps",
+    "holdouts",
+    "batch_size",
+    "learning_rate",
+    "weight_decay",
+]
 
 
 class Checkpoint:
     """The state of an unfinished fit, with hashes of its parameters and its data.
 
-    It also stores the seed, so that a fit with ``random_state=None`` finds its splits again.
+    It stores what ``"auto"`` came to, so that a later default cannot change the fit. It also stores
+    the seed, so that a fit with ``random_state=None`` finds its splits again.
     """
 
-    def __init__(self, folder: Any, parameters: dict[str, Any]) -> None:
+    def __init__(self, folder: Any, parameters: dict[str, Any], seed: int) -> None:
         if not isinstance(folder, str | os.PathLike):
             refuse("checkpoint_dir", folder, "the path of a folder", [None])
         self.path = Path(folder) / NAME
@@ -42,55 +53,56 @@ class Checkpoint:
             refuse("checkpoint_dir", folder, f"a folder that can be made ({error.strerror})")
         if not isinstance(parameters["random_state"], Integral):
             parameters = parameters | {"random_state": None}
-        self.stored = self._read() if self.path.exists() else {}
-        self.recipe = self.stored.get("recipe", FORMAT)
-        """The format in which the fit began, whose defaults it keeps."""
-        if self.recipe == 1:
-            parameters = format1_parameters(parameters)
-        self.parameters = {name: _hash(v) for name, v in parameters.items() if name not in UNHASHED}
-        self.training = self.stored.get("training")
-        before = self.stored.get("parameters", self.parameters)
-        if changed := [
-            name for name, value in self.parameters.items() if before.get(name, value) != value
-        ]:
+        hashes = {name: _hash(v) for name, v in parameters.items() if name not in UNHASHED}
+        self.state = read_checkpoint(self.path) if self.path.exists() else {}
+        before = self.state.get("parameters", hashes)
+        if changed := [name for name, value in hashes.items() if before.get(name, value) != value]:
             raise ValueError(
                 f"The checkpoint {self.path} was written with another {', '.join(changed)}. {CURE}"
             )
+        self.state["parameters"] = hashes
+        self.seed: int = self.state.setdefault("seed", seed)
 
-    def claim(self, rows: Prepared, seed: int) -> None:
+    def as_begun(self, config: FitConfig) -> FitConfig:
+        """Return the ``config`` with the choices that the stored fit made."""
+        if "training" not in self.state:
+            return config
+        architecture = read_architecture(self.state["architecture"], config.architecture)
+        return replace(config, architecture=architecture, **self.state["settings"])
+
+    def claim(self, rows: Prepared) -> None:
         """Tie the checkpoint to these rows and splits, or refuse it if it belongs to others."""
-        data = _digest(rows)
-        if self.stored.get("data", data) != data:
+        if self.state.setdefault("data", data := _digest(rows)) != data:
             raise ValueError(
                 f"The checkpoint {self.path} was written for other data, or other splits of it. "
                 + CURE
             )
-        identity = {"parameters": self.parameters, "data": data, "seed": seed}
-        self.stored = {"format": FORMAT, "recipe": self.recipe} | identity
+
+    def record(self, config: FitConfig) -> None:
+        """Note the choices to store, from a ``config`` in which they have been made."""
+        stored = write_architecture(config.architecture)
+        # A user's own modules cannot be stored, and are built again. The feature steps need the
+        # category_encoding as it was given.
+        for key in ("custom", "category_encoding", *(p for p in TABLES if "own" in stored[p])):
+            del stored[key]
+        self.state["architecture"] = stored
+        self.state["settings"] = attributes_of(config, SETTINGS)
 
     def resume(self, trainer: Trainer) -> None:
-        """Put the trainer where the stored fit was."""
-        assert self.training is not None
+        """Put the trainer where the stored fit was, if there is one."""
+        if (training := self.state.get("training")) is None:
+            return
         shapes = {name: array.shape for name, array in weights_of(trainer.network).items()}
-        if shapes != {name: array.shape for name, array in self.training["weights"].items()}:
+        if shapes != {name: array.shape for name, array in training["weights"].items()}:
             raise ValueError(
                 f"The checkpoint {self.path} was written by an earlier version, which read some of "
                 "these columns in another way. Finish the fit with that version, whose models "
                 "this one opens. Or delete that file to start afresh."
             )
-        trainer.resume(self.training)
+        trainer.resume(training)
 
     def write(self, training: dict[str, Any]) -> None:
-        write_tree(self.path, self.stored | {"training": training}, FORMAT)
-
-    def _read(self) -> dict[str, Any]:
-        try:
-            tree = read_tree(self.path, FORMAT)
-        except ValueError as error:
-            raise ValueError(f"The checkpoint {self.path} cannot be read. {CURE}") from error
-        if "training" not in tree:
-            raise ValueError(f"{self.path} is not a checkpoint. {CURE}")
-        return tree if "format" in tree else format1.upgrade_checkpoint(tree)
+        write_checkpoint(self.path, self.state | {"training": training})
 
 
 def _digest(rows: Prepared) -> str:

@@ -1,31 +1,32 @@
 """An estimator's parameters, checked."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import torch
 
+from sktabembed._clock import Deadline
 from sktabembed._data.splits import check_cv, check_member_count
+from sktabembed._features.derived.screening import check_kinds
 from sktabembed._features.monotone import check_constraints
-from sktabembed._features.screening import check_kinds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
-from sktabembed._nn.network import INPUT_SCALE_RATE
 from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._storage.records import STEP_KINDS
 from sktabembed._targets.task import Task
-from sktabembed._training.neighbors import MEAN_LOSSES
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.schedule import SCHEDULES
 from sktabembed._training.scoring import find_scorer
 from sktabembed.preprocessing._scaler import METHODS
 
+MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
+
 
 @dataclass(frozen=True, kw_only=True)
 class FitConfig:
-    """All that a fit is told, but the data. Most fields are the parameters of the same name."""
+    """Everything that a fit is told, except the data. Most fields are estimator parameters."""
 
     task: Task
     architecture: Architecture
@@ -54,21 +55,21 @@ class FitConfig:
     callbacks: list[Any]
     checkpoint_dir: Any
     time_limit: float | None
-    deadline: float | None
-    """When ``time_limit`` runs out, by ``time.perf_counter``."""
-    input_scale_rate: float
-    reads_ranks: bool
-    """Whether an ordered category also gives its rank."""
-    predicts_held: bool
-    """Whether the result has predictions for the held-out rows."""
+    deadline: Deadline
+    holdouts: Sequence[Sequence[float]] = ()
+    """Pairs: up to so many rows, ``cv="auto"`` gives the members so many different holdouts."""
+    feature_steps: Sequence[str] = STEP_KINDS
+    """The kinds of feature step that the fit may use."""
+    cross_fits_epochs: bool = False
+    """Whether a row's out-of-fold prediction is from an epoch that other rows chose."""
 
     @classmethod
     def checked(
         cls, task: Task, architecture: Architecture, parameters: Mapping[str, Any]
     ) -> "FitConfig":
         """Refuse a bad parameter before any data is read. The time limit runs from this call."""
-        started, limit = time.perf_counter(), parameters["time_limit"]
-        check_number("time_limit", limit, positive=True, also=[None])
+        check_number("time_limit", parameters["time_limit"], positive=True, also=[None])
+        deadline = Deadline.after(parameters["time_limit"])
         device = choose_device(parameters["device"])
         values: dict[str, Any] = {
             **parameters,
@@ -76,13 +77,12 @@ class FitConfig:
             "architecture": architecture,
             "derived_features": check_kinds(parameters["derived_features"]),
             "device": device,
-            "input_scale_rate": INPUT_SCALE_RATE,
-            "reads_ranks": True,
-            "predicts_held": False,
             "callbacks": check_callbacks(parameters["callbacks"]),
-            "deadline": None if limit is None else started + limit,
+            "deadline": deadline,
         }
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
+        return cls(
+            **{field.name: values[field.name] for field in fields(cls) if field.name in values}
+        )
 
     @property
     def allows_bfloat16(self) -> bool:

@@ -4,40 +4,18 @@ A network that starts with all features alike fits the noise in the useless ones
 learnt to scale them down.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor
 
-from sktabembed._features.screening import FULL_SECONDS
+from sktabembed._features.derived.screening import FULL_SECONDS
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.network import Network
 
-
-class Emphasis(NamedTuple):
-    power: float
-    """A feature's scale is this power of its importance, in a table of 32 features."""
-    skip: float
-    """A factor on the numbers that go round the embedding, which favours straight lines."""
-    levels: float
-    """A factor on flags and categories, which have fewer inputs than an embedded number."""
-
-
-# Dealt to the members in turn.
-EMPHASES = (
-    Emphasis(0.5, 3, 2),
-    Emphasis(0.5, 1, 1),
-    Emphasis(1, 3, 1),
-    Emphasis(0.25, 3, 2),
-    Emphasis(0.5, 1, 2),
-    Emphasis(0.75, 3, 1),
-    Emphasis(0.5, 3, 1),
-)
 LOWEST, HIGHEST = 0.05, 4.0
 # A member's trees read this many rows at most, and there are fewer trees if the rows are wide.
-MAX_ROWS, MAX_CELLS = 3000, 1_000_000
+MAX_TREE_ROWS, MAX_CELLS = 3000, 1_000_000
 MIN_TREES, MAX_TREES = 2, 16
 MIN_LEAF, MAX_LEAVES = 5, 150
 
@@ -63,15 +41,15 @@ def start_input_scales(
     rng = np.random.default_rng(seed)
     effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
     for member, split in enumerate(rows.splits):
-        emphasis = EMPHASES[member % len(EMPHASES)]
+        settings = architecture.members[member]
         found = importances(rows, split.train, effort, rng)
         if np.delete(found, hidden).any():
             found[hidden] = 0
         # The more features there are, the more of them are likely to be useless.
-        gains = found ** (emphasis.power * np.log2(len(found) + 1) / 5)
+        gains = found ** (settings.importance_power * np.log2(len(found) + 1) / 5)
         gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]
-        gains[is_skip] *= emphasis.skip
-        gains[features >= n_numbers] *= emphasis.levels
+        gains[is_skip] *= settings.skip_scale
+        gains[features >= n_numbers] *= settings.level_scale
         scales.data[member, :, 0] = torch.from_numpy(gains).to(scales)
 
 
@@ -79,7 +57,7 @@ def importances(
     rows: Prepared, trained: np.ndarray, effort: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Return what each number, flag and category explains in extra trees; all 1 if none does."""
-    own = rng.choice(trained, min(len(trained), MAX_ROWS), replace=False)
+    own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
     encoded, target = rows.encoded, rows.target[own]
     X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])
     trees = ExtraTreesRegressor(

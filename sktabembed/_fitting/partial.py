@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sktabembed._clock import Deadline
 from sktabembed._columns.profiles import MIN_ROWS
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
@@ -14,20 +15,21 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._fitting.pack import (
-    FitResult,
-    as_stored,
-    batch_size_for,
     new_network,
     report_of,
     train_settings,
     training_context,
+    with_rates,
 )
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.seeds import Seeds, draw_entropy
 from sktabembed._model.model import Model
+from sktabembed._model.pack import Pack
 from sktabembed._nn.weights import load_weights, weights_of
-from sktabembed._storage.descriptions import network_parameters
+from sktabembed._storage.architectures import network_parameters
+from sktabembed._storage.models import rebuilt
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled
@@ -39,7 +41,6 @@ from sktabembed.backbones import TabR
 
 # In standard deviations of the first targets or, for counts, in multiples of their mean.
 FAR_TARGET = 20
-ONCE_FIXED = ("dropout", "n_periodic")
 
 
 def fit_chunk(
@@ -71,13 +72,15 @@ def fit_chunk(
     # Otherwise every call would draw the same order and the same dropout.
     rng = np.random.default_rng([seeds.network, len(history)])
     seeds.network = int(rng.integers(2**31))
-    batch_size = batch_size_for(config, len(usable))
+    config = with_rates(config, len(usable))
     with training_context():
         model = (
             _continued(config, old, data.table, seeds)
             if old
             else _started(config, data, usable, seeds)
         )
+        pack = model.pack
+        config = replace(config, architecture=pack.architecture)
         check_target_names(data.target_names, model.target_names)
         target = model.target_transform.encode(data.y[usable])
         _warn_of_other_scale(model, target)
@@ -86,16 +89,16 @@ def fit_chunk(
         encoded = model.encoder.transform(data.table.take(usable))
         weights = data.weights[usable] * (data.weight_unit / unit)
         rows = DeviceRows(encoded, target, weights, config.device)
-        members = [np.arange(len(usable)) for _ in range(model.network.n_members)]
+        members = [np.arange(len(usable)) for _ in range(pack.network.n_members)]
         settings = replace(
-            train_settings(config, model.architecture, seeds.network),
+            train_settings(config, seeds.network),
             schedule="constant" if config.schedule == "constant" else "endless",
-            deadline=None,
+            deadline=Deadline(),
             earlier_steps=progress.get("n_steps", 0),
         )
         row_loss = row_loss_of(task.objective, model.target_transform, huber_delta, config.device)
-        batches = Shuffled(rows, members, batch_size, rng)
-        trainer = Trainer(model.network, batches, None, row_loss, settings)
+        batches = Shuffled(rows, members, int(config.batch_size), rng)
+        trainer = Trainer(pack.network, batches, None, row_loss, settings)
         if "weights" in progress:
             trainer.load_optimizer_state(progress)
         elif old:
@@ -106,10 +109,10 @@ def fit_chunk(
         trained = trainer.run()
     history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
-    model.network = trained.network
+    pack.network = trained.network
     progress = trainer.optimizer_state() | {"weight_unit": float(unit), "huber_delta": huber_delta}
-    report = report_of(config, model, trained, settings, batch_size)
-    return FitResult(as_stored(model), report, data.table, progress)
+    report = report_of(config, pack, trained)
+    return FitResult(rebuilt(model, config.device), data.table, report=report, progress=progress)
 
 
 def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) -> Model:
@@ -125,39 +128,29 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
         )
     _warn_of_lost_columns(rows.encoder)
     architecture, network = new_network(config, rows, seeds.network)
-    equal = np.full(n_members, 1 / n_members)
-    return Model(
-        rows.encoder, transform, architecture, network, equal, target_names=data.target_names
-    )
+    pack = Pack(rows.encoder, transform, architecture, network)
+    return Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
 
 
 def _continued(config: FitConfig, old: Model, table: Table, seeds: Seeds) -> Model:
     _check_unchanged(config, old, table)
-    n_outputs = old.target_transform.n_outputs
-    network = old.architecture.build(old.encoder, n_outputs, seeds.network).float()
-    load_weights(network, weights_of(old.network))
+    architecture, transform = old.pack.architecture, old.target_transform
+    network = architecture.build(old.encoder, transform.n_outputs, seeds.network).float()
+    load_weights(network, weights_of(old.pack.network))
     network.autocasts = config.allows_bfloat16
-    transform = old.target_transform
     if isinstance(transform, ValueTransform):
         transform = replace(transform, quantiles=list(config.task.objective.quantiles))
     # What a holdout chose for the old weights says nothing about the new ones.
-    return replace(
-        old,
-        target_transform=transform,
-        network=network.to(config.device),
-        member_weights=np.full(network.n_members, 1 / network.n_members),
-        temperature=1.0,
-        neighbors=None,
-        intervals=None,
-    )
+    pack = Pack(old.encoder, transform, architecture, network.to(config.device))
+    return replace(old, target_transform=transform, predictors={"networks": pack}, intervals=None)
 
 
 def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
-    before, now = (network_parameters(a) for a in (old.architecture, config.architecture))
-    # Where "auto" is the default now, a stored model may hold the number that it was then.
-    now = {name: v for name, v in now.items() if name not in ONCE_FIXED or v != repr("auto")}
-    changed = [name for name, value in now.items() if before.get(name) != value]
-    if resolve_auto(config.n_members, old.network.n_members) != old.network.n_members:
+    architecture = old.pack.architecture
+    before, now = map(network_parameters, (architecture, config.architecture))
+    # "auto" stands for whatever the fitted network has.
+    changed = [name for name, value in now.items() if value not in (before.get(name), "'auto'")]
+    if resolve_auto(config.n_members, architecture.n_members) != architecture.n_members:
         changed.append("n_members")
     signs = read_signs(config.monotonic_cst, table)
     if signs != (old.encoder.signs or [0] * len(signs)):

@@ -1,8 +1,9 @@
 """From checked data and splits to encoded rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import TimeSeriesSplit
@@ -11,19 +12,21 @@ from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.roles import assign_roles
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, with_class_weights
+from sktabembed._data.indexing import as_indexable
 from sktabembed._data.reading import FitData
-from sktabembed._data.splits import Split, assign_folds, positions
+from sktabembed._data.splits import Split, assign_folds, out_of_fold_mean, positions
 from sktabembed._data.streaming import Stream
-from sktabembed._features.cells import Cells
+from sktabembed._features.cells import CellEncoder
 from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.cycles import DateCycles
+from sktabembed._features.derived.screening import derive_steps
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.monotone import check_ordered, read_signs
-from sktabembed._features.ranks import LevelRanks
-from sktabembed._features.screening import derive_steps
 from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._fitting.config import FitConfig
+from sktabembed._storage.records import kind_of
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed._training.scoring import Scoring, find_scorer, with_classes
 from sktabembed._warnings import each_warning_once
 from sktabembed.embeddings import EmbeddingInfo
 from sktabembed.embeddings._base import Sample
@@ -59,6 +62,15 @@ class Prepared:
         return self.n_trained + self.given.n_streamed
 
     @property
+    def given_splits(self) -> list[Split]:
+        """The splits of ``X``, in its own positions."""
+        held = slice(None if self.given.holdout is None else 0)
+        return [
+            replace(split, train=self.origins[split.train], held=self.origins[split.held[held]])
+            for split in self.splits
+        ]
+
+    @property
     def has_holdout(self) -> bool:
         return bool(self.splits[0].held.size)
 
@@ -69,6 +81,26 @@ class Prepared:
         encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype, folds)
         weights = (data.weights / self.weight_unit).astype(np.float32)
         return encoded, self.target_transform.encode(data.y), weights
+
+    def out_of_fold(
+        self, predictions: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Average each split's coded predictions for its holdout, giving NaN to the other rows."""
+        holdouts = [split.held for split in self.splits]
+        return out_of_fold_mean(len(self.target), holdouts, predictions, weights)
+
+    def scoring(self, scoring: Any, holdouts: list[np.ndarray]) -> Scoring | None:
+        """Set the parameter ``scoring`` up to score these sets of validation rows."""
+        if (scorer := find_scorer(scoring)) is None:
+            return None
+        source = self.given.holdout or self.given.data
+        weights = source.given_weights if source.is_weighted else None
+        X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
+        scorer, rows = (
+            with_classes(scorer, scoring, self.target_transform),
+            [self.origins[own] for own in holdouts],
+        )
+        return Scoring(scorer, X, source.y, weights, rows, source.offset)
 
     def sample(self, scaling: str | None, seed: int) -> Sample:
         """Return the rows that an embedding may look at."""
@@ -128,7 +160,6 @@ def prepare(
     if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
         folds = _periods(len(target), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
-    steps = [step for step in steps if config.reads_ranks or not isinstance(step, LevelRanks)]
     steps = [s for s in steps if not (isinstance(s, DateCycles) and s.column in constrained)]
     steps += choose_text_steps(table, config.text_features)
     if learners := [step for step in steps if step.learns_from_stream]:
@@ -142,6 +173,7 @@ def prepare(
         steps += derive_steps(
             table, supervision, kinds, rng, groups=groups, time_limit=limit, barred=constrained
         )
+    steps = [step for step in steps if kind_of(step) in config.feature_steps]
     for step in steps:
         step.fit(table, supervision if use_target else None)
     encoder = TableEncoder(columns, own.table.is_labelled, steps, signs=signs)
@@ -162,7 +194,7 @@ def prepare(
         n_trained=len(target),
         has_random_holdouts=splits_at_random and bool(splits[0].held.size),
     )
-    encoder.background = Cells(encoder).background(prepared.encoded, table)
+    encoder.background = CellEncoder(encoder).background(prepared.encoded, table)
     del own, table, supervision  # They may hold a copy of nearly the whole table.
     if not isinstance(trained, slice):
         prepared = _with_untrained_rows(prepared, trained)

@@ -1,7 +1,7 @@
 """Assemble a packed network from an embedding, a backbone and the shape of the table."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,8 +9,8 @@ from torch import nn
 
 from sktabembed import backbones, embeddings
 from sktabembed._features.encoder import TableEncoder
+from sktabembed._members import MemberSettings, first_members
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
-from sktabembed._model.forking import use_one_thread_after_fork
 from sktabembed._nn import categories, meta
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
@@ -21,6 +21,7 @@ from sktabembed._nn.members import PerMember
 from sktabembed._nn.monotone import Constraints, MonotoneBranch
 from sktabembed._nn.network import Network
 from sktabembed._parameters import MAX_WIDTH, check_choice, check_size, refuse
+from sktabembed._runtime import use_one_thread_after_fork
 from sktabembed._warnings import warn
 from sktabembed.backbones._base import BackboneDefaults
 from sktabembed.embeddings._base import Plan, Sample, choose_width
@@ -52,7 +53,8 @@ class Architecture:
     type_embedding: str | None = None
     positional_embedding: str | None = None
     d_pos: int | str = "auto"
-    n_members: int = 1
+    members: list[MemberSettings] = field(default_factory=list)
+    input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""
     plan: Plan = field(default_factory=dict)
@@ -61,6 +63,10 @@ class Architecture:
     is_classification: bool = False
     n_targets: int = 1
     """These two describe the coded target. Only RealMLP and TabR read them."""
+
+    @property
+    def n_members(self) -> int:
+        return len(self.members)
 
     @property
     def defaults(self) -> BackboneDefaults:
@@ -121,7 +127,13 @@ class Architecture:
             )
 
     def fit(self, encoder: TableEncoder, d_out: int, sample: Sample) -> Network:
-        """Settle all that depends on the data, and return a network to train."""
+        """Decide what depends on the data, and return a network to train.
+
+        What is decided already, as by a checkpoint, stays.
+        """
+        if self.n_members != len(sample.member_rows):
+            self.members = first_members(len(sample.member_rows))
+        sample = replace(sample, members=self.members)
         assert sample.info.y is not None
         self.is_classification = sample.info.is_classification
         self.n_targets = sample.info.y.shape[1]
@@ -130,10 +142,10 @@ class Architecture:
         d = getattr(self.embedding, "d_embedding", "auto")
         if self.defaults.d_token and isinstance(d, str):
             d = self.defaults.d_token
-        self.d = choose_width(d, len(encoder.embedded))
+        self.d = self.d or choose_width(d, len(encoder.embedded))
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
-                self.plan = self.embedding._plan(sample)
+                self.plan = self.embedding._plan(sample) | self.plan
                 self._warn_of_interchangeable_tokens()
             else:
                 self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
@@ -167,10 +179,12 @@ class Architecture:
                 d_position=self._d_position,
                 is_classification=self.is_classification,
                 n_targets=self.n_targets,
+                dropouts=[member.dropout for member in self.members],
             )
             backbone = self.backbone._pack(spec)
         network = Network(inputs, backbone, self.n_members)
         network.input_rate = self.defaults.input_rate
+        network.input_scale_rate = self.input_scale_rate
         if (constraints := Constraints(*encoder.feature_signs, len(encoder.frequencies))).count:
             inputs.constraints = constraints
             width = backbone.get_parameter("head.weight").shape[-2]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from sktabembed._model.randomness import global_seed
+from sktabembed._runtime import global_seed
 from sktabembed.backbones import BackboneInfo
 from sktabembed.embeddings._base import Sample
 

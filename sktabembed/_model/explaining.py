@@ -14,7 +14,7 @@ import numpy as np
 
 from sktabembed._columns.table import Table
 from sktabembed._features.background import N_MADE_UP
-from sktabembed._features.cells import Cells
+from sktabembed._features.cells import CellEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
 
 N_WALKS = 120
@@ -33,7 +33,7 @@ class Averaged(Protocol):
         """Give each member an equal run of the rows, and return ``(m, n, d_out)``."""
 
 
-class Mixer:
+class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another."""
 
     def __init__(self, model: Averaged, n_rows: int) -> None:
@@ -43,7 +43,7 @@ class Mixer:
                 "This model was fitted by an earlier version of sktabembed, which kept no summary "
                 "of the columns. Refit it, to have explanations and importances."
             )
-        self.model, self.cells, m = model, Cells(model.encoder), len(model.member_weights)
+        self.model, self.cells, m = model, CellEncoder(model.encoder), len(model.member_weights)
         self.count = -(-n_rows // m)
         drawn = background.draw(model.member_weights.repeat(self.count), self.cells.owners)
         self.made_up = drawn.reshape(m, self.count, drawn.shape[1])
@@ -63,8 +63,8 @@ class Mixer:
 
 
 def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the pooled scale."""
-    mixer = Mixer(model, N_WALKS)
+    """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
+    mixer = RowMixer(model, N_WALKS)
     (m, count, _), used = mixer.made_up.shape, mixer.cells.columns
     turns = _turns(m * count, len(used)).reshape(m, count, len(used))
     d_out = mixer.predict(turns < 0, mixer.made_up, mixer.made_up).shape[2]
@@ -86,7 +86,7 @@ def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarra
 
 def importances(model: Averaged) -> np.ndarray:
     """Return how far a made-up row's prediction moves, on average, if a column takes another's."""
-    mixer = Mixer(model, N_MADE_UP)
+    mixer = RowMixer(model, N_MADE_UP)
     rows, used = mixer.made_up, mixer.cells.columns
     others = np.roll(rows, (1, 1), axis=(0, 1))
     before = mixer.predict(np.zeros(len(used), dtype=bool), others, rows)

@@ -13,31 +13,24 @@ from sktabembed._targets.transforms import ClassTransform, TargetTransform
 
 
 @dataclass
-class ForeignModels:
-    """A user's own estimator, fitted once for each fold."""
+class OriginalColumns:
+    """Turns a table back into what the user passed: a pandas frame, or an array."""
 
-    estimators: list[Any]
     categories: dict[int, tuple[np.ndarray, bool]]
     """By position, the levels of each column that was a categorical, and if they were ordered."""
     labels: list[Any] | None
     """The column labels at fit; ``None`` if the table was an array."""
 
     @classmethod
-    def for_table(cls, table: Table) -> "ForeignModels":
-        """Return one with no estimators yet."""
+    def of(cls, table: Table) -> "OriginalColumns":
         categories = {
             j: (np.asarray(pd.Categorical(c.values, c.order).categories), c.order is not None)
             for j, c in enumerate(table.columns)
             if c.is_categorical
         }
-        return cls([], categories, table.labels)
+        return cls(categories, table.labels)
 
-    def pooled(self, table: Table, transform: TargetTransform) -> np.ndarray:
-        X = self.inputs(table)
-        return np.mean([pooled_output(one, X, transform) for one in self.estimators], axis=0)
-
-    def inputs(self, table: Table) -> Any:
-        """Return the columns as they came: in a pandas frame, or in an array if fit had one."""
+    def transform(self, table: Table) -> Any:
         frame = table.to_pandas()
         if self.labels is None:
             return frame.to_numpy()
@@ -48,20 +41,31 @@ class ForeignModels:
         return frame.set_axis(self.labels, axis=1)
 
 
+@dataclass
+class ForeignModels:
+    """A user's own estimator, fitted once for each fold."""
+
+    encoder: OriginalColumns
+    target_transform: TargetTransform
+    estimators: list[Any]
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.mean([self._predict_one(one, X) for one in self.estimators], axis=0)
+
+    def _predict_one(self, estimator: Any, X: Any) -> np.ndarray:
+        transform = self.target_transform
+        if not isinstance(transform, ClassTransform):
+            return transform.encode(np.asarray(estimator.predict(X), dtype=np.float64))
+        found = probabilities(estimator, X, transform.classes, multilabel=transform.multilabel)
+        return found[:, -transform.n_outputs :]
+
+
 def fit_keyword(estimator: Any, name: str) -> str | None:
     """Return the keyword that takes ``name`` to an estimator's, or its last step's, ``fit``."""
     prefix = ""
     while isinstance(estimator, Pipeline):
         estimator, prefix = estimator.steps[-1][1], f"{prefix}{estimator.steps[-1][0]}__"
     return prefix + name if has_fit_parameter(estimator, name) else None
-
-
-def pooled_output(estimator: Any, X: Any, transform: TargetTransform) -> np.ndarray:
-    """Return an estimator's predictions in the form that ``Model.pooled`` gives them."""
-    if not isinstance(transform, ClassTransform):
-        return transform.encode(np.asarray(estimator.predict(X), dtype=np.float64))
-    found = probabilities(estimator, X, transform.classes, multilabel=transform.multilabel)
-    return found[:, -transform.n_outputs :]
 
 
 def probabilities(estimator: Any, X: Any, classes: np.ndarray, *, multilabel: bool) -> np.ndarray:

@@ -13,7 +13,7 @@ from sktabembed._targets.transforms import ValueTransform
 @dataclass
 class Intervals:
     forest: Forest
-    """Predicts the root of an error's size, from the features and the pooled prediction."""
+    """Predicts the root of an error's size, from the features and the coded prediction."""
     floor: np.ndarray
     """Added to the sizes, so that none is zero. One for each target."""
     scores: np.ndarray
@@ -29,14 +29,14 @@ class Intervals:
     def bounds(
         self,
         encoded: Encoded,
-        pooled: np.ndarray,
+        coded: np.ndarray,
         transform: ValueTransform,
         offset: np.ndarray | None,
         coverage: float,
     ) -> np.ndarray:
         """Return shape (n_rows, n_targets, 2). The prediction is always inside."""
-        predicted, units = predictions_and_units(pooled, transform, offset, self.power)
-        sizes = self.forest.pooled(with_predictions(encoded, pooled)) ** 2 + self.floor
+        predicted, units = predictions_and_units(coded, transform, offset, self.power)
+        sizes = self.forest.predict(with_predictions(encoded, coded)) ** 2 + self.floor
         tails = [(1 - coverage) / 2, (1 + coverage) / 2]
         low, high = np.quantile(self.scores, tails, axis=0, method="weibull")
         reach = np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
@@ -45,13 +45,13 @@ class Intervals:
 
 
 def predictions_and_units(
-    pooled: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
+    coded: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the predictions in the target's units, and what to measure their errors in."""
-    predicted = add_offset(transform.decode(pooled), offset, transform.link).reshape(pooled.shape)
+    predicted = add_offset(transform.decode(coded), offset, transform.link).reshape(coded.shape)
     scale = np.where(transform.scale > 0, transform.scale, 1)
     return predicted, scale * (predicted / scale) ** (power / 2)
 
 
-def with_predictions(encoded: Encoded, pooled: np.ndarray) -> Encoded:
-    return encoded._replace(flags=np.hstack([encoded.flags, pooled], dtype=np.float32))
+def with_predictions(encoded: Encoded, coded: np.ndarray) -> Encoded:
+    return encoded._replace(flags=np.hstack([encoded.flags, coded], dtype=np.float32))

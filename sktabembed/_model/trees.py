@@ -30,11 +30,11 @@ class Forest:
     values: np.ndarray
     """Of shape (n_nodes, n_outputs); or (n_nodes, 1), if the trees take the outputs in turn."""
 
-    def pooled(self, encoded: Encoded) -> np.ndarray:
+    def predict(self, encoded: Encoded) -> np.ndarray:
         """Return probabilities, or values on the scale of the coded target."""
         X, size = tree_inputs(encoded, self.level_values), max(1, MAX_PAIRS // len(self.roots))
         sums = [self.terms(X[start : start + size]).sum(1) for start in range(0, len(X), size)]
-        return self.linked(np.concatenate(sums))
+        return self.linked(np.concatenate([np.empty((0, len(self.base))), *sums]))
 
     def terms(self, X: np.ndarray) -> np.ndarray:
         """Return what each round of trees adds, of shape (n_rows, n_rounds, n_outputs)."""
@@ -64,18 +64,18 @@ class Trees:
     encoder: TableEncoder
     forests: list[Forest]
 
-    def pooled_rows(self, encoded: Encoded) -> np.ndarray:
-        return np.mean([forest.pooled(encoded) for forest in self.forests], axis=0)
+    def predict(self, encoded: Encoded) -> np.ndarray:
+        return np.mean([forest.predict(encoded) for forest in self.forests], axis=0)
 
     @property
     def member_weights(self) -> np.ndarray:
         return np.full(len(self.forests), 1 / len(self.forests))
 
     def member_shares(self, encoded: Encoded) -> np.ndarray:
-        """Give each forest an equal run of the rows, and return its terms of ``pooled_rows``."""
+        """Split the rows evenly among the forests, and return each one's share of the mean."""
         runs = np.arange(len(encoded.codes)).reshape(len(self.forests), -1)
         pairs = zip(self.forests, runs, strict=True)
-        return np.stack([forest.pooled(encoded.take(run)) for forest, run in pairs]) / len(runs)
+        return np.stack([forest.predict(encoded.take(run)) for forest, run in pairs]) / len(runs)
 
 
 def tree_inputs(encoded: Encoded, level_values: list[np.ndarray]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What all backbones share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Generator, Tensor, nn
@@ -25,6 +26,8 @@ class BackboneSpec:
     is_classification: bool = False
     n_targets: int = 1
     """The columns of the coded target: one for the labels of any number of classes."""
+    dropouts: Sequence[float] = ()
+    """Each member's rate, for a backbone whose dropout is ``"auto"``."""
 
     @property
     def d_in(self) -> int:

@@ -15,13 +15,11 @@ from sktabembed._nn.monotone import MonotoneBranch
 from sktabembed._nn.tabr import PackedTabR
 from sktabembed._nn.tanh import TanhSteps
 
-INPUT_SCALE_RATE = 12.0
-
 
 class Network(nn.Module):
     """Maps a ``Batch`` to outputs of shape ``(m, n, n_heads, d_out)``."""
 
-    input_scale_rate = INPUT_SCALE_RATE
+    input_scale_rate = 12.0
     """The learning rate of an MLP's input scale, as a multiple of the others'."""
     input_rate = 1.0
     """A factor on the learning rates of all the ``inputs``, the embedding's included."""

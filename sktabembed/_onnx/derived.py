@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from sktabembed._features.arithmetic import Arithmetic
-from sktabembed._features.combinations import MAX_WHOLE, MODULUS, MULTIPLIER, OTHER, Combinations
-from sktabembed._features.deviations import Deviation
+from sktabembed._features.derived.arithmetic import Arithmetic
+from sktabembed._features.derived.combinations import (
+    MAX_WHOLE,
+    MODULUS,
+    MULTIPLIER,
+    OTHER,
+    Combinations,
+)
+from sktabembed._features.derived.deviations import Deviation
 from sktabembed._onnx.graph import Graph, padded
 
 OPERATIONS = {"/": "Div", "-": "Sub", "*": "Mul"}

@@ -4,9 +4,9 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._model.blend import Blend
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
+from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Trees
 from sktabembed._onnx.columns import encode
 from sktabembed._onnx.graph import Graph
@@ -16,16 +16,13 @@ from sktabembed._storage.places import Place, write_bytes
 from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTransform
 
 
-def export(model: Model | Blend, path: Place) -> None:
+def export(model: Model, path: Place) -> None:
     graph = Graph()
-    if isinstance(model, Blend):
-        pooled = _blend(graph, model)
-    else:
-        pooled = _network(graph, model, _inputs(graph, model.encoder))
+    coded = _predict_coded(graph, model)
     if isinstance(model.target_transform, ClassTransform):
-        _decode_classes(graph, pooled, model.target_transform)
+        _decode_classes(graph, coded, model.target_transform)
     else:
-        _decode_values(graph, pooled, model.target_transform)
+        _decode_values(graph, coded, model.target_transform)
     write_bytes(path, graph.finish().SerializeToString())
 
 
@@ -35,39 +32,39 @@ def _inputs(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     return parts
 
 
-def _network(graph: Graph, model: Model, parts: dict[str, str]) -> str:
-    pooled = graph.include(network_graph(model, list(parts)), list(parts.values()))
-    return graph.op("Cast", pooled, to=TensorProto.DOUBLE)
+def _network(graph: Graph, pack: Pack, parts: dict[str, str]) -> str:
+    coded = graph.include(network_graph(pack, list(parts)), list(parts.values()))
+    return graph.op("Cast", coded, to=TensorProto.DOUBLE)
 
 
-def _blend(graph: Graph, blend: Blend) -> str:
+def _predict_coded(graph: Graph, model: Model) -> str:
     encodings, terms = {}, []
-    for member, weight in zip(blend.members.values(), blend.weights, strict=True):
-        assert not isinstance(member, ForeignModels)
-        if (key := id(member.encoder)) not in encodings:
-            encodings[key] = _inputs(graph, member.encoder)
-        if isinstance(member, Trees):
-            pooled = mean_of_forests(graph, member.forests, encodings[key])
+    for predictor, weight in zip(model.predictors.values(), model.weights, strict=True):
+        assert not isinstance(predictor, ForeignModels)
+        if (key := id(predictor.encoder)) not in encodings:
+            encodings[key] = _inputs(graph, predictor.encoder)
+        if isinstance(predictor, Trees):
+            coded = mean_of_forests(graph, predictor.forests, encodings[key])
         else:
-            pooled = _network(graph, member, encodings[key])
-        terms.append(graph.op("Mul", pooled, weight))
+            coded = _network(graph, predictor, encodings[key])
+        terms.append(graph.op("Mul", coded, weight))
     return graph.op("Sum", *terms)
 
 
-def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None:
+def _decode_values(graph: Graph, coded: str, transform: ValueTransform) -> None:
     if transform.asinh_targets:
-        clipped = graph.clip(pooled, MAX_ASINH)
+        clipped = graph.clip(coded, MAX_ASINH)
         rise, fall = graph.op("Exp", clipped), graph.op("Exp", graph.op("Neg", clipped))
         chosen = np.isin(
             np.arange(transform.n_outputs) // transform.n_quantiles,
             transform.asinh_targets,
         )
         sinh = graph.op("Div", graph.op("Sub", rise, fall), 2.0)
-        pooled = graph.op("Where", chosen, sinh, pooled)
+        coded = graph.op("Where", chosen, sinh, coded)
     scale, center = (
         np.repeat(v, transform.n_quantiles) for v in (transform.scale, transform.center)
     )
-    values = graph.op("Add", graph.op("Mul", pooled, scale), center)
+    values = graph.op("Add", graph.op("Mul", coded, scale), center)
     if transform.has_offset:
         name = "offset"
         while any(name == column.name for column in graph.inputs):
@@ -81,21 +78,21 @@ def _decode_values(graph: Graph, pooled: str, transform: ValueTransform) -> None
     graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
 
 
-def _decode_classes(graph: Graph, pooled: str, transform: ClassTransform) -> None:
+def _decode_classes(graph: Graph, coded: str, transform: ClassTransform) -> None:
     shape = (transform.classes.size,)
     if transform.multilabel:
-        labels = graph.op("Cast", graph.op("Greater", pooled, 0.5), to=TensorProto.INT64)
+        labels = graph.op("Cast", graph.op("Greater", coded, 0.5), to=TensorProto.INT64)
         graph.output("label", labels, TensorProto.INT64, shape)
     else:
         if transform.link == "sigmoid":
-            pooled = graph.stack([graph.op("Sub", 1.0, pooled), pooled])
+            coded = graph.stack([graph.op("Sub", 1.0, coded), coded])
         classes = _exportable(transform.classes)
-        labels = graph.op("Gather", classes, graph.op("ArgMax", pooled, axis=1, keepdims=0))
+        labels = graph.op("Gather", classes, graph.op("ArgMax", coded, axis=1, keepdims=0))
         kind = helper.np_dtype_to_tensor_dtype(classes.dtype)
         if classes.dtype.kind == "i":  # A constant is widened to int64.
             labels = graph.op("Cast", labels, to=kind)
         graph.output("label", labels, kind, ())
-    graph.output("probabilities", pooled, TensorProto.DOUBLE, shape)
+    graph.output("probabilities", coded, TensorProto.DOUBLE, shape)
 
 
 def _exportable(classes: np.ndarray) -> np.ndarray:

@@ -14,9 +14,9 @@ from onnx import TensorProto
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.parts import StringParts
 from sktabembed._features.ranks import LevelRanks
-from sktabembed._features.text import TextNumbers
+from sktabembed._features.text.parts import StringParts
+from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._onnx import derived
 from sktabembed._onnx.graph import Graph

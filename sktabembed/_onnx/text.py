@@ -12,8 +12,8 @@ from sktabembed._columns.cells import GAP
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import LETTERS, MAX_CHARACTERS, fold_character
-from sktabembed._features.parts import MAX_OF_A_KIND, StringParts
-from sktabembed._features.text import DECIMALS, TextNumbers
+from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
+from sktabembed._features.text.words import DECIMALS, TextNumbers
 from sktabembed._onnx.graph import RUNTIME_DOMAIN, Graph
 from sktabembed._onnx.levels import SPELT_GAPS
 

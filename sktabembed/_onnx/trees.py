@@ -10,7 +10,7 @@ LINKS = {"sigmoid": "Sigmoid", "softmax": "Softmax", "identity": "Identity"}
 
 
 def mean_of_forests(graph: Graph, forests: list[Forest], parts: dict[str, str]) -> str:
-    """Return what ``Trees.pooled`` does, from the parts of ``Encoded`` that have any width."""
+    """Return what ``Trees.predict`` does, from the parts of ``Encoded`` that have any width."""
     total = graph.op("Sum", *(_forest(graph, forest, parts) for forest in forests))
     return graph.op("Div", total, float(len(forests)))
 

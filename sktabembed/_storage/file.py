@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from sktabembed._storage.places import Place, read_bytes, write_bytes
 from sktabembed._storage.values import decode, encode
 
+FORMAT = 3
 HEADER = "sktabembed"
 # Keeps a level's text, of which there may be millions, out of safetensors' bounded header.
 DOCUMENT = "document"
@@ -18,24 +19,24 @@ UNREADABLE = "it is truncated, or was not written by save(). A pickle opens with
 DAMAGED = "it is damaged, as its checksum shows. Copy it again"
 
 
-def write_tree(place: Place, tree: dict[str, Any], format_number: int) -> None:
+def write_tree(place: Place, tree: dict[str, Any]) -> None:
     tensors: dict[str, np.ndarray] = {}
     document = json.dumps(encode(tree, tensors))
     tensors[DOCUMENT] = np.frombuffer(document.encode(), dtype=np.uint8)
-    header = json.dumps({"format": format_number, "sha256": _digest(tensors, format_number)})
+    header = json.dumps({"format": FORMAT, "sha256": _digest(tensors, FORMAT)})
     write_bytes(place, safetensors.numpy.save(tensors, metadata={HEADER: header}))
 
 
-def read_tree(place: Place, newest_format: int) -> dict[str, Any]:
-    """Raise a ValueError, whose text goes on from the file's name, if it is not one of ours."""
+def read_tree(place: Place) -> dict[str, Any]:
+    """For a bad file, raise a ValueError whose text completes ``Cannot load <name>: ``."""
     content = read_bytes(place)
     if not content and hasattr(place, "seek"):
         raise ValueError("it is empty from its position on. Rewind it with seek(0)")
     format_number, digest = _read_header(content)
-    if format_number > newest_format:
+    if format_number > FORMAT:
         raise ValueError(
             f"it has format {format_number}, and this version reads formats up to "
-            f"{newest_format}. Upgrade sktabembed"
+            f"{FORMAT}. Upgrade sktabembed"
         )
     try:
         tensors = safetensors.numpy.load(content)

@@ -1,45 +1,12 @@
-"""Format 1: every key that it has, and its translation to format 2. The keys never change.
-
-Weights are keyed by the attribute paths of the modules in ``_nn``, and a description's
-``"parameters"`` by the arguments of its public class.
-"""
+"""Upgrade what was stored in format 1 to format 2."""
 
 from typing import Any
 
+import joblib
+import numpy as np
+
 State = dict[str, Any]
 
-KEYS = {
-    "file": "class version parameters attributes model progress",
-    "model": "format encoder coding architecture weights member_weights temperature target_names "
-    "neighbors",
-    "encoder": "columns labelled statistics recodes frequencies medians embedded binary gapped "
-    "scalers",
-    "scaler": "method center_ scale_ knots_ n_features_in_",
-    # Columns and codings, by their "kind".
-    "number": "kind name decimal gap_words units",
-    "duration": "kind name",
-    "date": "kind name is_zoned cycles gap_words",
-    "category": "kind name levels padded is_text",
-    "ignored": "kind name",
-    "values": "kind center scale link n_quantiles squeezed",
-    "classes": "kind classes multilabel",
-    "architecture": "embedding backbone category_encoding type_embedding positional_embedding "
-    "n_members d plan custom",
-    "description": "kind parameters own",
-    "plan": "groups bounded n_thresholds n_knots edges",
-    "neighbors": "rows targets row_weights count bandwidths weight",
-    # Where partial_fit goes on from: "_progress" in a pickle, and "progress" in a file.
-    "progress": "weights moments n_steps weight_unit bend",
-    "moments": "step exp_avg exp_avg_sq",
-    "checkpoint": "parameters data seed training",
-    "training": "weights moments n_steps averaged kept order initial_loss history schedule "
-    "averaging keeper net",
-    "schedule": "n_epochs step_ progress_ rate_ hurried_",
-    "averaging": "retained_",
-    "keeper": "best_losses_ best_scores_ best_row_losses_ kept_epochs_ improved_epochs_ "
-    "good_epochs_",
-    "net": "stop_reason_",
-}
 # The keys that format 2 calls otherwise.
 RENAMED = {
     "coding": "target_transform",
@@ -48,42 +15,41 @@ RENAMED = {
     "bend": "huber_delta",
     "hurried_": "time_limited_",
 }
+# The defaults of this format, which a checkpoint goes on with.
+DROPOUT, INPUT_SCALE_RATE = 0.1, 6.0
+FEATURE_STEPS = ["date_cycles", "level_statistics"]
 
 
-def upgrade_model(state: State) -> State:
-    model = _upgraded("model", state)
-    return model | {
-        "format": 2,
-        "encoder": _upgrade_encoder(state["encoder"]),
-        "target_transform": _upgraded(state["coding"]["kind"], state["coding"]),
-    }
-
-
-def upgrade_progress(state: State) -> State:
-    return _upgraded("progress", state)
+def upgrade_estimator(state: State) -> State:
+    model = _renamed(state["_model"])
+    transform = _renamed(model["target_transform"])
+    if transform.get("n_quantiles", 1) > 1:  # The levels were only a parameter.
+        transform["quantiles"] = np.ravel(state["quantile"]).tolist()
+    model |= {"encoder": _upgrade_encoder(model["encoder"]), "target_transform": transform}
+    progress = {"_progress": _renamed(state["_progress"])} if "_progress" in state else {}
+    return state | {"_model": model} | progress
 
 
 def upgrade_checkpoint(state: State) -> State:
-    training = state["training"]
-    return state | {
-        "recipe": 1,
-        "training": training | {"schedule": _upgraded("schedule", training["schedule"])},
-    }
+    # The default dropout is now "auto", and descriptions have more attributes to hash.
+    hashes = {k: v for k, v in state["parameters"].items() if k not in ("embedding", "backbone")}
+    if hashes.get("dropout") == joblib.hash(DROPOUT):
+        del hashes["dropout"]
+    training = state["training"] | {"schedule": _renamed(state["training"]["schedule"])}
+    return state | {"recipe": 1, "parameters": hashes, "training": training}
 
 
 def _upgrade_encoder(state: State) -> State:
     """Date cycles were kept on their columns, and level statistics by their columns' names."""
-    encoder, steps = _upgraded("encoder", state), []
-    statistics, recodes = encoder.pop("statistics"), encoder.pop("recodes")
-    encoder["columns"] = [_upgraded(column["kind"], column) for column in state["columns"]]
-    for j, column in enumerate(encoder["columns"]):
+    encoder, steps = _renamed(state), []
+    for j, column in enumerate(state["columns"]):
         if column["kind"] == "date":
-            steps.append({"kind": "date_cycles", "column": j, "cycles": column.pop("cycles")})
-        elif (name := column["name"]) in statistics:
-            tables = {"statistics": statistics[name], "recodes": recodes[name]}
+            steps.append({"kind": "date_cycles", "column": j, "cycles": column["cycles"]})
+        elif (name := column["name"]) in state["statistics"]:
+            tables = {key: state[key][name] for key in ("statistics", "recodes")}
             steps.append({"kind": "level_statistics", "column": j} | tables)
     return encoder | {"steps": steps}
 
 
-def _upgraded(record: str, state: State) -> State:
-    return {RENAMED.get(key, key): state[key] for key in KEYS[record].split()}
+def _renamed(state: State) -> State:
+    return {RENAMED.get(key, key): value for key, value in state.items()}

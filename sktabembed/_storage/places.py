@@ -2,9 +2,8 @@
 
 import io
 import os
-import stat
-import uuid
-from contextlib import suppress
+import shutil
+import tempfile
 from pathlib import Path
 from typing import IO, Any
 
@@ -48,33 +47,11 @@ def _replace(target: Path, content: bytes) -> None:
     """Leave either the whole new file or whatever was there before."""
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: create the folder {target.parent} first.")
-    # Named after the target, so that the next write finds the draft of a process that was killed.
-    prefix = "." + uuid.uuid5(uuid.NAMESPACE_URL, ascii(target.name)).hex
-    others = list(target.parent.glob(f"{prefix}.*.tmp"))
-    draft = target.with_name(f"{prefix}.{uuid.uuid4().hex}.tmp")
-    try:
-        _write_draft(draft, content, target.stat() if target.exists() else None)
-        draft.replace(target)
-    except FileNotFoundError:
-        # A write at the same time has cleared our draft away, and so counts as the later one.
-        if not target.exists():
-            raise
-    finally:
-        draft.unlink(missing_ok=True)
-    for other in others:
-        with suppress(OSError):  # It is gone already, or is not ours to delete.
-            other.unlink()
-
-
-def _write_draft(draft: Path, content: bytes, old: os.stat_result | None) -> None:
-    """Give it the ``old`` file's mode and owner, as far as the user and the file system may."""
-    mode = 0o666 if old is None else stat.S_IMODE(old.st_mode)
-    with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        if old is not None and os.name == "posix":
-            with suppress(OSError):
-                os.chmod(draft, mode)  # The umask may have narrowed it.
-                os.chown(draft, -1, old.st_gid)
-                os.chown(draft, old.st_uid, -1)
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sktabembed") as folder:
+        with open(draft := Path(folder, "draft"), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)

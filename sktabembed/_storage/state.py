@@ -1,45 +1,33 @@
-"""The plain state that pickle and ``save`` both store, in whichever format it was written."""
-
-from typing import Any
+"""The plain state of a fitted estimator, which pickle and ``save`` both store."""
 
 import torch
 
-from sktabembed._model.blend import Blend
 from sktabembed._model.model import Model
-from sktabembed._storage import blends, format1, format2
-from sktabembed._storage.file import write_tree
+from sktabembed._storage import format1, format2
+from sktabembed._storage.file import FORMAT, write_tree
+from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.parameters import parameter_to_state
 from sktabembed._storage.places import Place
+from sktabembed._storage.records import State
 
-FORMAT = 2
-
-State = dict[str, Any]
-
-
-def model_to_state(model: Model | Blend) -> State:
-    return blends.write_blend(model) if isinstance(model, Blend) else format2.write_model(model)
+# Each turns the attributes of an estimator in its format into those of the next format.
+UPGRADES = {1: format1.upgrade_estimator, 2: format2.upgrade_estimator}
 
 
-def model_from_state(state: State, device: torch.device) -> Any:
-    """Return the ``Model`` or the ``Blend``."""
-    if state["format"] > FORMAT:
-        raise ValueError(
-            f"This model is stored in format {state['format']}, and this version of sktabembed "
-            f"reads formats up to {FORMAT}. Upgrade sktabembed."
-        )
-    if state["format"] == 1:
-        state = format1.upgrade_model(state)
-    if "members" in state:
-        return blends.read_blend(state, device)
-    return format2.read_model(state, device)
+def model_to_state(model: Model) -> State:
+    return write_model(model) | {"format": FORMAT}
 
 
 def restore(state: State, device: torch.device) -> State:
-    """Turn the stored attributes of a fitted estimator into live ones."""
-    restored = state | {"_model": model_from_state(state["_model"], device)}
-    if "_progress" in state and state["_model"]["format"] == 1:
-        restored["_progress"] = format1.upgrade_progress(state["_progress"])
-    return restored
+    """Turn the stored attributes of a fitted estimator, in any format, into live ones."""
+    if (stored := state["_model"]["format"]) > FORMAT:
+        raise ValueError(
+            f"This model is stored in format {stored}, and this version of sktabembed reads "
+            f"formats up to {FORMAT}. Upgrade sktabembed."
+        )
+    for number in range(stored, FORMAT):
+        state = UPGRADES[number](state)
+    return state | {"_model": read_model(state["_model"], device)}
 
 
 def save(path: Place, name: str, version: str, parameters: State, state: State) -> None:
@@ -52,7 +40,7 @@ def save(path: Place, name: str, version: str, parameters: State, state: State) 
         "model": state["_model"],
         "progress": state.get("_progress"),
     }
-    write_tree(path, tree, FORMAT)
+    write_tree(path, tree)
 
 
 def public_attributes(state: State) -> State:

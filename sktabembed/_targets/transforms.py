@@ -27,7 +27,7 @@ class ValueTransform:
     asinh_targets: list[int] = field(default_factory=list)
     """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
     quantiles: list[float] = field(default_factory=list)
-    """The levels that the outputs were trained for. Format 1 did not store them."""
+    """The levels that the outputs were trained for."""
     has_offset: bool = False
     """Whether the fit had an offset. The network's own predictions are for an offset of 0."""
 
@@ -67,9 +67,9 @@ class ValueTransform:
         coded[:, self.asinh_targets] = np.arcsinh(coded[:, self.asinh_targets])
         return coded.astype(np.float32)
 
-    def decode(self, pooled: np.ndarray) -> np.ndarray:
+    def decode(self, coded: np.ndarray) -> np.ndarray:
         """Return shape (n_rows, n_targets, n_quantiles), less the axes of length 1."""
-        values = pooled.astype(np.float64).reshape(len(pooled), -1, self.n_quantiles)
+        values = coded.astype(np.float64).reshape(len(coded), -1, self.n_quantiles)
         limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
         values[:, self.asinh_targets] = np.sinh(limited)
         values = values * self.scale[:, None] + self.center[:, None]
@@ -130,9 +130,9 @@ class ClassTransform:
             np.float32 if self.link == "sigmoid" else np.int64
         )
 
-    def decode(self, pooled: np.ndarray) -> np.ndarray:
+    def decode(self, coded: np.ndarray) -> np.ndarray:
         """Return probabilities, a column for each class."""
-        probabilities = pooled.astype(np.float64)
+        probabilities = coded.astype(np.float64)
         if self.link == "sigmoid":  # float32 rounds a confident answer up to certainty.
             probabilities = probabilities.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
         if self.multilabel:

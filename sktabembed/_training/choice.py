@@ -2,12 +2,11 @@
 
 import importlib
 import sys
-import time
 from collections.abc import Callable
 
 from skorch.callbacks import Callback
 
-from sktabembed._model.model import rows_at_once
+from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.network import Network
 from sktabembed._training.batches import TrainBatch
 from sktabembed._training.compiled.layout import is_supported
@@ -74,9 +73,7 @@ def _can_compile(network: Network, settings: TrainSettings) -> bool:
 
 
 def _pays_to_compile(network: Network, batches: Batches, settings: TrainSettings) -> bool:
-    deadline = settings.deadline
-    is_hurried = deadline is not None and deadline - time.perf_counter() < MIN_COMPILING_SECONDS
-    if is_hurried and COMPILED not in sys.modules:
+    if settings.deadline.seconds_left < MIN_COMPILING_SECONDS and COMPILED not in sys.modules:
         return False
     n_steps = settings.earlier_steps + settings.n_epochs * len(batches)
     factor = TINY_FACTOR if batches.n_rows < MIN_COMPILED_ROWS else 1

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._model.model import rows_at_once
+from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link, pool_heads
 from sktabembed._targets.transforms import TargetTransform
@@ -91,8 +91,7 @@ class Holdout:
         outputs = torch.cat([forward(self.rows.take(index).inputs) for index in pieces], dim=1)
         return pool_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
 
-    def evaluate(self, forward: Forward, *, scored: bool = True) -> HoldoutResult:
-        outputs = self.outputs(forward)
+    def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
         # One temperature for all: a small holdout with no mistakes in it would ask for none.
         best = int((rows * self.shares).sum((1, 2)).argmin())
@@ -104,16 +103,6 @@ class Holdout:
             )
         losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
         return HoldoutResult(losses, shares, temperature, scores, outputs)
-
-    def residuals(self, forward: Forward, temperature: float) -> np.ndarray:
-        """Return the errors of means or probabilities, times the root of each row's share."""
-        link = self.target_transform.link
-        errors = apply_link(self.outputs(forward)[:, :, 0] / temperature, link, 1)
-        if link == "softmax":
-            errors.scatter_add_(2, self.target, -torch.ones_like(errors[..., :1]))
-        else:
-            errors -= self.target
-        return (errors * self.shares.sqrt()[..., None]).cpu().numpy()
 
     def losses(self, outputs: Tensor) -> Tensor:
         return (self.row_losses(outputs) * self.shares).sum(1)

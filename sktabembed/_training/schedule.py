@@ -1,10 +1,11 @@
 """Set the learning rate; lengthen the schedule while that pays, or fit it into a time limit."""
 
 import math
-import time
 from typing import Any
 
 from skorch.callbacks import Callback
+
+from sktabembed._clock import Deadline, now
 
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
@@ -60,7 +61,7 @@ class Schedule(Callback):
         shape: str,
         n_epochs: int,
         n_batches: int,
-        deadline: float | None,
+        deadline: Deadline,
         closing_steps: float,
         min_gain: float = WORTHWHILE_GAIN,
         warm_up_steps: int = 0,
@@ -74,7 +75,7 @@ class Schedule(Callback):
         return self
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.started_, self.first_step_ = time.perf_counter(), self.step_
+        self.started_, self.first_step_ = now(), self.step_
 
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         done = len(net.history) - 1
@@ -110,10 +111,8 @@ class Schedule(Callback):
         net.history.record("learning_rate", self.rate_)
 
     def _affordable_steps(self) -> float:
-        if self.deadline is None:
-            return math.inf
-        budget = (self.deadline - self.started_) * (1 - RESERVE)
-        spent = time.perf_counter() - self.started_
+        budget = (self.deadline.end - self.started_) * (1 - RESERVE)
+        spent = now() - self.started_
         if spent >= budget:
             return 0
         if spent < SETTLING * budget or self.step_ == self.first_step_:

@@ -103,7 +103,7 @@ class Scoring:
 
 def find_scorer(scoring: Any) -> Any:
     """Return the scorer, or ``None`` if the loss is to pick the epoch."""
-    if scoring is None or (isinstance(scoring, str) and scoring == "loss"):
+    if scoring is None:
         return None
     if isinstance(scoring, str):
         if scoring not in get_scorer_names():

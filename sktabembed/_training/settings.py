@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sktabembed._clock import Deadline
 from sktabembed._training.step import OptimizerSettings, State
 
 
@@ -25,16 +26,9 @@ class TrainSettings:
     patience: int | str | None
     keeps_best_epoch: bool = False
     """Whether a member keeps exactly its best epoch."""
-    weigh_members: bool = False
-    """Whether members with lower held-out losses may get more weight."""
-    predicts_means: bool = False
-    """Whether the outputs are means or probabilities, which a squared error can judge."""
-    shrinks_predictions: bool = False
-    """Whether a regressor's outputs move towards the mean, if its holdouts show little signal."""
-    predicts_held: bool = False
-    """Whether to keep outputs for the held-out rows, for out-of-fold predictions."""
-    deadline: float | None
-    """When training must have ended, by ``time.perf_counter``."""
+    cross_fits_epochs: bool = False
+    """Whether to keep outputs for the validation rows, each from an epoch that other rows chose."""
+    deadline: Deadline
     verbose: bool
     callbacks: list[Any]
     runs_users_code: bool

@@ -105,13 +105,15 @@ class KeepBest(EpochChoice, Callback):
         self.forward, self.kept = forward, copy.deepcopy(network)
         self.kept_epochs_ = np.zeros(m, dtype=int)
         self.views_ = [[member_state(n, i) for n in (self.kept, network)] for i in range(m)]
-        self.crossed = CrossChoice(holdout, exact) if holdout and settings.predicts_held else None
+        self.crossed = (
+            CrossChoice(holdout, exact) if holdout and settings.cross_fits_epochs else None
+        )
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         epoch = len(net.history)
         keep = np.ones(len(self.views_), dtype=bool)
         if self.holdout is not None:
-            result = self.holdout.evaluate(self.forward)
+            result = self.holdout.evaluate(self.holdout.outputs(self.forward))
             _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
             if result.scores is not None:
                 scored = result.scores[~np.isnan(result.scores)]

@@ -5,17 +5,15 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from skorch.history import History
 from torch import Tensor
 
-from sktabembed._model.randomness import global_seed
 from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.network import Network
 from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._runtime import global_seed
 from sktabembed._training.averaging import Averaging
 from sktabembed._training.batches import TrainBatch
-from sktabembed._training.calibration import calibrate
 from sktabembed._training.choice import choose_step
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
@@ -47,8 +45,6 @@ RESUMED = {
 @dataclass(frozen=True)
 class TrainResult:
     network: Network
-    temperature: float
-    member_weights: np.ndarray
     n_epochs: int
     history: list[dict[str, float]]
     kept_epochs: list[int]
@@ -56,7 +52,7 @@ class TrainResult:
     step: str
     """The name of the ``Step`` that ran."""
     held_outputs: Tensor | None = None
-    """With ``predicts_held``: outputs for each member's holdout, of shape ``(m, n, 1, d_out)``."""
+    """With ``cross_fits_epochs``, each member's outputs for its holdout: ``(m, n, 1, d_out)``."""
 
 
 class Trainer:
@@ -105,7 +101,7 @@ class Trainer:
         ).initialize()
 
     def run(self) -> TrainResult:
-        network, holdout, kept = self.network, self.holdout, self.keeper.kept
+        network = self.network
         seed = self.settings.seed + self.schedule.step_
         try:
             self.step.open()
@@ -114,11 +110,8 @@ class Trainer:
         finally:
             self.step.close()
             self.progress.close()
-        temperature, weights = calibrate(kept, holdout, self.settings)
         return TrainResult(
-            network=kept,
-            temperature=temperature,
-            member_weights=weights,
+            network=self.keeper.kept,
             n_epochs=self.schedule.n_epochs,
             history=self._history(),
             kept_epochs=self.keeper.kept_epochs_.tolist(),

@@ -7,6 +7,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
+from sktabembed._members import MEMBERS
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.rebuilt import Rebuilt
@@ -60,7 +61,8 @@ class Backbone(BaseEstimator):
         return self._rebuild(info.d_in, info.d_out, draw_seed(torch.default_generator))
 
     def _rebuild(self, d_in: int, d_out: int, seed: int) -> nn.Module:
-        spec = BackboneSpec(torch.Generator().manual_seed(seed), 1, list(range(d_in)), d_out, d_in)
+        rng, dropouts = torch.Generator().manual_seed(seed), [MEMBERS[0].dropout]
+        spec = BackboneSpec(rng, 1, list(range(d_in)), d_out, d_in, dropouts=dropouts)
         return Rebuilt(self._pack(spec), self, d_in, d_out, seed)
 
     def _check(self) -> None:

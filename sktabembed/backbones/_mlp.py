@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._parameters import as_list, check_choice, check_flag, check_number
 from sktabembed.backbones._base import Backbone, BackboneDefaults, check_widths
-
-DROPOUTS = (0.1, 0.02, 0.2, 0.05, 0.1, 0.02, 0.25)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -49,12 +46,11 @@ class MLP(Backbone):
         check_flag("sparse_first_layer", self.sparse_first_layer)
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
-        dealt = list(islice(cycle(DROPOUTS), spec.n_members))
         return PackedMLP(
             spec,
             widths=as_list(self.hidden_layer_sizes),
             activation=self.activation,
-            dropout=dealt if isinstance(self.dropout, str) else self.dropout,
+            dropout=list(spec.dropouts) if isinstance(self.dropout, str) else self.dropout,
             input_scale=self.input_scale,
             sparse=self.sparse_first_layer,
         )

@@ -1,5 +1,6 @@
 """What every built-in embedding description has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import nn
 
+from sktabembed._members import MEMBERS, MemberSettings
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.rebuilt import Rebuilt
@@ -17,19 +19,19 @@ from sktabembed.embeddings._sharing import check_sharing, find_groups
 LAYERS = ("L0", "L", "L0R", "LR", "LRLR")
 
 
-class Sizes(NamedTuple):
+class EmbeddingSizes(NamedTuple):
     d_embedding: int
     n_thresholds: int
     n_knots: int
 
 
-def auto_sizes(n_features: int) -> Sizes:
+def auto_sizes(n_features: int) -> EmbeddingSizes:
     """Fine detail pays where there are few features, and would cost most where there are many."""
     if n_features <= 12:
-        return Sizes(16, 64, 160)
+        return EmbeddingSizes(16, 64, 160)
     if n_features <= 24:
-        return Sizes(12, 48, 96)
-    return Sizes(8, 48, 64) if n_features <= 200 else Sizes(4, 24, 32)
+        return EmbeddingSizes(12, 48, 96)
+    return EmbeddingSizes(8, 48, 64) if n_features <= 200 else EmbeddingSizes(4, 24, 32)
 
 
 def choose_width(d_embedding: int | str, n_features: int) -> int:
@@ -69,6 +71,7 @@ class Sample:
     """Whether all values, those at prediction too, lie in [-1, 1]."""
     columns: tuple[np.ndarray, int] | None = None
     """The position of each feature's column (derived ones have none), and the number of columns."""
+    members: Sequence[MemberSettings] = MEMBERS[:1]
 
 
 Plan = dict[str, Any]

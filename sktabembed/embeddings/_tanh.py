@@ -8,14 +8,16 @@ from torch import nn
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.tanh import OUTER_ACTIVATIONS, TanhSteps
 from sktabembed._parameters import as_list, check_choice, check_integer, check_number
-from sktabembed.embeddings._base import Embedding, EmbeddingInfo, Plan, Sample, Sizes, auto_sizes
+from sktabembed.embeddings._base import (
+    Embedding,
+    EmbeddingSizes,
+    Plan,
+    Sample,
+    auto_sizes,
+)
 
-# The members' starting slopes, as multiples of half the number of thresholds.
-SHARPNESS = (0.75, 4.0, 0.2, 1.5, 9.0)
-# The share of each member's units that is periodic, and the spread of their starting frequencies,
-# in cycles a scaled unit. Those are for 1,000 rows, and grow with the root of the rows.
-WAVES = ((0, 0.5), (1 / 4, 2.0), (1 / 3, 0.5), (0, 0.5), (1 / 4, 1.2), (1 / 4, 2.5))
-USUAL_ROWS, MAX_ROWS = 1000, 30_000
+# Starting frequencies grow with the square root of the number of rows, up to a limit.
+USUAL_ROWS, MAX_DETAIL_ROWS = 1000, 30_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -101,25 +103,28 @@ class TanhEmbedding(Embedding):
             )
         return super()._plan(sample) | {
             "bounded": sample.bounded,
-            "waves": self._waves(sample.info),
+            "waves": self._waves(sample),
+            "sharpness": [member.slope for member in sample.members],
         }
 
     @property
     def _is_grid(self) -> bool:
         return (self.layers, self.init) == ("LTLR", "grid")
 
-    def _waves(self, info: EmbeddingInfo) -> list[list[float]]:
+    def _waves(self, sample: Sample) -> list[list[float]]:
+        """Return each member's number of periodic units, and the spread of their frequencies."""
+        info, members = sample.info, sample.members
         n_units = self._count_thresholds(0, auto_sizes(info.n_features)) if self._is_grid else 0
-        n_rows = USUAL_ROWS if info.X is None else min(len(info.X), MAX_ROWS)
+        n_rows = USUAL_ROWS if info.X is None else min(len(info.X), MAX_DETAIL_ROWS)
         detail = (n_rows / USUAL_ROWS) ** 0.5
         if isinstance(self.n_periodic, str):
-            return [[int(share * n_units), detail * sigma] for share, sigma in WAVES]
+            return [[int(own.periodic * n_units), detail * own.frequency] for own in members]
         if self.n_periodic > n_units:
             raise ValueError(
                 f"n_periodic={self.n_periodic} is more than the {n_units} units that a feature "
                 "has. Lower it, or raise n_thresholds."
             )
-        return [[int(self.n_periodic), detail * sigma] for _, sigma in WAVES]
+        return [[int(self.n_periodic), detail * own.frequency] for own in members]
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
@@ -128,7 +133,7 @@ class TanhEmbedding(Embedding):
         n_knots = self.n_knots
         if n_knots == "auto":
             n_knots = max(sizes.n_knots, 4 * n_units // 3) if plan["bounded"] else None
-        sharpness = SHARPNESS if self.init == "grid" else [1.0]
+        sharpness = plan.get("sharpness", [1.0]) if self.init == "grid" else [1.0]
         automatic = [factor * n_units / 2 for factor in sharpness]
         return TanhSteps(
             spec,
@@ -141,7 +146,7 @@ class TanhEmbedding(Embedding):
             waves=plan.get("waves", [(0, 0.0)]),
         )
 
-    def _count_thresholds(self, d: int, sizes: Sizes) -> int:
+    def _count_thresholds(self, d: int, sizes: EmbeddingSizes) -> int:
         if not isinstance(self.n_thresholds, str):
             return self.n_thresholds
         return sizes.n_thresholds if self._is_grid else d

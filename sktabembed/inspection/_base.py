@@ -8,9 +8,9 @@ import torch
 
 from sktabembed._extras import require
 from sktabembed._features.encoder import MAX_SCALED
-from sktabembed._model.model import Model
-from sktabembed._model.modes import default_modes
+from sktabembed._model.pack import Pack
 from sktabembed._parameters import refuse, suggestion
+from sktabembed._runtime import default_modes
 
 Self = TypeVar("Self", bound="Display")
 
@@ -36,14 +36,14 @@ def check_ours(estimator: Any) -> None:
         )
 
 
-def fitted_model(estimator: Any) -> Model:
+def fitted_pack(estimator: Any) -> Pack:
     check_ours(estimator)
-    if not isinstance(model := estimator._fitted, Model):
+    if (model := estimator._fitted).leaderboard:
         raise TypeError(
             f"{type(estimator).__name__} blends several models, and this looks inside one. Fit a "
             "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier for it."
         )
-    return model
+    return model.pack
 
 
 class Embedded:
@@ -51,7 +51,7 @@ class Embedded:
 
     def __init__(self, estimator: Any, member: int) -> None:
         self.estimator, self.member = estimator, member
-        model = fitted_model(estimator)
+        model = fitted_pack(estimator)
         self.encoder, self.network = model.encoder, model.network
         if self.network.embedding is None:
             raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktabembed.inspection._base import Display, fitted_model
+from sktabembed.inspection._base import Display, fitted_pack
 
 
 class TrainingCurveDisplay(Display):
@@ -25,7 +25,7 @@ class TrainingCurveDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> "TrainingCurveDisplay":
         """Draw a fitted estimator's curves; a ``scoring`` gets an axis of its own."""
-        fitted_model(estimator)
+        fitted_pack(estimator)
         history = pd.DataFrame(estimator.history_).set_index("epoch")
         return cls(history=history, best_epochs=estimator.best_epochs_).plot(ax)
 

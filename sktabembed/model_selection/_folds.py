@@ -18,8 +18,9 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._data.indexing import as_indexable, warn_of_other_order
-from sktabembed._model.blend import MAX_PROBABILITIES
+from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._model.foreign import fit_keyword, probabilities
+from sktabembed._model.model import PIECE_VALUES
 from sktabembed._targets.scores import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import each_warning_once, warn
@@ -138,7 +139,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             return self._mean(X)
         if self._multilabel:
             return (self._mean(X) > 0.5).astype(int)
-        pieces = _in_pieces(X, MAX_PROBABILITIES // len(self.classes_))
+        pieces = _in_pieces(X, PIECE_VALUES // len(self.classes_))
         return self.classes_[np.concatenate([self._mean(rows).argmax(axis=1) for rows in pieces])]
 
     @available_if(_has("predict_proba"))
@@ -199,12 +200,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     def _out_of_fold(self, X: Any, n_rows: int, splits: list[Any]) -> np.ndarray:
         held = [np.arange(n_rows)[rows] for _, rows in splits]
         parts = zip(self.estimators_, held, strict=True)
-        predictions = np.concatenate([self._output(m, _safe_indexing(X, r)) for m, r in parts])
-        rows = np.concatenate(held)
-        totals = np.zeros((n_rows, *predictions.shape[1:]))
-        np.add.at(totals, rows, predictions)
-        counts = np.bincount(rows, minlength=n_rows)
-        return (totals.T / np.where(counts > 0, counts, np.nan)).T
+        predictions = [self._output(model, _safe_indexing(X, rows)) for model, rows in parts]
+        return out_of_fold_mean(n_rows, held, predictions)
 
     @each_warning_once()
     def _mean(self, X: Any) -> np.ndarray:

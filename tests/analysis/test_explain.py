@@ -14,7 +14,7 @@ from sklearn.feature_selection import RFE, SelectFromModel
 import sktabembed
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._features.background import Background
-from sktabembed._features.cells import Cells
+from sktabembed._features.cells import CellEncoder
 from sktabembed._model import explaining
 from sktabembed.inspection import ImportanceDisplay
 
@@ -60,7 +60,7 @@ def test_values_are_close_to_exact_shapley_values_from_the_training_rows(steps):
 
 def test_unequal_members_do_not_bias_the_values(steps, monkeypatch):
     model, X, _ = steps
-    monkeypatch.setattr(model._model, "member_weights", np.array([0.95, 0.05]))
+    monkeypatch.setattr(model._model.pack, "member_weights", np.array([0.95, 0.05]))
     found = model.explain(X[:50])["values"][:, 0]
     assert np.median(np.abs(found - 20 * ((X["a"][:50] > 0.5) - 0.25))) < 1
 
@@ -108,7 +108,7 @@ def test_every_kind_of_feature_counts_towards_its_columns_and_shap_draws_them(qu
     model = TanhEmbedMLPRegressor(d_embedding=2, hidden_layer_sizes=[8], **quick)
     model.fit(X.assign(gap=X["gap"].sample(frac=1, random_state=0).to_numpy()), y)
     assert "debt / assets" in model.derived_features_ or "debt - assets" in model.derived_features_
-    cells, table = Cells(model._model.encoder), model._read(X[:50])
+    cells, table = CellEncoder(model._model.encoder), model._read(X[:50])
     for found, own in zip(
         cells.encode(cells.of(table)), cells.encoder.transform(table), strict=True
     ):

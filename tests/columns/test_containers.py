@@ -103,23 +103,36 @@ def test_another_decimal_mark_is_named(fit):
         fit([["1,5"], ["2,25"], ["3"]]).predict([["1.5"]])
 
 
+def two_files(folder, first, second):
+    for i, values in enumerate([first, second]):
+        pq.write_table(pa.table({"v": values}), folder / f"{i}.parquet")
+    return ds.dataset(folder)
+
+
+def test_the_first_file_does_not_narrow_the_others(fit, tmp_path):
+    wide = pa.table({"v": [2**24 + 0.5, 2**24 + 0.75]})
+    model, files = (
+        fit(wide, cv=None),
+        two_files(tmp_path, pa.array([1, 2], pa.float32()), wide["v"]),
+    )
+    assert_allclose(model.predict(files)[2:], model.predict(wide), atol=1e-6)
+    with pytest.raises(ValueError, match=r"different types for the columns \['v'\].*schema="):
+        model.predict(files.filter(ds.field("v").is_valid()))
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (pa.array([0, 1], pa.date32()), pa.array([5000, 99_000], pa.timestamp("s"))),
+        (pa.array([0, 1], pa.date32()), pa.array([5000, 99_000], pa.timestamp("ms"))),
         (pa.array([False, True]), pa.array([2, 3])),
-        (pa.array([1, 2], pa.float32()), pa.array([2**24 + 0.5, 2**24 + 0.75])),
     ],
 )
-def test_the_first_file_does_not_narrow_the_others(fit, tmp_path, first, second):
-    for i, values in enumerate([first, second]):
-        pq.write_table(pa.table({"v": values}), tmp_path / f"{i}.parquet")
-    model, files = fit(pa.table({"v": second}), cv=None), ds.dataset(tmp_path)
-    assert_allclose(model.predict(files)[2:], model.predict(pa.table({"v": second})), atol=1e-6)
-    for narrowed in (files.filter(ds.field("v").is_valid()), dd.read_parquet(tmp_path)):
-        with pytest.warns(UserWarning, match="Column 'v'") as caught:
-            model.predict(narrowed)
-        assert "first file" in str(caught[0].message)
+def test_files_whose_types_differ_in_kind_need_a_schema(fit, tmp_path, first, second):
+    model, files = fit(last := pa.table({"v": second}), cv=None), two_files(tmp_path, first, second)
+    with pytest.raises(ValueError, match="1.parquet.*Field v.*schema="):
+        model.predict(files)
+    declared = ds.dataset(tmp_path, schema=last.schema)
+    assert_allclose(model.predict(declared)[2:], model.predict(last), atol=1e-6)
 
 
 def test_a_partition_with_other_columns_is_named_at_predict(fit, tmp_path):

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from sktabembed._fitting import portfolio, trees
-from sktabembed._fitting.networks import Networks
+from sktabembed._ensemble import portfolio, trees
+from sktabembed._ensemble.networks import Networks
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def brief(monkeypatch):
     def shortened(candidate):
         if isinstance(candidate, Networks):
             return replace(candidate, n_members=2, settings={**candidate.settings, "max_epochs": 4})
-        return replace(candidate, n_lots=1) if hasattr(candidate, "n_lots") else candidate
+        return replace(candidate, n_batches=1) if hasattr(candidate, "n_batches") else candidate
 
     for name in ("USUAL", "IF_CHEAP", "FURTHER"):
         monkeypatch.setattr(portfolio, name, list(map(shortened, getattr(portfolio, name))))

@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._fitting import blending, ensemble, folds, foreign, portfolio, running, trees
+from sktabembed._ensemble import portfolio, trees
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -25,8 +25,7 @@ class Slow(DummyRegressor):
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     CLOCK.now = 0.0
-    for module in (blending, ensemble, folds, foreign, running, trees):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: CLOCK.now))
+    monkeypatch.setattr("sktabembed._clock.time", SimpleNamespace(time=lambda: CLOCK.now))
 
 
 def statuses(orders, limit, estimators):

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._fitting import portfolio
+from sktabembed._ensemble import portfolio
 from sktabembed.inspection import ThresholdDisplay
 
 REGRESSOR = TabEmbedEnsembleRegressor(cv=2, random_state=0)
@@ -142,7 +142,7 @@ def test_a_useless_candidate_is_dropped_and_scoring_ranks(orders):
     own = [("wrong", DummyClassifier(strategy="constant", constant=True))]
     own += [("line", LogisticRegression())]
     model = classifier(estimators=own, scoring="roc_auc").fit(X, y)
-    assert list(model._fitted.members) == ["line"]
+    assert list(model._fitted.predictors) == ["line"]
     assert model.leaderboard_["score"].tolist() == pytest.approx(
         [roc_auc_score(y, model.oof_prediction_[:, 1]), 0.5]
     )
@@ -203,7 +203,7 @@ def test_ctrl_c_reaches_the_user(orders):
 def test_the_networks_run_on_a_gpu(only, orders):
     only("neighbors")
     model = regressor().fit(*orders)
-    assert model._fitted.members["neighbors"].network.device.type == "cuda"
+    assert model._fitted.predictors["neighbors"].network.device.type == "cuda"
     assert model.score(*orders) > 0
 
 
@@ -232,7 +232,7 @@ def test_verbose_prints_each_candidate(trio, orders, capsys):
     ],
 )
 def test_a_bad_parameter_is_named_before_any_fit(parameters, error, message, orders, monkeypatch):
-    monkeypatch.delattr("sktabembed._fitting.ensemble.run_candidates")
+    monkeypatch.delattr("sktabembed._ensemble.fit.run_candidates")
     with pytest.raises(error, match=message):
         regressor(**parameters).fit(*orders)
 

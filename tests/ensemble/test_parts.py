@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesRegressor
 
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
+from sktabembed._ensemble import trees
 from sktabembed._features.encoder import Encoded
-from sktabembed._fitting import trees
 from sktabembed._fitting.forests import averaged_nodes, join_trees
 from sktabembed._training.holdout import HoldoutResult
 from sktabembed._training.stopping import CrossChoice
@@ -29,7 +29,9 @@ def test_a_stored_forest_predicts_as_the_trees_did(seed, n_rows, n_columns, n_ou
     nodes = [averaged_nodes(one.tree_) for one in model.estimators_]
     forest = join_trees([], "identity", np.zeros(n_outputs), nodes, 1 / 3)
     encoded = Encoded(X, X, X[:, :0], np.zeros((n_rows, 0), dtype=np.int32))
-    np.testing.assert_allclose(forest.pooled(encoded), model.predict(X).reshape(y.shape), atol=1e-6)
+    np.testing.assert_allclose(
+        forest.predict(encoded), model.predict(X).reshape(y.shape), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("task", ["value", "values", "two", "several", "absent", "labels"])
@@ -52,7 +54,7 @@ def test_stored_boosting_predicts_as_scikit_learn_does(task, only, orders, monke
     (booster,) = boosters
     index = np.arange(len(booster.fold.rows.target))
     inputs = booster.fold.inputs(index)
-    found = booster.forest(booster.models[0].n_iter_).pooled(booster.fold.rows.encoded)
+    found = booster.forest(booster.models[0].n_iter_).predict(booster.fold.rows.encoded)
     expected = [getattr(m, "predict_proba", m.predict)(inputs) for m in booster.models]
     if task in ("two", "labels"):
         expected = [one[:, 1] for one in expected]

@@ -12,13 +12,13 @@ from sklearn.dummy import DummyRegressor
 
 import sktabembed
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._fitting.blending import HeldRows
+from sktabembed._fitting.finishing import weights
 
 
 @pytest.fixture
 def equal_weights(monkeypatch):
     """So that no kind of member is dropped."""
-    monkeypatch.setattr(HeldRows, "_choose", lambda _, each, index: np.ones(len(each)) / len(each))
+    monkeypatch.setattr(weights, "RIDGE", 1e6)
 
 
 @pytest.fixture
@@ -38,8 +38,8 @@ def test_every_kind_of_member_is_stored_and_exported(task, only, equal_weights, 
     kind = TabEmbedEnsembleRegressor if task == "value" else TabEmbedEnsembleClassifier
     model = kind(cv=2, random_state=0).fit(X, y if task == "value" else y.astype(str))
     assert "debt / assets" in model.derived_features_
-    assert not model._fitted.members["neighbors"].encoder.is_derived.any()
-    assert model._fitted.members["neighbors"].neighbors is not None
+    assert not model._fitted.predictors["neighbors"].encoder.is_derived.any()
+    assert model._fitted.predictors["neighbors"].neighbors is not None
     new = X[:50].assign(city=["Rome", *X["city"][1:50]])
     expected = getattr(model, "predict_proba", model.predict)(new)
 

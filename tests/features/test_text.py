@@ -21,8 +21,8 @@ from sktabembed._columns.roles import TextColumn, assign_roles
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import MAX_CHARACTERS, fold
 from sktabembed._features.steps import Supervision, TypedTable
-from sktabembed._features.terms import TermCounter, find_terms
-from sktabembed._features.text import TextNumbers
+from sktabembed._features.text.terms import TermCounter, find_terms
+from sktabembed._features.text.words import TextNumbers
 from sktabembed.inspection import ordered_share
 
 WORDS = {

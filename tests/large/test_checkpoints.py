@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,8 @@ import pytest
 from sklearn.base import clone
 from skorch.callbacks import Callback
 
-from sktabembed import TanhEmbedMLPRegressor, TanhEmbedResNetRegressor, load
+from sktabembed import TanhEmbedMLPRegressor, TanhEmbedResNetRegressor, _members, load
+from sktabembed.backbones import MLP
 
 # Without dropout, whose draws are not stored, a resumed fit is the uninterrupted one exactly.
 EXACT = [
@@ -129,3 +131,18 @@ def test_other_groups_or_another_function_of_the_same_name_are_refused(orders, t
             model.set_params(loss=other).fit(*orders)
     with pytest.raises(ValueError, match="it is a checkpoint"):
         load(tmp_path / "checkpoint.safetensors")
+
+
+@pytest.mark.usefixtures("every_epoch")
+def test_new_defaults_do_not_change_a_fit_that_has_begun(orders, tmp_path, monkeypatch):
+    model = TanhEmbedMLPRegressor(max_epochs=5, dropout=0, random_state=0)
+    expected = model.fit(*orders).predict(orders[0])
+    model.set_params(checkpoint_dir=tmp_path, callbacks=[Steps(13)])
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*orders)
+    monkeypatch.setattr(_members, "MEMBERS", _members.MEMBERS[::-1])
+    monkeypatch.setattr("sktabembed._fitting.auto.TINY_MEMBERS", 3)
+    monkeypatch.setattr("sktabembed._fitting.auto.auto_batch_size", lambda n_rows: 16)
+    monkeypatch.setattr(MLP, "_defaults", replace(MLP._defaults, learning_rate=1e-4))
+    model.set_params(callbacks=None).fit(*orders)
+    np.testing.assert_allclose(model.predict(orders[0]), expected, atol=1e-5)

@@ -15,7 +15,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GridSearchCV, cross_validate
 
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._fitting import portfolio
+from sktabembed._ensemble import portfolio
 from sktabembed.model_selection import FoldEnsemble
 
 FEATURES = ["distance", "wait", "zone", "start"]
@@ -67,7 +67,7 @@ def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, monke
         own = clone(remote).set_params(estimators=[("signed", Signed())]).fit(X, y)
         lazy = remote.predict(dd.from_pandas(X, npartitions=2)).compute()
     np.testing.assert_allclose(lazy, local.predict(X), rtol=1e-6)
-    signed = own._fitted.members["signed"].estimators[0]
+    signed = own._fitted.predictors["signed"].estimators[0]
     assert signed.process_ in client.run(os.getpid).values()
 
 
@@ -81,7 +81,9 @@ def test_predictions_stay_lazy_and_are_made_on_the_workers(client, trips, quick,
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed too soon")):
         lazy = [method(frame) for method in methods]
     model.fit(X, trips["band"].to_numpy()[::-1])
-    monkeypatch.setattr("sktabembed._model.model.Model.map", None)  # Only in this process.
+    monkeypatch.setattr(
+        "sktabembed._model.model.Model.predict_coded", None
+    )  # Only in this process.
     labels, probabilities, hidden = client.compute(lazy, sync=True)
     assert labels.index.equals(trips.index[trips["fare"] > 12])
     assert labels.tolist() == expected[0].tolist()

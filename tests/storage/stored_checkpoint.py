@@ -1,23 +1,45 @@
-"""The fit whose checkpoint, written in format 1 after two of its five epochs, is in checkpoint1."""
+"""The fits whose checkpoints are stored here, each after two of its five epochs.
+
+The other files in a folder are what the release that wrote the checkpoint gave once it had resumed:
+``expected.npy`` for the first 120 rows, and the validation ``losses.npy`` of the five epochs.
+"""
+
+import runpy
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from sktabembed import TanhEmbedMLPRegressor
 
-X = np.c_[np.arange(120) % 17, np.arange(120) * 7 % 23].astype(float)
-y = X[:, 0] - X[:, 1] / 2
+MODELS = runpy.run_path(str(Path(__file__).with_name("stored_models.py")))
 
 
-def estimator(folder, **parameters):
-    sizes = {"hidden_layer_sizes": (4,), "d_embedding": 2, "n_thresholds": 4, "dropout": 0}
+def numbers(n_rows=120):
+    X = np.c_[np.arange(n_rows) % 17, np.arange(n_rows) * 7 % 23].astype(float)
+    return X, X[:, 0] - X[:, 1] / 2
+
+
+def small(folder, **parameters):
+    """The number of members, their periodic units and the features are left to "auto"."""
+    sizes = {"hidden_layer_sizes": (4,), "d_embedding": 2, "n_thresholds": 4}
     return TanhEmbedMLPRegressor(
-        max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes, **parameters
+        max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes | parameters
     )
 
 
 def on_defaults(folder, **parameters):
-    """The fit in checkpoint1/defaults, whose members, dropout and features were left to "auto"."""
-    sizes = {"hidden_layer_sizes": (4,), "d_embedding": 2, "n_thresholds": 4}
     return TanhEmbedMLPRegressor(
-        max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes, **parameters
+        max_epochs=5, n_members=2, checkpoint_dir=folder, random_state=0, **parameters
     )
+
+
+FITS = {
+    "checkpoint1": (partial(small, dropout=0), numbers),
+    "checkpoint1/defaults": (small, numbers),
+    "checkpoint2/short": (small, partial(numbers, 600)),
+    "checkpoint2/long": (small, partial(numbers, 5200)),
+    "checkpoint2/mixed": (partial(small, n_members=3), MODELS["make_rows"]),
+    "checkpoint2/messy": (partial(small, n_members=3), MODELS["make_messy_rows"]),
+    "checkpoint2/defaults": (on_defaults, numbers),
+}

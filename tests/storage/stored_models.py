@@ -10,10 +10,11 @@ import pandas as pd
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
-from sktabembed._fitting import blending, portfolio, trees
-from sktabembed._fitting.networks import Networks
-from sktabembed._fitting.trees import Boosting, ExtraTrees
-from sktabembed._storage.state import FORMAT
+from sktabembed._ensemble import portfolio, trees
+from sktabembed._ensemble.networks import Networks
+from sktabembed._ensemble.trees import Boosting, ExtraTrees
+from sktabembed._fitting.finishing import weights
+from sktabembed._storage.file import FORMAT
 from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding, TokenEmbedding
 from sktabembed.model_selection import FoldEnsemble
@@ -179,12 +180,12 @@ def fit_models(X, y):
     candidates = [
         Networks("neighbors", tiny, narrow, n_members=2, settings=settings),
         Boosting("boosting", max_leaves=3, learning_rate=0.02),
-        ExtraTrees("extra_trees", min_leaf_rows=30, max_features=0.5, n_lots=1),
+        ExtraTrees("extra_trees", min_leaf_rows=30, max_features=0.5, n_batches=1),
     ]
     with (
         mock.patch.multiple(portfolio, USUAL=candidates, IF_CHEAP=[]),
         mock.patch.object(trees, "MAX_ROUNDS", 12),
-        mock.patch.object(blending, "RIDGE", 1e3),  # So that none is dropped.
+        mock.patch.object(weights, "RIDGE", 1e3),  # So that none is dropped.
     ):
         for task, target in (("Regressor", y), ("Classifier", classes)):
             kind = getattr(sktabembed, f"TabEmbedEnsemble{task}")

@@ -11,8 +11,8 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 from types import MappingProxyType
+from unittest.mock import Mock
 from uuid import UUID
 
 import numpy as np
@@ -82,16 +82,12 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.close(reader)
 
 
-def test_a_write_clears_the_drafts_of_killed_writes_to_its_own_path(tmp_path, monkeypatch):
-    with monkeypatch.context() as killed:  # Neither renamed nor cleaned up.
-        killed.setattr(Path, "replace", lambda *_: None)
-        killed.setattr(Path, "unlink", lambda *_, **__: None)
-        write_bytes(tmp_path / "other", b"")
-        [kept] = tmp_path.iterdir()
-        write_bytes(tmp_path / "model", b"")
-    assert len(os.listdir(tmp_path)) == 2
-    write_bytes(tmp_path / "model", b"whole")
-    assert set(tmp_path.iterdir()) == {kept, tmp_path / "model"}
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    write_bytes(tmp_path / "model", b"old")
+    monkeypatch.setattr(os, "fsync", Mock(side_effect=OSError("disk full")))
+    with pytest.raises(OSError, match="disk full"):
+        write_bytes(tmp_path / "model", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
 @posix
@@ -104,13 +100,13 @@ def test_writes_at_the_same_time_all_succeed_and_leave_one_whole_file(tmp_path):
 
 @pytest.mark.parametrize("spoil", [lambda a: a.view(np.int32), lambda a: a.reshape(3, 2)])
 def test_the_checksum_covers_dtypes_and_shapes(tmp_path, spoil):
-    write_tree(path := tmp_path / "tree", {"weights": np.ones((2, 3), np.float32)}, 2)
+    write_tree(path := tmp_path / "tree", {"weights": np.ones((2, 3), np.float32)})
     raw = path.read_bytes()
     metadata = json.loads(raw[8 : 8 + int.from_bytes(raw[:8], "little")])["__metadata__"]
     tensors = safetensors.numpy.load(raw)
     path.write_bytes(safetensors.numpy.save(tensors | {"0": spoil(tensors["0"])}, metadata))
     with pytest.raises(ValueError, match="damaged"):
-        read_tree(path, 2)
+        read_tree(path)
 
 
 VALUES = [
@@ -135,8 +131,8 @@ VALUES = [
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_a_label_comes_back_as_itself_in_an_array_and_as_a_key(value):
     tree = {"array": np.fromiter([value, value], object), "keys": {value: 1}}
-    write_tree(file := io.BytesIO(), tree, 2)
-    back = read_tree(io.BytesIO(file.getvalue()), 2)
+    write_tree(file := io.BytesIO(), tree)
+    back = read_tree(io.BytesIO(file.getvalue()))
     assert back["array"].shape == (2,)
     assert repr([back["array"][1], *back["keys"]]) == repr([value, value])
 
@@ -144,8 +140,8 @@ def test_a_label_comes_back_as_itself_in_an_array_and_as_a_key(value):
 @pytest.mark.parametrize("dtype", [">i4", ">f8", "S3", "m8[s]", np.longdouble])
 def test_an_array_of_any_dtype_keeps_its_values(dtype):
     array = np.array([[1, 20]]).astype(dtype)
-    write_tree(file := io.BytesIO(), {"array": array}, 2)
-    np.testing.assert_array_equal(read_tree(io.BytesIO(file.getvalue()), 2)["array"], array)
+    write_tree(file := io.BytesIO(), {"array": array})
+    np.testing.assert_array_equal(read_tree(io.BytesIO(file.getvalue()))["array"], array)
 
 
 def test_generators_splitters_and_collections_are_saved(model):

@@ -16,7 +16,6 @@ from skorch.callbacks import EpochTimer
 import sktabembed
 from sktabembed import TabEmbedClassifier, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._storage.file import read_tree, write_tree
-from sktabembed._storage.state import FORMAT
 from sktabembed.embeddings import PiecewiseLinearEmbedding
 from sktabembed.preprocessing import SpearmanKMeans
 
@@ -148,7 +147,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(model, saved, monkeypat
         (lambda content: pickle.dumps([1]), "not written by save"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
         (lambda content: safetensors.numpy.save({"w": np.zeros(1)}), "not one that save"),
-        (lambda content: content.replace(rb"format\": 2", rb"format\": 9"), "format 9.*Upgrade"),
+        (lambda content: content.replace(rb"format\": 3", rb"format\": 9"), "format 9.*Upgrade"),
     ],
 )
 def test_a_bad_file_is_named(saved, spoil, message):
@@ -159,9 +158,9 @@ def test_a_bad_file_is_named(saved, spoil, message):
 
 @pytest.mark.parametrize("name", ["this", "this.s", "load"])
 def test_a_file_cannot_name_what_to_import_or_call(saved, name):
-    tree = read_tree(saved, FORMAT)
+    tree = read_tree(saved)
     for change in ({"class": name}, {"parameters": {"cv": {"$class": name}}}):
-        write_tree(saved, tree | change, FORMAT)
+        write_tree(saved, tree | change)
         with pytest.raises(ValueError, match="does not describe a model"):
             sktabembed.load(saved)
     assert "this" not in sys.modules

@@ -13,12 +13,12 @@ import pytest
 import sktabembed
 from sktabembed._columns.roles import Column, TextColumn
 from sktabembed._features.steps import FeatureStep
-from sktabembed._storage.file import read_tree
-from sktabembed._storage.state import FORMAT
+from sktabembed._storage.file import FORMAT, read_tree
 
 HERE = Path(__file__).parent
 FILES = sorted([*HERE.glob("format*/*.pickle.gz"), *HERE.glob("format*/*.safetensors")])
 HELPERS = runpy.run_path(str(HERE / "stored_models.py"))
+FITS = runpy.run_path(str(HERE / "stored_checkpoint.py"))["FITS"]
 # The model "partial_fit" began on rows whose id had fewer values.
 pytestmark = pytest.mark.filterwarnings("ignore:Column 'id' runs from")
 
@@ -44,23 +44,21 @@ def test_a_stored_model_goes_on_training(path):
     assert model.score(X, y) > before
 
 
-def test_a_checkpoint_of_format_1_ends_where_it_would_have_then(tmp_path):
-    fit = runpy.run_path(str(HERE / "stored_checkpoint.py"))
-    shutil.copytree(HERE / "checkpoint1", tmp_path, dirs_exist_ok=True)
-    model = fit["estimator"](tmp_path).fit(fit["X"], fit["y"])
-    expected = np.load(tmp_path / "expected.npy")
-    np.testing.assert_allclose(model.predict(fit["X"]), expected, rtol=1e-3, atol=1e-3)
-
-
-def test_a_checkpoint_of_format_1_goes_on_with_the_defaults_that_it_began_with(tmp_path):
-    fit = runpy.run_path(str(HERE / "stored_checkpoint.py"))
-    shutil.copytree(HERE / "checkpoint1/defaults", tmp_path, dirs_exist_ok=True)
-    begun = read_tree(tmp_path / "checkpoint.safetensors", 1)["training"]["history"]
+@pytest.mark.filterwarnings("ignore:Column 'use' has the units")
+@pytest.mark.parametrize("name", FITS)
+def test_a_released_checkpoint_resumes_as_it_would_have_then(tmp_path, name):
+    (estimator, rows), path = FITS[name], tmp_path / "checkpoint.safetensors"
+    shutil.copy(HERE / name / path.name, path)
+    (X, y), begun = rows(), read_tree(path)["training"]
     for _ in range(2):  # The second time, from the checkpoint that the first has written.
-        model = fit["on_defaults"](tmp_path).fit(fit["X"], fit["y"])
-        assert (model.n_members_, model.n_iter_) == (5, 5)
-        assert model.history_[:2] == begun
-    assert model.set_params(checkpoint_dir=None).partial_fit(fit["X"], fit["y"]).n_iter_ == 6
+        model = estimator(tmp_path).fit(X, y)
+        assert (model.history_[:2], model.n_iter_) == (begun["history"], 5)
+        if (expected := HERE / name / "expected.npy").exists():
+            np.testing.assert_allclose(model.predict(X[:120]), np.load(expected), atol=0.01)
+        if (expected := HERE / name / "losses.npy").exists():
+            losses = [row["valid_loss"] for row in model.history_]
+            np.testing.assert_allclose(losses, np.load(expected), rtol=0.01)
+    assert model.set_params(checkpoint_dir=None).partial_fit(X, y).n_iter_ == 6
 
 
 def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():

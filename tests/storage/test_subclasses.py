@@ -3,7 +3,6 @@
 import dataclasses
 import gzip
 import importlib
-import inspect
 import io
 import pickle
 from pathlib import Path
@@ -107,10 +106,6 @@ def test_a_dataclass_inherits_the_parameters_of_a_preset(quick):
     "package",
     ["", ".backbones", ".embeddings", ".inspection", ".model_selection", ".preprocessing"],
 )
-def test_a_public_name_shows_its_source(package):
+def test_a_public_name_is_pickled_by_its_public_module(package):
     module = importlib.import_module(f"sktabembed{package}")
-    for name in module.__all__:
-        item = getattr(module, name)
-        lines = [line for line in inspect.getsource(item).splitlines() if line[:1] != "@"]
-        assert lines[0].startswith((f"class {name}", f"def {name}("))
-        assert item.__module__ == module.__name__
+    assert {getattr(module, name).__module__ for name in module.__all__} == {module.__name__}

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._features.encoder import TableEncoder
+from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.inputs import Batch
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
@@ -59,7 +60,12 @@ def problems(draw, dropout=0.0):
         "waves": draw(st.sampled_from([[(0, 0.0)], [(1, 2.0), (0, 0.0)], [(9, 0.5)]])),
     }
     architecture = Architecture(
-        embedding, backbone, "onehot", n_members=m, d=draw(st.integers(1, 18)), plan=plan
+        embedding,
+        backbone,
+        "onehot",
+        members=first_members(m),
+        d=draw(st.integers(1, 18)),
+        plan=plan,
     )
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
@@ -214,7 +220,7 @@ def test_neither_threads_nor_callbacks_change_the_model(orders, set_threads, tmp
         model = TanhEmbedMLPClassifier(max_epochs=3, n_members=5, random_state=0, **parameters)
         assert model.fit(X, y > 4).training_step_ == "compiled"
         assert (threadpool_info(), threading.active_count()) == before
-        return model._model.network.state_dict()
+        return model._model.pack.network.state_dict()
 
     expected = fit(1)
     for weights in (fit(2), fit(3), fit(2, callbacks=[Checkpoint(None, dirname=tmp_path)])):

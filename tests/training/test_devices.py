@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._features.encoder import Encoded
 from sktabembed._model.devices import choose_device, device_or_cpu
-from sktabembed._model.randomness import global_seed
+from sktabembed._runtime import global_seed
 from sktabembed._training.batches import DeviceRows
 from sktabembed._training.net import PackedNet
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding

@@ -6,9 +6,9 @@ import torch
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._fitting.auto import auto_epochs, auto_members
+from sktabembed._fitting.finishing.weights import mean_weights
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.layers import Dropout
-from sktabembed._training.calibration import blend_weights
 from sktabembed._training.schedule import worthwhile_gain
 from sktabembed.backbones import MLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
@@ -58,7 +58,7 @@ def test_members_differ_unless_an_argument_says_otherwise(orders):
     def settings(**parameters):
         model = TanhEmbedMLPRegressor(n_members=4, **FROZEN, **parameters).fit(*orders)
         units = [learned_thresholds(model, "weight", member=i) for i in range(4)]
-        rates = np.resize(model._model.network.backbone.dropout.rate, 4)
+        rates = np.resize(model._model.pack.network.backbone.dropout.rate, 4)
         return [len(own) for own in units], [round(own["slope"].median()) for own in units], rates
 
     n_thresholds, slopes, rates = settings()
@@ -90,7 +90,7 @@ def test_each_member_drops_its_own_share_and_keeps_its_mean():
 
 def starting_scales(X, y, **parameters):
     model = TabEmbedRegressor(embedding="none", **FROZEN, **parameters).fit(X, y)
-    return model._model.network.backbone.input_scale[..., 0].numpy()
+    return model._model.pack.network.backbone.input_scale[..., 0].numpy()
 
 
 def test_a_useful_column_starts_on_a_larger_scale_than_noise_in_every_member():
@@ -110,12 +110,12 @@ def test_a_holdout_has_no_say_in_its_own_members_start():
 
 
 def test_a_blend_weighs_independent_errors_by_their_precision_less_a_ridge():
-    # The mean squares are 1 and 4, so the members disagree by 2.5 - 1.25. The ridge is
-    # (0.03 + 150 / 1000) * 2 * 1.25 = 0.45, and the weights go as 1 / 1.45 and 1 / 4.45.
-    residuals = np.array([np.tile([1, -1, 1, -1], 250), np.tile([2, 2, -2, -2], 250)])[..., None]
-    assert blend_weights(residuals) == pytest.approx([4.45 / 5.9, 1.45 / 5.9])
-    assert blend_weights(residuals[[0, 0]]).tolist() == [0.5, 0.5]
-    assert blend_weights(0 * residuals).tolist() == [0.5, 0.5]
+    # The mean squares are 1 and 4. The ridge is 2 * (0.0005 + 10 / 1000) * 1 = 0.021, and the
+    # weights go as 1 / 1.021 and 1 / 4.021.
+    errors = np.array([np.tile([1, -1, 1, -1], 250), np.tile([2, 2, -2, -2], 250)])[..., None]
+    assert mean_weights(errors, np.ones(1000)) == pytest.approx([4.021 / 5.042, 1.021 / 5.042])
+    assert mean_weights(errors[[0, 0]], np.ones(1000)) == pytest.approx([0.5, 0.5])
+    assert mean_weights(0 * errors, np.ones(1000)) == pytest.approx([0.5, 0.5])
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3])

@@ -8,6 +8,7 @@ from sklearn.model_selection import KFold, LeaveOneOut
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._data.data import read_data
+from sktabembed._data.reading import FitData
 from sktabembed._data.splits import split_members
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.task import Classification
@@ -18,7 +19,8 @@ TASK = Classification(Objective("log_loss"), None, True)
 def split(y, n_members, *, groups=None, weights=None, cv="auto"):
     rows = read_data(np.zeros((len(y), 1)), y, weights, TASK)
     options = {"groups": groups, "stratify": rows.y.ndim == 1, "n_members": n_members}
-    return split_members(cv, rows, np.random.default_rng(0), default_members=5, **options)
+    given = FitData(rows, groups=options.pop("groups"))
+    return split_members(cv, given, np.random.default_rng(0), default_members=5, **options)
 
 
 def few(n_rare, n=2400):

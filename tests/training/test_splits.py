@@ -6,6 +6,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._data.data import read_data
+from sktabembed._data.reading import FitData
 from sktabembed._data.splits import split_members
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.task import Regression
@@ -16,7 +17,8 @@ REGRESSION = Regression(Objective("squared_error"))
 def split(cv, n=120, *, y=None, groups=None, n_members=None):
     rows = read_data(np.zeros((n, 1)), np.zeros(n) if y is None else y, None, REGRESSION)
     options = {"groups": groups, "stratify": y is not None, "n_members": n_members}
-    return split_members(cv, rows, np.random.default_rng(0), default_members=5, **options)
+    given = FitData(rows, groups=options.pop("groups"))
+    return split_members(cv, given, np.random.default_rng(0), default_members=5, **options)
 
 
 @given(st.integers(40, 300), st.integers(2, 20))

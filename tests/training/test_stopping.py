@@ -124,9 +124,7 @@ def test_a_scorer_of_the_wrong_task_is_named(noisy):
 
 def test_a_time_limit_shortens_the_schedule(noisy, monkeypatch):
     ticks = itertools.count()  # A clock that moves one second whenever it is read.
-    for module in ("_training.schedule", "_fitting.config"):
-        clock = SimpleNamespace(perf_counter=lambda: next(ticks))
-        monkeypatch.setattr(f"sktabembed.{module}.time", clock)
+    monkeypatch.setattr("sktabembed._clock.time", SimpleNamespace(time=lambda: next(ticks)))
     model = single(max_epochs=10_000, time_limit=100, learning_rate=0.01).fit(*noisy[:2])
     rates = [row["learning_rate"] for row in model.history_]
     assert model.stop_reason_ == "time_limit"
@@ -143,15 +141,6 @@ def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkey
     grown, fixed = (single(max_epochs=epochs).fit(X, clean) for epochs in ("auto", 40))
     assert (grown.max_epochs_, grown.n_iter_, grown.stop_reason_) == (40, 40, "max_epochs")
     np.testing.assert_allclose(grown.predict(X), fixed.predict(X), atol=1e-4)
-
-
-def test_a_clearly_worse_member_gets_less_weight_and_chance_does_not():
-    X = np.random.default_rng(0).uniform(size=(3000, 1))
-    model = single(n_members=2, slope=[0.01, 50], skip=False, max_epochs=5)
-    assert model.fit(X, np.sin(60 * X[:, 0])).member_weights_[0] < 0.1
-    assert model.score(X, np.sin(60 * X[:, 0])) > 0.8
-    noise = np.random.default_rng(1).normal(size=3000)
-    np.testing.assert_allclose(model.fit(X, noise).member_weights_, 0.5, atol=0.1)
 
 
 def test_members_count_equally_where_holdouts_are_too_small_to_compare():

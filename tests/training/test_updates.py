@@ -116,7 +116,7 @@ def test_the_kept_weights_are_the_moving_average(decay, retained):
     expected = live.values[0]
     for share, value in zip(retained, live.values[1:], strict=True):
         expected = share * expected + (1 - share) * value
-    assert model._model.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)
+    assert model._model.pack.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_within_an_epoch_the_average_takes_every_fourth_step():
@@ -124,4 +124,4 @@ def test_within_an_epoch_the_average_takes_every_fourth_step():
     model = fit(max_epochs=1, batch_size=1, learning_rate=0.05, callbacks=[live])
     retained = 4 / 14 * 5 / 15 * 6 / 16 * 7 / 17
     expected = retained * live.values[3] + (1 - retained) * live.values[7]
-    assert model._model.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)
+    assert model._model.pack.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)

@@ -1,0 +1,29 @@
+"""The clock of ``time_limit``."""
+
+import math
+import time
+from dataclasses import dataclass
+
+
+def now() -> float:
+    """Return the time in seconds, by a clock that worker processes share."""
+    return time.time()
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """When some work has to be finished. The default is never."""
+
+    end: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls() if seconds is None else cls(now() + seconds)
+
+    @property
+    def is_set(self) -> bool:
+        return self.end < math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        return self.end - now()

@@ -1,0 +1,1 @@
+"""Fit different models on the same folds, to be blended."""

@@ -1,0 +1,43 @@
+"""What the candidates of an ensemble are given."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.preparation import Prepared
+
+
+class OutOfTime(Exception):
+    """A candidate cannot give every fold a model before its deadline."""
+
+
+@dataclass(frozen=True)
+class Job:
+    config: FitConfig
+    """The settings of the default network, with the ensemble's ``cv`` and this job's deadline."""
+    rows: Prepared
+    seed: int
+    is_optional: bool = True
+    """Whether it may give up. If not, it does the least that gives a model."""
+
+    @property
+    def has_deadline(self) -> bool:
+        return self.config.deadline.is_set
+
+    @property
+    def seconds_left(self) -> float:
+        return self.config.deadline.seconds_left
+
+    def require_time(self, seconds: float) -> None:
+        """Give up if fewer than these seconds are left."""
+        if self.is_optional and self.seconds_left < seconds:
+            raise OutOfTime
+
+
+class Candidate(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def uses_derived(self) -> bool: ...
+    def fit(self, job: Job) -> Fitted: ...

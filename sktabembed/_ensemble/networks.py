@@ -1,0 +1,36 @@
+"""A pack of networks as a candidate of an ensemble."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sktabembed._ensemble.candidates import Job
+from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.pack import fit_pack
+from sktabembed._fitting.seeds import Seeds
+from sktabembed._model.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Networks:
+    name: str
+    embedding: Any
+    backbone: Any
+    n_members: int = 8
+    """It is rounded, so that each fold gets the same number."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of the ``FitConfig`` that differ from the default network's."""
+    uses_derived: bool = True
+
+    def fit(self, job: Job) -> Fitted:
+        folds = job.rows.splits * max(1, round(self.n_members / len(job.rows.splits)))
+        # Copies, since training reorders them.
+        splits = [replace(split, train=split.train.copy()) for split in folds]
+        config = replace(
+            job.config,
+            architecture=Architecture(self.embedding, self.backbone),
+            time_limit=max(job.seconds_left, 1e-3) if job.has_deadline else None,
+            cross_fits_epochs=True,
+            **self.settings,
+        )
+        return fit_pack(config, replace(job.rows, splits=splits), Seeds(job.seed))

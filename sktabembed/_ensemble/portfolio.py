@@ -1,0 +1,106 @@
+"""The candidates that an ensemble tries, in the order of what they add."""
+
+from dataclasses import replace
+from typing import Any
+
+from sktabembed._ensemble.candidates import Candidate
+from sktabembed._ensemble.foreign import ForeignEstimator
+from sktabembed._ensemble.networks import Networks
+from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed._fitting.preparation import Prepared
+from sktabembed.backbones import MLP, RealMLP, ResNet
+from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
+
+PORTFOLIOS = ("auto", "neural")
+# Under a time limit the list is gone through so many times at most, each time with other seeds.
+N_PASSES = 4
+
+BuiltIn = Networks | Boosting | ExtraTrees
+
+USUAL: list[BuiltIn] = [
+    Networks("tanh_mlp", TanhEmbedding(), MLP()),
+    Boosting("boosting"),
+    Networks(
+        "small_mlp",
+        TanhEmbedding(n_thresholds=16, slope=[2, 6, 12], n_periodic=0, d_embedding=4),
+        MLP(hidden_layer_sizes=[32], dropout=0.15),
+        settings={"weight_decay": 0.6},
+    ),
+    ExtraTrees("extra_trees", min_leaf_rows=1, max_features=0.5),
+    Networks(
+        "periodic_mlp",
+        TanhEmbedding(n_thresholds=32, n_periodic=24, d_embedding=8),
+        MLP(hidden_layer_sizes=[256, 128, 128], activation="relu", sparse_first_layer=False),
+        settings={"learning_rate": 4e-3},
+    ),
+]
+# These are usual too, on a table of up to CHEAP_ROWS.
+CHEAP_ROWS = 10_000
+IF_CHEAP: list[BuiltIn] = [
+    Networks("neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False),
+    Networks(
+        "smooth_mlp",
+        TanhEmbedding(n_thresholds=8, slope=[1.5, 3, 0.7], n_periodic=0, d_embedding=4),
+        MLP(
+            hidden_layer_sizes=[192, 192, 96],
+            activation="relu",
+            input_scale=False,
+            sparse_first_layer=False,
+        ),
+        settings={"learning_rate": 5e-3},
+    ),
+]
+# These added little in trials, and so wait for time to spare.
+FURTHER: list[BuiltIn] = [
+    Networks(
+        "realmlp",
+        TanhEmbedding(slope=4),
+        RealMLP(hidden_layer_sizes=[128] * 3),
+        settings={"max_epochs": 64},
+    ),
+    Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
+    Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
+]
+
+
+def is_built_in(name: str) -> bool:
+    return name.partition(" #")[0] in {candidate.name for candidate in USUAL + IF_CHEAP + FURTHER}
+
+
+def choose_candidates(
+    estimators: list[Any], rows: Prepared, *, has_limit: bool
+) -> tuple[list[Candidate], list[Candidate]]:
+    """Return those that were asked for, and those that follow if a time limit leaves room."""
+    names = [item for item in estimators if isinstance(item, str)]
+    has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
+    is_cheap = rows.n_trained <= CHEAP_ROWS
+    usual, further = (
+        [c for c in part if names and (has_trees or isinstance(c, Networks))]
+        for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
+    )
+    if any(rows.encoder.signs):
+        usual, further = (
+            [c for c in part if _can_be_monotone(c, rows)] for part in (usual, further)
+        )
+    if has_limit:  # Extra trees give a fair model soonest, and a hurried network may give none.
+        usual.sort(key=lambda candidate: not isinstance(candidate, ExtraTrees))
+    wanted: list[Candidate] = []
+    for item in estimators:
+        if not isinstance(item, str):
+            wanted.append(ForeignEstimator(*item))
+        elif usual[0] not in wanted:
+            wanted += usual
+    again = [
+        replace(candidate, name=f"{candidate.name} #{number}")
+        for number in range(2, N_PASSES + 1)
+        for candidate in usual + further
+    ]
+    return wanted, [*further, *again] if has_limit else []
+
+
+def _can_be_monotone(candidate: BuiltIn, rows: Prepared) -> bool:
+    if isinstance(candidate, Networks):
+        return (
+            candidate.backbone._defaults.can_be_monotone and "n_neighbors" not in candidate.settings
+        )
+    return isinstance(candidate, Boosting) or rows.target_transform.n_outputs == 1

@@ -1,0 +1,241 @@
+"""scikit-learn's histogram boosting and extra trees, on the encoded rows of each fold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+from threadpoolctl import threadpool_limits
+
+from sktabembed._clock import now
+from sktabembed._data.splits import Split
+from sktabembed._ensemble.candidates import Job
+from sktabembed._features.level_statistics import LevelSums
+from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.finishing.scores import row_losses, truth_of
+from sktabembed._fitting.forests import Nodes, averaged_nodes, boosted_nodes, join_trees
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.trees import Forest, Trees, tree_inputs
+
+# Boosting grows a tree for each output, and a leaf of extra trees holds a value for each.
+MAX_OUTPUTS = 30
+# The number of rounds is chosen on the first folds, which together hold out about so many rows.
+CHOOSING_ROWS = 4000
+FIRST_ROUNDS, GROWTH, MAX_ROUNDS, UNCHECKED_ROUNDS = 12, 1.6, 600, 100
+# Boosting goes on while its latest batch of rounds has cut the loss by this share.
+MIN_GAIN = 0.003
+# A boosted tree has at least so many leaves, and more by the root of the rows.
+MIN_LEAVES = 10
+# On fewer cells, threads lose more by waiting for each other than they gain.
+MIN_THREADED_CELLS = 500_000
+# Extra trees are added to each fold in batches. A batch reads so many rows and cells at most.
+BATCH_TREES, MAX_BATCH_ROWS, MAX_BATCH_CELLS = 8, 40_000, 2_000_000
+# An extra tree has at most about so many leaves, and so many values in all its leaves.
+MAX_LEAVES, MAX_VALUES = 4000, 32_000
+# More batches gain little, so they get only this share of the time that a candidate may take.
+BATCHES_SHARE = 0.25
+# A trial batch on so many rows tells how many rows there is time for.
+PROBE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Boosting:
+    """Histogram boosting. All folds get one number of rounds, which is chosen on the first few."""
+
+    name: str
+    max_leaves: int = 63
+    learning_rate: float = 0.1
+    uses_derived: bool = True
+
+    def fit(self, job: Job) -> Fitted:
+        rows, folds = job.rows, list(_folds(job))
+        n_choosing = 1 + np.searchsorted(
+            np.cumsum([len(f.split.held) for f in folds]), CHOOSING_ROWS
+        )
+        boosters = [Booster(fold, self) for fold in folds]
+        with threadpool_limits(_count_threads(rows), "openmp"):
+            n_rounds = self._choose_rounds(job, boosters[:n_choosing], len(folds))
+            for booster in boosters[n_choosing:]:
+                job.require_time(0)
+                booster.grow(n_rounds)
+        return _fitted(rows, [booster.forest(n_rounds) for booster in boosters])
+
+    def _choose_rounds(self, job: Job, choosing: list["Booster"], n_folds: int) -> int:
+        if not job.rows.has_holdout:
+            choosing[0].grow(UNCHECKED_ROUNDS)
+            return UNCHECKED_ROUNDS
+        started, grown, n_rounds = now(), 0, FIRST_ROUNDS
+        if job.has_deadline:  # The pace is not known before the first batch is grown.
+            n_rounds = max(2, n_rounds // job.rows.target_transform.n_outputs)
+        while True:
+            for n_done, booster in enumerate(choosing, 1):
+                booster.grow(n_rounds)
+                if not grown:
+                    job.require_time((now() - started) * (n_folds / n_done - 1))
+            losses = np.sum([booster.held_losses(n_rounds) for booster in choosing], axis=0)
+            pays = not grown or losses.min() < (1 - MIN_GAIN) * losses[:grown].min()
+            # The time left has to cover these folds' further rounds, and all those of the others.
+            pace = (now() - started + 1e-6) / (n_rounds * len(choosing))
+            affordable = (job.seconds_left / pace + n_rounds * len(choosing)) / n_folds
+            grown, n_rounds = n_rounds, int(min(GROWTH * n_rounds, MAX_ROUNDS, affordable))
+            if not pays or n_rounds <= grown:
+                return 1 + int(losses[: max(1, n_rounds)].argmin())
+
+
+@dataclass(frozen=True)
+class ExtraTrees:
+    """The mean of randomised trees. Classes are regressed on, which is what Gini's index does."""
+
+    name: str
+    min_leaf_rows: int
+    max_features: float
+    n_batches: int = 5
+    uses_derived: bool = True
+
+    def fit(self, job: Job) -> Fitted:
+        rows, folds = job.rows, list(_folds(job))
+        trees: list[list[Nodes]] = [[] for _ in folds]
+        reserved = (1 - BATCHES_SHARE) * job.seconds_left if job.has_deadline else 0
+        size = min(MAX_BATCH_ROWS, MAX_BATCH_CELLS // rows.encoded.n_features)
+        if job.has_deadline and rows.n_trained > PROBE_ROWS:
+            started = now()
+            self._batch(folds[0], PROBE_ROWS)
+            affordable = (job.seconds_left - reserved) / len(folds) / (now() - started + 1e-6)
+            size = min(size, int(PROBE_ROWS * max(1, affordable)))
+        for batch in range(self.n_batches):
+            started = now()
+            for fold, own in zip(folds, trees, strict=True):
+                if not batch:
+                    job.require_time(0)
+                own += self._batch(fold, size)
+            if job.seconds_left - reserved < now() - started:
+                break
+        base = np.zeros(rows.target_transform.n_outputs)
+        forests = [
+            join_trees(fold.level_values, "identity", base, own, 1 / len(own))
+            for fold, own in zip(folds, trees, strict=True)
+        ]
+        return _fitted(rows, forests)
+
+    def _batch(self, fold: "Fold", most_rows: int) -> list[Nodes]:
+        rows, train = fold.rows, fold.split.train
+        size = min(len(train), most_rows)
+        own = fold.rng.choice(train, size, replace=False)
+        truth = truth_of(rows.target_transform, rows.target[own])
+        n_leaves = min(MAX_LEAVES, MAX_VALUES // truth.shape[1])
+        model = ExtraTreesRegressor(
+            BATCH_TREES,
+            min_samples_leaf=max(self.min_leaf_rows, size // n_leaves),
+            max_features=self.max_features,
+            monotonic_cst=fold.signs,
+            n_jobs=1,
+            random_state=fold.rng.integers(2**31),
+        ).fit(fold.inputs(own), truth if truth.shape[1] > 1 else truth[:, 0], rows.weights[own])
+        return [averaged_nodes(estimator.tree_) for estimator in model.estimators_]
+
+
+@dataclass(frozen=True)
+class Fold:
+    rows: Prepared
+    split: Split
+    level_values: list[np.ndarray]
+    rng: np.random.Generator
+
+    @property
+    def signs(self) -> list[int] | None:
+        """The constraint on each of the inputs, if there is any."""
+        numbers, flags = self.rows.encoder.feature_signs
+        return numbers + flags + [0] * len(self.level_values) if any(numbers + flags) else None
+
+    def inputs(self, index: np.ndarray) -> np.ndarray:
+        return tree_inputs(self.rows.encoded.take(index), self.level_values)
+
+
+class Booster:
+    """The boosted trees of one fold: a model for each target or label, or one for all classes."""
+
+    def __init__(self, fold: Fold, settings: Boosting) -> None:
+        self.fold, self.link = fold, fold.rows.target_transform.link
+        is_regression = self.link == "identity"
+        kind = HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier
+        n_rows = len(fold.split.train)
+        self.models = [
+            kind(
+                learning_rate=settings.learning_rate,
+                max_leaf_nodes=min(settings.max_leaves, max(MIN_LEAVES, round(n_rows**0.5 / 5))),
+                min_samples_leaf=int(np.clip(n_rows // 50, 1, 20)),
+                l2_regularization=1.0,
+                max_features=0.4,
+                monotonic_cst=fold.signs,
+                early_stopping=False,
+                warm_start=True,
+                random_state=int(fold.rng.integers(2**31)),
+            )
+            for _ in range(fold.rows.target.shape[1])
+        ]
+
+    def grow(self, n_rounds: int) -> None:
+        rows, train = self.fold.rows, self.fold.split.train
+        n_classes = 0 if self.link == "identity" else 2
+        if self.link == "softmax":
+            n_classes = rows.target_transform.n_outputs
+        for model, y in zip(self.models, rows.target[train].T, strict=True):
+            # A row of no weight for each class that the fold lacks gives the class its output.
+            absent = np.setdiff1d(np.arange(n_classes), y)
+            X = self.fold.inputs(np.r_[train, train[:1].repeat(absent.size)])
+            weights = np.r_[rows.weights[train], np.zeros(absent.size)]
+            model.set_params(max_iter=n_rounds)
+            model.fit(X, np.r_[y, absent], None if (weights == 1).all() else weights)
+
+    def held_losses(self, n_rounds: int) -> np.ndarray:
+        """Return the total loss of some held-out rows after each round."""
+        rows, held, forest = self.fold.rows, self.fold.split.held, self.forest(n_rounds)
+        held, totals = held[:: 1 + len(held) // (2 * CHOOSING_ROWS)], np.zeros(n_rounds)
+        for own in np.array_split(held, 1 + len(held) // 128):
+            staged = forest.linked(forest.terms(self.fold.inputs(own)).cumsum(1))
+            truth = truth_of(rows.target_transform, rows.target[own])
+            totals += rows.weights[own] @ row_losses(staged, truth[:, None], self.link)
+        return totals
+
+    def forest(self, n_rounds: int) -> Forest:
+        # scikit-learn has no public way to these trees. A test compares the predictions.
+        rounds = zip(*(model._predictors[:n_rounds] for model in self.models), strict=True)
+        trees = [boosted_nodes(tree.nodes) for own in rounds for outputs in own for tree in outputs]
+        base = np.concatenate([model._baseline_prediction.ravel() for model in self.models])
+        return join_trees(self.fold.level_values, self.link, base, trees, 1.0)
+
+
+def _folds(job: Job) -> Iterator[Fold]:
+    rngs = np.random.default_rng(job.seed).spawn(len(job.rows.splits))
+    for split, rng in zip(job.rows.splits, rngs, strict=True):
+        yield Fold(job.rows, split, _level_values(job.rows, split.train), rng)
+
+
+def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
+    """Put each category's levels on a line, by what their training rows say about the target."""
+    target, weights, lines = rows.target[train], rows.weights[train], []
+    signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
+    for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
+        sums = LevelSums(signal.shape[1])
+        sums.add(len(shares), codes[train], signal, weights, one_fold)
+        effects = sums.statistics()
+        line = effects @ np.linalg.svd(effects, full_matrices=False)[2][0]
+        # Ranks, since the effects of a weak category are too small for a tree to tell apart.
+        lines.append(np.argsort(np.argsort(line, kind="stable")).astype(np.float32))
+    return lines
+
+
+def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
+    pairs = zip(rows.splits, forests, strict=True)
+    predictions = [forest.predict(rows.encoded.take(split.held)) for split, forest in pairs]
+    return Fitted(Trees(rows.encoder, forests), rows.out_of_fold(predictions))
+
+
+def _count_threads(rows: Prepared) -> int:
+    is_large = rows.n_trained * rows.encoded.n_features >= MIN_THREADED_CELLS
+    return torch.get_num_threads() if is_large else 1

@@ -1,0 +1,1 @@
+"""Features made from two columns or more, and the screening that keeps the useful ones."""

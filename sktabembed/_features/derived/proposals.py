@@ -1,0 +1,120 @@
+"""Propose the derived features that look best on the choosing rows of a sample."""
+
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._features.derived.arithmetic import Arithmetic, calculate
+from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.derived.deviations import Deviation, level_means
+from sktabembed._features.derived.residuals import Proposal, Residuals, count_bins
+
+N_SHORTLISTED = 48
+MAX_ROUGH_ROWS = 4000
+CHUNK_CELLS = 1 << 17
+# A difference of numbers whose spreads are further apart than this is just the wider of them.
+MAX_SPREAD_RATIO = 30
+MAX_CROSSED = 4
+N_GROWN = 6
+# What one more column has to add to the score of a cross.
+MIN_GROWTH = 0.3
+# With fewer combinations than this many times the levels of one column, a cross is that column.
+MIN_REFINEMENT = 1.1
+
+Columns = dict[int, np.ndarray]
+
+
+def to_bins(values: np.ndarray, n_bins: int | None = None) -> np.ndarray:
+    """Cut at quantiles. A value that fills a bin gets one, and no more; the gaps get one too."""
+    n_bins = n_bins or count_bins(len(values) // 2)
+    distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    sizes = counts.clip(max=len(values) // n_bins)
+    bins = (sizes.cumsum() - sizes) * n_bins // sizes.sum()
+    starts = (np.diff(bins, prepend=0) > 0) | (sizes < counts) | np.isnan(distinct)
+    return np.asarray((starts.cumsum() - starts[0])[inverse])
+
+
+def to_levels(values: np.ndarray) -> np.ndarray:
+    return np.asarray(pd.factorize(values, use_na_sentinel=False)[0])
+
+
+def arithmetic(
+    numbers: Columns, dates: Columns, operators: list[str], residuals: Residuals, budget: int
+) -> list[Proposal]:
+    """Try pairs of columns, the first ones first, until ``budget`` values have been computed."""
+    n_rows = min(residuals.n_choosing, MAX_ROUGH_ROWS)
+    columns = numbers | dates
+    spreads = {j: _spread(values[:n_rows]) for j, values in columns.items()}
+    zeros = {j: np.count_nonzero(values[:n_rows] <= 0) for j, values in numbers.items()}
+    steps = [Arithmetic("-", b, a) for a, b in combinations(sorted(dates), 2) if "-" in operators]
+    order = list(numbers)
+    for a, b in (sorted((a, b)) for i, b in enumerate(order) for a in order[:i]):
+        is_alike = max(spreads[a], spreads[b]) / MAX_SPREAD_RATIO <= min(spreads[a], spreads[b])
+        for operator in operators:
+            if operator == "/" and zeros[a] < zeros[b]:
+                steps.append(Arithmetic(operator, b, a))
+            elif operator != "-" or is_alike:
+                steps.append(Arithmetic(operator, a, b))
+    steps = steps[: budget // n_rows]
+
+    def values(step: Arithmetic, rows: slice) -> np.ndarray:
+        return calculate(step.operator, columns[step.left][rows], columns[step.right][rows])
+
+    scores, size = [], CHUNK_CELLS // n_rows
+    for start in range(0, len(steps), size):
+        chunk = np.array([values(step, slice(n_rows)) for step in steps[start : start + size]])
+        chunk[np.isnan(chunk)] = np.inf  # NumPy sorts several times faster without NaN.
+        scores += residuals.rough_scores(chunk).tolist()
+    best = [steps[i] for i in np.argsort(np.negative(scores), kind="stable")[:N_SHORTLISTED]]
+    shortlist = ((step, values(step, slice(None))) for step in best)
+    return [Proposal(step, to_bins(v)) for step, v in shortlist if np.isfinite(v).any()]
+
+
+def deviations(numbers: Columns, categories: Columns, weights: np.ndarray) -> list[Proposal]:
+    candidates = []
+    for (i, values), (j, codes) in product(numbers.items(), categories.items()):
+        means = level_means(values, codes, weights, codes.max() + 1)
+        candidates.append(Proposal(Deviation(i, j), to_bins(calculate("-", values, means[codes]))))
+    return candidates
+
+
+def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Proposal]:
+    """Try all pairs, and add columns to the best ones for as long as that improves them.
+
+    The predictions already use the target statistics of the ``encoded`` columns.
+    """
+    sizes = {j: own[: residuals.n_choosing].max() for j, own in levels.items()}
+
+    def candidate(cross: tuple[int, ...], rows: slice) -> Proposal:
+        cells = levels[cross[0]][rows]
+        for j in cross[1:]:
+            cells = to_levels(cells * len(levels[j]) + levels[j][rows])
+        return Proposal(Combinations(list(cross)), cells, not encoded.isdisjoint(cross))
+
+    @cache
+    def score(cross: tuple[int, ...]) -> float:
+        own = candidate(cross, slice(residuals.n_choosing))
+        is_new = own.cells.max() > MIN_REFINEMENT * max(sizes[j] for j in cross)
+        return residuals.score(own) if is_new else -np.inf
+
+    pairs = sorted(combinations(sorted(levels), 2), key=score, reverse=True)
+    found: list[tuple[int, ...]] = [*pairs]
+    for pair in pairs[:N_GROWN]:
+        cross: tuple[int, ...] = pair
+        while len(cross) < min(MAX_CROSSED, len(levels)):
+            best = max((tuple(sorted((*cross, j))) for j in levels if j not in cross), key=score)
+            if score(best) < score(cross) + MIN_GROWTH:
+                break
+            found.append(cross := best)
+    ranked = sorted(dict.fromkeys(found), key=score, reverse=True)
+    shortlist = [candidate(cross, slice(None)) for cross in ranked[:N_SHORTLISTED]]
+    # Columns that determine each other give the same cells under several names.
+    return list({c.cells.tobytes(): c for c in reversed(shortlist)}.values())
+
+
+def _spread(values: np.ndarray) -> float:
+    """The range of the middle of the distinct values, so that a mostly zero column has one too."""
+    distinct = np.unique(values[~np.isnan(values)]).tolist() or [0.0]
+    return float(distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4])

@@ -1,0 +1,204 @@
+"""Choose derived features on half of a sample, and keep those that help on the other half."""
+
+from collections.abc import Collection
+from itertools import islice, product
+from typing import Any
+
+import numpy as np
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._features.derived import proposals
+from sktabembed._features.derived.combinations import MAX_STATISTICS, Combinations, is_whole
+from sktabembed._features.derived.proposals import Columns, to_bins, to_levels
+from sktabembed._features.derived.residuals import Proposal, Residuals
+from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelSums
+from sktabembed._features.steps import FeatureStep, Supervision, TypedTable
+from sktabembed._parameters import check_choice, is_sequence, refuse
+
+OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
+KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
+
+MIN_ROWS, MAX_SCREENED_ROWS = 300, 24_000
+# Bounds on the values in the sample, and on those computed for arithmetic candidates.
+MAX_CELLS, MAX_COMPUTED = 6_000_000, 16_000_000
+# How many of the most promising columns are looked at, crossed, and set against each other.
+MAX_COLUMNS, MAX_CROSSED_COLUMNS, MAX_GROUPED_COLUMNS = 64, 24, 6
+# Under a shorter time limit the bounds shrink. No clock is read, so that a seed repeats the choice.
+FULL_SECONDS = 20.0
+# Whole numbers with up to this many values are crossed like categories; others may be codes.
+FEW_VALUES = 16
+TREE_BINS = 32
+MAX_KEPT, MAX_FAILURES = 12, 4
+MIN_SCORE = 2.0
+
+
+def check_kinds(derived_features: Any) -> tuple[str, ...]:
+    """Return the kinds that the parameter ``derived_features`` stands for."""
+    if derived_features is None:
+        return ()
+    if isinstance(derived_features, str) and derived_features == "auto":
+        return KINDS
+    if not is_sequence(derived_features):
+        refuse("derived_features", derived_features, f"a list from {list(KINDS)}", ["auto", None])
+    for kind in derived_features:
+        check_choice("Each of derived_features", kind, KINDS)
+    return tuple(derived_features)
+
+
+def derive_steps(
+    table: TypedTable,
+    target: Supervision,
+    kinds: Collection[str],
+    rng: np.random.Generator,
+    *,
+    groups: np.ndarray | None = None,
+    time_limit: float | None = None,
+    barred: Collection[int] = (),
+) -> list[FeatureStep]:
+    """Return the steps, not yet fitted, whose features earn their place.
+
+    The lower folds choose, and the higher ones confirm. No feature reads a ``barred`` column.
+    """
+    usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
+    effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
+    size = int(
+        min(len(table), effort * MAX_SCREENED_ROWS, effort * MAX_CELLS / max(len(usable), 1))
+    )
+    if not kinds or not usable or size < MIN_ROWS:
+        return []
+    rows = rng.choice(len(table), size, replace=False)
+    rows = rows[np.argsort(target.folds[rows], kind="stable")]
+    folds = target.folds[rows].astype(np.int64)
+    edges = np.bincount(folds).cumsum()
+    n_choosing = int(edges[np.abs(edges - size / 2).argmin()])
+    if min(n_choosing, size - n_choosing) < MIN_ROWS // 4:  # Nearly all the rows are one group.
+        return []
+    sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
+    residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
+    screening = Screening(table, rows, usable, sample, residuals)
+    return screening.run(kinds, int(effort * MAX_COMPUTED), barred)
+
+
+READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
+
+
+class Screening:
+    """The sampled ``rows`` of the most promising columns, sorted into what they can be used for."""
+
+    def __init__(
+        self,
+        table: TypedTable,
+        rows: np.ndarray,
+        usable: list[int],
+        target: Supervision,
+        residuals: Residuals,
+    ) -> None:
+        self.target, self.residuals = target, residuals
+        self.numbers: Columns = {}
+        self.dates: Columns = {}
+        self.categories: Columns = {}
+        self.levels: Columns = {}
+        """The categories, and the whole numbers that repeat, as indices."""
+        self.bins: Columns = {}
+
+        def promise(j: int) -> float:
+            values = table[j][rows[: residuals.n_choosing]]
+            is_category = isinstance(table.columns[j], CategoryColumn)
+            cells = to_levels(values) if is_category else to_bins(values)
+            return residuals.score(Proposal(None, cells))
+
+        self.promise = {j: promise(j) for j in usable}
+        for j in sorted(usable, key=self.promise.__getitem__, reverse=True)[:MAX_COLUMNS]:
+            self._add(j, table.columns[j], table[j][rows])
+
+    def run(
+        self, kinds: Collection[str], budget: int, barred: Collection[int]
+    ) -> list[FeatureStep]:
+        residuals, kept, lines = self.residuals, [], self._lines()
+        # They still explain their part of the target, so that no candidate is kept as a stand-in.
+        for part, j in product((self.numbers, self.dates, self.levels), barred):
+            part.pop(j, None)
+        operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
+        many = {j: own for j, own in self.levels.items() if own.max() >= FEW_VALUES}
+        codes = {j: own for j, own in many.items() if j not in self.categories}
+        residuals.explain(np.column_stack(list(self.bins.values())), lines)
+        if "codes" in kinds:
+            found = [Proposal(Combinations([j]), own) for j, own in codes.items()]
+            kept += self._keep(found + self._plain(codes))
+        proven = {step.columns[0] for step in kept if isinstance(step, Combinations)}
+        # Where one column is a code, others that look like it are worth crossing too.
+        levels = {j: own for j, own in self.levels.items() if j not in codes or proven}
+        found = proposals.arithmetic(self.numbers, self.dates, operators, residuals, budget)
+        if "deviations" in kinds:
+            first = (_first(part, MAX_GROUPED_COLUMNS) for part in (self.numbers, self.categories))
+            found += proposals.deviations(next(first), next(first), self.target.weights)
+        kept += self._keep(found + self._plain(self.bins))
+        wide = [j for j, own in self.categories.items() if own.max() >= MAX_ONE_HOT]
+        if "counts" in kinds:
+            kept += [Combinations([j], False) for j in wide if self.promise[j] > MIN_SCORE][
+                :MAX_KEPT
+            ]
+        if "crosses" in kinds:
+            levels = _first(levels, MAX_CROSSED_COLUMNS)
+            found = proposals.crosses(levels, {*wide, *proven}, residuals)
+            kept += self._keep(found + self._plain(levels))
+        return kept
+
+    def _add(self, j: int, column: Any, values: np.ndarray) -> None:
+        if isinstance(column, CategoryColumn):
+            self.categories[j] = self.levels[j] = to_levels(values)
+            self.bins[j] = to_bins(self._level_effects(self.levels[j]), TREE_BINS)
+            return
+        values = values.astype(np.float64)
+        self.bins[j], levels = to_bins(values, TREE_BINS), to_levels(values)
+        known = values[~np.isnan(values)]
+        if np.unique(known).size > 2:
+            (self.dates if isinstance(column, DateColumn) else self.numbers)[j] = values
+        repeats = levels.max() < len(levels) / 2
+        if isinstance(column, NumberColumn) and repeats and is_whole(known).all():
+            self.levels[j] = levels
+
+    def _level_effects(self, levels: np.ndarray) -> np.ndarray:
+        """Give trees a category as its levels' mean target: out of fold, if the levels are many."""
+        target, sums = self.target, LevelSums(1)
+        sums.add(levels.max() + 1, levels, target.signal[:, :1], target.weights, target.folds)
+        if levels.max() >= MAX_ONE_HOT:
+            return sums.out_of_fold(levels, target.folds)[:, 0]
+        return sums.statistics()[levels, 0]
+
+    def _lines(self) -> np.ndarray:
+        """Return the columns on a common scale. A network adds them up unaided, unlike trees."""
+        lines = [bins / (bins.max() or 1) for bins in self.bins.values()]
+        for values in (self.numbers | self.dates).values():
+            scaled = values / np.nanmax(np.abs(values))
+            lines.append(np.nan_to_num(scaled, nan=np.nanmean(scaled)))
+        centred = np.column_stack(lines) - np.mean(lines, axis=1)
+        return np.asarray(centred / centred.std(0).clip(min=1e-12))
+
+    def _plain(self, columns: Columns) -> list[Proposal]:
+        return [Proposal(None, self.categories.get(j, self.bins[j])) for j in columns]
+
+    def _keep(self, found: list[Proposal]) -> list[FeatureStep]:
+        """Take the best candidate again and again, each time for what the others have left."""
+        residuals, n_failures = self.residuals, 0
+        kept: list[FeatureStep] = []
+        scores = {candidate: residuals.score(candidate) for candidate in found}
+        while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
+            scores = {candidate: score for candidate, score in scores.items() if score > MIN_SCORE}
+            if not scores:
+                break
+            best = max(scores, key=scores.__getitem__)
+            del scores[best]
+            if best.step is not None:
+                if not residuals.confirms(best):
+                    n_failures += 1
+                    continue
+                kept.append(best.step)
+            residuals.absorb(best)
+            scores = {candidate: residuals.score(candidate) for candidate in scores}
+        return kept
+
+
+def _first(columns: Columns, count: int) -> Columns:
+    return dict(islice(columns.items(), count))

@@ -1,0 +1,1 @@
+"""Features made from the words and the parts of strings."""

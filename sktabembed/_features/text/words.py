@@ -1,0 +1,134 @@
+"""A few numbers that sum up the words of a text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from sktabembed._columns.roles import Column
+from sktabembed._columns.text import MAX_CHARACTERS
+from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
+from sktabembed._features.text.ridges import N_RIDGES, fit_ridges
+from sktabembed._features.text.strings import read_strings
+from sktabembed._features.text.terms import TermCounter, chunks, find_terms
+from sktabembed._warnings import warn
+
+# The step learns from texts drawn at random, up to this many characters.
+SAMPLE_CHARACTERS = 8_000_000
+# A word is one term, and its runs of characters are many.
+WORD_WEIGHT = 2
+# The scaling by ranks would magnify differences that are only rounding.
+DECIMALS = 6
+
+
+@dataclass
+class TextNumbers(FeatureStep):
+    """Project the TF-IDF vector of each text onto a few directions.
+
+    The *topics* are the vectors' leading singular directions. The *scores* are ridge regressions of
+    the target, which for a training row come from the other folds.
+    """
+
+    column: int
+    n_topics: int = 0
+    """Before ``fit``, the most that it may keep."""
+    terms: list[str] = field(default_factory=list)
+    weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    """Each term's inverse document frequency, times ``WORD_WEIGHT`` for whole words."""
+    directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """Of shape (n_terms, n_features): the topics, then the scores."""
+    has_warned: bool = False
+    """Whether fit has said that long texts are cut."""
+
+    is_listed = True
+
+    def __post_init__(self) -> None:
+        self._by_fold: np.ndarray | None = None
+
+    @property
+    def string_columns(self) -> Sequence[int]:
+        return (self.column,)
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        texts, codes = read_strings(table, self.column)
+        self.has_warned = self._warn_if_cut(table, texts)
+        order = np.random.default_rng(0).permutation(len(texts))
+        order = order[next(chunks([texts[i] for i in order], SAMPLE_CHARACTERS))]
+        sample, n_rows = [texts[i] for i in order], np.bincount(codes)[order]
+        self.terms = find_terms(sample, n_rows)
+        if not self.terms:
+            self.n_topics = 0
+            return
+        counts = sparse.vstack([self._counter.count(sample[chunk]) for chunk in chunks(sample)])
+        self.weights = np.log((1 + len(sample)) / (1 + counts.getnnz(0))).astype(np.float32) + 1
+        self.weights[[term[0] == term[-1] == " " for term in self.terms]] *= WORD_WEIGHT
+        vectors = self._tf_idf(counts, np.float32)
+        if target is not None:
+            positions = np.full(len(texts), -1)
+            positions[order] = np.arange(len(order))
+            self._by_fold, explained = fit_ridges(vectors, positions[codes], target)
+            # The topics of a text that says little about the target are mostly noise.
+            self.n_topics = round(self.n_topics * min(max(2 * explained**2, 1 / 8), 1))
+        self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
+        self.n_topics = self.directions.shape[1]
+        if self._by_fold is not None:
+            self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
+        if not self.directions.size:  # The text gave nothing, so its terms need not be stored.
+            self.terms, self.weights, self.directions = [], self.weights[:0], self.directions[:0]
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        name, n_scores = columns[self.column].name, self.directions.shape[1] - self.n_topics
+        sizes = {"topic": self.n_topics, "score": n_scores}
+        return [
+            Feature(f"{name} (text {kind} {i + 1})", (self.column,))
+            for kind, size in sizes.items()
+            for i in range(size)
+        ]
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        if not self.directions.size:
+            return []
+        texts, codes = read_strings(table, self.column)
+        self._warn_if_cut(table, texts)
+        if folds is None or self._by_fold is None:
+            return list(self._project(texts, self.directions)[codes].T)
+        topics = self.directions[:, : self.n_topics]
+        values = self._project(texts, np.hstack([topics, *self._by_fold]))
+        scores = values[:, self.n_topics :].reshape(len(texts), N_RIDGES, self._by_fold.shape[2])
+        return [*values[codes, : self.n_topics].T, *scores[codes, folds % N_RIDGES].T]
+
+    @cached_property
+    def _counter(self) -> TermCounter:
+        return TermCounter(self.terms)
+
+    def _tf_idf(self, counts: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
+        vectors = counts.astype(dtype, copy=False)
+        vectors.data = (1 + np.log(vectors.data)) * self.weights[vectors.indices]
+        return normalize(vectors, copy=False)
+
+    def _project(self, texts: list[str], directions: np.ndarray) -> np.ndarray:
+        counts = (self._counter.count(texts[chunk]) for chunk in chunks(texts))
+        values = [self._tf_idf(own, np.float64) @ directions for own in counts]
+        return np.vstack(values).round(DECIMALS)
+
+    def _warn_if_cut(self, table: TypedTable, texts: list[str]) -> bool:
+        is_cut = max(map(len, texts)) > MAX_CHARACTERS
+        if is_cut and not self.has_warned:
+            warn(
+                f"Column {table.columns[self.column].name!r} has texts of more than "
+                f"{MAX_CHARACTERS:,} characters, and only that many are read. If the rest matters, "
+                "split the column into several."
+            )
+        return is_cut
+
+
+def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
+    """Return at most ``n_topics`` singular directions, as columns."""
+    if not n_topics:
+        return np.empty((vectors.shape[1], 0), dtype=np.float32)
+    _, values, directions = randomized_svd(vectors, n_topics, n_iter=3, random_state=0)
+    return np.asarray(directions[values > 1e-3 * values[0]].T)

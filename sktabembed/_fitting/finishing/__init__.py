@@ -1,0 +1,1 @@
+"""What follows training: calibration, weights, totals and intervals, from the validation rows."""

@@ -1,0 +1,71 @@
+"""Weigh a model's predictors by their out-of-fold predictions."""
+
+import numpy as np
+
+from sktabembed._clock import Deadline
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.finishing.scores import Scorer, truth_of
+from sktabembed._fitting.finishing.weights import mean_weights
+from sktabembed._fitting.preparation import Prepared
+
+# The validation rows are cut into so many parts, and each is blended with the others' weights.
+N_PARTS = 4
+# Weights are chosen on at most so many rows, and so many values of all the outputs.
+MAX_WEIGHED_ROWS, MAX_VALUES = 50_000, 500_000
+# A predictor with less of an equal share than this is not worth its size and time.
+MIN_SHARE = 0.1
+# A scorer moves the weights in a few steps. On TRUSTED_ROWS they are half as long as they can be.
+N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
+
+
+def blend(
+    config: FitConfig, rows: Prepared, predictions: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights, and out-of-fold predictions in which no row chose its own weights."""
+    if len(predictions) == 1:
+        return np.ones(1), predictions[0]
+    parts = np.full(len(rows.target), -1)
+    for fold, split in enumerate(rows.splits):
+        parts[split.held] = (fold if len(rows.splits) > 1 else np.arange(len(split.held))) % N_PARTS
+    index, blended = np.flatnonzero(parts >= 0), np.full(predictions[0].shape, np.nan)
+    chosen = _choose(config, rows, predictions, index)
+    for part in np.unique(parts[index]):
+        own = parts == part
+        weights = _choose(config, rows, predictions, index[~own[index]])
+        blended[own] = sum(w * one[own] for w, one in zip(weights, predictions, strict=True))
+    return chosen, blended
+
+
+def _choose(
+    config: FitConfig, rows: Prepared, predictions: list[np.ndarray], index: np.ndarray
+) -> np.ndarray:
+    count, transform = len(predictions), rows.target_transform
+    if not index.size:
+        return np.full(count, 1 / count)
+    most = MAX_WEIGHED_ROWS if config.scoring is None else MAX_SCORED_ROWS
+    if len(index) > (most := min(most, MAX_VALUES // transform.n_outputs)):
+        index = np.sort(np.random.default_rng(0).choice(index, most, replace=False))
+    stacked = np.stack([one[index] for one in predictions])
+    weights = mean_weights(stacked - truth_of(transform, rows.target[index]), rows.weights[index])
+    if config.scoring is not None and config.deadline.seconds_left > 0:
+        weights = _climb(weights, stacked, Scorer(rows, config.scoring, index), config.deadline)
+    weights[weights < MIN_SHARE / count] = 0
+    return np.asarray(weights / weights.sum())
+
+
+def _climb(
+    weights: np.ndarray, stacked: np.ndarray, score: Scorer, deadline: Deadline
+) -> np.ndarray:
+    """Move towards whichever predictor raises the score most, for as long as one does."""
+    n_rows = stacked.shape[1]
+    step = MAX_STEP * n_rows / (n_rows + TRUSTED_ROWS)
+    best = score.or_nan(np.tensordot(weights, stacked, 1))
+    for _ in range(N_STEPS):
+        if deadline.seconds_left < 0:
+            break
+        moves = (1 - step) * weights + step * np.eye(len(weights))
+        scores = np.array([score.or_nan(np.tensordot(move, stacked, 1)) for move in moves])
+        if not (scores > best).any():
+            break
+        weights, best = moves[np.nanargmax(scores)], np.nanmax(scores)
+    return weights

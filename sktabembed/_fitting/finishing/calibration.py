@@ -1,0 +1,101 @@
+"""Decide, from the validation rows, how the predictions of a pack's members are put together."""
+
+import numpy as np
+from scipy.stats import rankdata
+from torch import Tensor
+
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.finishing.neighbors import fit_neighbors
+from sktabembed._fitting.finishing.scores import truth_of
+from sktabembed._fitting.finishing.weights import mean_weights
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.pack import Pack
+from sktabembed._nn.links import apply_link, pool_heads
+from sktabembed._training.holdout import TEMPERATURES, Holdout
+
+# Averaging very many members softens their probabilities about as much as this temperature does.
+AVERAGING_EFFECT = 1.4
+# On a smaller holdout, the members' weights stay equal.
+MIN_COMPARED_ROWS = 200
+# How many standard errors show a real gain over predicting the mean, and a real rank correlation.
+CLEAR_GAIN, CLEAR_ORDER = 1.0, 3.0
+
+
+def calibrate(
+    pack: Pack,
+    config: FitConfig,
+    rows: Prepared,
+    holdout: Holdout | None,
+    cross_fitted: Tensor | None,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Set the pack's temperature, weights and neighbours, and return its out-of-fold predictions.
+
+    They come from the ``cross_fitted`` outputs if there are any, and else from the kept epochs.
+    """
+    transform, loss = rows.target_transform, config.task.objective.loss
+    if holdout is None:
+        return np.full((len(rows.target), transform.n_outputs), np.nan)
+    outputs, votes = holdout.outputs(pack.network), None
+    shrinks = rows.has_random_holdouts and loss == "squared_error"
+    pack.temperature = _temperature(holdout, outputs, shrinks)
+    linked = apply_link(outputs / pack.temperature, transform.link, transform.n_quantiles)
+    if rows.has_random_holdouts and loss in ("squared_error", "log_loss"):
+        pack.member_weights = _member_weights(rows, holdout, linked[:, :, 0].cpu().numpy())
+    if config.n_neighbors:
+        members, count = [split.train for split in rows.splits], int(config.n_neighbors)
+        pack.neighbors, votes = fit_neighbors(pack, holdout, linked, members, count, rng)
+    if cross_fitted is not None:
+        linked = apply_link(cross_fitted / pack.temperature, transform.link, transform.n_quantiles)
+    if pack.neighbors is not None and votes is not None:
+        linked = linked.lerp(votes, pack.neighbors.weight)
+    pairs = zip(linked[:, :, 0].cpu().numpy(), holdout.members, strict=True)
+    return rows.out_of_fold([own[: len(held)] for own, held in pairs], pack.member_weights)
+
+
+def _member_weights(rows: Prepared, holdout: Holdout, coded: np.ndarray) -> np.ndarray:
+    """Weigh the members that share a holdout against each other. The others count equally."""
+    weights = np.full(len(coded), 1 / len(coded))
+    for team in holdout.teams if coded.shape[1] >= MIN_COMPARED_ROWS else ():
+        held = holdout.members[team[0]]
+        errors = coded[team, : len(held)] - truth_of(rows.target_transform, rows.target[held])
+        shares = holdout.shares[team[0], : len(held)].cpu().numpy()
+        weights[team] *= len(team) * mean_weights(errors, shares)
+    return weights
+
+
+def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
+    """Return what to divide the outputs by. With ``shrinks``, a regressor gets one too."""
+    m, link = len(outputs), holdout.target_transform.link
+    if holdout.is_shared and len(holdout.temperatures) > 1:
+        means = (pool_heads(outputs.transpose(0, 2) / t, link) for t in holdout.temperatures)
+        losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in means]
+        return float(holdout.temperatures[np.argmin(losses)])
+    # No row is held out by all, so the average cannot be measured, only its members.
+    if shrinks:
+        single = _shrinkage(holdout, outputs)
+    else:
+        single = holdout.evaluate(outputs, scored=False).temperature
+    return max(1.0, float(single / AVERAGING_EFFECT ** (1 - 1 / m)))
+
+
+def _shrinkage(holdout: Holdout, outputs: Tensor) -> float:
+    """Return the divisor that suits a regressor's single members."""
+    if _ranks_agree(outputs[:, :, 0].cpu().numpy(), holdout):
+        return 1.0  # Whatever the squared error says, since one outlier can decide that.
+    rows = np.stack([holdout.row_losses(outputs / t).cpu().numpy() for t in TEMPERATURES])
+    shares = holdout.shares.cpu().numpy()
+    best = int((rows * shares).sum((1, 2)).argmin())
+    # What cannot be told from predicting the mean is taken for chance.
+    gains = (rows[-1] - rows[best]) * shares
+    is_clear = gains.sum() > CLEAR_GAIN * np.sqrt(gains.size) * gains.std()
+    return float(TEMPERATURES[best if is_clear else -1])
+
+
+def _ranks_agree(outputs: np.ndarray, holdout: Holdout) -> bool:
+    """Whether, for some target, the order of the predictions is clearly better than chance."""
+    pair = outputs, holdout.target.cpu().numpy()
+    a, b = (rankdata(values, axis=1) - (values.shape[1] + 1) / 2 for values in pair)
+    correlations = (a * b).sum((0, 1)) / np.sqrt((a**2).sum((0, 1)) * (b**2).sum((0, 1)) + 1)
+    n_rows = sum(len(holdout.members[team[0]]) for team in holdout.teams)
+    return bool(correlations.max() * np.sqrt(n_rows) > CLEAR_ORDER)

@@ -1,0 +1,58 @@
+"""How every fit ends: weigh the predictors, set the totals, and calibrate the intervals."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sktabembed._columns.table import Table
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.finishing.blending import blend
+from sktabembed._fitting.finishing.intervals import fit_intervals
+from sktabembed._fitting.finishing.totals import balanced
+from sktabembed._fitting.preparation import Prepared
+from sktabembed._model.model import Model, Predictor
+from sktabembed._storage.models import rebuilt
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained predictor, ready for ``finish``."""
+
+    predictor: Predictor
+    out_of_fold: np.ndarray
+    """A coded prediction for each prepared row, or NaN if no split holds the row out."""
+    report: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FitResult:
+    model: Model
+    table: Table
+    """The columns as they were given."""
+    out_of_fold: np.ndarray | None = None
+    report: dict[str, Any] = field(default_factory=dict)
+    """The fitted attributes that the model does not hold."""
+    progress: dict[str, Any] | None = None
+    """What the next call of ``partial_fit`` goes on from."""
+
+
+def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitResult:
+    """Make a model of the predictors, leaving out those that get no weight."""
+    weights, out_of_fold = blend(config, rows, [one.out_of_fold for one in fitted.values()])
+    kept = {
+        name: one.predictor for (name, one), w in zip(fitted.items(), weights, strict=True) if w
+    }
+    model = Model(
+        rows.encoder,
+        rows.target_transform,
+        kept,
+        weights[weights > 0],
+        rows.given.data.target_names,
+        int(rows.n_all_trained),
+    )
+    objective = config.task.objective
+    if objective.link == "log":
+        model.target_transform = balanced(model, rows)
+    model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
+    return FitResult(rebuilt(model, config.device), rows.given.data.table, out_of_fold)

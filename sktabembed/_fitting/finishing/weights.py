@@ -1,0 +1,27 @@
+"""The weights of a mean, whether of a pack's members or of an ensemble's candidates."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+# For each model, the ridge is RIDGE + RIDGE_ROWS / rows of the best one's squared error.
+RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 10, 1e-12
+
+
+def mean_weights(errors: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+    """Return the non-negative weights, with a sum of 1, whose mean has the least squared error.
+
+    ``errors`` are of shape ``(n_models, n_rows, n_outputs)``. A ridge pulls the weights towards
+    equal, more strongly on fewer rows. It is scaled by the best model's error, so that it cannot
+    give weight to a model that is far worse.
+    """
+    count, roots = len(errors), np.sqrt(row_weights, dtype=np.float64)
+    flat = (errors * roots[:, None]).reshape(count, -1)
+    products, n_rows = flat @ flat.T, np.sum(roots**2) ** 2 / np.sum(roots**4)
+    if not np.isfinite(products).all():
+        return np.full(count, 1 / count)
+    ridge = count * (RIDGE + RIDGE_ROWS / n_rows) * products.diagonal().min()
+    products += (max(ridge, MIN_RIDGE * products.max()) or 1.0) * np.eye(count)
+    # Up to a factor, least squares with a last equation for the sum gives the constrained optimum.
+    system = np.vstack([np.linalg.cholesky(products / products.max()).T, np.ones(count)])
+    weights = nnls(system, np.r_[np.zeros(count), 1])[0]
+    return np.asarray(weights / weights.sum())

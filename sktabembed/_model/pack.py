@@ -1,0 +1,122 @@
+"""Prediction with a pack: networks of one shape, which are run side by side and averaged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.neighbors import Neighbors
+from sktabembed._nn.inputs import Batch
+from sktabembed._nn.links import apply_link
+from sktabembed._nn.network import Network
+from sktabembed._runtime import default_modes
+from sktabembed._targets.transforms import TargetTransform
+
+# Rows are padded to a multiple of this. Kernels treat a remainder apart, and round it differently,
+# which would let a row's prediction depend on its position, and on whether it comes alone.
+ROW_MULTIPLE = 16
+
+
+def rows_at_once(device: torch.device) -> int:
+    """How many rows to run without gradients: on a CPU, few enough to stay in its cache."""
+    return 512 if device.type == "cpu" else 4096
+
+
+@dataclass
+class Pack:
+    encoder: TableEncoder
+    target_transform: TargetTransform
+    architecture: Architecture
+    network: Network
+    member_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Equal, unless they are given."""
+    temperature: float = 1.0
+    """What the logits, or the standardised predictions, are divided by."""
+    neighbors: Neighbors | None = None
+
+    def __post_init__(self) -> None:
+        if not self.member_weights.size:
+            self.member_weights = np.full(self.network.n_members, 1 / self.network.n_members)
+
+    def predict(self, encoded: Encoded) -> np.ndarray:
+        return self.run(self.average, encoded)
+
+    def average(self, batch: Batch) -> Tensor:
+        """Return the weighted mean of the members' coded predictions."""
+        shares, votes = self._shares_and_votes(batch)
+        # One by one, since the order in which sum() adds depends on the number of rows.
+        mean = reduce(torch.add, shares.unbind())
+        return mean if self.neighbors is None else mean.lerp(votes.mean(0), self.neighbors.weight)
+
+    def member_shares(self, encoded: Encoded) -> np.ndarray:
+        """Split the rows evenly among the members, and return each one's share of the mean."""
+        m, device, results = self.network.n_members, self.network.device, []
+        with torch.no_grad(), default_modes(), explain_memory_errors():
+            parts = (torch.from_numpy(part).to(device).unflatten(0, (m, -1)) for part in encoded)
+            for piece in zip(*(part.split(rows_at_once(device), 1) for part in parts), strict=True):
+                shares, votes = self._shares_and_votes(Batch(*piece))
+                results.append(
+                    shares.lerp(votes / m, self.neighbors.weight) if self.neighbors else shares
+                )
+        return torch.cat(results, dim=1).cpu().numpy()
+
+    def _shares_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the members' weighted predictions and any neighbours' votes."""
+        network, transform = self.network, self.target_transform
+        inputs = network.inputs(batch)
+        outputs = network.outputs(batch, network.backbone.hidden(inputs)) / self.temperature
+        linked = apply_link(outputs, transform.link, transform.n_quantiles).mean(2)
+        shares = linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
+        if self.neighbors is None:
+            return shares, shares[:0]
+        return shares, self.neighbors.predict(network, inputs, shares.shape[2])
+
+    def represent(self, batch: Batch, representation: str) -> Tensor:
+        """Return the members' last hidden layers, or their inputs without the derived features.
+
+        With monotone constraints, the layer or inputs of the constrained features are appended.
+        """
+        network, is_hidden = self.network, representation == "hidden"
+        x = network.inputs(batch)
+        if is_hidden:
+            x = network.backbone.hidden(x)
+        else:
+            x = (x if self._own_inputs is None else x[:, :, self._own_inputs]).flatten(2)
+        if (branch := network.monotone) is not None:
+            numbers, skip = network.inputs.constraints.pick(batch)
+            own = branch.hidden(numbers, skip, x) if is_hidden else branch.embedding(numbers, skip)
+            x = torch.cat([x, own], dim=-1)
+        return (x.mean(2) if is_hidden else x).transpose(0, 1).flatten(1)
+
+    @cached_property
+    def _own_inputs(self) -> list[int] | None:
+        """The positions of the inputs that are not derived, or ``None`` to keep all of them."""
+        is_derived = self.encoder.is_derived
+        if not is_derived.any() or self.network.inputs.mixer is not None:
+            return None
+        input_features = self.architecture.input_features(self.encoder)
+        return [i for i, feature in enumerate(input_features) if not is_derived[feature]]
+
+    def width(self, representation: str) -> int:
+        row = self.encoder.blank(1)
+        return self.run(lambda batch: self.represent(batch, representation), row).shape[1]
+
+    def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> np.ndarray:
+        """Apply ``function`` to the rows, a batch at a time."""
+        device, n_rows, results = self.network.device, len(encoded.codes), []
+        size = rows_at_once(device)
+        for start in range(0, n_rows, size):
+            count = min(size, n_rows - start)
+            padded = -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
+            rows = start + np.arange(padded) % count
+            with torch.no_grad(), default_modes(), explain_memory_errors():
+                parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
+                batch = Batch.for_all(self.network.n_members, parts)
+                results.append(function(batch)[:count].cpu().numpy())
+        return np.concatenate(results)

@@ -1,0 +1,109 @@
+"""Every stored key of a model and its predictors. ``records`` has those of their parts."""
+
+from typing import Any
+
+import torch
+
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._model.foreign import ForeignModels, OriginalColumns
+from sktabembed._model.model import Model, Predictor
+from sktabembed._model.neighbors import Neighbors
+from sktabembed._model.pack import Pack
+from sktabembed._model.trees import Trees
+from sktabembed._nn.tabr import Context, PackedTabR
+from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._runtime import default_modes
+from sktabembed._storage.architectures import read_architecture, write_architecture
+from sktabembed._storage.records import (
+    State,
+    attributes_of,
+    items_of,
+    read_encoder,
+    read_record,
+    write_encoder,
+    write_record,
+)
+from sktabembed._targets.transforms import TargetTransform
+
+MODEL = ["weights", "target_names", "n_fitted_rows", "leaderboard"]
+PACK = ["member_weights", "temperature"]
+NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
+CONTEXT = ["targets", "row_weights", "allowed"]
+ORIGINAL_COLUMNS = ["categories", "labels"]
+
+
+def write_model(model: Model) -> State:
+    """Each encoder is stored once, and a predictor stores its encoder's position."""
+    encoders, predictors = {id(model.encoder): model.encoder}, {}
+    for name, predictor in model.predictors.items():
+        own = model.encoder if isinstance(predictor, ForeignModels) else predictor.encoder
+        encoders[id(own)] = own
+        predictors[name] = write_predictor(predictor) | {"encoder": list(encoders).index(id(own))}
+    return attributes_of(model, MODEL) | {
+        "encoders": list(map(write_encoder, encoders.values())),
+        "target_transform": write_record(model.target_transform),
+        "intervals": write_record(model.intervals),
+        "predictors": predictors,
+    }
+
+
+def read_model(state: State, device: torch.device) -> Model:
+    encoders = list(map(read_encoder, state["encoders"]))
+    transform = read_record(state["target_transform"])
+    predictors = {
+        name: read_predictor(own, encoders[own["encoder"]], transform, device)
+        for name, own in state["predictors"].items()
+    }
+    intervals = read_record(state["intervals"])
+    return Model(encoders[0], transform, predictors, intervals=intervals, **items_of(state, MODEL))
+
+
+def rebuilt(model: Model, device: torch.device) -> Model:
+    """Store the model and read it back, so that it predicts the same before and after pickling."""
+    return read_model(write_model(model), device)
+
+
+def write_predictor(predictor: Predictor) -> State:
+    """Store all but the encoder and the target transform, which it shares with others."""
+    if isinstance(predictor, Trees):
+        return {"kind": "trees", "forests": list(map(write_record, predictor.forests))}
+    if isinstance(predictor, ForeignModels):
+        columns = attributes_of(predictor.encoder, ORIGINAL_COLUMNS)
+        return {"kind": "foreign", "estimators": predictor.estimators} | columns
+    return attributes_of(predictor, PACK) | {
+        "kind": "networks",
+        "architecture": write_architecture(predictor.architecture),
+        "weights": weights_of(predictor.network),
+        "neighbors": predictor.neighbors and attributes_of(predictor.neighbors, NEIGHBORS),
+        "context": _write_context(predictor.network.backbone),
+    }
+
+
+def read_predictor(
+    state: State, encoder: TableEncoder, transform: TargetTransform, device: torch.device
+) -> Predictor:
+    if state["kind"] == "trees":
+        return Trees(encoder, list(map(read_record, state["forests"])))
+    if state["kind"] == "foreign":
+        columns = OriginalColumns(**items_of(state, ORIGINAL_COLUMNS))
+        return ForeignModels(columns, transform, state["estimators"])
+    architecture = read_architecture(state["architecture"])
+    with torch.inference_mode(False), default_modes():
+        network = architecture.build(encoder, transform.n_outputs, seed=0).float()
+        load_weights(network, state["weights"])
+        if isinstance(network.backbone, PackedTabR):
+            network.backbone.context = Context(**items_of(state["context"], ["rows", *CONTEXT]))
+        network.to(device).freeze()
+    neighbors = state["neighbors"] and Neighbors(**items_of(state["neighbors"], NEIGHBORS))
+    return Pack(
+        encoder, transform, architecture, network, neighbors=neighbors, **items_of(state, PACK)
+    )
+
+
+def _write_context(backbone: Any) -> State | None:
+    """Return the rows that a TabR stores."""
+    if not isinstance(backbone, PackedTabR):
+        return None
+    context = backbone.context
+    arrays = {key: getattr(context, key).cpu().numpy().copy() for key in CONTEXT}
+    return arrays | {"rows": [part.cpu().numpy().copy() for part in context.rows]}

@@ -1,0 +1,141 @@
+"""Every stored key of an encoder, a target transform and the like.
+
+A key is read from, and given to, the attribute of that name. A state that lacks a key gets the
+attribute's default, which therefore has to mean what older models did.
+"""
+
+from typing import Any
+
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.measures import MeasureColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
+from sktabembed._columns.roles import IgnoredColumn, TextColumn
+from sktabembed._features.background import Background
+from sktabembed._features.cycles import DateCycles
+from sktabembed._features.derived.arithmetic import Arithmetic
+from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.derived.deviations import Deviation
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.steps import FeatureStep
+from sktabembed._features.text.parts import StringParts
+from sktabembed._features.text.words import TextNumbers
+from sktabembed._features.units import OtherUnits
+from sktabembed._model.intervals import Intervals
+from sktabembed._model.trees import Forest
+from sktabembed._targets.transforms import ClassTransform, ValueTransform
+from sktabembed.preprocessing import FeatureScaler
+
+# For each "kind" of column, feature step, target transform and the like: its class and its keys.
+RECORDS: dict[str, tuple[type, list[str]]] = {
+    "number": (NumberColumn, ["name", "decimal", "gap_words", "units", "profile"]),
+    "measure": (MeasureColumn, ["name", "decimal", "gap_words", "units", "profile"]),
+    "duration": (DurationColumn, ["name", "profile"]),
+    "date": (DateColumn, ["name", "is_zoned", "gap_words", "format", "profile"]),
+    "category": (CategoryColumn, ["name", "levels", "padded", "is_text", "order", "profile"]),
+    "ignored": (IgnoredColumn, ["name"]),
+    "number_profile": (
+        NumberProfile,
+        ["n_known", "missing", "low", "high", "size", "small", "ascends", "has_times", "itemsize"],
+    ),
+    "level_profile": (LevelProfile, ["missing", "singletons", "common"]),
+    "other_units": (OtherUnits, ["column", "units", "names"]),
+    "level_ranks": (LevelRanks, ["column", "scale"]),
+    "text": (TextColumn, ["name", "profile"]),
+    "text_profile": (TextProfile, ["missing", "has_structure", "pieces", "familiar"]),
+    "text_numbers": (
+        TextNumbers,
+        ["column", "n_topics", "terms", "weights", "directions", "has_warned"],
+    ),
+    "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
+    "date_cycles": (DateCycles, ["column", "cycles"]),
+    "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
+    "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
+    "combinations": (Combinations, ["columns", "uses_target", "keys", "values"]),
+    "deviation": (Deviation, ["number", "category", "means"]),
+    "values": (
+        ValueTransform,
+        ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles", "has_offset"],
+    ),
+    "background": (Background, ["quantiles", "ranks"]),
+    "intervals": (Intervals, ["forest", "floor", "scores", "power"]),
+    "forest": (
+        Forest,
+        ["level_values", "link", "base", "roots", "features", "thresholds", "children", "values"],
+    ),
+    "classes": (ClassTransform, ["classes", "multilabel"]),
+}
+STEP_KINDS = tuple(kind for kind, (known, _) in RECORDS.items() if issubclass(known, FeatureStep))
+# The kinds that may be the value of another record's key.
+INNER_RECORDS = {
+    kind: RECORDS[kind][0]
+    for kind in ("number_profile", "level_profile", "text_profile", "category", "forest")
+}
+# These are stored beside the keys that the functions below spell out.
+ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing", "signs"]
+SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
+
+State = dict[str, Any]
+
+
+def write_encoder(encoder: TableEncoder) -> State:
+    scalers = encoder.scalers.items()
+    return attributes_of(encoder, ENCODER) | {
+        "columns": list(map(write_record, encoder.columns)),
+        "steps": list(map(write_record, encoder.steps)),
+        "background": write_record(encoder.background),
+        "scalers": {part: items_of(dict(vars(s)), ["method", *SCALER]) for part, s in scalers},
+    }
+
+
+def read_encoder(state: State) -> TableEncoder:
+    return TableEncoder(
+        columns=list(map(read_record, state["columns"])),
+        steps=list(map(read_record, state["steps"])),
+        scalers={part: _read_scaler(scaler) for part, scaler in state["scalers"].items()},
+        background=read_record(state.get("background")),
+        **items_of(state, ENCODER),
+    )
+
+
+def attributes_of(source: Any, keys: list[str]) -> State:
+    return {key: getattr(source, key) for key in keys}
+
+
+def items_of(state: State, keys: list[str]) -> State:
+    return {key: state[key] for key in keys if key in state}
+
+
+def kind_of(record: Any) -> str:
+    return next(kind for kind, (known, _) in RECORDS.items() if type(record) is known)
+
+
+def write_record(record: Any) -> State | None:
+    if record is None:
+        return None
+    kind = kind_of(record)
+    values = attributes_of(record, RECORDS[kind][1])
+    inner = {key: write_record(v) for key, v in values.items() if type(v) in INNER_RECORDS.values()}
+    return {"kind": kind} | values | inner
+
+
+def read_record(state: State | None) -> Any:
+    if state is None:
+        return None
+    kind, keys = RECORDS[state["kind"]]
+    values = items_of(state, keys)
+    inner = {
+        key: read_record(value)
+        for key, value in values.items()
+        if isinstance(value, dict) and value.get("kind") in INNER_RECORDS
+    }
+    return kind(**values | inner)
+
+
+def _read_scaler(state: State) -> FeatureScaler:
+    scaler = FeatureScaler(state["method"])
+    for name, value in items_of(state, SCALER).items():
+        setattr(scaler, name, value)
+    return scaler
