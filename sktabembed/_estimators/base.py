@@ -16,8 +16,9 @@ from sktabembed._columns.table import Table
 from sktabembed._data.data import read_data, with_offset
 from sktabembed._data.sources.opening import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
-from sktabembed._estimators.tables import TableEstimator, explains_holdouts
+from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._fitting.fit import fit_model
 from sktabembed._fitting.partial import fit_chunk
 from sktabembed._model.architecture import Architecture
@@ -169,50 +170,6 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     callbacks: Sequence[Any] | None = None
     checkpoint_dir: str | os.PathLike[str] | None = None
 
-    @explains_holdouts
-    def fit(
-        self: Self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        """Train the members. If this fails or is interrupted, the estimator stays as it was.
-
-        Parameters
-        ----------
-        X : DataFrame or array-like of shape (n_rows, n_columns)
-            A pandas, polars or pyarrow table, or an array. It may hold numbers, text, categories,
-            booleans, dates and missing values. A pyarrow dataset, a Dask DataFrame or a large
-            ``numpy.memmap`` is read in chunks, and need not fit in memory.
-        y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            For a classifier, any labels or a 0/1 matrix. For a dataset or a Dask DataFrame, the
-            name of the target's column, or a list of names; ``sample_weight`` is then a name too.
-        sample_weight : array-like of shape (n_rows,), default=None
-            Weights in the loss. A row of weight zero is left out altogether.
-        X_val, y_val, sample_weight_val : default=None
-            A holdout of your own. It replaces ``cv``, so every row of ``X`` is trained on.
-        groups : array-like of shape (n_rows,), default=None
-            Rows with the same label stay on one side of each split of ``cv``.
-
-        Returns
-        -------
-        self
-        """
-        return self._fit(
-            X=X,
-            y=y,
-            sample_weight=sample_weight,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-        )
-
     def transform(self, X: Any) -> Any:
         """Return the members' learned representations side by side, in float32.
 
@@ -258,10 +215,9 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         parameters = {name: getattr(self, name) for name in names}
         return FitConfig.checked(self._task(), self._architecture(), parameters)
 
-    def _fit(self: Self, **arguments: Any) -> Self:
+    def _fit(self, **arguments: Any) -> FitResult:
         identity = self.get_params(deep=False) | {"class": type(self).__name__}
-        self._adopt(fit_model(self._config(), identity, **arguments))
-        return self
+        return fit_model(self._config(), identity, **arguments)
 
     @each_warning_once()
     def _partial_fit(

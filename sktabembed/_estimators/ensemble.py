@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
@@ -13,12 +13,10 @@ from sktabembed._estimators.classifier import PredictsClasses
 from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import PredictsValues
-from sktabembed._estimators.tables import TableEstimator, explains_holdouts
+from sktabembed._estimators.tables import TableEstimator
 from sktabembed._features.monotone import check_constraints
+from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._parameters import is_sequence, refuse
-from sktabembed._storage.places import Place
-
-Self = TypeVar("Self", bound="Ensemble")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -87,58 +85,14 @@ class Ensemble(TableEstimator):
     random_state: Any = None
     verbose: int = 0
 
-    @explains_holdouts
-    def fit(
-        self: Self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-        groups: Any = None,
-    ) -> Self:
-        """Fit the candidates and blend them. If this is interrupted, the estimator stays as it was.
-
-        The arguments are those of :meth:`TanhEmbedMLPRegressor.fit`, but ``X`` must be in memory.
-        """
+    def _fit(self, **arguments: Any) -> FitResult:
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             refuse("n_jobs", self.n_jobs, "a number of workers, or -1 for one a core", [None])
         shared = self.get_params(deep=False)
         del shared["estimators"], shared["n_jobs"]
         default = TanhEmbedMLPClassifier if is_classifier(self) else TanhEmbedMLPRegressor
-        result = fit_ensemble(
-            default(**shared)._config(),
-            self._checked_estimators(),
-            self.device,
-            self.n_jobs,
-            X=X,
-            y=y,
-            sample_weight=sample_weight,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-        )
-        self._adopt(result)
-        return self
-
-    def save(self, path: Place) -> None:
-        """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
-
-        ``path`` may be a binary file object. An estimator of your own is refused by name.
-        """
-        self._refuse_foreign("save()")
-        super().save(path)
-
-    def to_onnx(self, path: Place) -> None:
-        """Write one ONNX graph, as :meth:`TanhEmbedMLPRegressor.to_onnx` does.
-
-        An estimator of your own is refused by name.
-        """
-        self._refuse_foreign("to_onnx()")
-        super().to_onnx(path)
+        config, estimators = default(**shared)._config(), self._checked_estimators()
+        return fit_ensemble(config, estimators, self.device, self.n_jobs, **arguments)
 
     @property
     def leaderboard_(self) -> pd.DataFrame:
@@ -150,13 +104,6 @@ class Ensemble(TableEstimator):
         return pd.Series(
             self._fitted.weights, list(self._fitted.predictors), name="weight", copy=True
         )
-
-    def _refuse_foreign(self, method: str) -> None:
-        if names := self._fitted.foreign_names:
-            raise ValueError(
-                f"{method} cannot store your own estimators {names}. Use pickle or joblib, or "
-                "refit with estimators='auto'."
-            )
 
     def _checked_estimators(self) -> list[Any]:
         """Return the names of portfolios and the pairs, as a list."""

@@ -117,17 +117,10 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         offset: Any = None,
         offset_val: Any = None,
     ) -> Self:
-        return self._fit(
-            X=X,
-            y=y,
-            sample_weight=sample_weight,
-            X_val=X_val,
-            y_val=y_val,
-            sample_weight_val=sample_weight_val,
-            groups=groups,
-            offset=offset,
-            offset_val=offset_val,
-        )
+        holdout = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        others = {"groups": groups, "offset": offset, "offset_val": offset_val}
+        self._adopt(self._fit(X=X, y=y, sample_weight=sample_weight, **holdout, **others))
+        return self
 
     fit.__doc__ = str(inspect.getdoc(EmbeddingEstimator.fit)).replace(
         RETURNS, OFFSET_HELP + RETURNS

@@ -28,6 +28,7 @@ from sktabembed._version import __version__
 # How other libraries take a holdout.
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
 
+Self = TypeVar("Self", bound="TableEstimator")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -56,6 +57,44 @@ class TableEstimator(BaseEstimator):
     # So that, with routing on, an outer search hands its groups down to our own split.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
+    @explains_holdouts
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit the model. If this fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_rows, n_columns)
+            A pandas, polars or pyarrow table, or an array. It may hold numbers, text, categories,
+            booleans, dates and missing values. A pyarrow dataset, a Dask DataFrame or a large
+            ``numpy.memmap`` is read in chunks, and need not fit in memory, except for an ensemble.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            For a classifier, any labels or a 0/1 matrix. For a dataset or a Dask DataFrame, the
+            name of the target's column, or a list of names; ``sample_weight`` is then a name too.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Weights in the loss. A row of weight zero is left out altogether.
+        X_val, y_val, sample_weight_val : default=None
+            A holdout of your own. It replaces ``cv``, so every row of ``X`` is trained on.
+        groups : array-like of shape (n_rows,), default=None
+            Rows with the same label stay on one side of each split of ``cv``.
+
+        Returns
+        -------
+        self
+        """
+        holdout = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
+        self._adopt(self._fit(X=X, y=y, sample_weight=sample_weight, groups=groups, **holdout))
+        return self
+
     def save(self, path: Place) -> None:
         """Write the fitted model to one file, without pickle; :func:`sktabembed.load` opens it.
 
@@ -63,7 +102,7 @@ class TableEstimator(BaseEstimator):
         is not plain data, such as a callable or a module of your own, raises a ValueError that
         names it.
         """
-        check_is_fitted(self)
+        self._refuse_foreign("save()")
         name = type(self).__name__
         if PUBLIC_CLASSES.get(name) is not type(self):
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
@@ -78,11 +117,11 @@ class TableEstimator(BaseEstimator):
         ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for
         ``save``, ``path`` may be a binary file object.
         """
-        model = self._fitted
+        self._refuse_foreign("to_onnx()")
         require_onnx()
         from sktabembed._onnx.export import export
 
-        export(model, path)
+        export(self._fitted, path)
 
     def explain(self, X: Any) -> Bunch:
         """Share each row's prediction out among the columns of ``X``, by Shapley values.
@@ -137,6 +176,9 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         return cast(Model, vars(self)["_model"])
 
+    def _fit(self, **arguments: Any) -> FitResult:
+        raise NotImplementedError
+
     def _adopt(self, result: FitResult, *, first: bool = True) -> None:
         """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
         if first:
@@ -146,6 +188,13 @@ class TableEstimator(BaseEstimator):
             self._progress = result.progress
         roles = {column.name: column.role for column in result.model.encoder.columns}
         self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
+
+    def _refuse_foreign(self, method: str) -> None:
+        if names := self._fitted.foreign_names:
+            raise ValueError(
+                f"{method} cannot store your own estimators {names}. Use pickle or joblib, or "
+                "refit with estimators='auto'."
+            )
 
     def _note_columns(self, table: Table) -> None:
         self.__dict__.pop("feature_names_in_", None)

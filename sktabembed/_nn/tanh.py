@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.lookup import interpolate
@@ -121,38 +118,11 @@ class TanhSteps(Featurewise):
 
 def _formula(x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
     # tanh(z) = 2 * sigmoid(2 * z) - 1, and torch's sigmoid is several times quicker than its tanh.
+    steps = torch.addcmul(2 * bias, 2 * weight, x).clamp(-MAX_LOGIT, MAX_LOGIT).sigmoid()
     if not second:
-        return 2 * torch.addcmul(2 * bias, 2 * weight, x).sigmoid() - 1
+        return 2 * steps - 1
     mix, mix_bias = second
-    if is_exporting():
-        mixed = torch.addcmul(2 * bias, 2 * weight, x).sigmoid() @ (2 * mix)
-    else:
-        mixed = _MixedSigmoids.apply(x, 2 * weight, 2 * bias, 2 * mix)
-    return mixed + (mix_bias - mix.sum(2, keepdim=True))
-
-
-class _MixedSigmoids(torch.autograd.Function):
-    """``sigmoid(weight * x + bias) @ mix`` with one large tensor; autograd would make five."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, mix: Tensor) -> Tensor:
-        steps = torch.addcmul(bias, weight, x).clamp_(-MAX_LOGIT, MAX_LOGIT).sigmoid_()
-        ctx.save_for_backward(x, weight, mix, steps)
-        return steps @ mix
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, Tensor]:
-        x, weight, mix, steps = ctx.saved_tensors
-        by_mix = steps.mT @ gradient
-        slopes = steps.addcmul_(steps, steps, value=-1)
-        by_x = None
-        if ctx.needs_input_grad[0]:
-            by_x = (slopes @ (weight.mT * mix) * gradient).sum(-1, keepdim=True)
-        # Summing over the rows first leaves only small tensors.
-        sums = slopes.mT @ torch.cat([x * gradient, gradient], dim=-1)
-        by_weight, by_bias = ((part * mix).sum(-1)[..., None, :] for part in sums.chunk(2, dim=-1))
-        return by_x, by_weight, by_bias, by_mix
+    return steps @ (2 * mix) + (mix_bias - mix.sum(2, keepdim=True))
 
 
 def _first_layer(

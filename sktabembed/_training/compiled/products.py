@@ -1,6 +1,7 @@
 """The kernels' matrix products: by BLAS, or by tiles where BLAS would mostly be copying.
 
-They are compiled once, as a C function, and not again inside each kernel that calls them.
+Without AVX-512, the tiles save a tenth to a fifth of a fit. They are compiled once, as a C
+function, and not again inside each kernel that calls them.
 """
 
 from functools import partial
