@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_split
 from sktabembed import TanhEmbedMLPRegressor
-from sktabembed._features.background import N_MADE_UP
+from sktabembed._features.background import N_BACKGROUND_ROWS
 from sktabembed._features.cells import CellEncoder
 
 N_EXPLAINED, N_TIMED = 8, 200
@@ -48,8 +48,8 @@ def run(folder: Path, table: str) -> Record:
     model, cells = estimator._fitted, CellEncoder(estimator._fitted.encoder)
     assert model.encoder.background is not None
     starts = {
-        "training rows": cells.of(estimator._read(split.X_train[:N_MADE_UP])),
-        "made-up rows": model.encoder.background.draw(np.ones(N_MADE_UP), cells.owners),
+        "training rows": cells.of(estimator._read(split.X_train[:N_BACKGROUND_ROWS])),
+        "made-up rows": model.encoder.background.draw(np.ones(N_BACKGROUND_ROWS), cells.owners),
     }
 
     def worth(row: np.ndarray, others: np.ndarray, known: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""The clock of ``time_limit``."""
+"""The clock and the deadline that enforce ``time_limit``."""
 
 import math
 import time
@@ -12,7 +12,7 @@ def now() -> float:
 
 @dataclass(frozen=True)
 class Deadline:
-    """When some work has to be finished. The default is never."""
+    """The time by which some work must finish. By default there is no limit."""
 
     end: float = math.inf
 

@@ -1,25 +1,25 @@
-"""How the members of a pack differ. An average gains most from networks that err differently."""
+"""Settings that vary among a pack's members, since varied networks give a better average."""
 
 from itertools import cycle, islice
 from typing import NamedTuple
 
 
 class MemberSettings(NamedTuple):
-    """What ``"auto"`` comes to for one member. A fitted model and a checkpoint store these."""
+    """One member's values for ``"auto"`` parameters. Fitted models and checkpoints store them."""
 
     slope: float
     """The thresholds' starting slope, as a multiple of half their number."""
     periodic: float
     """The share of the embedding's units that are periodic."""
     frequency: float
-    """The standard deviation of their starting frequencies, for a table of 1,000 rows."""
+    """The standard deviation of the periodic units' starting frequencies, at 1,000 rows."""
     dropout: float
     importance_power: float
-    """An input's scale starts at this power of its feature's importance, among 32 features."""
+    """An input's scale starts at its feature's importance to this power (with 32 features)."""
     skip_scale: float
-    """A factor on the starting scale of the skip, which favours straight lines."""
+    """A factor on the starting scale of the skip inputs. Higher values favour linear fits."""
     level_scale: float
-    """A factor on that of flags and categories, which have fewer inputs than an embedded number."""
+    """The same factor for flags and categories, which have fewer inputs than an embedded number."""
 
 
 MEMBERS = (
@@ -51,5 +51,5 @@ MEMBERS = (
 
 
 def first_members(count: int) -> list[MemberSettings]:
-    """Return the settings of so many members. Beyond the end of the list it starts again."""
+    """Return the settings of the first ``count`` members, cycling through ``MEMBERS``."""
     return list(islice(cycle(MEMBERS), count))

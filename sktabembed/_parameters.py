@@ -19,7 +19,7 @@ def check_integer(name: str, value: Any, minimum: int = 1, *, also: Collection[A
 
 
 def check_size(name: str, value: Any, limit: int, *, also: Collection[Any] = ()) -> None:
-    """Refuse at once a count so large that even measuring the network would take long."""
+    """Require a positive integer up to ``limit``, before a huge network is slowly built."""
     check_integer(name, value, also=also)
     if isinstance(value, Integral) and int(value) > limit:
         raise ValueError(f"{name} is {int(value):,}, and the limit is {limit:,}. Lower it.")
@@ -33,7 +33,7 @@ def check_number(
     below: float = math.inf,
     also: Collection[Any] = (),
 ) -> None:
-    """Require a finite number from 0 (excluded if ``positive``) up to, but without, ``below``."""
+    """Require a number in [0, ``below``), or in (0, ``below``) if ``positive``."""
     if _is_among(value, also):
         return
     is_number = isinstance(value, Real) and not isinstance(value, bool)
@@ -72,7 +72,7 @@ def refuse(name: str, value: Any, rule: str, also: Collection[Any] = ()) -> NoRe
 
 
 def suggestion(word: Any, known: Collection[str]) -> str:
-    """Return a sentence that offers the nearest of the ``known`` words, if one is near."""
+    """Return a "Did you mean" hint with the closest ``known`` word, or "" if none is close."""
     folded = {choice.strip().casefold(): choice for choice in known}
     near = difflib.get_close_matches(str(word).strip().casefold(), folded, n=1, cutoff=0.7)
     return f" Did you mean {folded[near[0]]!r}?" if near else ""

@@ -1,4 +1,4 @@
-"""How the public names look from outside."""
+"""Control how the public classes and functions appear to pickle and Dask."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,17 +7,17 @@ from typing import Any
 def publish(namespace: dict[str, Any]) -> None:
     """Make each name in a module's ``__all__`` report that module as its home.
 
-    Pickle records ``__module__``, so this is what leaves the private files free to move.
+    Pickle records ``__module__``, so private files can then move without breaking old pickles.
     """
     for name in namespace["__all__"]:
         namespace[name].__module__ = namespace["__name__"]
 
 
 def hide_dataclasses(estimators: Iterable[type]) -> None:
-    """Keep the constructors that ``dataclass`` wrote, but let no estimator pass for a dataclass.
+    """Remove the estimators' dataclass markers, but keep their generated constructors.
 
-    Dask takes a dataclass to be no more than its fields. It would lose the fitted state, and give
-    one model's predictions for those of another with the same parameters.
+    Dask identifies a dataclass by its fields alone. It would drop the fitted state, and confuse two
+    models that have the same parameters.
     """
     public = set(estimators)
     for kind in {base for estimator in public for base in estimator.__mro__}:
@@ -29,7 +29,7 @@ def hide_dataclasses(estimators: Iterable[type]) -> None:
 
 
 class _Uninherited:
-    """An attribute that its ``owner`` has, and its subclasses lack.
+    """A class attribute that is visible on ``owner`` but not on its subclasses.
 
     ``@dataclass`` asks each base for its fields, so a user's subclass gets them from the private
     bases, which have no instances.

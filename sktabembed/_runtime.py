@@ -1,4 +1,4 @@
-"""Work with torch's process-wide state, and leave it as it was found."""
+"""Change torch's process-wide state temporarily, and restore it afterwards."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ _GENERATOR_LOCK = threading.RLock()
 
 @contextmanager
 def global_seed(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed the global generator, for code that takes no other."""
+    """Seed torch's global generator, for code that cannot be given its own."""
     gpus = [] if device is None or device.type in ("cpu", "meta") else [device]
     with _GENERATOR_LOCK, torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cpu"):
         torch.default_generator.manual_seed(seed)

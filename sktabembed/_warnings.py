@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# A call may pass through these on its way from the user to us.
+# Warnings skip the stack frames of these packages, to point at the user's code.
 LIBRARIES = ("sktabembed", "sklearn", "joblib", "contextlib")
 
 _given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
@@ -14,7 +14,7 @@ _given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
 
 @contextmanager
 def each_warning_once() -> Iterator[None]:
-    """Within this, a warning is not repeated, as it would be for each chunk of a table."""
+    """Suppress repeated warnings in this context, such as one for each chunk of a table."""
     token = _given.set(_given.get(set()))
     try:
         yield
@@ -23,7 +23,7 @@ def each_warning_once() -> Iterator[None]:
 
 
 def warn(message: str, category: type[Warning] = UserWarning, *, about: Hashable = None) -> None:
-    """Warn at the caller's line. Messages that are ``about`` the same thing count as repeats."""
+    """Warn at the user's line. Warnings with the same ``about`` key count as repeats."""
     given = _given.get(set())
     if (about or message) in given:
         return

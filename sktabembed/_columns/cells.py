@@ -14,26 +14,26 @@ import pandas as pd
 
 from sktabembed._columns.table import RawColumn
 
-GAP = ""
-GAP_SPELLINGS = frozenset(
-    {GAP, "-", "--", ".", "?", "#n/a", "#na", "<na>", "\\n", "missing", "n/a", "n.a.", "na"}
+MISSING = ""
+MISSING_SPELLINGS = frozenset(
+    {MISSING, "-", "--", ".", "?", "#n/a", "#na", "<na>", "\\n", "missing", "n/a", "n.a.", "na"}
     | {"nan", "-nan", "nat", "nil", "none", "null", "(null)", "\u2013", "\u2014"}
     | {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}
 )
-MAX_GAP_LENGTH = max(map(len, GAP_SPELLINGS))
+MAX_MISSING_LENGTH = max(map(len, MISSING_SPELLINGS))
 # A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
 SECONDS = " seconds"
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Row ``i`` holds ``texts[codes[i]]``. The texts are distinct, and ``GAP`` may be one."""
+    """Row ``i`` holds ``texts[codes[i]]``. The texts are distinct, and ``MISSING`` may be one."""
 
     name: str
     texts: list[str]
     codes: np.ndarray
     numbers: dict[str, float]
-    """The texts of cells that were numbers already, and so are in no notation."""
+    """The value of each text whose cell was already a number, and so needs no parsing."""
 
     @property
     def counts(self) -> np.ndarray:
@@ -41,23 +41,23 @@ class Cells:
 
     @cached_property
     def written_counts(self) -> np.ndarray:
-        """How many rows hold each of the ``written`` texts."""
-        return self.counts[[not is_gap(text) for text in self.texts]]
+        """The number of rows for each text in ``written``."""
+        return self.counts[[not is_missing(text) for text in self.texts]]
 
     @cached_property
     def written(self) -> list[str]:
         """The texts that do not spell a missing value."""
-        return [text for text in self.texts if not is_gap(text)]
+        return [text for text in self.texts if not is_missing(text)]
 
 
-def is_gap(text: str) -> bool:
-    return len(text) <= MAX_GAP_LENGTH and text.casefold() in GAP_SPELLINGS
+def is_missing(text: str) -> bool:
+    return len(text) <= MAX_MISSING_LENGTH and text.casefold() in MISSING_SPELLINGS
 
 
 def read_cells(column: RawColumn) -> Cells:
-    """Give equal values equal text, so that ``3``, ``3.0`` and ``" 3"`` are one level."""
+    """Return the column as canonical texts, in which ``3``, ``3.0`` and ``" 3"`` are equal."""
     if column.values.dtype != object and not column.is_categorical:
-        return _parse_cells(column)  # The texts of a numerical column would outweigh it.
+        return _parse_cells(column)  # Not cached: the texts would outweigh the numbers.
     if "cells" not in column.cache:
         column.cache["cells"] = _parse_cells(column)
     cells: Cells = column.cache["cells"]
@@ -82,26 +82,26 @@ def _parse_cells(column: RawColumn) -> Cells:
 
 
 def _merged(name: str, texts: list[str], codes: np.ndarray, numbers: dict[str, float]) -> Cells:
-    """Give equal texts one code. The code -1 stands for a gap."""
-    texts = texts + [GAP] * bool((codes < 0).any())
+    """Merge equal texts under one code. In ``codes``, -1 is a missing value."""
+    texts = texts + [MISSING] * bool((codes < 0).any())
     numbering: dict[str, int] = {}
     merged = np.array([numbering.setdefault(text, len(numbering)) for text in texts])
     return Cells(name, list(numbering), merged[codes], numbers)
 
 
 def tidy(text: str) -> str:
-    """Drop outer spaces, and compose accents, which some systems store apart from their letters."""
+    """Strip outer spaces, and normalise Unicode accents to their composed form (NFC)."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 def number_text(number: float) -> str:
     if math.isnan(number):
-        return GAP
+        return MISSING
     return str(int(number)) if number.is_integer() else repr(number)
 
 
 def _apart_by_type(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """``True == 1`` in Python, and the one that came first would stand for both."""
+    """Give equal values of different types separate codes, since ``True == 1`` in Python."""
     types, distinct = pd.factorize(np.fromiter(map(type, values), object, len(values)))
     known = codes >= 0
     pairs = codes[known] * len(distinct) + types[known]
@@ -126,7 +126,7 @@ def _as_text(value: Any, name: str) -> str:
         return number_text(pd.Timedelta(value) / pd.Timedelta(seconds=1)) + SECONDS
     if isinstance(value, Integral):
         return str(int(value))
-    if isinstance(value, np.float32):  # By its shortest digits, to equal the float64 it came from.
+    if isinstance(value, np.float32):  # Shortest digits, to match the original float64.
         return number_text(float(str(value)))
     if isinstance(value, Real | Decimal):
         return number_text(float(value))

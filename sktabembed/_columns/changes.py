@@ -1,6 +1,6 @@
-"""Notice that a column has plainly changed since fit: another coding, another unit, or no values.
+"""Warn if a column has clearly changed since fit: other labels, another unit, or no values.
 
-New rows differ from old ones anyway, so each rule asks for a change in most of the rows.
+New rows always differ a little, so each rule requires a change in most of the rows.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betainc
 
-from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.cells import Cells, is_missing, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.numbers import DateColumn, NumberColumn
 from sktabembed._columns.profiles import (
@@ -27,9 +27,9 @@ from sktabembed._warnings import warn
 
 MAX_LISTED = 5
 NEARLY_ALL = 0.9
-# Fewer distinct values may be one customer's rows, or a what-if.
+# The fewest distinct values that show a change of unit. Fewer may be one customer's rows.
 MIN_DISTINCT = 5
-# With more levels, such as customers, new ones that look like the old are to be expected.
+# Above this many levels, as with customer IDs, new levels that resemble the old ones are normal.
 FEW_LEVELS = 64
 # Dates may lie this far from the training dates, in seconds.
 MAX_DATE_DISTANCE = 25 * 365 * DAY
@@ -40,8 +40,8 @@ def warn_of_changes(
 ) -> None:
     """Give one warning for all the changed columns.
 
-    ``learns`` says that the rows are for ``partial_fit``. Without ``ranges``, numbers and dates may
-    lie anywhere.
+    ``learns`` means that the rows are for ``partial_fit``. With ``ranges=False``, the ranges of
+    numbers and dates are not checked.
     """
     sample = table.take(sample_rows(len(table))) if len(table) >= MIN_ROWS else table
     changes = {
@@ -52,7 +52,7 @@ def warn_of_changes(
     if changes:
         listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
         if others := list(changes)[MAX_LISTED:]:
-            listed.append(f"So have {len(others)} more columns changed, such as {others[:20]}.")
+            listed.append(f"{len(others)} more columns changed too, such as {others[:20]}.")
         warn("\n".join(listed), about=("changed", *changes))
 
 
@@ -69,10 +69,10 @@ def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str |
         return None
     try:
         values = column.read(raw).astype(np.float64)
-    except ValueError:  # These rows are a sample. It is for the reading of them all to refuse.
+    except ValueError:  # This is only a sample. Reading all the rows will raise the error.
         return None
     known = values[~np.isnan(values)]
-    # Text that is there, but in another unit or format, is dealt with where it is read.
+    # Text that is present but in another unit or format is reported when it is parsed.
     is_empty = known.size <= 0.05 * values.size and len(read_cells(raw).written) <= known.size
     if is_empty and (emptied := _emptied(known.size, values.size, profile.missing)):
         return emptied
@@ -94,7 +94,7 @@ def _emptied(n_known: int, n_rows: int, missing: float) -> str | None:
 
 def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> str | None:
     cells, codes = read_cells(raw), column.codes(raw)
-    written = ~np.array(list(map(is_gap, cells.texts)))[cells.codes]
+    written = ~np.array(list(map(is_missing, cells.texts)))[cells.codes]
     profile = column.profile or LevelProfile(missing=1.0, singletons=0.0, common=[])
     if emptied := _emptied(written.sum(), written.size, profile.missing):
         return emptied
@@ -103,7 +103,7 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> s
     if share < 0.1 or written.sum() < MIN_ROWS / 2:
         return None
     new = [cells.texts[code] for code in np.unique(cells.codes[unseen])]
-    old = [level for level in column.levels[:1000] if not is_gap(level)]
+    old = [level for level in column.levels[:1000] if not is_missing(level)]
     now, then = ([text[:80] for text in texts[:3]] for texts in (new, old))
     found = (
         f"has levels that fit did not see in {share:.0%} of the rows: it has {now}, and had "
@@ -139,7 +139,7 @@ def _change_of_text(cells: Cells, profile: TextProfile) -> str | None:
         return emptied
     if len(cells.written) < MIN_ROWS or profile.familiar < 0.2:
         return None
-    # Free text may turn to other subjects. Structure that had a fixed set of parts keeps to it.
+    # Free text may change subject, but structured strings should keep their fixed set of parts.
     is_fixed = profile.has_structure and profile.familiar > 0.98
     if profile.familiar_share(cells.written) > profile.familiar * (0.75 if is_fixed else 0.1):
         return None
@@ -168,9 +168,9 @@ def _change_of_scale(values: np.ndarray, profile: NumberProfile) -> str | None:
     low, high, width = profile.low, profile.high, profile.high - profile.low
     outside = np.mean((values < low) | (values > high))
     least, most = float(values.min()), float(values.max())
-    if min(low, least) >= 1900 and max(high, most) <= 2100:  # Years go on as dates do.
+    if min(low, least) >= 1900 and max(high, most) <= 2100:  # Years are expected to keep rising.
         return None
-    if profile.ascends and least >= low:  # So does a counter of rows or of days.
+    if profile.ascends and least >= low:  # So is a counter of rows or days.
         moved = outside > 0.5 and _distance(np.median(values), profile) > 2 * width
     else:
         moved = outside > NEARLY_ALL or (outside > 0.5 and most - least > 1.5 * width)
@@ -184,7 +184,7 @@ def _change_of_scale(values: np.ndarray, profile: NumberProfile) -> str | None:
 
 
 def _has_shrunk(sizes: np.ndarray, profile: NumberProfile) -> bool:
-    """In a larger unit, values may all stay within a range that starts near zero."""
+    """Whether the values are far smaller than at fit, which a range starting near 0 hides."""
     return bool(
         np.count_nonzero(sizes < profile.small) > 0.75 * sizes.size
         and np.unique(sizes).size >= MIN_DISTINCT
@@ -193,7 +193,7 @@ def _has_shrunk(sizes: np.ndarray, profile: NumberProfile) -> bool:
 
 
 def _lost_digits(column: Column, raw: RawColumn) -> str | None:
-    """This goes by the dtype, so one row is enough to tell."""
+    """Describe the problem if the column's float dtype is too narrow for the values at fit."""
     dtype, profile = raw.values.dtype, column.profile if isinstance(column, NumberColumn) else None
     if profile is None or dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
         return None
@@ -210,5 +210,5 @@ def _distance(value: float, profile: NumberProfile) -> float:
 
 
 def _is_surprising(count: int, n_rows: int, expected: float) -> bool:
-    """A binomial test on a quarter of the rows, since neighbouring rows are often alike."""
+    """Test ``count`` against the ``expected`` rate. Rows correlate, so each counts a quarter."""
     return bool(betainc(count / 4, (n_rows - count) / 4 + 1, expected) < 1e-3)

@@ -1,6 +1,6 @@
-"""Find the format of dates as people write them, and read them by it.
+"""Detect the format of dates written as text, and parse them with it.
 
-A format is that of ``strptime``, and covers the date alone. Any text may add a time of day.
+Formats use ``strptime`` codes and cover only the date. Any text may add a time of day.
 """
 
 import re
@@ -14,7 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from sktabembed._columns.notation import MAX_DATE_LENGTH, is_iso_date, read_dates
 
-# As a number this loses its zeros, so 08.2020 may come as 8.202.
+# Read as a number, this format loses zeros: 08.2020 becomes 8.202.
 MONTH_DOT_YEAR = "%m.%Y"
 # pandas guesses none of these.
 MONTH_FORMATS = (MONTH_DOT_YEAR, "%m/%Y", "%m-%Y", "%Y/%m", "%b %Y", "%b-%Y")
@@ -42,7 +42,7 @@ _RESPELLINGS = {
 
 
 def read_by_format(texts: list[str], pattern: str | None) -> tuple[np.ndarray, set[bool]]:
-    """Do as ``read_dates`` does, but also read the dates that are written by ``pattern``."""
+    """Like ``read_dates``, but also parse dates in the format ``pattern``."""
     if pattern is None:
         return read_dates(texts)
     parts = [("", "") if is_iso_date(text) else _split(text) for text in texts]
@@ -59,7 +59,7 @@ def read_by_format(texts: list[str], pattern: str | None) -> tuple[np.ndarray, s
 
 
 def find_formats(texts: list[str]) -> list[str]:
-    """Return the formats that read the most of ``texts``, each another way, likeliest first."""
+    """Return the formats that parse the most ``texts`` but disagree, the likeliest first."""
     texts = texts[:: len(texts) // N_TRIED + 1]
     days = [_split(text)[0] for text in texts[:: len(texts) // N_GUESSES + 1]]
     patterns = dict.fromkeys([*(p for day in days for p in _guesses(day)), *MONTH_FORMATS])
@@ -68,7 +68,7 @@ def find_formats(texts: list[str]) -> list[str]:
     if (most := max(counts.values())) <= sum(map(is_iso_date, texts)):
         return []
     best = {pattern: readings[pattern] for pattern in patterns if counts[pattern] == most}
-    # Days that are taken for years of two digits spread the dates over three decades.
+    # Mistaking days for two-digit years spreads the dates over three decades.
     spans = {pattern: np.nanmax(seconds) - np.nanmin(seconds) for pattern, seconds in best.items()}
     distinct: dict[bytes, str] = {}
     for pattern in sorted(best, key=lambda pattern: not _are_month_starts(best[pattern])):
@@ -78,7 +78,7 @@ def find_formats(texts: list[str]) -> list[str]:
 
 
 def are_months_as_numbers(texts: list[str]) -> bool:
-    """Whether they are like 8.2024, as ``read_csv`` makes of 08.2024, in three months or more."""
+    """Whether the texts look like 8.2024 (08.2024 after ``read_csv``), for 3 months or more."""
     matches = list(takewhile(bool, map(_MONTH_AS_NUMBER.fullmatch, texts)))
     years = {parts[2] for parts in matches if parts}
     months = {int(parts[1]) for parts in matches if parts}
@@ -104,12 +104,12 @@ def _split(text: str) -> tuple[str, str]:
 
 
 def _guesses(day: str) -> Iterator[str]:
-    """Yield pandas' guesses. The day comes first where dots separate, and else the month."""
+    """Yield pandas' format guesses: day first if dots separate the parts, else month first."""
     short = _SHORT_YEAR.fullmatch(day)
     in_full = f"{short[1]}20{short[2]}" if short else day
     for dayfirst in (True, False) if "." in day else (False, True):
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # That the guess goes against dayfirst.
+            warnings.simplefilter("ignore")  # pandas warns if its guess contradicts dayfirst.
             pattern = guess_datetime_format(in_full, dayfirst=dayfirst) or ""
         pattern = pattern.replace("%B", "%b")
         has_month = "%m" in pattern or "%b" in pattern

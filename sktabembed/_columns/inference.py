@@ -25,15 +25,15 @@ from sktabembed._columns.measures import (
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._warnings import warn
 
-# With fewer distinct values, a category loses nothing, and "all distinct" proves nothing.
+# Below this many distinct values, a category works well and all-unique values mean nothing.
 FEW_VALUES = 20
 MOSTLY = 0.9
-# Two measures, such as "36 months" and "60 months", are as well two levels.
+# The fewest distinct values of a measure. Two, such as "36 months" and "60 months", are levels.
 MIN_MEASURES = 3
 
 
 def infer_reading(cells: Cells) -> NumberColumn | DateColumn | DurationColumn | None:
-    """Return the column that reads these cells, if they are more than mere labels."""
+    """Return the column type that can parse these cells, or ``None`` if they are just labels."""
     for reading in (_as_months, _as_numbers, _as_dates, _as_durations, _as_measures):
         if column := reading(cells):
             return column
@@ -46,7 +46,7 @@ def is_mostly_unique(cells: Cells) -> bool:
 
 
 def mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
-    """Judge by a sample, since a million identifiers would take seconds to parse."""
+    """Whether most texts pass ``test``. Only a sample is checked, for speed."""
     sample = [text[:200] for text in texts[:1000]]
     return sum(map(test, sample)) > len(sample) / 2
 
@@ -74,7 +74,7 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
     mixed = len(units) > 1 or (
         units == {"%"} and any(n and "%" not in t for t, n in zip(texts, numbers, strict=True))
     )
-    if mixed or not _accept_as_gaps(words, cells, "numbers"):
+    if mixed or not _accept_as_missing(words, cells, "numbers"):
         return None
     mark = _decimal_mark(cells.name, texts, bool(units - {"%"}))
     return NumberColumn(cells.name, mark, words, sorted(units))
@@ -94,7 +94,7 @@ def _as_measures(cells: Cells) -> MeasureColumn | None:
         return None
     decimal = notation.read_both_ways(list(digits.values()))[0]
     words = [t for t in splits if notation.read_number(digits.get(t, ""), decimal) is None]
-    if not _accept_as_gaps(words, cells, f"numbers in {units}"):
+    if not _accept_as_missing(words, cells, f"numbers in {units}"):
         return None
     if len(units) > 1:
         warn(
@@ -114,7 +114,7 @@ def _is_measure(text: str) -> bool:
 
 
 def _decimal_mark(name: str, texts: list[str], is_money: bool) -> str | None:
-    """Return the mark that ``texts`` show, if they show one, and warn if it is a guess."""
+    """Infer the decimal mark of ``texts``, or ``None`` if they have none. Warn if ambiguous."""
     decimal, point, comma = notation.read_both_ways(texts)
     if point == comma:
         return None
@@ -124,7 +124,7 @@ def _decimal_mark(name: str, texts: list[str], is_money: bool) -> str | None:
     doubtful = [text for text, a, b in readings if a != b]
     marks = {mark for mark in ".," for text in doubtful if mark in text}
     others = max((abs(a or 0) for _, a, b in readings if a == b), default=0)
-    # A mark that comes in from 1,000 on separates thousands, as does the comma of $1,200.
+    # A mark that appears only from 1,000 upwards separates thousands, as in $1,200.
     if len(marks) == 1 and (100 <= others < 1000 or (is_money and marks == {","})):
         return "." if marks == {","} else ","
     warn(
@@ -143,14 +143,14 @@ def _as_dates(cells: Cells) -> DateColumn | None:
     pattern = patterns[0] if patterns else None
     seconds, zoned = read_by_format(texts, pattern)
     words = [texts[i] for i in np.flatnonzero(np.isnan(seconds))]
-    if not _accept_as_gaps(words, cells, f"dates by {pattern!r}" if pattern else "dates"):
+    if not _accept_as_missing(words, cells, f"dates by {pattern!r}" if pattern else "dates"):
         return None
     example = next(text for text in texts if not pattern or not notation.is_iso_date(text))
     if len(patterns) > 1:
         warn(
             f"Column {cells.name!r} holds dates such as {example!r}, whose day, month and year "
             f"cannot be told apart: they are read by {pattern!r}, and may be {patterns[1]!r}. "
-            "Settle it with pd.to_datetime(..., format=...), at fit and at predict."
+            "Convert them with pd.to_datetime(..., format=...), at fit and at predict."
         )
     elif pattern and "%y" in pattern and np.nanmax(seconds) > notation.YEAR_2050:
         warn(
@@ -165,8 +165,8 @@ def _as_durations(cells: Cells) -> DurationColumn | None:
     return DurationColumn(cells.name) if readable else None
 
 
-def _accept_as_gaps(words: list[str], cells: Cells, kind: str) -> bool:
-    """Whether so few texts are unreadable that the rest should still be read; if so, say so."""
+def _accept_as_missing(words: list[str], cells: Cells, kind: str) -> bool:
+    """Whether the unparsed ``words`` are few enough to treat as missing. If so, warn."""
     n_texts = len(cells.written)
     if words and (n_texts < FEW_VALUES or len(words) > (1 - MOSTLY) * n_texts):
         return False

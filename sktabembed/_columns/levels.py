@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import GAP, SECONDS, is_gap, read_cells, tidy
+from sktabembed._columns.cells import MISSING, SECONDS, is_missing, read_cells, tidy
 from sktabembed._columns.notation import is_iso_date, is_plain_number, read_duration
 from sktabembed._columns.profiles import LevelProfile
 from sktabembed._columns.table import MAX_EXACT_INTEGER, RawColumn
@@ -16,7 +16,7 @@ from sktabembed._warnings import warn
 
 UNSEEN = -1
 MAX_LEVELS = 1_000_000
-# Below this, fractions that are equal in float32 are one level; above, it would lose decimals.
+# Below this, fractions that are equal in float32 are one level. Above it, float32 loses decimals.
 MAX_FRACTION = 10_000
 _ALL_DIGITS = Context(prec=MAX_PREC, Emax=MAX_EMAX)
 _VERSION = re.compile(r"\d+\.(?:0|[1-9]\d?)")
@@ -27,14 +27,14 @@ _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 class CategoryColumn:
     name: str
     levels: list[str]
-    """In sorted order (numbers by value, then words, then gaps), then any that were added."""
+    """Sorted (numbers by value, then words, then missing values), followed by any added later."""
     padded: list[str] = field(default_factory=list)
-    """Levels as they were written at fit if that was not tidy, for a graph to match exactly."""
+    """Original spellings of the levels that ``tidy`` changed, for ONNX to match exactly."""
     is_text: bool = False
-    """Whether they came as strings, even if those spell numbers."""
+    """Whether the values were strings, even strings that spell numbers."""
     profile: LevelProfile | None = None
     order: list[str] = field(default_factory=list)
-    """If its dtype was ordered, all the levels that it declared, from the lowest."""
+    """For an ordered dtype, all the declared levels from lowest to highest."""
 
     role = "category"
 
@@ -51,12 +51,12 @@ class CategoryColumn:
         padded = [string for string in strings if string != tidy(string)]
         ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
         levels = [texts[code] for code in ranking]
-        profile = LevelProfile.fit(cells.counts[ranking], np.array(list(map(is_gap, levels))))
+        profile = LevelProfile.fit(cells.counts[ranking], np.array(list(map(is_missing, levels))))
         order = [] if column.order is None else read_cells(RawColumn(name, column.order)).texts
         return cls(name, levels, padded, bool(strings), profile, order)
 
     def add_levels(self, column: RawColumn) -> None:
-        """Append those of more rows, as far as the limit allows."""
+        """Append the new levels in ``column``, up to ``MAX_LEVELS``."""
         more = CategoryColumn.fit(column)
         new = [level for level in more.levels if level not in self._exact]
         for level in new[: MAX_LEVELS - len(self.levels)]:
@@ -84,7 +84,7 @@ class CategoryColumn:
     def _codes_of_numbers(
         self, numbers: dict[str, float], found: dict[str, int], dtype: np.dtype
     ) -> dict[str, int]:
-        """Match numbers to the levels as their dtype rounds those, and warn if it merges some."""
+        """Match numbers to the levels rounded to ``dtype``. Warn if rounding merges levels."""
         if dtype.kind != "f":
             numbers = {text: n for text, n in numbers.items() if abs(n) < MAX_EXACT_INTEGER}
         rounded = self._rounded_to(dtype if dtype.kind == "f" else np.dtype(np.float64))
@@ -112,7 +112,7 @@ class CategoryColumn:
 
     @cached_property
     def _has_versions(self) -> bool:
-        return are_versions([level for level in self.levels if not is_gap(level)])
+        return are_versions([level for level in self.levels if not is_missing(level)])
 
     @cached_property
     def _rounded(self) -> dict[np.dtype, dict[float, list[int]]]:
@@ -124,17 +124,17 @@ class CategoryColumn:
 
     @cached_property
     def _loose(self) -> dict[str, int]:
-        """Keys that stand for exactly one level; any spelling of a gap stands for a true gap."""
+        """Level codes by ``loose_key``. Ambiguous keys are ``UNSEEN``, except the missing one."""
         codes: dict[str, int] = {}
         for code, key in enumerate(map(loose_key, self.levels)):
             codes[key] = UNSEEN if key in codes else code
-        if GAP in self._exact:
-            codes[GAP] = self._exact[GAP]
+        if MISSING in self._exact:
+            codes[MISSING] = self._exact[MISSING]
         return codes
 
 
 def are_versions(texts: list[str]) -> bool:
-    """Numbers have a fixed count of decimals, or no zero at the end. 3.9 and 3.10 have neither."""
+    """Whether the texts are version numbers: they mix forms like 3.9 and 3.10."""
     return (
         all(text.isdigit() or _VERSION.fullmatch(text) for text in texts)
         and any(re.search(r"\.\d$", text) for text in texts)
@@ -143,9 +143,9 @@ def are_versions(texts: list[str]) -> bool:
 
 
 def loose_key(text: str) -> str:
-    """Drop what saving and reading a file can change: case, spaces, and the form of a value."""
-    if is_gap(text):
-        return GAP
+    """Return a key that ignores what a round trip to a file changes: case, spaces and format."""
+    if is_missing(text):
+        return MISSING
     if is_iso_date(text) and (instant := _instant(text)):
         return instant
     if (seconds := read_duration(text)) is not None:
@@ -162,7 +162,7 @@ def loose_key(text: str) -> str:
 
 
 def _instant(text: str) -> str | None:
-    """Write a date in UTC, as a column with a time zone is read."""
+    """Return the date as ISO text in UTC, or ``None`` if it cannot be parsed."""
     try:
         return str(pd.Timestamp(text, tz="UTC").isoformat())
     except ValueError:
@@ -170,4 +170,4 @@ def _instant(text: str) -> str | None:
 
 
 def _sort_key(text: str) -> tuple[bool, float, str, str]:
-    return is_gap(text), float(text) if is_plain_number(text) else np.inf, text.casefold(), text
+    return is_missing(text), float(text) if is_plain_number(text) else np.inf, text.casefold(), text

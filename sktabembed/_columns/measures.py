@@ -26,14 +26,14 @@ _UNIT = re.compile(r"(?<=[\d)]) ?((?:[^\W\d_]|[°/\"'])(?:\D|(?<=[mt])[23]|(?<=/
 
 @dataclass
 class MeasureColumn(NumberColumn):
-    """Its ``units`` are kept apart, the commonest first. ``BARE`` may be one of them."""
+    """Numbers with units. ``units`` lists them, commonest first, and may include ``BARE``."""
 
     def read(self, column: RawColumn) -> np.ndarray:
         """Return the values that are in the first unit, with NaN in the other rows."""
         return self.read_units(column)[:, 0]
 
     def read_units(self, column: RawColumn) -> np.ndarray:
-        """Return a column for each unit, with each row's value in its own, and NaN elsewhere."""
+        """Return one column for each unit: a row's value under its unit, and NaN elsewhere."""
         cells = read_cells(column)
         positions = {unit_key(unit): i for i, unit in enumerate(self.units)}
         read, unread, bare = {}, [], []
@@ -48,7 +48,7 @@ class MeasureColumn(NumberColumn):
             bare += [text] * bool(number and not unit and BARE not in positions)
         if unread:
             warn_of_unread(self.name, f"numbers in {self.units}", unread)
-        # If all are bare, and there is one unit, the user has taken it off.
+        # If the column has one unit and no value carries it, assume the user stripped it.
         if bare and (len(self.units) > 1 or len(bare) < sum(n != 0 for _, n in read.values())):
             warn(
                 f"Column {self.name!r} has numbers without a unit, such as {bare[0]}, which are "
@@ -78,7 +78,7 @@ def split_unit(text: str) -> tuple[str, str]:
 
 
 def unit_key(unit: str) -> str:
-    """Give one key to the spellings of a unit: Kg and kg, year and years, 1st and 2nd."""
+    """Return a key shared by a unit's spellings: Kg and kg, year and years, 1st and 2nd."""
     key = "".join(unit.casefold().split()).removesuffix(".")
     key = key.removesuffix("s") if len(key) > 2 else key
     if key in ("st", "nd", "rd"):
@@ -87,7 +87,7 @@ def unit_key(unit: str) -> str:
 
 
 def common_units(cells: Cells) -> list[str]:
-    """Return the units that have two values or more, each as it is mostly spelt, by their rows."""
+    """Return the usual spelling of each unit that has two values or more, commonest first."""
     spellings: dict[str, Counter[str]] = {}
     n_values: Counter[str] = Counter()
     for text, count in zip(cells.written, cells.written_counts.tolist(), strict=True):

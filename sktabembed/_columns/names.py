@@ -8,7 +8,7 @@ MAX_LISTED = 5
 
 
 def check_same_columns(table: Table, fitted: list[str], *, labelled: bool, owner: str) -> None:
-    """Compare with the ``fitted`` names, which were a frame's own labels if ``labelled``."""
+    """Raise if the columns differ from ``fitted``, which are a frame's labels if ``labelled``."""
     given, positions = table.names, list(map(str, range(len(fitted))))
     # Labels that are not strings can be changed or reordered too.
     unnamed_before = not labelled and fitted == positions and table.feature_names is None

@@ -10,7 +10,7 @@ import pandas as pd
 from sktabembed._columns.cells import SECONDS
 
 _UNIT = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫%]|USD|EUR|GBP|CHF|JPY)"
-_DRESSED = re.compile(
+_FORMATTED = re.compile(
     rf"(?P<sign>[-+(]?)\s*(?P<before>{_UNIT})?\s*(?P<inner>-?)"
     rf"(?P<digits>[\d.,][\d.,'\s]*?(?:[eE][-+]?\d+)?)\s*(?P<after>{_UNIT})?(?P<close>\)?)"
 )
@@ -30,14 +30,14 @@ _MONTH = (
     r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])"
 )
-# Sought anywhere in a short text: three numbers, a month's name beside a number, or a time.
+# Matches, in a short text: three numbers, a month's name beside a number, or a time.
 _DATE_LIKE = re.compile(
     rf"^\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?![\d.-])|\d\W?{_MONTH}|{_MONTH}\W{{0,2}}\d"
     r"|(?<![\w:])\d{1,2}:\d\d(?::\d\d)?(?![\w:])|^\d{8}T\d{4}|^\d{1,2}/\d{4}$"
     r"|^(?:0?[1-9]|1[0-2])[-.](?:19|20)\d\d$|^(?:19|20)\d\d/(?:0[1-9]|1[0-2])$",
     re.IGNORECASE,
 )
-# Longer text is neither, unless it is a plain number. This bounds the time that a pattern takes.
+# The longest texts parsed as dates and as formatted numbers, which bounds the matching time.
 MAX_DATE_LENGTH = 48
 MAX_NUMBER_LENGTH = 64
 YEAR_2050 = 2_524_608_000
@@ -55,7 +55,7 @@ def read_number(text: str, decimal: str) -> float | None:
         text = "-" + text[:-1]
     if _PLAIN.fullmatch(text) and (decimal == "." or "." not in text):
         return float(text)
-    parts = _dressed(text)
+    parts = _formatted(text)
     if not parts or not _DIGITS[decimal].fullmatch(parts["digits"]):
         return None
     if (parts["sign"] == "(") != bool(parts["close"]):
@@ -76,14 +76,14 @@ def is_plain_number(text: str) -> bool:
 
 def units_of(texts: Iterable[str]) -> set[str]:
     """Return the currency and per cent signs that the numbers among ``texts`` carry."""
-    matches = filter(None, map(_dressed, texts))
+    matches = filter(None, map(_formatted, texts))
     return {unit for parts in matches if (unit := parts["before"] or parts["after"])}
 
 
 def read_dates(texts: list[str]) -> tuple[np.ndarray, set[bool]]:
     """Read ISO dates as Unix seconds (NaN for other text), and whether they had time zones."""
     matches = [_ISO_DATE.fullmatch(text) for text in texts]
-    # Each date gets a zone of its own, or pandas 2 would give it that of the one before.
+    # Give each date an explicit zone, or pandas 2 would reuse the previous date's.
     stamps = [parts and _with_zone(parts) for parts in matches]
     dates = pd.to_datetime(stamps, format="ISO8601", utc=True, errors="coerce")
     zoned = {parts["zone"] is not None for parts in matches if parts}
@@ -124,9 +124,9 @@ def looks_like_list(text: str) -> bool:
     return sum(map(is_plain_number, items)) > max(2, len(items) / 2)
 
 
-def _dressed(text: str) -> re.Match[str] | None:
+def _formatted(text: str) -> re.Match[str] | None:
     text = " ".join(text.split())
-    return _DRESSED.fullmatch(text) if len(text) <= MAX_NUMBER_LENGTH else None
+    return _FORMATTED.fullmatch(text) if len(text) <= MAX_NUMBER_LENGTH else None
 
 
 def _with_zone(parts: re.Match[str]) -> str:

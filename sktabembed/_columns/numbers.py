@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from sktabembed._columns.cells import Cells, is_gap, read_cells
+from sktabembed._columns.cells import Cells, is_missing, read_cells
 from sktabembed._columns.date_formats import read_by_format
 from sktabembed._columns.notation import (
     is_plain_number,
@@ -26,7 +26,7 @@ class NumberColumn:
     decimal: str | None = None
     """The decimal mark that text had at fit; ``None`` if no text showed it."""
     gap_words: list[str] = field(default_factory=list)
-    """Words that stood among the numbers at fit, and count as missing."""
+    """Words that appeared among the numbers at fit, and count as missing values."""
     units: list[str] = field(default_factory=list)
     """The currency or per cent sign that text had at fit, if any."""
     profile: NumberProfile | None = None
@@ -34,7 +34,7 @@ class NumberColumn:
     role = "number"
 
     def read(self, column: RawColumn) -> np.ndarray:
-        """Return the values, with NaN for gaps; numbers keep their dtype, and are not copied."""
+        """Return the values, with NaN if missing. Numeric arrays are returned without a copy."""
         if column.values.dtype.kind in "biuf":
             values = column.values
             if self.units == ["%"] and not np.isnan(values).all():
@@ -70,15 +70,15 @@ class NumberColumn:
             known, texts = known | plain, [text for text in texts if text not in plain]
         for text in texts:
             if (number := read_number(text, decimal)) is None:
-                number = self._as_gap(text, decimal)
+                number = self._as_missing(text, decimal)
             known[text] = number
         bare = (text for text in cells.written if "%" not in text and abs(known[text]) > 0)
         if self.units == ["%"] and any(bare):
             self._warn_of_lost_per_cents()
         return np.array([known.get(text, np.nan) for text in cells.texts])
 
-    def _as_gap(self, text: str, decimal: str) -> float:
-        """Refuse a new word, unless ``fit`` met some, so that more are to be expected."""
+    def _as_missing(self, text: str, decimal: str) -> float:
+        """Return NaN for unparsable text if ``fit`` saw such words too, and otherwise raise."""
         if read_number(text, "." if decimal == "," else ",") is None:
             if not self.gap_words:
                 _refuse(self.name, "numbers", text)
@@ -128,7 +128,7 @@ class DurationColumn:
         if column.values.dtype.kind == "m":
             return column.values / np.timedelta64(1, "s")
         cells = read_cells(column)
-        seconds = [np.nan if is_gap(text) else read_duration(text) for text in cells.texts]
+        seconds = [np.nan if is_missing(text) else read_duration(text) for text in cells.texts]
         if None in seconds:
             _refuse(self.name, "durations", cells.texts[seconds.index(None)])
         return np.array(seconds)[cells.codes]
@@ -140,7 +140,7 @@ class DateColumn:
     is_zoned: bool
     gap_words: list[str] = field(default_factory=list)
     format: str | None = None
-    """How the text at fit wrote its dates, if not by ISO 8601, which is always read."""
+    """The date format of the text at fit, or ``None`` for ISO 8601, which is always accepted."""
     profile: NumberProfile | None = None
 
     role = "date"
@@ -154,7 +154,7 @@ class DateColumn:
             cells = read_cells(column)
             distinct, zoned = read_by_format(cells.texts, self.format)
             failed, known = np.flatnonzero(np.isnan(distinct)), set(self.gap_words)
-            unread = [t for i in failed if not is_gap(t := cells.texts[i]) and t not in known]
+            unread = [t for i in failed if not is_missing(t := cells.texts[i]) and t not in known]
             if unread and self.format is None and not known:
                 _refuse(self.name, "dates", unread[0], " by pd.to_datetime(..., format=...)")
             if unread:

@@ -1,4 +1,4 @@
-"""Summaries of the columns at fit, for later rows to be compared with."""
+"""Summaries of the columns at fit, used to detect changes in later data."""
 
 import re
 from collections import Counter
@@ -8,16 +8,16 @@ import numpy as np
 
 from sktabembed._columns.cells import Cells
 from sktabembed._columns.table import Table, join_tables
-from sktabembed._columns.text import UNSPACED, has_parts, judged
+from sktabembed._columns.text import UNSPACED, has_parts, sample_texts
 
 DAY = 86_400.0
-# Fewer rows say nothing about a column as a whole.
+# The fewest rows from which a change in a column can be detected.
 MIN_ROWS = 20
 MAX_CHECKED_ROWS = 2000
 COMMON_SHARE = 0.2
 # Rounding matters if it moves a value by this share of the column's range.
 MAX_ROUNDING = 1e-4
-# A text column is known by its commonest pieces, each from several texts.
+# A text profile keeps up to MAX_PIECES tokens, each found in at least MIN_PIECE_TEXTS texts.
 MAX_PIECES, MIN_PIECE_TEXTS = 200, 5
 _WORD = re.compile(rf"{UNSPACED.pattern}|[^\W\d_]+")
 _WORD_OR_SIGN = re.compile(rf"{_WORD.pattern}|[\W_]")
@@ -27,17 +27,17 @@ _WORD_OR_SIGN = re.compile(rf"{_WORD.pattern}|[\W_]")
 class NumberProfile:
     n_known: int
     missing: float
-    """The share of rows with a gap."""
+    """The share of rows with a missing value."""
     low: float
     high: float
     size: float
-    """The median absolute value, zeros aside."""
+    """The median of the non-zero absolute values."""
     small: float
-    """Likewise, the second percentile."""
+    """The second percentile of the non-zero absolute values."""
     ascends: bool
-    """Whether the rows were in the order of this column."""
+    """Whether the rows were sorted by this column."""
     has_times: bool
-    """Read as Unix seconds, whether most values were not at midnight."""
+    """Whether most values, read as Unix seconds, were not at midnight."""
     itemsize: int
     """The bytes of the narrowest float that has enough digits for these values."""
 
@@ -63,16 +63,16 @@ class NumberProfile:
 @dataclass
 class LevelProfile:
     missing: float
-    """The share of rows with a gap."""
+    """The share of rows with a missing value."""
     singletons: float
-    """The share of rows that are alone in their level: about the chance that a new row's is new."""
+    """The share of rows whose level occurs once, which estimates the chance of an unseen level."""
     common: list[int]
     """The codes of the levels that any batch should have."""
 
     @classmethod
-    def fit(cls, counts: np.ndarray, is_gap: np.ndarray) -> "LevelProfile":
-        """Summarise the number of rows of each level."""
-        written = np.where(is_gap, 0, counts)
+    def fit(cls, counts: np.ndarray, is_missing: np.ndarray) -> "LevelProfile":
+        """Build the profile from each level's row count."""
+        written = np.where(is_missing, 0, counts)
         return cls(
             missing=float(1 - written.sum() / counts.sum()),
             singletons=float(np.count_nonzero(written == 1) / max(written.sum(), 1)),
@@ -83,11 +83,11 @@ class LevelProfile:
 @dataclass
 class TextProfile:
     missing: float
-    """The share of rows with a gap."""
+    """The share of rows with a missing value."""
     has_structure: bool
-    """If so, a text's pieces are its letters and separators as written; if not, its words."""
+    """Whether texts are split into runs of letters and separators, rather than into words."""
     pieces: list[str]
-    """The commonest ones."""
+    """The commonest tokens."""
     familiar: float = 0.0
     """What ``familiar_share`` was at fit."""
 
@@ -102,18 +102,18 @@ class TextProfile:
         return profile
 
     def familiar_share(self, texts: list[str]) -> float:
-        """Return the mean share of a text's pieces that are among the ``pieces``."""
+        """Return the mean share of a text's tokens that are among ``pieces``."""
         known = set(self.pieces)
         return float(np.mean([len(own & known) / (len(own) or 1) for own in self._split(texts)]))
 
     def _split(self, texts: list[str]) -> list[set[str]]:
         if self.has_structure:
-            return [set(_WORD_OR_SIGN.findall(text)) for text in judged(texts)]
-        return [set(_WORD.findall(text.casefold())) for text in judged(texts)]
+            return [set(_WORD_OR_SIGN.findall(text)) for text in sample_texts(texts)]
+        return [set(_WORD.findall(text.casefold())) for text in sample_texts(texts)]
 
 
 class RowSample:
-    """Random rows of a table that comes in chunks. In sorted files, no one chunk is typical."""
+    """A random sample across a table's chunks. In sorted files, no single chunk is typical."""
 
     table: Table
 
@@ -130,7 +130,7 @@ class RowSample:
 
 
 def sample_rows(n_rows: int) -> np.ndarray | slice:
-    """Pick rows at random, in order. Evenly spaced ones might all fall on the same hour."""
+    """Return sorted random row positions. Evenly spaced rows might all fall on the same hour."""
     if n_rows <= MAX_CHECKED_ROWS:
         return slice(None)
     return np.sort(np.random.default_rng(0).choice(n_rows, MAX_CHECKED_ROWS, replace=False))
@@ -141,7 +141,7 @@ def magnitudes(values: np.ndarray) -> np.ndarray:
 
 
 def _narrowest_float(values: np.ndarray) -> int:
-    """Whole numbers that repeat may be codes, which need every digit."""
+    """Return the byte size of the narrowest safe float. Repeated integers must stay exact."""
     are_codes = not (values % 1).any() and np.unique(values).size < 0.9 * values.size
     allowed = 0 if are_codes else np.ptp(MAX_ROUNDING * values)
     with np.errstate(over="ignore"):

@@ -34,7 +34,7 @@ class IgnoredColumn:
 
 @dataclass
 class TextColumn(IgnoredColumn):
-    """It is no feature as it stands, but the steps that look inside strings read it."""
+    """A text column. It is not a feature itself, but the text feature steps read it."""
 
     profile: TextProfile | None = None
 
@@ -51,9 +51,9 @@ def assign_roles(
     text_features: Any = None,
     signs: Sequence[int] = (),
 ) -> list[Column]:
-    """Tell each column's kind from all of ``table``; learn its content from ``trained``.
+    """Infer each column's type from ``table``, and its levels and profile from ``trained``.
 
-    A column of numbers or booleans that has a monotone sign is a number, whatever it looks like.
+    A numeric or boolean column with a monotonic constraint is always read as a number.
     """
     constrained = set(np.flatnonzero(signs).tolist())
     declared = _declared_categories(table, categorical_features)
@@ -95,7 +95,7 @@ def _infer(column: RawColumn, reads_text: bool) -> Column:
     if kind == "M":
         return DateColumn(column.name, column.is_zoned)
     cells = read_cells(column)
-    # A categorical dtype is believed, unless its levels are too many to learn anything from.
+    # Trust a categorical dtype, unless nearly every value is unique.
     if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
         if read := infer_reading(cells):
             return IgnoredColumn(column.name) if _is_row_number(column) else read
@@ -130,13 +130,13 @@ def _learn(role: Column, column: RawColumn) -> Column:
 
 
 def _may_be_months(values: np.ndarray) -> bool:
-    """``read_csv`` makes the number 8.2024 of the month 08.2024."""
+    """Whether the floats may be months, since ``read_csv`` turns 08.2024 into 8.2024."""
     known = values[np.isfinite(values)][:1000] if values.dtype.kind == "f" else values[:0]
     return bool(known.size and (np.abs(known % 1 - 0.2) < 0.01).all())
 
 
 def _is_row_number(column: RawColumn) -> bool:
-    """Whole numbers, all distinct, under a name such as ``id``: values alone cannot tell."""
+    """Whether the column holds distinct integers under a name such as ``id``."""
     if len(column.values) < FEW_VALUES or not _IDENTIFIER_NAME.fullmatch(column.name.strip()):
         return False
     cells = read_cells(column)
@@ -150,7 +150,7 @@ def _warn_if_unread(cells: Cells, role: Column) -> None:
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
         example = next(filter(notation.looks_like_date, texts))
     elif len(texts) >= FEW_VALUES and mostly(texts, notation.looks_like_number):
-        # Digits alone, or beside other letters in each text, make a code.
+        # All digits, or different letters in each text, suggest a code rather than a number.
         n_suffixes = len({re.sub(r"\d", "", text) for text in texts[:100]})
         if all(text.isdigit() for text in texts) or n_suffixes > len(texts[:100]) / 2:
             return

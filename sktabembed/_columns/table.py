@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 MAX_COLUMNS = 100_000
-# Integers with gaps become floats, unless they are codes too long for a float to tell apart.
+# Integers with missing values become floats, unless they reach this size and would lose digits.
 MAX_EXACT_INTEGER = 2**53
 
 
@@ -121,13 +121,13 @@ def read_table(X: Any, argument: str = "X") -> Table:
 
 
 def _from_numpy(name: str, values: np.ndarray) -> RawColumn:
-    """Fill a mask with gaps, and take a byte order and a width that pandas can hash."""
+    """Convert masked entries to missing values, and the dtype to one that pandas can hash."""
     if isinstance(values, np.ma.MaskedArray):
         kind, mask, values = values.dtype.kind, np.ma.getmaskarray(values), np.asarray(values)
         if mask.any():
             exact = kind in "iuf" and not _has_long_integers(values[~mask])
-            gap = values.dtype.type("NaT") if kind in "Mm" else np.nan if exact else None
-            values = np.where(mask, gap, values)  # type: ignore[arg-type]
+            missing = values.dtype.type("NaT") if kind in "Mm" else np.nan if exact else None
+            values = np.where(mask, missing, values)  # type: ignore[arg-type]
     if values.dtype.kind in "UST":
         return RawColumn(name, values.astype(object))
     dtype = np.float64 if values.dtype.char == "g" else values.dtype.newbyteorder("=")
@@ -141,7 +141,7 @@ def _from_field(name: str, values: np.ndarray) -> RawColumn:
 
 
 def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
-    """pandas stores a period as a count of its units, which would pass for a number."""
+    """Convert pandas periods to dates. Arrow stores them as integers, which look like numbers."""
     for j, entry in enumerate(table.schema):
         stored = entry.metadata or {}
         if getattr(entry.type, "extension_name", None) == "pandas.period":
@@ -175,7 +175,7 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
         return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
     if isinstance(dtype, pd.CategoricalDtype):
-        # Left to pandas, a gap would turn the integers in the other rows into floats.
+        # Left to pandas, a missing value would turn the integers in the other rows into floats.
         levels = np.append(np.asarray(dtype.categories.astype(object)), np.array([None]))
         order = levels[:-1] if dtype.ordered else None
         return RawColumn(name, levels[series.cat.codes.to_numpy()], True, order=order)
@@ -258,7 +258,7 @@ def _check_layout(shape: tuple[int, ...], labels: list[Any], argument: str) -> N
     if shape[1] > MAX_COLUMNS:
         raise ValueError(
             f"{argument} has {shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Select or "
-            "pool columns first, or transpose it if its rows are the features."
+            "combine columns first, or transpose it if its rows are the features."
         )
     if repeated := [name for name, count in Counter(map(str, labels)).items() if count > 1]:
         raise ValueError(

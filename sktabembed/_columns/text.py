@@ -1,4 +1,4 @@
-"""Tell free text and strings with structure from identifiers, and read them."""
+"""Distinguish free text and structured strings from identifiers."""
 
 import re
 import unicodedata
@@ -11,13 +11,13 @@ from sktabembed._columns.cells import Cells
 from sktabembed._columns.notation import is_plain_number
 
 MAX_CHARACTERS = 5000
-MAX_JUDGED = 1000
-# Repeated texts shorter than this, in bytes, are labels; longer ones are sentences.
+MAX_SAMPLED_TEXTS = 1000
+# The median length, in bytes, from which texts count as sentences rather than labels.
 SENTENCE = 50
-# No identifier is as long as this and has spaces.
+# Text of this length that contains spaces is never an identifier.
 PARAGRAPH = 100
 MAX_PARTS = 8
-# Python and RE2, which serves ONNX, read these patterns alike.
+# These patterns behave the same in Python and in RE2, which ONNX uses.
 LETTERS = "[A-Za-z\u00c0-\u1fff\u3040-\ud7ff]+"
 DIGITS = "[0-9]{1,15}"
 # Thai, Lao, Tibetan, Burmese, Khmer, and the scripts of China, Japan and Korea.
@@ -25,7 +25,7 @@ UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7ff\U00020000-\U0003
 
 
 def fold_character(character: str) -> str:
-    """Return it in lower case, or a space if it is no part of a word. Emoji are words."""
+    """Lower-case a character, or return a space if it is not part of a word or an emoji."""
     category = unicodedata.category(character)
     if category[0] in "PZ" or category in ("Cc", "Cf", "Cs", "Sc", "Sk", "Sm"):
         return " "
@@ -43,32 +43,32 @@ _FOLDS = _Folds()
 
 
 def fold(text: str) -> str:
-    """Cut a text to ``MAX_CHARACTERS``, and fold each of them."""
+    """Cut a text to ``MAX_CHARACTERS``, and apply ``fold_character`` to each character."""
     return text[:MAX_CHARACTERS].translate(_FOLDS)
 
 
-def judged(texts: list[str]) -> list[str]:
-    """Return the beginnings of a few evenly spaced texts, to judge the whole column by."""
-    return [text[:500] for text in texts[:: len(texts) // MAX_JUDGED + 1]]
+def sample_texts(texts: list[str]) -> list[str]:
+    """Return the beginnings of evenly spaced texts, as a sample of the column."""
+    return [text[:500] for text in texts[:: len(texts) // MAX_SAMPLED_TEXTS + 1]]
 
 
 def is_readable(texts: list[str]) -> bool:
-    """Whether these distinct strings say more than which row they belong to."""
+    """Whether these distinct strings carry information, rather than just identifying rows."""
     return has_words(texts) or has_parts(texts) or _are_sequences(texts)
 
 
 def are_sentences(cells: Cells) -> bool:
-    """Whether most of the texts are long and occur once, though some, as "no comment", repeat."""
+    """Whether most texts are long and unique. A few, such as "no comment", may repeat."""
     once = [cells.texts[code] for code in np.flatnonzero(cells.counts == 1)]
     if len(once) <= len(cells.texts) / 2:
         return False
-    sizes = [len(text.encode(errors="replace")) for text in judged(once)]
+    sizes = [len(text.encode(errors="replace")) for text in sample_texts(once)]
     return bool(np.median(sizes) >= SENTENCE) and has_words(once)
 
 
 def has_words(texts: list[str]) -> bool:
     """Whether most of the texts differ by words of some language, rather than by codes."""
-    texts = judged(texts)
+    texts = sample_texts(texts)
     spaced = [text for text in texts if " " in text or UNSPACED.search(text)]
     if sum(len(text) >= PARAGRAPH for text in spaced) > len(texts) / 2:
         return True
@@ -82,14 +82,14 @@ def has_words(texts: list[str]) -> bool:
 
 def share_words(texts: list[str]) -> bool:
     """Whether many of these distinct texts have a word in common with another."""
-    words = _varying_words(judged(texts))
+    words = _varying_words(sample_texts(texts))
     counts = Counter(word for own in words for word in own)
     return bool(np.mean([any(counts[word] > 1 for word in own) for own in words]) > 1 / 3)
 
 
 def number_pattern(texts: list[str]) -> str:
-    """Points and hyphens are separators in ``1.2.3`` and ``C-12``, but not in ``(1.5, -2)``."""
-    joined = "\n".join(judged(texts))
+    """Return a regex for the numbers in ``texts``. ``1.2.3`` has no decimals, ``C-12`` no sign."""
+    joined = "\n".join(sample_texts(texts))
     sign = "" if re.search(r"\w ?-\d", joined) else "-?"
     is_dotted = len(re.findall(r"\d\.\d+\.\d", joined)) > 0.1 * joined.count("\n")
     return sign + DIGITS + ("" if is_dotted else rf"(?:\.{DIGITS})?")
@@ -98,10 +98,10 @@ def number_pattern(texts: list[str]) -> str:
 def has_parts(texts: list[str]) -> bool:
     """Whether the texts are a few runs of letters and of digits, in much the same order.
 
-    Two parts must vary, and one of them must repeat: ``ID00123`` has only a serial number. No
-    serial number has decimals, and plain numbers among others, such as ranges, are parts too.
+    Two parts must vary and one of them must repeat, which rules out serial numbers such as
+    ``ID00123``. Texts with decimals also count, as do plain numbers mixed with ranges.
     """
-    texts = judged(texts)
+    texts = sample_texts(texts)
     pattern = re.compile(f"({number_pattern(texts)})|({LETTERS})")
     parts = [pattern.findall(text) for text in texts]
     shapes = [tuple(bool(number) for number, _ in own) for own in parts]
@@ -121,8 +121,8 @@ def has_parts(texts: list[str]) -> bool:
 
 
 def _are_sequences(texts: list[str]) -> bool:
-    """Whether they are like formulas or genes. Identifiers have one length, and many characters."""
-    texts = judged(texts)
+    """Whether the texts resemble formulas or genes: varied lengths, or a small alphabet."""
+    texts = sample_texts(texts)
     short, long = np.quantile(list(map(len, texts)), [0.25, 0.75])
     characters = set("".join(texts))
     is_code = len(characters) < 10 and all(map(str.isalpha, characters))
@@ -130,7 +130,7 @@ def _are_sequences(texts: list[str]) -> bool:
 
 
 def _varying_words(texts: list[str]) -> list[set[str]]:
-    """Return each text's words, but for those that nearly all the texts have.
+    """Return each text's words, except those that nearly all the texts have.
 
     Codes, such as ``t12``, count only where a text lists several that are common, as tags are.
     """
@@ -148,7 +148,7 @@ def _shared_length(texts: list[str]) -> int:
 
 
 def _are_spelt(texts: list[str]) -> bool:
-    """In a language, pairs of letters repeat more often than they would in random strings."""
+    """Whether the texts resemble a language: letter pairs repeat more often than by chance."""
     # Digits stay out: in 7590-VHVEG, a digit follows a digit more often than by chance.
     words = (word for text in texts for word in re.split(r"[\d ]+", text))
     pairs = [pair for word in words for pair in pairwise(word)]

@@ -1,4 +1,4 @@
-"""Check that a holdout can do its job: passed rightly, prepared alike, and not trained on."""
+"""Check that the validation data matches the training data, and does not leak into it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -48,7 +48,7 @@ def check_holdout(holdout: Data, training: Data, task: Task) -> None:
 
 
 def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
-    """Warn if the labels of each of a user's own holdouts are all the same."""
+    """Warn if each of the user's own holdouts has only one class."""
     if all((labels == labels[0]).all() for labels in holdouts):
         warn(
             f"{name} has only one class, so it favours the epoch that rules out the others. Hold "
@@ -67,7 +67,7 @@ def warn_of_copies(data: Data, columns: list[Column]) -> None:
 
 
 def _check_prepared_alike(holdout: Table, training: Table) -> None:
-    """A later period may lie beyond the training range too, so only clear signs are an error."""
+    """Raise or warn if ``X_val`` skipped the preprocessing of ``X``, allowing for drift in time."""
     beyond, far, goes_on = [], {}, {}
     for name, new, old in _fractions(holdout, training):
         goes_on[name] = _goes_on(new, old)
@@ -76,7 +76,7 @@ def _check_prepared_alike(holdout: Table, training: Table) -> None:
         if _looks_scaled(old):
             far[name] = not is_growing and _far_share(new, old) > 0.5
     raw = [name for name in far if far[name]]
-    # Shuffled rows show no trend. One raw column may start where the scaled one ends, but not all.
+    # Shuffled rows hide a trend. Treat it as drift if every suspect column continues its range.
     if all(goes_on[name] for name in raw):
         raw = []
     frame_beside_array = holdout.is_labelled and training.labels is None
@@ -90,7 +90,7 @@ def _check_prepared_alike(holdout: Table, training: Table) -> None:
 
 
 def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Yield the columns that a transformer may have made. Whole numbers, such as years, drift."""
+    """Yield the columns with fractional values, which a transformer may have produced."""
     for columns in zip(holdout.columns, training.columns, strict=True):
         if all(column.values.dtype.kind in "iuf" for column in columns):
             new, old = (column.values[np.isfinite(column.values)] for column in columns)
@@ -111,8 +111,8 @@ def _has_trend(values: np.ndarray) -> bool:
 
 
 def _looks_scaled(values: np.ndarray) -> bool:
-    """Whether they are standardised, or span [0, 1] or [-1, 1]."""
-    if np.abs(values).max() > values.size:  # None is that large, and its square might overflow.
+    """Whether the values are standardised, or span [0, 1] or [-1, 1]."""
+    if np.abs(values).max() > values.size:  # Too large to be scaled; squaring might overflow.
         return False
     moments, ends = (values.mean(), values.std()), (values.min(), values.max())
     pairs = [(moments, (0, 1)), (ends, (0, 1)), (ends, (-1, 1))]
@@ -120,6 +120,6 @@ def _looks_scaled(values: np.ndarray) -> bool:
 
 
 def _far_share(new: np.ndarray, old: np.ndarray) -> float:
-    """Return the share of ``new`` that is farther from the range of ``old`` than that is wide."""
+    """Return the share of ``new`` that lies over one range's width outside the range of ``old``."""
     low, high = float(old.min()), float(old.max())
     return float(np.mean((new < low - (high - low)) | (new > high + (high - low))))

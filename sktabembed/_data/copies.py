@@ -1,9 +1,9 @@
-"""Notice rows that are copies of others, as oversampling or a faulty join makes them."""
+"""Detect duplicated rows, such as those from oversampling or a faulty join."""
 
 import numpy as np
 import pandas as pd
 
-# Few distinct rows say nothing, and very many would take long to compare.
+# The check needs MIN_DISTINCT distinct rows, and is too slow above MAX_COMPARED_ROWS.
 MIN_DISTINCT, MAX_COMPARED_ROWS = 50, 200_000
 MIN_SHARE = 0.25
 
@@ -23,7 +23,7 @@ def copied_share(columns: list[np.ndarray], y: np.ndarray) -> float:
     n_distinct = kinds.max() + 1
     for target in y.reshape(n_rows, -1).T:
         kinds = _refined(kinds, pd.factorize(target)[0])
-    # Rows that merely look alike would have other targets now and then.
+    # Rows that are equal only by chance would sometimes have different targets.
     same_targets = kinds.max() + 1 <= 1.02 * n_distinct
     is_clear = same_targets and n_distinct >= MIN_DISTINCT and chance * n_rows < MIN_SHARE / 10
     return float(1 - n_distinct / n_rows) if is_clear else 0.0

@@ -32,9 +32,9 @@ class Data:
     weight_unit: float = 1.0
     """What the user's weights were divided by."""
     origin: str = ""
-    """The file or partition of a chunk, in words."""
+    """The name of a chunk's file or partition, for messages."""
     offset: np.ndarray | None = None
-    """With one, ``y`` and ``weights`` are those of the same fit at an offset of 0."""
+    """If set, ``y`` and ``weights`` have been adjusted to an equivalent fit with offset 0."""
 
     def take(self, rows: np.ndarray | slice) -> "Data":
         arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
@@ -54,7 +54,7 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
 
 
 def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "") -> Data:
-    """Take an offset out of the targets, and into the weights."""
+    """Return the data with the offset folded into the targets and the weights."""
     if offset is None:
         return data
     if callable(objective.loss):

@@ -1,4 +1,4 @@
-"""The user's own tables and columns, where their rows are matched up or picked."""
+"""Helpers for selecting and aligning the rows of the user's own tables."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from sktabembed._warnings import warn
 
 
 def as_indexable(values: Any) -> Any:
-    """Return something whose rows scikit-learn can take: before 1.7, it cannot take pyarrow's."""
+    """Convert pyarrow data to pandas for scikit-learn 1.6, which cannot index it."""
     is_arrow = type(values).__module__.startswith("pyarrow") and hasattr(values, "to_pandas")
     if is_arrow and sklearn.__version__.startswith("1.6."):
         return values.to_pandas(integer_object_nulls=True)

@@ -1,7 +1,7 @@
 """Put each rare outcome on both sides of a split.
 
-An outcome is a class or, for other targets, being unlike a column's median: a label of a multilabel
-matrix, or a count above zero. A holdout that lacks one rewards the epoch that rules it out.
+An outcome is a class or, for other targets, a value other than the column's median, such as a rare
+label or a count above zero. A holdout without one favours epochs that never predict it.
 """
 
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import numpy as np
 
 from sktabembed._data.data import Data
 
-# A split is mended if it lacks this many outcomes, or as many as this share of its held-out rows.
-# With more, the target has a long tail, whose rows would crowd the holdout.
+# A split is repaired only if it lacks at most FEW_OUTCOMES outcomes, or FEW_SHARE times its number
+# of validation rows. With more, the target has a long tail, whose rows would crowd the holdout.
 FEW_OUTCOMES, FEW_SHARE = 3, 0.05
 
 
@@ -21,11 +21,11 @@ class Outcome:
     units: np.ndarray
     """What can be moved across a split: these rows' groups, or else the rows themselves."""
     share: float
-    """Of the weight of all the rows, those beyond a stream's sample too."""
+    """Its share of the total row weight, including the streamed rows outside the sample."""
 
 
 class Outcomes:
-    """The outcomes of the ``usable`` rows, which are all that its methods count and number."""
+    """The outcomes of the ``usable`` rows. All row positions here refer to those rows."""
 
     def __init__(
         self, data: Data, usable: np.ndarray, strata: np.ndarray | None, groups: np.ndarray | None
@@ -51,10 +51,10 @@ class Outcomes:
         # One class alone cannot tell a good epoch from one that never predicts the others.
         self.can_be_held_out = n_splittable >= min(len(parts), 1 if strata is None else 2)
 
-    def mend(self, held: np.ndarray, member: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """Return the mask ``held`` with what it lacks, and factors on the held rows' weights.
+    def repair(self, held: np.ndarray, member: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the repaired validation mask ``held``, and factors on its rows' weights.
 
-        The factors bring a borrowed outcome down to its true share, or it would seem common.
+        The factors scale an added outcome down to its true share, or it would seem common.
         """
         few, factors = max(FEW_OUTCOMES, FEW_SHARE * held.sum()), None
         lacking = [o for o in self.all if o.units.size > 1 and not held[o.rows].any()]
@@ -64,14 +64,14 @@ class Outcomes:
                 rows = self._rows_of(outcome.units[member % outcome.units.size])
                 weight = self.weights[np.intersect1d(rows, outcome.rows)].sum()
                 factors[rows] = min(1, outcome.share * total / weight)
-        mended = held.copy() if factors is None else factors > 0
-        untrained = [outcome for outcome in self.all if mended[outcome.rows].all()]
+        repaired = held.copy() if factors is None else factors > 0
+        untrained = [outcome for outcome in self.all if repaired[outcome.rows].all()]
         if len(untrained) <= few:
             for outcome in untrained:
-                mended[self._rows_of(outcome.units[(member + 1) % outcome.units.size])] = False
-        if mended.all() or not mended.any():
+                repaired[self._rows_of(outcome.units[(member + 1) % outcome.units.size])] = False
+        if repaired.all() or not repaired.any():
             return held, None
-        return mended, None if factors is None else factors[mended].astype(np.float32)
+        return repaired, None if factors is None else factors[repaired].astype(np.float32)
 
     def _rows_of(self, unit: int) -> np.ndarray:
         return np.array([unit]) if self.groups is None else np.flatnonzero(self.groups == unit)

@@ -54,7 +54,7 @@ def read_fit_data(
     offset_val: Any = None,
     in_memory: bool = False,
 ) -> FitData:
-    """With ``in_memory``, even a large memmap is read whole."""
+    """Read and check the data of ``fit``. With ``in_memory``, even a large memmap is loaded."""
     has_holdout = any(part is not None for part in (X_val, y_val, sample_weight_val, offset_val))
     if has_holdout and (X_val is None or y_val is None):
         raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
@@ -100,9 +100,9 @@ def _read(
     whole: bool = False,
     skip: Any = None,
 ) -> tuple[Data, Stream | None]:
-    """Read one table. With ``whole``, the splits need every row in memory.
+    """Read one table. ``whole`` requires all its rows in memory.
 
-    ``skip`` names a column of a dataset that is no feature, even if it is not given as ``weights``.
+    ``skip`` names a dataset column to exclude from the features, even if it is not ``weights``.
     """
     source = open_source(X)
     if isinstance(source, MemmapSource):

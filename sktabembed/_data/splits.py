@@ -19,10 +19,10 @@ from sktabembed._targets.transforms import ClassTransform
 from sktabembed._warnings import warn
 
 MIN_FOLDS, MAX_FOLDS = 5, 12
-# Between those, a fold has this many rows. A label says less than a value, so it takes more.
+# The rows in an automatic fold, for regression and for classification, where a row says less.
 FOLD_VALUES, FOLD_LABELS = 60, 150
 MAX_HELD_OUT = 10_000
-# With fewer rows, a holdout would take more from training than it could tell about stopping.
+# The fewest rows for an automatic holdout. Below this, training needs every row.
 MIN_ROWS = 25
 MAX_MEMBERS = 10_000
 
@@ -32,7 +32,7 @@ class Split:
     train: np.ndarray
     held: np.ndarray
     held_factors: np.ndarray | None = None
-    """Factors on the weights of the held rows, if some were borrowed for a rare class."""
+    """Factors on the validation rows' weights, if rows were added for a rare class."""
 
 
 def check_cv(cv: Any) -> None:
@@ -130,7 +130,7 @@ def out_of_fold_mean(
 
     Model ``i`` held out the rows ``holdouts[i]``, and has the weight ``weights[i]``.
     """
-    # No weight is zero, so that a row gets a prediction even from models that count for nothing.
+    # Add a tiny weight, so that a row held out only by zero-weight models still gets a prediction.
     weights = np.ones(len(holdouts)) if weights is None else weights + 1e-9
     totals, shares = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
     for rows, own, weight in zip(holdouts, predictions, weights, strict=True):
@@ -152,7 +152,7 @@ def _fold_splits(
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if stratify:
         classes, strata = np.unique(rows.y[usable], return_inverse=True)
-        if rows.whole.class_totals is None:  # Before it is said that they are too rare to hold out.
+        if rows.whole.class_totals is None:  # Raise this before the warning about rare classes.
             ClassTransform.check_count(classes.size, len(rows.y))
     folds = assign_folds(n_folds, rng, strata, groups)
     if groups is None:  # A class's only row has to be trained on.
@@ -170,7 +170,7 @@ def _fold_splits(
         )
         return [Split(usable, usable[:0])]
     for member, fold in enumerate(np.unique(folds[folds >= 0])[:count]):
-        held, factors = outcomes.mend(folds == fold, member)
+        held, factors = outcomes.repair(folds == fold, member)
         splits.append(Split(usable[~held], usable[held], factors))
     return splits or [Split(usable, usable[:0])]
 

@@ -18,7 +18,7 @@ from sktabembed._targets.task import TargetSummary, Task
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 
 SAMPLE_ROWS = 200_000
-# A wide table gets a smaller sample, but no fewer rows than a tenth of the above.
+# The most cells in the sample. A wide table still gets at least a tenth of SAMPLE_ROWS.
 SAMPLE_CELLS = 12_000_000
 # A table of up to this many times the sample's size is kept whole.
 SLACK = 1.5
@@ -87,7 +87,7 @@ class Stream:
         return replace(self._data(kept), whole=TargetSummary(moments=(values, weights)))
 
     def _chosen(self, piece: Piece, keys: np.ndarray, bar: float) -> np.ndarray:
-        """Mark the rows whose keys are below the bar, and the two lowest of each class.
+        """Mask the rows whose keys are below ``bar``, and the two lowest of each class.
 
         Holdouts come from the sample, so a rare class needs a row there for each side of a split.
         """
@@ -197,7 +197,7 @@ def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
 
 
 def _summary(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-    """Return two rows of targets, and their weights, with the same mean and variance as these."""
+    """Return two weighted rows that have the same mean and variance as the piece's targets."""
     own = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
     return own.center + np.outer([-1, 1], own.scale), np.full(2, piece.weights.sum() / 2)
 

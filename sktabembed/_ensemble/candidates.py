@@ -1,4 +1,4 @@
-"""What the candidates of an ensemble are given."""
+"""The interface of an ensemble's candidates, and the job that each is given."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -9,7 +9,7 @@ from sktabembed._fitting.preparation import Prepared
 
 
 class OutOfTime(Exception):
-    """A candidate cannot give every fold a model before its deadline."""
+    """Raised when a candidate cannot fit every fold before its deadline."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Job:
     rows: Prepared
     seed: int
     is_optional: bool = True
-    """Whether it may give up. If not, it does the least that gives a model."""
+    """Whether the candidate may give up. If not, it does the minimum needed for a model."""
 
     @property
     def has_deadline(self) -> bool:
@@ -30,7 +30,7 @@ class Job:
         return self.config.deadline.seconds_left
 
     def require_time(self, seconds: float) -> None:
-        """Give up if fewer than these seconds are left."""
+        """Raise ``OutOfTime`` if the job is optional and less than ``seconds`` is left."""
         if self.is_optional and self.seconds_left < seconds:
             raise OutOfTime
 

@@ -1,4 +1,4 @@
-"""One call of an ensemble's ``fit``: open, fit the candidates on the same folds, and finish."""
+"""An ensemble's ``fit``: prepare the rows, fit the candidates on the same folds, and blend."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -53,9 +53,9 @@ def fit_ensemble(
         )
 
     def job_for(candidate: Candidate) -> Job:
-        # By name, so that a candidate is the same whichever others there are.
+        # Seed by name, so that a candidate does not depend on which others there are.
         seed = seeds.network + zlib.crc32(candidate.name.encode())
-        # On a small fold, a score would pick a network's epoch by luck more than the loss does.
+        # No scorer: on a small fold, it would pick a network's epoch more noisily than the loss.
         return Job(replace(config, verbose=0, scoring=None), rows_for(candidate.uses_derived), seed)
 
     wanted, spare = choose_candidates(estimators, rows, has_limit=config.deadline.is_set)
@@ -90,7 +90,7 @@ def fit_ensemble(
 
 
 def _size_up(config: FitConfig, given: FitData) -> FitConfig:
-    """A blend needs every row held out once, so ``cv="auto"`` is all of eight folds."""
+    """Resolve ``cv="auto"`` to eight folds, since blending needs every row held out once."""
     if not isinstance(config.cv, str):
         return config
     return replace(config, cv=N_FOLDS if given.n_rows >= MIN_ROWS else None)
@@ -110,12 +110,12 @@ def _out_of_fold_scorer(rows: Prepared, scoring: Any) -> Callable[[np.ndarray | 
 
 
 def _survivors(attempts: list[Attempt]) -> list[Attempt]:
-    """Return those that were fitted, and warn of those that failed."""
+    """Return the attempts that were fitted, and warn about those that failed."""
     fitted = [attempt for attempt in attempts if attempt.status == FITTED]
     if not fitted:
         reasons = "; ".join(f"{attempt.name!r}: {attempt.status}" for attempt in attempts[:5])
         raise ValueError(
-            f"None of the estimators could be fitted ({reasons}). Mend that, or add 'auto' to them."
+            f"None of the estimators could be fitted ({reasons}). Fix that, or add 'auto' to them."
         )
     for attempt in attempts:
         if attempt.status not in (FITTED, OUT_OF_TIME):

@@ -15,7 +15,7 @@ from sktabembed._model.foreign import ForeignModels, OriginalColumns, fit_keywor
 
 @dataclass(frozen=True)
 class ForeignEstimator:
-    """It is fitted on the columns as the user passed them. A fold cannot be cut short."""
+    """A user's estimator, fitted on the original columns. The deadline is checked between folds."""
 
     name: str
     estimator: Any

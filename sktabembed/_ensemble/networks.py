@@ -17,7 +17,7 @@ class Networks:
     embedding: Any
     backbone: Any
     n_members: int = 8
-    """It is rounded, so that each fold gets the same number."""
+    """The number of members, rounded so that each fold gets the same number."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the ``FitConfig`` that differ from the default network's."""
     uses_derived: bool = True

@@ -1,4 +1,4 @@
-"""The candidates that an ensemble tries, in the order of what they add."""
+"""The candidates that an ensemble tries, the most useful first."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,7 +12,7 @@ from sktabembed.backbones import MLP, RealMLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
 
 PORTFOLIOS = ("auto", "neural")
-# Under a time limit the list is gone through so many times at most, each time with other seeds.
+# The most passes over the candidates under a time limit, each with different seeds.
 N_PASSES = 4
 
 BuiltIn = Networks | Boosting | ExtraTrees
@@ -34,7 +34,7 @@ USUAL: list[BuiltIn] = [
         settings={"learning_rate": 4e-3},
     ),
 ]
-# These are usual too, on a table of up to CHEAP_ROWS.
+# Tables of up to CHEAP_ROWS rows also get the IF_CHEAP candidates by default.
 CHEAP_ROWS = 10_000
 IF_CHEAP: list[BuiltIn] = [
     Networks("neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False),
@@ -50,7 +50,7 @@ IF_CHEAP: list[BuiltIn] = [
         settings={"learning_rate": 5e-3},
     ),
 ]
-# These added little in trials, and so wait for time to spare.
+# Candidates that added little in trials, and run only if a time limit leaves room.
 FURTHER: list[BuiltIn] = [
     Networks(
         "realmlp",
@@ -70,7 +70,7 @@ def is_built_in(name: str) -> bool:
 def choose_candidates(
     estimators: list[Any], rows: Prepared, *, has_limit: bool
 ) -> tuple[list[Candidate], list[Candidate]]:
-    """Return those that were asked for, and those that follow if a time limit leaves room."""
+    """Return the requested candidates, and the extra ones to try if a time limit leaves room."""
     names = [item for item in estimators if isinstance(item, str)]
     has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
     is_cheap = rows.n_trained <= CHEAP_ROWS

@@ -15,8 +15,8 @@ from sktabembed._storage.models import write_predictor
 
 # One candidate may take this share of a worker's time, if others are waiting.
 MAX_SHARE = 0.45
-# A candidate has costs that cannot be cut short. So it starts only if the time left is at least
-# this share of the slowest candidate's time so far, and at least these seconds.
+# A candidate starts only if the time left is at least MIN_SECONDS, and MIN_SHARE of the slowest
+# candidate's time so far, since some of its work cannot be cut short.
 MIN_SHARE, MIN_SECONDS = 0.2, 0.3
 
 FITTED, OUT_OF_TIME = "fitted", "out of time"
@@ -70,7 +70,7 @@ def run_candidates(
 def _run(
     candidate: Candidate, job: Job, device: Any, deadline: Deadline, needed: float, most: float
 ) -> Attempt:
-    """Fit a candidate for at ``most`` so many seconds, unless fewer than ``needed`` are left."""
+    """Fit a candidate for up to ``most`` seconds, unless fewer than ``needed`` are left."""
     started = now()
     if deadline.seconds_left < needed:
         return Attempt(candidate.name, OUT_OF_TIME)

@@ -22,24 +22,24 @@ from sktabembed._fitting.forests import Nodes, averaged_nodes, boosted_nodes, jo
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._model.trees import Forest, Trees, tree_inputs
 
-# Boosting grows a tree for each output, and a leaf of extra trees holds a value for each.
+# The most outputs for which trees are used, since their cost grows with each output.
 MAX_OUTPUTS = 30
-# The number of rounds is chosen on the first folds, which together hold out about so many rows.
+# The number of rounds is chosen on the first folds, which together hold out about this many rows.
 CHOOSING_ROWS = 4000
 FIRST_ROUNDS, GROWTH, MAX_ROUNDS, UNCHECKED_ROUNDS = 12, 1.6, 600, 100
 # Boosting goes on while its latest batch of rounds has cut the loss by this share.
 MIN_GAIN = 0.003
-# A boosted tree has at least so many leaves, and more by the root of the rows.
+# The smallest leaf limit of a boosted tree. The limit grows with the square root of the rows.
 MIN_LEAVES = 10
-# On fewer cells, threads lose more by waiting for each other than they gain.
+# The fewest cells for which threads pay off.
 MIN_THREADED_CELLS = 500_000
-# Extra trees are added to each fold in batches. A batch reads so many rows and cells at most.
+# The trees in one batch of extra trees, and the most rows and cells that a batch reads.
 BATCH_TREES, MAX_BATCH_ROWS, MAX_BATCH_CELLS = 8, 40_000, 2_000_000
-# An extra tree has at most about so many leaves, and so many values in all its leaves.
+# The approximate limits on an extra tree's leaves, and on the values in all its leaves.
 MAX_LEAVES, MAX_VALUES = 4000, 32_000
 # More batches gain little, so they get only this share of the time that a candidate may take.
 BATCHES_SHARE = 0.25
-# A trial batch on so many rows tells how many rows there is time for.
+# The rows of a timed trial batch, used to estimate how many rows there is time for.
 PROBE_ROWS = 1000
 
 
@@ -77,7 +77,7 @@ class Boosting:
                 booster.grow(n_rounds)
                 if not grown:
                     job.require_time((now() - started) * (n_folds / n_done - 1))
-            losses = np.sum([booster.held_losses(n_rounds) for booster in choosing], axis=0)
+            losses = np.sum([booster.validation_losses(n_rounds) for booster in choosing], axis=0)
             pays = not grown or losses.min() < (1 - MIN_GAIN) * losses[:grown].min()
             # The time left has to cover these folds' further rounds, and all those of the others.
             pace = (now() - started + 1e-6) / (n_rounds * len(choosing))
@@ -89,7 +89,7 @@ class Boosting:
 
 @dataclass(frozen=True)
 class ExtraTrees:
-    """The mean of randomised trees. Classes are regressed on, which is what Gini's index does."""
+    """Extra trees. Regression on class indicators is equivalent to the Gini criterion."""
 
     name: str
     min_leaf_rows: int
@@ -185,15 +185,15 @@ class Booster:
         if self.link == "softmax":
             n_classes = rows.target_transform.n_outputs
         for model, y in zip(self.models, rows.target[train].T, strict=True):
-            # A row of no weight for each class that the fold lacks gives the class its output.
+            # Add a zero-weight row for each class that the fold lacks, so that it has an output.
             absent = np.setdiff1d(np.arange(n_classes), y)
             X = self.fold.inputs(np.r_[train, train[:1].repeat(absent.size)])
             weights = np.r_[rows.weights[train], np.zeros(absent.size)]
             model.set_params(max_iter=n_rounds)
             model.fit(X, np.r_[y, absent], None if (weights == 1).all() else weights)
 
-    def held_losses(self, n_rounds: int) -> np.ndarray:
-        """Return the total loss of some held-out rows after each round."""
+    def validation_losses(self, n_rounds: int) -> np.ndarray:
+        """Return the total loss on a sample of the validation rows after each round."""
         rows, held, forest = self.fold.rows, self.fold.split.held, self.forest(n_rounds)
         held, totals = held[:: 1 + len(held) // (2 * CHOOSING_ROWS)], np.zeros(n_rounds)
         for own in np.array_split(held, 1 + len(held) // 128):
@@ -203,7 +203,7 @@ class Booster:
         return totals
 
     def forest(self, n_rounds: int) -> Forest:
-        # scikit-learn has no public way to these trees. A test compares the predictions.
+        # scikit-learn has no public API for these trees. A test compares the predictions.
         rounds = zip(*(model._predictors[:n_rounds] for model in self.models), strict=True)
         trees = [boosted_nodes(tree.nodes) for own in rounds for outputs in own for tree in outputs]
         base = np.concatenate([model._baseline_prediction.ravel() for model in self.models])
@@ -217,7 +217,7 @@ def _folds(job: Job) -> Iterator[Fold]:
 
 
 def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
-    """Put each category's levels on a line, by what their training rows say about the target."""
+    """Rank each category's levels by their effect on the target in the training rows."""
     target, weights, lines = rows.target[train], rows.weights[train], []
     signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
     for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):

@@ -45,7 +45,7 @@ def apply(estimator: FittedEstimator, method: str, X: Any) -> Any:
 
 
 def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
-    """Take a Dask DataFrame past the wrapper of ``set_output``, which would compute it."""
+    """Let a Dask DataFrame bypass the ``set_output`` wrapper, which would compute it."""
 
     @functools.wraps(transform)
     def dispatched(self: FittedEstimator, X: Any) -> Any:
@@ -59,7 +59,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
 def predictions_and_truth(
     estimator: FittedEstimator, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
-    """For a score: where ``X`` is read in chunks, ``y`` and ``weights`` may name its columns."""
+    """Return predictions, targets and weights. For a chunked ``X``, the last two may be names."""
     source, targets = open_source(X), estimator._fitted.target_names
     if set(names := names_of(y)) == set(targets):
         check_target_names(names, targets)
@@ -81,7 +81,7 @@ def predictions_and_truth(
 
 
 def _is_named(value: Any, names: list[Any]) -> bool:
-    """A list holds the values themselves, unless it is short enough to be one of columns."""
+    """Whether ``value`` names columns, rather than holding the values themselves."""
     if not isinstance(value, list):
         return bool(np.isscalar(value))
     return 0 < len(value) <= len(names) and any(item in names for item in value)
@@ -105,7 +105,7 @@ def _in_chunks(
 
 
 def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | None:
-    """Pick the fitted columns by name, since files hold others too, the target among them."""
+    """Return the fitted columns' labels in the source, which may hold other columns too."""
     encoder = estimator._fitted.encoder
     labels = {str(label): label for label in source.names or ()}
     missing = [column.name for column in encoder.columns if column.name not in labels]
@@ -118,7 +118,7 @@ def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | Non
 
 def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
-    # A copy, which a later fit leaves alone, and without what only training needs.
+    # Ship a copy, so that a later fit cannot change it, without the training-only attributes.
     shipped = copy.copy(estimator)
     for name in vars(shipped).keys() & {"callbacks", "_progress", "oof_prediction_"}:
         del shipped.__dict__[name]
@@ -128,7 +128,7 @@ def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
 
 
 class _OnPartition:
-    """Hides the estimator from Dask, which would know a user's dataclass by its fields alone."""
+    """Hides the estimator from Dask, which would identify a dataclass by its fields alone."""
 
     def __init__(self, estimator: FittedEstimator, method: str) -> None:
         self.estimator, self.method = estimator, method

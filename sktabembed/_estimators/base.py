@@ -1,4 +1,4 @@
-"""What every estimator of one pack of networks has, whatever its task and its network."""
+"""The base class of the estimators that train one pack of networks."""
 
 import os
 from collections.abc import Sequence
@@ -99,7 +99,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     device : str, default="auto"
         A torch device. ``"auto"`` is CUDA if it is present, else the CPU.
     precision : {"auto", "float32", "bfloat16"}, default="auto"
-        Of the backbone's products in training. ``"auto"`` is bfloat16 where that is native.
+        Precision of the backbone's matrix products in training. ``"auto"`` is bfloat16 if native.
     random_state : int, RandomState, Generator or None, default=None
         A seed repeats the fit exactly, given the same machine and number of threads; on a GPU,
         some embeddings repeat only up to rounding.
@@ -114,7 +114,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     Attributes
     ----------
     history_ : list of dict
-        One record an epoch, with means over the members; ready for ``pandas.DataFrame``.
+        One record for each epoch, with means over the members; ready for ``pandas.DataFrame``.
     best_epochs_ : ndarray of shape (n_members,)
         The epoch that each member kept, counting from 1.
     n_iter_ : int
@@ -128,7 +128,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of how much predictions change when it takes another row's value.
     member_weights_ : ndarray of shape (n_members,)
-        The members' shares of a prediction: equal, unless held-out rows speak for others.
+        The members' weights in a prediction: equal, unless the validation rows favour some.
     neighbor_weight_ : float
         The neighbours' share of a prediction.
     n_parameters_ : int
@@ -256,5 +256,5 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         raise NotImplementedError
 
 
-# Only here, since scikit-learn wraps the method when the class is made.
+# Wrapped after the class is made, since scikit-learn adds its own wrapper at that point.
 EmbeddingEstimator.transform = keeps_dask_lazy(EmbeddingEstimator.transform)  # type: ignore[method-assign]

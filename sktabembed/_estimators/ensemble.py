@@ -1,4 +1,4 @@
-"""Many models on shared folds, blended."""
+"""The ensemble estimators, which blend many models fitted on the same folds."""
 
 from dataclasses import dataclass
 from numbers import Integral
@@ -40,7 +40,7 @@ class Ensemble(TableEstimator):
     categorical_features, text_features : default="auto"
         As in :class:`TanhEmbedMLPRegressor`.
     monotonic_cst : dict, array-like or None, default=None
-        Likewise. Only the candidates that can honour it are fitted, and none of your own.
+        As in :class:`TanhEmbedMLPRegressor`. Only built-in candidates that support it are fitted.
     n_jobs : int or None, default=None
         Candidates to fit at once, through joblib. Otherwise each uses torch's threads.
     device : str, default="auto"

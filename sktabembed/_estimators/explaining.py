@@ -12,7 +12,7 @@ from sktabembed._targets.transforms import ValueTransform
 
 
 class NoImportancesError(AttributeError, ValueError):
-    """So that ``hasattr`` says no, while reading the attribute says why."""
+    """An AttributeError, so that ``hasattr`` is false, whose message gives the reason."""
 
 
 def explain(model: Model, table: Table) -> Bunch:
@@ -51,7 +51,7 @@ def _weighted_models(model: Model, name: str) -> list[tuple[float, Averaged]]:
 def _in_target_units(
     values: np.ndarray, bases: np.ndarray, transform: ValueTransform
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the target's coding is curved, its slope from the base to the prediction is taken."""
+    """Rescale to the target's units, by the transform's slope from the base to the prediction."""
     rises = values.sum(axis=1)
     rises[np.abs(rises) < 1e-6] = 1e-6
     start, end = (transform.decode(ends).reshape(bases.shape) for ends in (bases, bases + rises))
@@ -59,7 +59,7 @@ def _in_target_units(
 
 
 def _cells(table: Table) -> np.ndarray:
-    """Return floats if all are numbers, and otherwise what shap can print: floats and strings."""
+    """Return the table's values for shap: floats if all are numbers, else floats and strings."""
     columns = [column.values for column in table.columns]
     if all(values.dtype.kind in "biuf" for values in columns):
         return np.column_stack(columns).astype(np.float64)

@@ -17,7 +17,7 @@ def predict_interval(
     assert isinstance(transform, ValueTransform)
     if transform.n_quantiles > 1:
         raise ValueError(
-            "predict_interval goes round one prediction, and this model predicts several "
+            "predict_interval needs a single prediction, and this model predicts several "
             "quantiles. Take those from predict, or fit with the default loss."
         )
     if intervals is None:

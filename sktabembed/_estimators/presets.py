@@ -15,7 +15,7 @@ from sktabembed.embeddings import TanhEmbedding
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Preset(EmbeddingEstimator):
-    """Its fields, and those of each subclass, are the fields of the two descriptions."""
+    """The presets' base class. Its fields mirror those of the embedding and the backbone."""
 
     derived_features: Sequence[str] | str | None = "auto"
     d_embedding: int | str = TanhEmbedding.d_embedding

@@ -1,4 +1,4 @@
-"""What makes an estimator public: ``load`` knows its name, and ``help`` lists its parameters."""
+"""Register the public estimators for ``load``, and assemble their docstrings."""
 
 import inspect
 import re

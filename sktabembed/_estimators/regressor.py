@@ -92,9 +92,9 @@ class Regressor(PredictsValues, EmbeddingEstimator):
     quantile : float, sequence of float or None, default=None
         The level, or the increasing levels, of ``loss="quantile"``. Their predictions never cross.
     tweedie_power : float, default=1.5
-        Of ``loss="tweedie"``: between 1, which is Poisson's, and 2, which is gamma's.
+        The power of ``loss="tweedie"``: between 1 (Poisson) and 2 (gamma).
     loss_units : {"standardized", "target"}, default="standardized"
-        What a function as ``loss`` is handed: values less the target's mean and divided by its
+        What a callable ``loss`` receives: values minus the target's mean and divided by its
         standard deviation, or values in the target's own units.
     """
 

@@ -1,4 +1,4 @@
-"""What every estimator has: it reads tables, predicts from them, and can be stored."""
+"""The base class of all estimators: reading tables, predicting and storing."""
 
 import functools
 import inspect
@@ -25,7 +25,7 @@ from sktabembed._storage.places import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._version import __version__
 
-# How other libraries take a holdout.
+# The keywords by which other libraries take validation data.
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
 
 Self = TypeVar("Self", bound="TableEstimator")
@@ -33,7 +33,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def explains_holdouts(fit: Method) -> Method:
-    """Answer a holdout that is passed in another library's way with the right call."""
+    """Wrap ``fit`` so that validation data passed in another library's way gets a clear error."""
 
     @functools.wraps(fit)
     def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +44,7 @@ def explains_holdouts(fit: Method) -> Method:
         if "offset" in kwargs and "offset" not in inspect.signature(fit).parameters:
             raise TypeError(
                 f"{type(self).__name__} takes no offset. Use TanhEmbedMLPRegressor, or another "
-                "regressor that is no ensemble."
+                "regressor that is not an ensemble."
             )
         return fit(self, *args, **kwargs)
 
@@ -124,7 +124,7 @@ class TableEstimator(BaseEstimator):
         export(self._fitted, path)
 
     def explain(self, X: Any) -> Bunch:
-        """Share each row's prediction out among the columns of ``X``, by Shapley values.
+        """Attribute each row's prediction to the columns of ``X``, by Shapley values.
 
         The values are on the prediction's own scale: the target's units at an offset of 0, or
         probabilities. ``shap.Explanation(**result)`` takes them to shap's plots.

@@ -9,14 +9,14 @@ from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, Encoded, TableEnc
 from sktabembed._features.steps import Feature, TypedTable
 
 PARTS = ("numbers", "skip", "flags", "codes")
-# Bounds on the training rows that a background is measured on.
+# The most training rows, and the most cells, that a background is fitted on.
 MAX_SAMPLED_ROWS, MAX_CELLS = 8192, 1_000_000
 
 
 class CellEncoder:
-    """Converts rows to cells, each of which belongs to one of the user's columns, and back.
+    """Converts rows to and from *cells*: values that each depend on one input column only.
 
-    A row's cells are its encoded features but the derived ones, then the values that those read.
+    A row's cells are its non-derived encoded features, then the inputs of the derived features.
     """
 
     def __init__(self, encoder: TableEncoder) -> None:
@@ -34,13 +34,13 @@ class CellEncoder:
         self.columns, self.owners = np.unique(
             np.array(owners + self.sources, int), return_inverse=True
         )
-        """The positions of the columns that have cells, and which of these each cell is from."""
+        """The positions of the columns that have cells, and each cell's index among them."""
 
     def of(self, table: Table) -> np.ndarray:
         return self._join(self.encoder.transform(table), TypedTable(self.encoder.columns, table))
 
     def background(self, encoded: Encoded, table: TypedTable) -> Background:
-        """Describe the training rows, which are given in both forms."""
+        """Fit a ``Background`` on the training rows, given both encoded and typed."""
         rng = np.random.default_rng(0)
         size = np.clip(MAX_CELLS // encoded.n_features, N_QUANTILES, MAX_SAMPLED_ROWS)
         rows = rng.choice(len(table), min(len(table), size), replace=False)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sktabembed._columns.cells import is_gap, read_cells
+from sktabembed._columns.cells import is_missing, read_cells
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn
@@ -16,9 +16,9 @@ from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
 
-# Each topic is one more number to embed, which costs the network time.
+# The most topics for a text column and for a category. Each adds a number to embed.
 TEXT_TOPICS, LEVEL_TOPICS = 16, 8
-# With fewer levels, a category loses nothing by treating each as a whole.
+# The fewest levels for which a category's strings are also read as text.
 MIN_LEVELS = 20
 
 
@@ -48,7 +48,7 @@ def choose_text_steps(table: TypedTable, text_features: Any) -> list[FeatureStep
             has_topics = bool(listed) or not texts or has_words(texts) or not has_parts(texts)
             steps.append(TextNumbers(j, TEXT_TOPICS * has_topics))
         elif isinstance(column, CategoryColumn) and column.is_text:
-            texts = [level for level in column.levels if not is_gap(level)]
+            texts = [level for level in column.levels if not is_missing(level)]
             if not (len(texts) >= MIN_LEVELS if listed is None else j in listed):
                 continue
             if listed or (has_words(texts) and share_words(texts)):

@@ -11,7 +11,7 @@ DAY = 86_400.0
 PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
 # Unix time starts on a Thursday. Weeks start on a Monday, which keeps the weekend in one piece.
 WEEKDAY_OFFSET = 3
-# The hours, days and months by which a cycle's cover is judged.
+# Each cycle's number of parts (hours, days or months), used to measure how well dates cover it.
 N_PARTS = {"time_of_day": 24, "weekday": 7, "time_of_year": 12}
 MIN_REPEATED_SHARE = 0.8
 
@@ -22,7 +22,7 @@ class DateCycles(FeatureStep):
     cycles: list[str] = field(default_factory=list)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        """Keep the cycles that the dates go round about twice or more."""
+        """Keep the cycles that the dates cover about twice or more."""
         seconds = _without_strays(table[self.column])
         self.cycles = [cycle for cycle in PERIODS if _is_repeated(cycle, seconds)]
 
@@ -35,7 +35,7 @@ class DateCycles(FeatureStep):
 
 
 def _without_strays(seconds: np.ndarray) -> np.ndarray:
-    """Drop gaps, placeholders such as 1900-01-01 however many rows have them, and thin tails."""
+    """Drop missing values, placeholder dates such as 1900-01-01, and the extreme 2% at each end."""
     seconds = seconds[~np.isnan(seconds)]
     if not seconds.size:
         return seconds
@@ -47,10 +47,10 @@ def _without_strays(seconds: np.ndarray) -> np.ndarray:
 
 
 def _is_repeated(cycle: str, seconds: np.ndarray) -> bool:
-    """Whether most parts of the cycle that have dates have them in two of its turns.
+    """Whether most parts of the cycle that have dates have them in at least two periods.
 
-    Within one turn, the position in the cycle is a copy of the trend. A network may then learn the
-    trend from it, and fall back to the start when the next turn begins.
+    Within one period, the position in the cycle duplicates the trend. A network may then learn the
+    trend from it, and jump back when the next period begins.
     """
     n_parts = N_PARTS[cycle]
     parts = seconds / (PERIODS[cycle] / n_parts)

@@ -13,9 +13,9 @@ from sktabembed._features.background import Background
 from sktabembed._features.steps import Feature, FeatureStep, TypedTable
 from sktabembed.preprocessing import FeatureScaler
 
-# Unbounded scalings stop here, so that an outlier cannot overflow float32 inside a network.
+# Scaled values are clipped here, so that an outlier cannot overflow float32 inside a network.
 MAX_SCALED = 1e6
-# A two-valued number, coded -1 and 1, may take a third value later.
+# The clip for a two-valued number, which is encoded as -1 or 1 but may take a third value later.
 MAX_FLAG = 3.0
 CHUNK_CELLS = 1 << 17
 MIN_CHUNK_ROWS = 1024
@@ -26,11 +26,11 @@ Item = TypeVar("Item")
 
 class Encoded(NamedTuple):
     numbers: np.ndarray
-    """Scaled values to embed, gaps filled, of shape (n_rows, n_numbers)."""
+    """Scaled and imputed values to embed, of shape (n_rows, n_numbers)."""
     skip: np.ndarray
-    """The same features on a scale that keeps distances, to go round the embedding."""
+    """The same features on a scale that preserves distances. They bypass the embedding."""
     flags: np.ndarray
-    """Two-valued numbers as -1 or 1, then 0 or 1 for each column's gaps."""
+    """Two-valued numbers as -1 or 1, then a 0/1 indicator for each column with missing values."""
     codes: np.ndarray
     """Level indices, with -1 for an unknown level: int32 of shape (n_rows, n_categories)."""
 
@@ -42,7 +42,7 @@ class Encoded(NamedTuple):
         return Encoded._make(part[rows] for part in self)
 
     def as_float32(self) -> "Encoded":
-        """Undo the float16 in which a long table is kept."""
+        """Return the floats as float32, since long tables are stored in float16."""
         *floats, codes = self
         return Encoded._make([*(part.astype(np.float32, copy=False) for part in floats), codes])
 
@@ -67,12 +67,12 @@ class TableEncoder:
     """The numbers with more than two distinct values."""
     binary: list[int] = field(default_factory=list)
     with_missing: list[int] = field(default_factory=list)
-    """The numbers whose gaps get a flag: one for each column that had gaps."""
+    """The numbers that get a missing-value indicator: one for each column with missing values."""
     scalers: dict[str, FeatureScaler] = field(default_factory=dict)
     signs: list[int] = field(default_factory=list)
     """For each column, its monotone constraint: -1, 0 or 1. It is empty if there is none."""
     background: Background | None = None
-    """What explanations start from, if the model has it."""
+    """The background rows for explanations, if the model has them."""
 
     def fit_transform(
         self, table: TypedTable, scaling: str | None, dtype: DTypeLike, folds: np.ndarray | None
@@ -96,12 +96,12 @@ class TableEncoder:
         return Encoded._make([*floats, np.zeros((n_rows, len(self.frequencies)), dtype=np.int32)])
 
     def unscaled(self, table: Table) -> np.ndarray:
-        """Return all the numbers in their own units, with NaN for gaps."""
+        """Return all the numbers in their original units, with NaN for missing values."""
         return _stack(self._read(TypedTable(self.columns, table), None)[0], slice(0, len(table)))
 
     @property
     def direct_columns(self) -> list[int]:
-        """The positions of the columns that are features as they stand."""
+        """The positions of the columns that are used directly as features."""
         replaced = {j for step in self.steps for j in step.replaced}
         used = (j for j, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn))
         return [j for j in used if j not in replaced]
@@ -125,7 +125,7 @@ class TableEncoder:
 
     @property
     def feature_signs(self) -> tuple[list[int], list[int]]:
-        """The constraints on the embedded numbers, and on the flags. Gaps are free."""
+        """The monotonic signs of the embedded numbers and the flags. Missing indicators get 0."""
         if not self.signs:
             return [0] * len(self.embedded), [0] * self.n_flags
         signs = [self.signs[feature.sources[0]] for feature in self.numbers]
@@ -134,7 +134,7 @@ class TableEncoder:
 
     @property
     def is_derived(self) -> np.ndarray:
-        """Mark the derived ones among a network's features: embedded numbers, flags, categories."""
+        """A mask of the derived features, over the embedded numbers, flags and categories."""
         numbers, marks = self.numbers, [False] * (self.n_flags + len(self.frequencies))
         marks[: len(self.binary)] = [numbers[i].is_derived for i in self.binary]
         return np.array([numbers[i].is_derived for i in self.embedded] + marks, dtype=bool)
@@ -145,7 +145,7 @@ class TableEncoder:
         return int((~self.is_derived[: len(self.embedded)]).sum())
 
     def arrange(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
-        """Sort one item for each feature into those of the numbers and those of the categories.
+        """Split a list with one item for each feature into the numbers' and the categories'.
 
         The ``items`` are those of the ``direct_columns``, then those of each step in turn.
         """
@@ -171,7 +171,7 @@ class TableEncoder:
     def _fit_numbers(self, features: list[np.ndarray], scaling: str | None) -> None:
         self.medians = np.zeros(len(features))
         described, flagged = self.numbers, set()
-        # Ranks lose distances, so they get a robustly scaled copy. Other scalings serve twice.
+        # Ranks lose distances, so the skip gets a robust scaling. Other scalings serve both.
         skip = "robust" if scaling == "quantile" else None
         methods = {"numbers": scaling, "skip": skip, "binary": "minmax"}
         scales: dict[str, list[Any]] = {part: [] for part in methods}
@@ -208,12 +208,14 @@ class TableEncoder:
         size = max(MIN_CHUNK_ROWS, CHUNK_CELLS // max(1, len(features)))
         for rows in (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)):
             values = _stack(features, rows)
-            gaps = np.isnan(values)
-            filled = np.where(gaps, self.medians, values)
+            missing = np.isnan(values)
+            filled = np.where(missing, self.medians, values)
             for part, out in (("skip", skip), ("numbers", numbers)):
                 out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
             flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], MAX_FLAG)
-            flags[rows, n_binary : n_binary + len(self.with_missing)] = gaps[:, self.with_missing]
+            flags[rows, n_binary : n_binary + len(self.with_missing)] = missing[
+                :, self.with_missing
+            ]
         return Encoded(numbers, skip, flags, codes)
 
     def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Numbers that describe each level of a category with too many levels for one-hot columns."""
+"""Target statistics for categories that have too many levels for one-hot encoding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class LevelStatistics(FeatureStep):
     statistics: np.ndarray = field(default_factory=lambda: np.empty((1, 0)))
     """A row of features for each level, then one for an unseen level."""
     recodes: np.ndarray = field(default_factory=lambda: np.full(1, UNSEEN))
-    """Each level's index among the frequent ones."""
+    """Each level's index among the frequent levels, or ``UNSEEN``."""
 
     learns_from_stream = True  # A sample would miss most of the levels.
 
@@ -106,10 +106,10 @@ class LevelSums:
             squares += np.bincount(folds, weights * values**2, N_FOLDS)
 
     def statistics(self, without: int | None = None) -> np.ndarray:
-        """Tabulate how far each level's mean signal lies from the overall mean.
+        """Return each level's mean signal minus the overall mean, ignoring the fold ``without``.
 
-        A level's mean is shrunk by how little its rows can be trusted, as in a random-effects
-        model, so a column that says nothing about the target gives values near 0.
+        A level's mean is shrunk towards the overall mean, as in a random-effects model, so a column
+        that says nothing about the target gives values near 0.
 
         Returns
         -------
@@ -128,7 +128,7 @@ class LevelSums:
         return table
 
     def out_of_fold(self, codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """A row's own target must stay out of its features, or a network would learn to read it."""
+        """Return each row's statistics from the other folds, so that its target cannot leak."""
         return self._by_fold[folds, codes]
 
     @cached_property

@@ -14,7 +14,7 @@ from sktabembed._parameters import is_sequence, refuse
 
 
 def check_constraints(monotonic_cst: Any) -> bool:
-    """Refuse what no table could make valid, and return whether anything is constrained."""
+    """Check the form of ``monotonic_cst``, and return whether anything is constrained."""
     if monotonic_cst is None:
         return False
     if not isinstance(monotonic_cst, Mapping | pd.Series) and not is_sequence(monotonic_cst):
@@ -50,7 +50,7 @@ def read_signs(monotonic_cst: Any, table: Table) -> list[int]:
 
 
 def check_ordered(columns: list[Column], signs: list[int]) -> None:
-    """Refuse a constraint on a column whose values lie on no one scale."""
+    """Refuse a constraint on a column whose values have no single order."""
     for column in (columns[j] for j in np.flatnonzero(signs)):
         if column.role in ("category", "text"):
             raise ValueError(

@@ -8,13 +8,13 @@ from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
-# The order of two levels says nothing that the levels do not.
+# The fewest levels for which a rank adds information.
 MIN_ORDERED_LEVELS = 3
 
 
 @dataclass
 class LevelRanks(FeatureStep):
-    """A number beside the levels. A level that the dtype declared has one, though no row had it."""
+    """Adds an ordered category's rank as a number. Declared but unseen levels have one too."""
 
     column: int
     scale: CategoryColumn
@@ -25,7 +25,7 @@ class LevelRanks(FeatureStep):
         return cls(j, CategoryColumn(column.name, column.order, column.padded, column.is_text))
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        """The dtype has said all that there is to learn."""
+        """Learn nothing: the dtype already gives the order."""
 
     def features(self, columns: list[Column]) -> list[Feature]:
         return [Feature(f"{self.scale.name}_rank", (self.column,))]

@@ -1,4 +1,4 @@
-"""What every step that makes features from columns has."""
+"""The base class of feature steps, and the types that they work with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class TypedTable:
         return len(self.raw)
 
     def __getitem__(self, j: int) -> np.ndarray:
-        """Return column ``j``: numbers or Unix seconds with NaN for gaps, or level codes."""
+        """Return column ``j``: level codes, or numbers or Unix seconds with NaN if missing."""
         if j not in self._values:
             column, raw = self.columns[j], self.raw.columns[j]
             assert not isinstance(column, IgnoredColumn)
@@ -42,7 +42,7 @@ class Feature:
     """The positions of the user's columns that it is made from."""
     is_category: bool = False
     is_derived: bool = False
-    """Whether screening chose it. A model is whole without these, and they come last."""
+    """Whether screening chose it. Such features are optional, and come last."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ class FeatureStep:
     """
 
     learns_from_stream = False
-    """Whether ``update`` is worth one more reading of a table that comes in chunks."""
+    """Whether ``update`` should see the streamed rows, at the cost of one more pass over them."""
 
     is_listed = False
-    """Whether ``derived_features_`` names its features. It omits a column's usual encoding."""
+    """Whether ``derived_features_`` lists its features. A column's usual encoding is not listed."""
 
     @property
     def replaced(self) -> Sequence[int]:

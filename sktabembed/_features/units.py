@@ -15,7 +15,7 @@ class OtherUnits(FeatureStep):
 
     column: int
     units: list[int] = field(default_factory=list)
-    """Their positions among the column's units."""
+    """The positions of these units in the column's ``units``."""
     names: list[str] = field(default_factory=list)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:

@@ -1,4 +1,4 @@
-"""What ``"auto"`` comes to for a table of a given size."""
+"""The values of ``"auto"`` parameters for a table of a given size."""
 
 import math
 
@@ -18,21 +18,21 @@ MAX_SMALL_EPOCHS = 80
 # member has seen MAX_ROWS_SEEN rows.
 MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
-# Up to so many rows, so many members. A table with more than the usual columns counts as longer.
+# Pairs of (most rows, number of members). A table wider than USUAL_COLUMNS counts as longer.
 MEMBERS = ((5000, 24), (30_000, 12), (200_000, 6))
 # Members that share a holdout can be weighed against each other, if it is large enough for that.
 FEW_HOLDOUTS, MANY_HOLDOUTS = 2, 12
 USUAL_COLUMNS = 50
-# A table that is too small for the compiled step, less its holdout, pays more for each member.
+# Below TINY_ROWS the compiled step is not used, so members cost more and there are fewer.
 TINY_ROWS, TINY_MEMBERS = MIN_COMPILED_ROWS * 9 // 8, 8
-# Within a shorter time limit, more members would leave each too few steps.
+# Below this time limit no members are added, since each would get too few steps.
 UNHURRIED_SECONDS = 120
 
 
 def auto_members(
     architecture: Architecture, n_rows: int, n_columns: int, time_limit: float | None
 ) -> int:
-    """The tanh MLP, whose step is quick, gets more members where they cost least."""
+    """Return the number of members. The tanh MLP, which trains fast, gets more on small tables."""
     usual = architecture.defaults.n_members
     if (type(architecture.embedding), type(architecture.backbone)) != (TanhEmbedding, MLP):
         return usual
@@ -45,7 +45,7 @@ def auto_members(
 
 
 def auto_holdouts(architecture: Architecture, n_members: int) -> list[list[float]]:
-    """Return pairs: up to so many rows, the members hold out so many different folds."""
+    """Return pairs of (most rows, number of distinct validation folds)."""
     if n_members == architecture.defaults.n_members:
         return [[math.inf, n_members]]
     return [[MEMBERS[0][0], min(n_members, MANY_HOLDOUTS)], [math.inf, FEW_HOLDOUTS]]

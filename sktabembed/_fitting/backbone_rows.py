@@ -1,4 +1,4 @@
-"""Show a new backbone the training rows: RealMLP starts from them, and TabR stores them."""
+"""Give a new backbone the training rows: RealMLP initialises from them, and TabR stores them."""
 
 import numpy as np
 import torch
@@ -10,35 +10,35 @@ from sktabembed._nn.network import Network
 from sktabembed._nn.realmlp import ScaledDense
 from sktabembed._nn.tabr import Context, PackedTabR
 
-# Each member's dense layers start from this many of its rows at most.
+# The most rows from which each member's dense layers are initialised.
 MAX_STARTING_ROWS = 1024
 
 
 def show_rows(architecture: Architecture, network: Network, rows: Prepared, seed: int) -> None:
-    """Do nothing for a backbone that needs no rows."""
+    """Pass the training rows to a RealMLP or a TabR. Other backbones need none."""
     rng = np.random.default_rng([seed, 1])
     if isinstance(network.backbone, PackedTabR):
         limit = architecture.backbone._row_limit(rows.encoded.n_features)
         network.backbone.context = _context(rows, limit, rng)
-    # They are sought, since a user's subclass may have wrapped them.
+    # Search all the modules, since a user's subclass may have wrapped these layers.
     if layers := [part for part in network.modules() if isinstance(part, ScaledDense)]:
         _start_layers(network, layers, rows, rng)
 
 
 def row_identities(rows: Prepared) -> np.ndarray:
-    """Give one number to the rows that must not retrieve each other: a group, or a single row."""
+    """Return an identity for each row or group. Rows that share one never retrieve each other."""
     identities = np.arange(len(rows.target))
     if rows.given.groups is not None:
         own = rows.given.groups[rows.origins[: rows.n_trained]]
         groups = np.unique(own, return_inverse=True)[1]
-        # A member with one group would never learn what to make of a neighbour.
+        # A member that trains on a single group would have no neighbours to learn from.
         if all(np.ptp(groups[split.train]) for split in rows.splits):
             identities[: rows.n_trained] = groups
     return identities
 
 
 def _context(rows: Prepared, limit: int, rng: np.random.Generator) -> Context:
-    # In a random order even if all are kept, since the order decides among rows that are alike.
+    # Shuffle even if all rows are kept, since the order breaks ties between equal rows.
     stored = rng.choice(rows.n_trained, min(rows.n_trained, limit), replace=False)
     return Context(
         list(rows.encoded.take(stored)),
@@ -52,7 +52,7 @@ def _context(rows: Prepared, limit: int, rng: np.random.Generator) -> Context:
 def _start_layers(
     network: Network, layers: list[ScaledDense], rows: Prepared, rng: np.random.Generator
 ) -> None:
-    """Run the network once, and start each layer from its input just before it is applied."""
+    """Run the network once, initialising each layer from its input just before it is applied."""
     members = [np.sort(split.train) for split in rows.splits]
     count = min(MAX_STARTING_ROWS, *map(len, members))
     index = np.stack([rng.choice(own, count, replace=False) for own in members])

@@ -1,4 +1,4 @@
-"""The file in ``checkpoint_dir``, and the proof that it belongs to this fit."""
+"""The file in ``checkpoint_dir``, and the checks that it belongs to this fit."""
 
 import os
 import pickle
@@ -23,7 +23,7 @@ from sktabembed._storage.records import attributes_of
 from sktabembed._training.trainer import Trainer
 
 NAME = "checkpoint.safetensors"
-# These do not change what is learnt, so a fit may go on with others.
+# Parameters that do not change what is learnt, and so may differ when a fit resumes.
 UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
 # What a checkpoint keeps of the ``FitConfig``, besides the architecture.
 SETTINGS = [
@@ -39,8 +39,8 @@ SETTINGS = [
 class Checkpoint:
     """The state of an unfinished fit, with hashes of its parameters and its data.
 
-    It stores what ``"auto"`` came to, so that a later default cannot change the fit. It also stores
-    the seed, so that a fit with ``random_state=None`` finds its splits again.
+    It stores the resolved ``"auto"`` values, so that a new default cannot change the fit. It also
+    stores the seed, so that a fit with ``random_state=None`` gets the same splits again.
     """
 
     def __init__(self, folder: Any, parameters: dict[str, Any], seed: int) -> None:
@@ -79,7 +79,7 @@ class Checkpoint:
             )
 
     def record(self, config: FitConfig) -> None:
-        """Note the choices to store, from a ``config`` in which they have been made."""
+        """Store the architecture and the settings of a ``config`` whose ``"auto"`` is resolved."""
         stored = write_architecture(config.architecture)
         # A user's own modules cannot be stored, and are built again. The feature steps need the
         # category_encoding as it was given.
@@ -116,7 +116,7 @@ def _digest(rows: Prepared) -> str:
 
 
 def _hash(value: Any, depth: int = 5) -> str:
-    """Hash a function by its code: pickle goes by its name, which a notebook may give another."""
+    """Hash a parameter. A function is hashed by its code, since a notebook may reuse its name."""
     parts: Any = ()
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]

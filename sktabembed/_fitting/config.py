@@ -1,5 +1,3 @@
-"""An estimator's parameters, checked."""
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -26,14 +24,14 @@ MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
 
 @dataclass(frozen=True, kw_only=True)
 class FitConfig:
-    """Everything that a fit is told, except the data. Most fields are estimator parameters."""
+    """An estimator's checked parameters, and the other settings of one fit."""
 
     task: Task
     architecture: Architecture
     categorical_features: Any
     text_features: Any
     derived_features: tuple[str, ...]
-    """The kinds to screen."""
+    """The kinds of derived feature to screen."""
     monotonic_cst: Any
     scaling: str | None
     max_epochs: int | str
@@ -57,7 +55,7 @@ class FitConfig:
     time_limit: float | None
     deadline: Deadline
     holdouts: Sequence[Sequence[float]] = ()
-    """Pairs: up to so many rows, ``cv="auto"`` gives the members so many different holdouts."""
+    """Pairs of (most rows, number of distinct validation folds), for ``cv="auto"``."""
     feature_steps: Sequence[str] = STEP_KINDS
     """The kinds of feature step that the fit may use."""
     cross_fits_epochs: bool = False

@@ -1,4 +1,4 @@
-"""One call of ``fit`` for an estimator that is no ensemble: open, train a pack, and finish."""
+"""``fit`` for an estimator that is not an ensemble: prepare the rows, train a pack, and finish."""
 
 from dataclasses import replace
 from typing import Any

@@ -37,7 +37,7 @@ def join_trees(
     nodes = Nodes._make(map(np.concatenate, zip(*trees, strict=True)))
     children = np.column_stack([nodes.left, nodes.right]) + np.repeat(roots, sizes)[:, None]
     children[nodes.is_leaf] = np.flatnonzero(nodes.is_leaf)[:, None]
-    # Rounded down, a threshold parts float32 values as it did before.
+    # Round thresholds down, so that they split float32 values exactly as before.
     rounded = nodes.thresholds.astype(np.float32)
     lower = np.nextafter(rounded, np.float32(-np.inf))
     return Forest(

@@ -56,7 +56,7 @@ def start_input_scales(
 def importances(
     rows: Prepared, trained: np.ndarray, effort: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return what each number, flag and category explains in extra trees; all 1 if none does."""
+    """Return each feature's importance in extra trees, or all ones if no feature has any."""
     own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
     encoded, target = rows.encoded, rows.target[own]
     X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])

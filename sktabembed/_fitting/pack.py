@@ -1,5 +1,3 @@
-"""Train one pack: several members, side by side in one batched network."""
-
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -68,7 +66,9 @@ def fit_pack(
                 checkpoint.resume(trainer)
             trained = trainer.run()
         pack = Pack(rows.encoder, rows.target_transform, architecture, trained.network.freeze())
-        out_of_fold = calibrate(pack, config, rows, holdout, trained.held_outputs, seeds.batches)
+        out_of_fold = calibrate(
+            pack, config, rows, holdout, trained.validation_outputs, seeds.batches
+        )
     return Fitted(pack, out_of_fold, report_of(config, pack, trained))
 
 
@@ -104,7 +104,7 @@ def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architect
 
 
 def train_settings(config: FitConfig, seed: int) -> TrainSettings:
-    """Return the settings for one epoch, from a ``config`` that has been through ``with_rates``."""
+    """Return the settings for one epoch. ``config`` must have been through ``with_rates``."""
     architecture, defaults = config.architecture, config.architecture.defaults
     return TrainSettings(
         n_epochs=1,
@@ -130,7 +130,7 @@ def train_settings(config: FitConfig, seed: int) -> TrainSettings:
 
 
 def report_of(config: FitConfig, pack: Pack, trained: TrainResult) -> dict[str, Any]:
-    """Return how training went and what ``"auto"`` came to, under the fitted attributes' names."""
+    """Return the fitted attributes: the training record and the resolved ``"auto"`` values."""
     is_compiled = trained.step == "compiled"
     return {
         "history_": trained.history,

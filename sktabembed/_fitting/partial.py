@@ -34,12 +34,12 @@ from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.losses import row_loss_of
-from sktabembed._training.schedule import SETTLED_STEPS
+from sktabembed._training.schedule import FULL_DECAY_STEPS
 from sktabembed._training.trainer import Trainer
 from sktabembed._warnings import warn
 from sktabembed.backbones import TabR
 
-# In standard deviations of the first targets or, for counts, in multiples of their mean.
+# Warn if a chunk's median coded target is this many standard deviations (for counts, means) away.
 FAR_TARGET = 20
 
 
@@ -52,7 +52,7 @@ def fit_chunk(
     history: list[dict[str, float]],
     progress: dict[str, Any],
 ) -> FitResult:
-    """Start a model or go on with the ``old`` one, which is left as it is."""
+    """Train a new model on one chunk, or a copy of the ``old`` one."""
     if isinstance(config.architecture.backbone, TabR):
         raise ValueError(
             "TabR stores its training rows at fit, so it has no partial_fit. Call fit, which also "
@@ -102,10 +102,10 @@ def fit_chunk(
         if "weights" in progress:
             trainer.load_optimizer_state(progress)
         elif old:
-            # After fit, the peak rate would undo much of what was learnt. That matters less, the
-            # fewer rows the fit had beside this chunk.
+            # After fit, the peak rate would undo much of what was learnt, so start later in the
+            # schedule: the more so, the more rows fit had compared with this chunk.
             share = min(1, (old.n_fitted_rows or len(usable)) / len(usable))
-            trainer.start_at_step(round(share * SETTLED_STEPS))
+            trainer.start_at_step(round(share * FULL_DECAY_STEPS))
         trained = trainer.run()
     history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
@@ -118,7 +118,7 @@ def fit_chunk(
 def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) -> Model:
     n_members = resolve_auto(config.n_members, config.architecture.defaults.n_members)
     splits = [Split(usable, usable[:0])] * n_members
-    # A level's target statistics would give the target away when its rows come round again.
+    # No target statistics: they would leak the target when the same rows are seen again.
     rows = prepare(config, FitData(data), splits, seeds.splits, use_target=False)
     transform = rows.target_transform
     if isinstance(transform, ValueTransform) and not transform.scale.all():
@@ -140,7 +140,7 @@ def _continued(config: FitConfig, old: Model, table: Table, seeds: Seeds) -> Mod
     network.autocasts = config.allows_bfloat16
     if isinstance(transform, ValueTransform):
         transform = replace(transform, quantiles=list(config.task.objective.quantiles))
-    # What a holdout chose for the old weights says nothing about the new ones.
+    # Drop the temperature, member weights and intervals, which were tuned for the old network.
     pack = Pack(old.encoder, transform, architecture, network.to(config.device))
     return replace(old, target_transform=transform, predictors={"networks": pack}, intervals=None)
 
@@ -166,7 +166,7 @@ def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
 
 
 def _suits(objective: Objective, transform: ValueTransform) -> bool:
-    """Whether this loss can go on with targets that are transformed in this way."""
+    """Whether this loss is compatible with the fitted target transform."""
     same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
     return same and (objective.is_robust or not transform.asinh_targets)
 

@@ -51,10 +51,10 @@ class Prepared:
     origins: np.ndarray
     """Each row's position in the table that it came from."""
     splits: list[Split]
-    """One for each member, in positions among these rows."""
+    """Each member's split, as positions among these rows."""
     n_trained: int
     has_random_holdouts: bool
-    """Whether each member holds out single rows that were drawn at random."""
+    """Whether the validation rows were drawn at random, rather than by group or by the user."""
 
     @property
     def n_all_trained(self) -> int:
@@ -63,7 +63,7 @@ class Prepared:
 
     @property
     def given_splits(self) -> list[Split]:
-        """The splits of ``X``, in its own positions."""
+        """The splits, as positions in the original ``X``."""
         held = slice(None if self.given.holdout is None else 0)
         return [
             replace(split, train=self.origins[split.train], held=self.origins[split.held[held]])
@@ -90,7 +90,7 @@ class Prepared:
         return out_of_fold_mean(len(self.target), holdouts, predictions, weights)
 
     def scoring(self, scoring: Any, holdouts: list[np.ndarray]) -> Scoring | None:
-        """Set the parameter ``scoring`` up to score these sets of validation rows."""
+        """Return a ``Scoring`` for these sets of validation rows, or ``None`` without a scorer."""
         if (scorer := find_scorer(scoring)) is None:
             return None
         source = self.given.holdout or self.given.data
@@ -236,7 +236,7 @@ def _update(steps: list[FeatureStep], chunk: TypedTable, target: Supervision) ->
 
 
 def _trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
-    """Return a slice if they are all the rows, so that taking them copies nothing."""
+    """Return the rows that any member trains on, as a slice if that is all, to avoid a copy."""
     trained = _marks([split.train for split in splits], n_rows)
     return slice(None) if trained.all() else positions(n_rows)[trained]
 

@@ -7,7 +7,7 @@ from sklearn.utils import check_random_state
 
 
 class Seeds:
-    """A generator for each purpose, so that a change of network leaves splits and batches alone."""
+    """A separate generator for each purpose, so that changing the network keeps the same splits."""
 
     def __init__(self, entropy: int) -> None:
         self.entropy = entropy

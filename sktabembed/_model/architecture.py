@@ -45,7 +45,7 @@ def describe(part: str, value: Any) -> Any:
 
 @dataclass
 class Architecture:
-    """Everything but the table's shape and the weights that is needed to rebuild a network."""
+    """All that is needed to rebuild a network, besides the table's shape and the weights."""
 
     embedding: Any
     backbone: Any
@@ -59,10 +59,10 @@ class Architecture:
     """The width of a token."""
     plan: Plan = field(default_factory=dict)
     custom: dict[str, list[nn.Module]] = field(default_factory=dict)
-    """The modules that a user's own descriptions built, one a member."""
+    """The modules built by a user's own embedding or backbone, one for each member."""
     is_classification: bool = False
     n_targets: int = 1
-    """These two describe the coded target. Only RealMLP and TabR read them."""
+    """The coded target's width. Only RealMLP and TabR read this and ``is_classification``."""
 
     @property
     def n_members(self) -> int:
@@ -89,7 +89,7 @@ class Architecture:
         return isinstance(self.embedding, embeddings.DenseEmbedding) and is_built_in(self.embedding)
 
     def check(self) -> None:
-        """Refuse what cannot be built, whatever the table."""
+        """Raise for parameters that are invalid on any table."""
         for part in (self.embedding, self.backbone):
             if is_built_in(part):
                 part._check()
@@ -127,9 +127,9 @@ class Architecture:
             )
 
     def fit(self, encoder: TableEncoder, d_out: int, sample: Sample) -> Network:
-        """Decide what depends on the data, and return a network to train.
+        """Resolve the settings that depend on the data, and return a network to train.
 
-        What is decided already, as by a checkpoint, stays.
+        Settings that are already decided, such as by a checkpoint, are kept.
         """
         if self.n_members != len(sample.member_rows):
             self.members = first_members(len(sample.member_rows))
@@ -212,7 +212,7 @@ class Architecture:
         return PerMember(copy.deepcopy(self.custom[part]))
 
     def _inputs(self, encoder: TableEncoder, rng: torch.Generator) -> tuple[Inputs, list[int]]:
-        """Also return, for each token or flat input, the feature that it comes from."""
+        """Return the input module, and the feature that each token or flat input comes from."""
         m, d, k, n_flags = self.n_members, self.d, len(encoder.embedded), encoder.n_flags
         sizes = [len(shares) for shares in encoder.frequencies]
         features = {

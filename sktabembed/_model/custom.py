@@ -20,7 +20,7 @@ def is_built_in(description: Any) -> bool:
 
 
 def build_embeddings(description: Any, sample: Sample) -> tuple[list[nn.Module], int]:
-    """Also return the width of their output."""
+    """Return one embedding module for each member, and the width of their output."""
     info, k = sample.info, sample.info.n_features
     assert info.X is not None
     assert info.y is not None
@@ -41,7 +41,7 @@ def build_embeddings(description: Any, sample: Sample) -> tuple[list[nn.Module],
 def build_backbones(
     description: Any, sample: Sample, row_shape: tuple[int, ...], d_out: int
 ) -> list[nn.Module]:
-    """A row is of shape ``(d_in,)``, or ``(n_tokens, d_in)`` for a subclass that reads tokens."""
+    """Return one backbone for each member. ``row_shape`` is ``(d_in,)`` or ``(n_tokens, d_in)``."""
     with global_seed(sample.seed + 1):
         info = BackboneInfo(d_in=row_shape[-1], d_out=d_out)
         modules = [description.build(info) for _ in sample.member_rows]

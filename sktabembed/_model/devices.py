@@ -33,11 +33,11 @@ def choose_device(device: Any) -> torch.device:
 
 
 def _tried(device: torch.device) -> torch.device:
-    """torch calls a card available even if its build has no kernels for that card."""
+    """Test the device with a small sum. torch may list a GPU that it has no kernels for."""
     try:
         probe = torch.ones(2, device=device)
         (probe + probe).sum().item()
-    except Exception as error:  # Of several types, by the backend and the stage of its start.
+    except Exception as error:  # The exception's type varies with the backend.
         reason = str(error).strip().partition("\n")[0]
         raise ValueError(
             f"torch {torch.__version__} cannot compute on the device '{device}' ({reason}). "
@@ -47,7 +47,7 @@ def _tried(device: torch.device) -> torch.device:
 
 
 def device_or_cpu(device: Any) -> torch.device:
-    """Place a stored model: the device it asks for may belong to another machine."""
+    """Return the device if this machine has it, and otherwise the CPU."""
     try:
         return choose_device(device)
     except ValueError:
@@ -75,7 +75,7 @@ def explain_memory_errors() -> Iterator[None]:
 
 
 def _has_native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 products are some twenty times slower than float32."""
+    """Whether the device has native bfloat16. Emulating it is 20 times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()

@@ -1,9 +1,9 @@
 """Shapley values and importances of the user's columns.
 
-A *walk* turns a made-up row into the row to explain, one column at a time in a random order, and
-credits each column with the change that it makes. The mean over many walks estimates the Shapley
-values (Štrumbelj and Kononenko, 2014). A prediction is a sum of the members' shares, so each member
-takes walks of its own, and a model of many members costs no more than one.
+Each permutation turns a background row into the row to explain, one column at a time, and credits
+each column with the change in the prediction. The mean over many permutations estimates the Shapley
+values (Štrumbelj and Kononenko, 2014). A prediction is a sum over the members, so each member gets
+its own permutations, and many members cost no more than one.
 """
 
 import math
@@ -13,12 +13,12 @@ from typing import Protocol
 import numpy as np
 
 from sktabembed._columns.table import Table
-from sktabembed._features.background import N_MADE_UP
+from sktabembed._features.background import N_BACKGROUND_ROWS
 from sktabembed._features.cells import CellEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
 
-N_WALKS = 120
-# Bounds on the rows and the cells that are mixed at a time, and on the predictions that are held.
+N_PERMUTATIONS = 120
+# The most rows and cells mixed at a time, and the most predictions kept in memory.
 MAX_MIXED, MAX_CELLS, MAX_HELD = 6144, 1 << 21, 1 << 20
 
 
@@ -30,14 +30,14 @@ class Averaged(Protocol):
     @property
     def member_weights(self) -> np.ndarray: ...
     def member_shares(self, encoded: Encoded) -> np.ndarray:
-        """Give each member an equal run of the rows, and return ``(m, n, d_out)``."""
+        """Split the rows evenly among the members; return their shares, ``(m, n, d_out)``."""
 
 
 class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another."""
 
     def __init__(self, model: Averaged, n_rows: int) -> None:
-        """Deal about ``n_rows`` made-up rows to the members."""
+        """Draw about ``n_rows`` background rows, split evenly among the members."""
         if (background := model.encoder.background) is None:
             raise ValueError(
                 "This model was fitted by an earlier version of sktabembed, which kept no summary "
@@ -46,17 +46,17 @@ class RowMixer:
         self.model, self.cells, m = model, CellEncoder(model.encoder), len(model.member_weights)
         self.count = -(-n_rows // m)
         drawn = background.draw(model.member_weights.repeat(self.count), self.cells.owners)
-        self.made_up = drawn.reshape(m, self.count, drawn.shape[1])
+        self.background = drawn.reshape(m, self.count, drawn.shape[1])
 
     def pieces(self, *shape: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yield all the indices into ``shape``, as many at a time as each member may mix."""
-        m, _, width = self.made_up.shape
+        """Yield all the indices into ``shape``, in batches small enough to mix at once."""
+        m, _, width = self.background.shape
         size, total = max(1, min(MAX_MIXED, MAX_CELLS // max(width, 1)) // m), math.prod(shape)
         for start in range(0, total, size):
             yield np.unravel_index(np.arange(start, min(start + size, total)), shape)
 
     def predict(self, takes: np.ndarray, taken: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """``takes`` marks the columns to take from the first rows; they broadcast to (m, n, *)."""
+        """Predict rows with the columns in the mask ``takes`` from ``taken``, else ``others``."""
         mixed = np.where(takes[..., self.cells.owners], taken, others)
         m, n, width = mixed.shape
         return self.model.member_shares(self.cells.encode(mixed.reshape(m * n, width)))
@@ -64,30 +64,30 @@ class RowMixer:
 
 def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
-    mixer = RowMixer(model, N_WALKS)
-    (m, count, _), used = mixer.made_up.shape, mixer.cells.columns
+    mixer = RowMixer(model, N_PERMUTATIONS)
+    (m, count, _), used = mixer.background.shape, mixer.cells.columns
     turns = _turns(m * count, len(used)).reshape(m, count, len(used))
-    d_out = mixer.predict(turns < 0, mixer.made_up, mixer.made_up).shape[2]
+    d_out = mixer.predict(turns < 0, mixer.background, mixer.background).shape[2]
     values = np.zeros((len(table), len(table.columns), d_out))
     bases, size = np.empty((len(table), d_out)), max(1, MAX_HELD // (turns.size * d_out + 1))
     for rows in (slice(start, start + size) for start in range(0, len(table), size)):
         cells = mixer.cells.of(table.take(rows))
         shape = (len(cells), count, len(used) + 1)
         parts = [
-            mixer.predict(turns[:, walk] < step[:, None], cells[row], mixer.made_up[:, walk])
-            for row, walk, step in mixer.pieces(*shape)
+            mixer.predict(turns[:, order] < step[:, None], cells[row], mixer.background[:, order])
+            for row, order, step in mixer.pieces(*shape)
         ]
-        walks = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, d_out)
-        changes = np.take_along_axis(np.diff(walks, axis=3), turns[:, None, :, :, None], axis=3)
+        outputs = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, d_out)
+        changes = np.take_along_axis(np.diff(outputs, axis=3), turns[:, None, :, :, None], axis=3)
         values[rows, used] = changes.mean(2).sum(0)
-        bases[rows] = walks[:, :, :, 0].mean(2).sum(0)
+        bases[rows] = outputs[:, :, :, 0].mean(2).sum(0)
     return values, bases
 
 
 def importances(model: Averaged) -> np.ndarray:
-    """Return how far a made-up row's prediction moves, on average, if a column takes another's."""
-    mixer = RowMixer(model, N_MADE_UP)
-    rows, used = mixer.made_up, mixer.cells.columns
+    """Return the mean change in a background row's prediction when each column is shuffled."""
+    mixer = RowMixer(model, N_BACKGROUND_ROWS)
+    rows, used = mixer.background, mixer.cells.columns
     others = np.roll(rows, (1, 1), axis=(0, 1))
     before = mixer.predict(np.zeros(len(used), dtype=bool), others, rows)
     totals = np.zeros(len(model.encoder.columns))
@@ -97,7 +97,7 @@ def importances(model: Averaged) -> np.ndarray:
     return totals / mixer.count
 
 
-def _turns(n_walks: int, n_columns: int) -> np.ndarray:
-    """Return when each walk takes each column. Every row has the same walks."""
+def _turns(n_permutations: int, n_columns: int) -> np.ndarray:
+    """Return each column's position in each permutation. All rows use the same permutations."""
     rng = np.random.default_rng(0)
-    return rng.permuted(np.tile(np.arange(n_columns), (n_walks, 1)), axis=1)
+    return rng.permuted(np.tile(np.arange(n_columns), (n_permutations, 1)), axis=1)

@@ -1,4 +1,4 @@
-"""Work with estimators that are not ours."""
+"""Wrap the user's own scikit-learn estimators as predictors."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,7 @@ class OriginalColumns:
     """Turns a table back into what the user passed: a pandas frame, or an array."""
 
     categories: dict[int, tuple[np.ndarray, bool]]
-    """By position, the levels of each column that was a categorical, and if they were ordered."""
+    """For each categorical column, by position: its levels, and whether they were ordered."""
     labels: list[Any] | None
     """The column labels at fit; ``None`` if the table was an array."""
 
@@ -61,7 +61,7 @@ class ForeignModels:
 
 
 def fit_keyword(estimator: Any, name: str) -> str | None:
-    """Return the keyword that takes ``name`` to an estimator's, or its last step's, ``fit``."""
+    """Return the keyword that passes ``name`` to the estimator's or last step's ``fit``, if any."""
     prefix = ""
     while isinstance(estimator, Pipeline):
         estimator, prefix = estimator.steps[-1][1], f"{prefix}{estimator.steps[-1][0]}__"
@@ -85,7 +85,7 @@ def probabilities(estimator: Any, X: Any, classes: np.ndarray, *, multilabel: bo
 
 
 def _label_probabilities(estimator: Any, own: Any) -> np.ndarray:
-    """Trees and neighbours give a list with a matrix for each label, in place of one matrix."""
+    """Return multilabel probabilities as one matrix. Some estimators give a list of matrices."""
     if not isinstance(own, list):
         return np.asarray(own)
     pairs = zip(own, estimator.classes_, strict=True)

@@ -1,4 +1,4 @@
-"""Prediction intervals: split conformal ones, on errors divided by their local size."""
+"""Split conformal prediction intervals, on errors normalised by their predicted size."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,11 @@ from sktabembed._targets.transforms import ValueTransform
 @dataclass
 class Intervals:
     forest: Forest
-    """Predicts the root of an error's size, from the features and the coded prediction."""
+    """Predicts the square root of the absolute error, from the features and coded prediction."""
     floor: np.ndarray
     """Added to the sizes, so that none is zero. One for each target."""
     scores: np.ndarray
-    """The held-out rows' errors over their sizes, sorted, of shape (n_rows, n_targets)."""
+    """The normalised validation errors, sorted, of shape (n_rows, n_targets)."""
     power: float
     """Under a log link, errors are first divided by the prediction to half this power."""
 
@@ -34,7 +34,7 @@ class Intervals:
         offset: np.ndarray | None,
         coverage: float,
     ) -> np.ndarray:
-        """Return shape (n_rows, n_targets, 2). The prediction is always inside."""
+        """Return bounds of shape (n_rows, n_targets, 2), which always contain the prediction."""
         predicted, units = predictions_and_units(coded, transform, offset, self.power)
         sizes = self.forest.predict(with_predictions(encoded, coded)) ** 2 + self.floor
         tails = [(1 - coverage) / 2, (1 + coverage) / 2]
@@ -47,7 +47,7 @@ class Intervals:
 def predictions_and_units(
     coded: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the predictions in the target's units, and what to measure their errors in."""
+    """Return the predictions in the target's units, and the scale to divide their errors by."""
     predicted = add_offset(transform.decode(coded), offset, transform.link).reshape(coded.shape)
     scale = np.where(transform.scale > 0, transform.scale, 1)
     return predicted, scale * (predicted / scale) ** (power / 2)

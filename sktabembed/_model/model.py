@@ -14,12 +14,12 @@ from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Trees
 from sktabembed._targets.transforms import TargetTransform
 
-# A long table is predicted in pieces of at most so many rows, and so many values.
+# The most rows, and the most output values, that are predicted at a time.
 PIECE_ROWS, PIECE_VALUES = 65_536, 2**19
 
-# Each has an ``encoder``, and a ``predict`` that takes what the encoder's ``transform`` gives.
-# It returns *coded* predictions, of shape (n_rows, n_outputs): probabilities, or values on the
-# scale that the target was trained on.
+# A predictor has an ``encoder``, and a ``predict`` that takes what the encoder's ``transform``
+# gives. It returns *coded* predictions, of shape (n_rows, n_outputs): probabilities, or values on
+# the scale that the target was trained on.
 Predictor = Pack | Trees | ForeignModels
 
 
@@ -31,7 +31,7 @@ class Model:
     predictors: dict[str, Predictor]
     weights: np.ndarray
     target_names: list[str] = field(default_factory=list)
-    """Of several targets, if they had names."""
+    """The targets' names, if there are several and they had names."""
     n_fitted_rows: int | None = None
     """How many rows ``fit`` trained on, if that is known."""
     intervals: Intervals | None = None
@@ -40,7 +40,7 @@ class Model:
 
     @property
     def pack(self) -> Pack:
-        """The networks of a model that is no ensemble."""
+        """The pack of networks, for a model that is not an ensemble."""
         (pack,) = self.predictors.values()
         assert isinstance(pack, Pack)
         return pack
@@ -58,7 +58,7 @@ class Model:
             yield self.target_transform.decode(self.predict_coded(table.take(rows)))
 
     def predict_coded(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
-        """Pass ``encoded``, the output of this model's own encoder, if it is at hand."""
+        """Return coded predictions. ``encoded`` is this model's encoding of ``table``, if known."""
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
         total = np.zeros((len(table), self.target_transform.n_outputs))
         for predictor, weight in zip(self.predictors.values(), self.weights, strict=True):

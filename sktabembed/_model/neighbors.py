@@ -13,7 +13,7 @@ PIECE = 512
 
 
 class Index:
-    """Each member's points, ready for many searches; ``allowed`` is a mask of shape ``(m, n)``."""
+    """A search index over each member's keys. ``allowed`` is a mask of shape ``(m, n)``."""
 
     def __init__(self, keys: Tensor, allowed: Tensor | None = None) -> None:
         self.keys, self.norms = keys, keys.square().sum(2)
@@ -21,7 +21,7 @@ class Index:
             self.norms.masked_fill_(~allowed, torch.inf)
 
     def nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Return squared distances beyond the nearest's, and positions, both ``(m, n, count)``."""
+        """Return squared distances minus the smallest, and positions, both ``(m, n, count)``."""
         # A query's own squared norm is the same for every key, so it is left out.
         found = [
             torch.addmm(norms, own, keys.T, alpha=-2).topk(count, largest=False)
@@ -33,7 +33,7 @@ class Index:
 
 @dataclass
 class Neighbors:
-    """The rows are stored encoded, which is far smaller than their keys."""
+    """Stored training rows that vote on predictions. Encoded rows are far smaller than keys."""
 
     rows: list[np.ndarray]
     targets: np.ndarray
@@ -59,7 +59,7 @@ class Neighbors:
         return self._index
 
     def predict(self, network: Network, inputs: Tensor, d_out: int) -> Tensor:
-        """Vote for the rows that the network's backbone reads as ``inputs``: ``(m, n, d_out)``."""
+        """Return the neighbours' votes ``(m, n, d_out)`` for the backbone's ``inputs``."""
         distances, index = self.index(network).nearest(network.backbone.keys(inputs), self.count)
         return self.vote(distances, index, self.bandwidths, d_out)
 

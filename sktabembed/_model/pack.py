@@ -18,8 +18,8 @@ from sktabembed._nn.network import Network
 from sktabembed._runtime import default_modes
 from sktabembed._targets.transforms import TargetTransform
 
-# Rows are padded to a multiple of this. Kernels treat a remainder apart, and round it differently,
-# which would let a row's prediction depend on its position, and on whether it comes alone.
+# Batches are padded to a multiple of this many rows. Kernels round leftover rows differently, which
+# would let a row's prediction depend on its position and on the batch size.
 ROW_MULTIPLE = 16
 
 
@@ -35,7 +35,7 @@ class Pack:
     architecture: Architecture
     network: Network
     member_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Equal, unless they are given."""
+    """The members' weights in the mean, equal by default."""
     temperature: float = 1.0
     """What the logits, or the standardised predictions, are divided by."""
     neighbors: Neighbors | None = None

@@ -7,9 +7,9 @@ from scipy.special import expit, softmax
 
 from sktabembed._features.encoder import Encoded, TableEncoder
 
-# This many pairs of a row and a tree descend at a time, which stay in the processor's cache.
+# The most (row, tree) pairs traversed at a time, few enough to stay in the processor's cache.
 MAX_PAIRS = 2**16
-# So many levels are descended between two searches for the pairs that have reached a leaf.
+# The tree levels to descend between two checks for pairs that have reached a leaf.
 STRIDE = 3
 
 
@@ -26,9 +26,9 @@ class Forest:
     features: np.ndarray
     thresholds: np.ndarray
     children: np.ndarray
-    """Where a value up to the threshold goes, then a greater one. A leaf leads to itself."""
+    """Each node's children: for values up to the threshold, then above. A leaf points to itself."""
     values: np.ndarray
-    """Of shape (n_nodes, n_outputs); or (n_nodes, 1), if the trees take the outputs in turn."""
+    """Leaf values: (n_nodes, n_outputs), or (n_nodes, 1) if each tree serves one output in turn."""
 
     def predict(self, encoded: Encoded) -> np.ndarray:
         """Return probabilities, or values on the scale of the coded target."""

@@ -1,5 +1,3 @@
-"""What all backbones share."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +8,7 @@ from sktabembed._nn.layers import Dense
 
 @dataclass(frozen=True)
 class BackboneSpec:
-    """The sizes that a packed backbone has to fit between."""
+    """The input and output sizes, and other settings, that a packed backbone is built from."""
 
     rng: Generator
     n_members: int
@@ -25,7 +23,7 @@ class BackboneSpec:
     d_position: int = 0
     is_classification: bool = False
     n_targets: int = 1
-    """The columns of the coded target: one for the labels of any number of classes."""
+    """The number of columns in the coded target. Class labels are always one column."""
     dropouts: Sequence[float] = ()
     """Each member's rate, for a backbone whose dropout is ``"auto"``."""
 
@@ -56,7 +54,7 @@ class PackedBackbone(nn.Module):
 
 
 class WrappedBackbone(PackedBackbone):
-    """A user's backbone. Its inside is unknown, so its output stands for its hidden layer."""
+    """A user's backbone. Its layers are unknown, so its output serves as the hidden layer."""
 
     def __init__(self, members: nn.Module) -> None:
         super().__init__()

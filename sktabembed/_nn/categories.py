@@ -14,9 +14,9 @@ def _starts(sizes: Sequence[int]) -> Tensor:
 
 
 class OneHot(nn.Module):
-    """One input a level, less that level's share of the rows.
+    """One-hot inputs, each centred by subtracting its level's share of the rows.
 
-    An unknown level is all zeros, and so the centring makes it the average level.
+    An unknown level is all zeros, which after centring is the average level.
     """
 
     starts: Tensor

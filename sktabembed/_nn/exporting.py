@@ -1,4 +1,4 @@
-"""Tell whether torch is recording a graph, as for ONNX, in which the fast paths have no place."""
+"""Tell whether torch is exporting a graph, as for ONNX, where the fast paths cannot be used."""
 
 import torch
 

@@ -47,7 +47,7 @@ class Dense(nn.Module):
 
 
 class Dropout(nn.Module):
-    """Dropout whose masks are windows, at random offsets, on one long mask.
+    """Dropout that slices each mask, at a random offset, from one long precomputed mask.
 
     On a CPU, drawing a fresh mask would cost more than the layer that it follows. A list of rates
     has one for each member, which is the first axis of the input.
@@ -124,6 +124,6 @@ class BatchNorm(nn.Module):
 
 
 def count_trained(module: nn.Module) -> int:
-    """Count the parameters, less those that only pad a table to the size of the others."""
+    """Count the parameters, excluding those that only pad a table."""
     padding = sum(getattr(part, "n_padding", 0) for part in module.modules())
     return sum(math.prod(parameter.shape) for parameter in module.parameters()) - padding

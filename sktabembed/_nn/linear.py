@@ -1,5 +1,3 @@
-"""The linear ("vanilla") embedding."""
-
 import math
 
 import torch

@@ -1,4 +1,4 @@
-"""From a network's outputs to the quantities that members and heads are averaged on."""
+"""Link functions, from a network's outputs to the scale on which predictions are averaged."""
 
 import torch
 from torch import Tensor
@@ -20,8 +20,8 @@ def apply_link(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
     return outputs
 
 
-def pool_heads(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
-    """Return the one output ``(m, n, 1, d_out)`` that predicts what the heads do on average."""
+def average_heads(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
+    """Average the heads' predictions, and return them as raw outputs ``(m, n, 1, d_out)``."""
     if outputs.shape[2] == 1:
         return outputs
     return invert_link(apply_link(outputs, link, n_quantiles).mean(2, keepdim=True), link)

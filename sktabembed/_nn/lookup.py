@@ -1,4 +1,4 @@
-"""Read rows of a table, or points between neighbouring rows."""
+"""Look up rows of a table, or interpolate between neighbouring rows."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def interpolate(table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
 
 
 class _Interpolation(torch.autograd.Function):
-    """Both directions as ``embedding_bag``, whose own backward pass is ten times slower."""
+    """Uses ``embedding_bag`` for both passes, since its own backward pass is ten times slower."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:

@@ -1,5 +1,3 @@
-"""The multilayer perceptron."""
-
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -46,7 +44,7 @@ class PackedMLP(PackedBackbone):
     def hidden(self, x: Tensor) -> Tensor:
         gain: Tensor | None = self.input_scale
         if self.sparse and self.training:
-            # A missing link is a weight of zero that gets no gradient, so it needs no stored mask.
+            # A removed connection is a zero weight with no gradient, so no mask is stored.
             if self._links is None:
                 self._links = (self._first_weight != 0).to(x.dtype)
             gain = self._links if gain is None else gain * self._links
@@ -56,13 +54,13 @@ class PackedMLP(PackedBackbone):
         return x[:, :, None]
 
     def keys(self, x: Tensor) -> Tensor:
-        # Deeper layers keep little but the prediction, so their neighbours would only repeat it.
+        # Use the first layer: neighbours in deeper layers would only repeat the prediction.
         keys: Tensor = self.layers[0](x, self.input_scale)
         return keys
 
 
 def _thin_out(weight: Tensor, spec: BackboneSpec) -> None:
-    """Cut the links from random features, at a rate that differs from unit to unit."""
+    """Zero the weights from random features, at a rate that differs from unit to unit."""
     owners = spec.input_features[: spec.n_embedded]
     n_members, n_features, n_units = spec.n_members, max(owners) + 1, weight.shape[2]
     rates = (FEWEST_FEATURES / n_features) ** torch.rand(n_members, 1, n_units, generator=spec.rng)

@@ -41,12 +41,12 @@ class Signs(nn.Module):
         return x * self.free if self.count else x
 
     def pick(self, x: Tensor) -> list[Tensor]:
-        """Return the constrained columns, turned so that the outputs rise with each."""
+        """Return the constrained columns times their signs, so that outputs rise with each."""
         return [x.index_select(2, self.positions) * self.signs] if self.count else []
 
 
 class Constraints(nn.Module):
-    """Parts a batch into the free features and the constrained ones."""
+    """Splits a batch into the free features and the constrained ones."""
 
     def __init__(
         self, number_signs: Sequence[int], flag_signs: Sequence[int], n_categories: int
@@ -61,7 +61,7 @@ class Constraints(nn.Module):
         return Batch(numbers, skip, self.flags.hide(batch.flags), batch.codes)
 
     def pick(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return them on the embedding's scale and on the skip's, each ``(m, n, count)``."""
+        """Return the constrained features' numbers and skip values, each ``(m, n, count)``."""
         flags = self.flags.pick(batch.flags)
         numbers, skip = (self.numbers.pick(part) + flags for part in (batch.numbers, batch.skip))
         return torch.cat(numbers, dim=2), torch.cat(skip, dim=2)
@@ -90,7 +90,7 @@ class RisingEmbedding(nn.Module):
     def __init__(self, rng: Generator, n_members: int, n_features: int) -> None:
         super().__init__()
         self.register_buffer("starts", torch.arange(N_RAMPS) - N_RAMPS / 2, persistent=False)
-        # Each curve starts steepest in a stretch of its own.
+        # Each curve starts steepest in a different part of the range.
         places = torch.linspace(0, 1, N_RAMPS + 1)[:, None]
         centres = (torch.arange(D_EMBEDDING) + 0.5) / D_EMBEDDING
         start = 3 - 6 * (D_EMBEDDING / 2 * (places - centres).abs()).clamp(max=1)
@@ -105,7 +105,7 @@ class RisingEmbedding(nn.Module):
 
 
 class MonotoneBranch(nn.Module):
-    """Every step from a constrained feature to the outputs is a rising one."""
+    """Layers that are all increasing in the constrained features."""
 
     def __init__(
         self, rng: Generator, n_members: int, n_features: int, d_hidden: int, d_out: int
@@ -121,7 +121,7 @@ class MonotoneBranch(nn.Module):
         self.head = Rising(rng, m, d_in + WIDTHS[-1], d_out, gain=0.5)
 
     def hidden(self, numbers: Tensor, skip: Tensor, free: Tensor) -> Tensor:
-        """``free`` is the backbone's hidden layer. It and the result are ``(m, n, n_heads, *)``."""
+        """Return the hidden layer ``(m, n, n_heads, *)``, given the backbone's as ``free``."""
         gates, *shifts = self.context(free).split(self.sizes, dim=3)
         x = gated = self.embedding(numbers, skip)[:, :, None] * (2 * gates.sigmoid())
         for layer, shift in zip(self.layers, shifts, strict=True):

@@ -49,10 +49,10 @@ class Network(nn.Module):
         return isinstance(self.backbone, PackedTabR)
 
     def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
-        """Training rows come with ``identities``, so that a TabR does not retrieve them."""
-        # Thresholds and outputs need the digits of float32; the products between them do not.
+        """Return the outputs. ``identities`` keep a TabR from retrieving a training row itself."""
+        # The embedding and the head need float32. Only the layers between may use bfloat16.
         x, to_hidden = self.inputs(batch), self.backbone.hidden
-        if isinstance(self.backbone, PackedTabR):  # And so do distances.
+        if isinstance(self.backbone, PackedTabR):  # Distances need float32 too.
             x = self.backbone.retrieve(x, self.backbone.context_keys(self.inputs), identities)
             to_hidden = self.backbone.predict
         if not self.autocasts:
@@ -63,7 +63,7 @@ class Network(nn.Module):
         return self.outputs(batch, hidden.float())
 
     def outputs(self, batch: Batch, hidden: Tensor) -> Tensor:
-        """Go on from the backbone's last hidden layer."""
+        """Return the outputs, given the backbone's last hidden layer."""
         if self.monotone is not None and not self.inputs.constraints.n_free:
             hidden = hidden * 0  # It is constant, and batch normalisation would blow that up.
         outputs: Tensor = self.backbone.head(hidden)
@@ -75,7 +75,7 @@ class Network(nn.Module):
         return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None
 
     def freeze(self) -> "Network":
-        """Prepare to predict, and only to predict."""
+        """Switch to inference for good, and precompute what no longer changes."""
         self.eval().requires_grad_(False)
         self.autocasts = False
         if isinstance(self.embedding, TanhSteps):

@@ -1,5 +1,3 @@
-"""The periodic embedding."""
-
 import math
 
 import torch

@@ -12,9 +12,9 @@ from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import Dropout
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"selu": F.selu, "mish": F.mish}
-# A unit's bias starts from a random mixture of this many rows.
+# A unit's bias is initialised from a random mixture of this many rows.
 N_MIXED_ROWS = 5
-# A unit that varies less than this is constant but for rounding, and is not rescaled.
+# A unit whose standard deviation is below this counts as constant, and is not rescaled.
 MIN_SPREAD = 1e-4
 
 
@@ -37,7 +37,7 @@ class ScaledDense(nn.Module):
 
     @torch.no_grad()
     def start(self, x: Tensor, rng: Generator) -> None:
-        """Give each unit a deviation of 1 on the rows ``x``, and put its zero among them."""
+        """Initialise each unit to have standard deviation 1 on ``x``, and to cross zero there."""
         m, d_in, d_out = self.weight.shape
         values = x.flatten(1, -2) @ self.weight * d_in**-0.5
         spread, mean = torch.std_mean(values, 1, correction=0, keepdim=True)
@@ -83,8 +83,8 @@ class PackedRealMLP(PackedBackbone):
         )
         self.dropout = Dropout(spec.rng, dropout)
         self.head = ScaledDense(spec, widths[-1], spec.d_out)
-        # As in RealMLP-TD-S. After a random start, the first epochs are so wild at these rates
-        # that patience may end the fit in them, above all with a log link.
+        # As in RealMLP-TD-S. With a random head, the first epochs are so unstable at these learning
+        # rates that early stopping may end the fit, above all with a log link.
         nn.init.zeros_(self.head.weight)
 
     def hidden(self, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The module that a built-in description's ``build`` hands to the user's code."""
+"""The module that ``build`` returns for a built-in embedding or backbone."""
 
 import copy
 from typing import Any, SupportsIndex
@@ -9,7 +9,7 @@ from sktabembed._nn.members import Unpacked
 
 
 class Rebuilt(Unpacked):
-    """It is pickled as the call that made it, and its weights, so that no private class is named.
+    """A module that pickles as its constructing call plus its weights, naming no private class.
 
     That call is ``description._rebuild(*arguments)``. Stored models make it, so those methods must
     keep their names and arguments.

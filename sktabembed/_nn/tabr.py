@@ -11,10 +11,10 @@ from sktabembed._nn.inputs import Batch
 from sktabembed._nn.layers import Dropout, LayerNorm, uniform
 from sktabembed._nn.lookup import take_rows
 
-# Of two rows at the same distance the earlier wins, by this much for each place between them.
+# Added to a stored row's distance for each position, so that the earlier row wins a tie.
 TIE_BREAK = 1e-10
 NEVER = -1e30
-# A smaller share is lost in float32, and leads to denormal numbers, on which processors crawl.
+# Logits this far below the largest get no weight, which avoids slow denormal numbers.
 MAX_LOGIT_GAP = 25.0
 
 
@@ -63,13 +63,13 @@ class Context(nn.Module):
 
 
 class Labels(nn.Module):
-    """The weighted sum of the neighbours' embedded targets: a line, or a table of classes."""
+    """The weighted sum of the neighbours' targets, embedded linearly or by a table of classes."""
 
     def __init__(self, spec: BackboneSpec, d: int) -> None:
         super().__init__()
         self.is_classification = spec.is_classification
         self.is_table = spec.is_classification and spec.d_out > spec.n_targets
-        # A line's last row is its bias.
+        # The linear embedding's last row is its bias.
         n_rows = spec.d_out if self.is_table else spec.n_targets + 1
         self.weight = uniform(spec.rng, 1 if self.is_table else 0.5**0.5, spec.n_members, n_rows, d)
 
@@ -86,8 +86,8 @@ class Labels(nn.Module):
 class PackedTabR(PackedBackbone):
     """An encoder, one lookup among the rows of ``context``, and a predictor.
 
-    ``hidden`` serves once ``freeze`` has fixed the stored rows' keys. Until then they change with
-    the weights, and the caller joins ``context_keys``, ``retrieve`` and ``predict``.
+    ``hidden`` works only after ``freeze`` has fixed the stored rows' keys. In training the keys
+    change with the weights, so the caller chains ``context_keys``, ``retrieve`` and ``predict``.
     """
 
     decayed = ("narrow",)
@@ -152,7 +152,7 @@ class PackedTabR(PackedBackbone):
         self.frozen_pushes = self._pushes(self.frozen_keys).detach()
 
     def retrieve(self, x: Tensor, stored: Tensor, identities: Tensor | None = None) -> Tensor:
-        """Encode ``x``, and add what its neighbours among the keys ``stored`` have to say."""
+        """Encode ``x``, and add the contribution of its neighbours among the keys ``stored``."""
         encoded, keys = self._encode(x)
         index, is_found = self.nearest(keys, stored, identities)
         members = torch.arange(len(stored), device=x.device).view(-1, 1, 1)
@@ -181,11 +181,11 @@ class PackedTabR(PackedBackbone):
     def nearest(
         self, keys: Tensor, stored: Tensor, identities: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Return the neighbours' positions, and ``False`` where a row has too few to fill them."""
+        """Return the neighbours' positions, and a mask that is false where a row has too few."""
         keys, stored, context = keys.detach(), stored.detach(), self.context
         ties: Tensor | float = 0.0
         if self.frozen_keys is not None and keys.device.type != "mps":  # MPS lacks float64.
-            # So that neither rounding nor a runtime's order among equals picks the last neighbour.
+            # Use float64 and break ties, so that every runtime picks the same neighbours.
             keys, stored = keys.double(), stored.double()
             ties = torch.arange(stored.shape[1], device=keys.device).double() * TIE_BREAK
         # A row's own squared norm is the same for every neighbour, so it is left out.
@@ -211,7 +211,7 @@ class PackedTabR(PackedBackbone):
 
 
 def _softmax(logits: Tensor, is_found: Tensor) -> Tensor:
-    """Share 1 among the neighbours that were found; without any, all get 0."""
+    """Return a softmax over the neighbours that were found, or zeros if there are none."""
     logits = torch.where(is_found, logits.clamp(min=NEVER), NEVER)
     counts = is_found & (logits >= logits.detach().amax(2, keepdim=True) - MAX_LOGIT_GAP)
     return torch.where(counts, logits, NEVER).softmax(2) * counts

@@ -10,7 +10,7 @@ from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS
 from sktabembed._nn.lookup import interpolate
 
-# Far beyond this a sigmoid meets denormal numbers, on which many processors crawl.
+# Logits are clipped here, since far beyond it a sigmoid gives slow denormal numbers.
 MAX_LOGIT = 30.0
 OUTER_ACTIVATIONS = ACTIVATIONS | {"identity": torch.positive}
 
@@ -22,14 +22,14 @@ class TanhSteps(Featurewise):
     ----------
     spec : EmbeddingSpec
     n_units : int
-        Tanh and periodic units a feature; it must equal ``spec.d`` unless ``mixed``.
+        Tanh and periodic units for each feature. It must equal ``spec.d`` unless ``mixed``.
     mixed : bool
         Whether there is a second layer.
     outer : str
         Its activation.
     init : {"grid", "principled", "standard", "uniform"}
     slopes : sequence of float
-        Starting slopes of ``"grid"`` and ``"principled"``, dealt to the members in turn.
+        Starting slopes of ``"grid"`` and ``"principled"``, assigned to the members in turn.
     n_knots : int or None
         If given, the formula is evaluated at this many points of [-1, 1] and interpolated.
         Its cost then does not grow with the batch.
@@ -38,7 +38,7 @@ class TanhSteps(Featurewise):
         and the standard deviation of their starting frequencies. It needs ``mixed`` and a grid.
     """
 
-    # For the pickles of modules that had neither.
+    # Defaults for old pickles that lack these attributes.
     n_periodic: Sequence[int] = ()
     outer = "relu"
 
@@ -64,13 +64,13 @@ class TanhSteps(Featurewise):
                 bound = 5 / 3 * math.sqrt(6 / ((n_units + len(spec.groups)) * spec.d))
             self.mix = spec.uniform(bound, n_units, spec.d)
             self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
-        dealt = [waves[member % len(waves)] for member in range(spec.n_members)]
-        self.n_periodic = [int(count) for count, _ in dealt]
+        assigned = [waves[member % len(waves)] for member in range(spec.n_members)]
+        self.n_periodic = [int(count) for count, _ in assigned]
         is_periodic = torch.arange(n_units).flip(0) < torch.tensor(self.n_periodic)[:, None]
         self.is_periodic: Tensor
         self.register_buffer("is_periodic", is_periodic[:, None, None], persistent=False)
         if any(self.n_periodic):
-            self._start_waves(spec, [sigma for _, sigma in dealt])
+            self._start_waves(spec, [sigma for _, sigma in assigned])
         self.table: Tensor | None
         self.register_buffer("table", None, persistent=False)
 
@@ -85,7 +85,7 @@ class TanhSteps(Featurewise):
         return interpolate(table.flatten(0, 2), rows, position - cell)
 
     def freeze(self) -> None:
-        """Tabulate once, now that the parameters will not change again."""
+        """Precompute the interpolation table, once the parameters are final."""
         if self.n_knots is not None:
             self.table = self._tabulate(self.n_knots).detach()
 
@@ -106,7 +106,7 @@ class TanhSteps(Featurewise):
 
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
-        """Draw the waves, and stretch the grid of the remaining thresholds over [-1, 1] again."""
+        """Initialise the periodic units, and spread the remaining thresholds over [-1, 1]."""
         shape, n_units = self.weight.shape, self.weight.shape[3]
         stretch = torch.tensor([n_units / max(n_units - n, 1) for n in self.n_periodic])
         thresholds = (1 - self.bias / self.weight) * stretch.view(-1, 1, 1, 1) - 1
@@ -134,8 +134,8 @@ def _first_layer(
         xavier = 5 / 3 * math.sqrt(6 / (len(spec.groups) + n_units))
         return spec.uniform(xavier, 1, n_units), spec.uniform(1.0, 1, n_units)
     thresholds = spec.uniform(1.0, 1, n_units).detach()
-    if init == "grid":  # One threshold somewhere in each of n_units equal cells, so no holes.
+    if init == "grid":  # One random threshold in each of n_units equal cells.
         thresholds = (2 * torch.arange(n_units) + 1 + thresholds) / n_units - 1
-    dealt = [float(slopes[member % len(slopes)]) for member in range(spec.n_members)]
-    weight = torch.tensor(dealt).view(-1, 1, 1, 1).expand_as(thresholds)
+    assigned = [float(slopes[member % len(slopes)]) for member in range(spec.n_members)]
+    weight = torch.tensor(assigned).view(-1, 1, 1, 1).expand_as(thresholds)
     return nn.Parameter(weight.clone()), nn.Parameter(-weight * thresholds)

@@ -21,8 +21,8 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     if not features:
         return parts
     matrix = graph.stack(features)
-    gaps = graph.op("IsNaN", graph.op("Cast", matrix, to=TensorProto.FLOAT))
-    filled = graph.op("Where", gaps, encoder.medians, matrix)
+    missing = graph.op("IsNaN", graph.op("Cast", matrix, to=TensorProto.FLOAT))
+    filled = graph.op("Where", missing, encoder.medians, matrix)
 
     def scaled(part: str, chosen: list[int], limit: float) -> str:
         values = graph.op("Gather", filled, chosen, axis=1)
@@ -36,7 +36,7 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
         parts["skip"] = scaled("skip", encoder.embedded, MAX_SCALED)
     flags = [scaled("binary", encoder.binary, MAX_FLAG)] if encoder.binary else []
     if encoder.with_missing:
-        flagged = graph.op("Gather", gaps, encoder.with_missing, axis=1)
+        flagged = graph.op("Gather", missing, encoder.with_missing, axis=1)
         flags.append(graph.op("Cast", flagged, to=TensorProto.FLOAT))
     return parts | ({"flags": graph.stack(flags)} if flags else {})
 

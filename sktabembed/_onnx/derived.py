@@ -24,7 +24,7 @@ def _arithmetic(graph: Graph, step: Arithmetic, columns: dict[int, str]) -> list
     # As `calculate` does, divide by 0 in place of -0. A runtime may optimise away an added 0.
     right = graph.op("Where", graph.op("Equal", columns[step.right], 0.0), 0.0, columns[step.right])
     values = graph.op(OPERATIONS[step.operator], columns[step.left], right)
-    # Unlike Min and Max, comparisons keep a gap in every runtime.
+    # Unlike Min and Max, comparisons keep NaN in every runtime.
     for beyond, end in (("Less", step.low), ("Greater", step.high)):
         values = graph.op("Where", graph.op(beyond, values, end), end, values)
     return [values]

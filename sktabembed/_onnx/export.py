@@ -1,4 +1,4 @@
-"""Join the columns' graph, the network's and the target's."""
+"""Join the graphs of the encoder, the predictors and the target transform into one file."""
 
 import numpy as np
 from onnx import TensorProto, helper

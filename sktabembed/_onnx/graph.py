@@ -71,7 +71,7 @@ class Graph:
         return position, size
 
     def interpolate(self, values: str, knots: list[np.ndarray]) -> str:
-        """Do as ``numpy.interp`` does, with other knots for each column."""
+        """Apply ``numpy.interp`` to each column, with its own knots."""
         sources, images = [k[0] for k in knots], [k[1] for k in knots]
         lowest, highest = (np.array([source[end] for source in sources]) for end in (0, -1))
         values = self.op("Min", self.op("Max", values, lowest), highest)

@@ -3,15 +3,15 @@
 import numpy as np
 from onnx import TensorProto
 
-from sktabembed._columns.cells import GAP, GAP_SPELLINGS, is_gap, number_text
+from sktabembed._columns.cells import MISSING, MISSING_SPELLINGS, is_missing, number_text
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
 from sktabembed._onnx.graph import Graph, padded
 
 BOOLEANS = {"False": 0.0, "True": 1.0}
-SPELT_GAPS = {"NaN", "NaT"} | {
-    case(gap) for gap in GAP_SPELLINGS for case in (str.lower, str.upper, str.title)
+MISSING_STRINGS = {"NaN", "NaT"} | {
+    case(missing) for missing in MISSING_SPELLINGS for case in (str.lower, str.upper, str.title)
 }
 
 
@@ -21,10 +21,10 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     def codes_of(texts: list[str]) -> np.ndarray:
         return column.codes(RawColumn(column.name, np.array(texts, dtype=object))).astype(np.int64)
 
-    written = [level for level in column.levels if not is_gap(level)]
+    written = [level for level in column.levels if not is_missing(level)]
     numbers = None if column.is_text else _as_numbers(written)
     if numbers is None:
-        keys = sorted({*column.levels, *column.padded, *SPELT_GAPS})
+        keys = sorted({*column.levels, *column.padded, *MISSING_STRINGS})
         return graph.op(
             "LabelEncoder",
             graph.input(column.name, TensorProto.STRING),
@@ -38,9 +38,9 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     position, size = graph.search(values, [numbers])
     known = padded([codes_of(list(map(number_text, numbers.tolist())))], size, UNSEEN)
     found = graph.op("Equal", values, graph.op("Gather", padded([numbers], size, np.nan), position))
-    gaps = graph.op("IsNaN", graph.op("Cast", values, to=TensorProto.FLOAT))
+    missing = graph.op("IsNaN", graph.op("Cast", values, to=TensorProto.FLOAT))
     codes = graph.op("Where", found, graph.op("Gather", known, position), UNSEEN)
-    codes = graph.op("Where", gaps, codes_of([GAP]), codes)
+    codes = graph.op("Where", missing, codes_of([MISSING]), codes)
     return graph.op("Squeeze", codes, [1])
 
 
@@ -53,6 +53,6 @@ def _as_numbers(levels: list[str]) -> np.ndarray | None:
 
 
 def _with_float32_forms(numbers: np.ndarray) -> np.ndarray:
-    """Sort them, and add what a fraction becomes in float32, widened or by its shortest digits."""
+    """Return the sorted numbers, plus the values that each fraction can take after float32."""
     narrow = numbers[numbers != numbers.round()].astype(np.float32)
     return np.unique(np.r_[numbers, narrow, narrow.astype(str).astype(np.float64)])

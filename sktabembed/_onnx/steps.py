@@ -52,8 +52,8 @@ def _level_ranks(graph: Graph, step: LevelRanks, columns: dict[int, str]) -> lis
 
 def _other_units(graph: Graph, step: OtherUnits, columns: dict[int, str]) -> list[str]:
     values = [graph.input(name, TensorProto.DOUBLE) for name in step.names]
-    gaps = [graph.op("IsNaN", graph.op("Cast", v, to=TensorProto.FLOAT)) for v in values]
-    return values + [graph.op("Cast", graph.op("Not", g), to=TensorProto.DOUBLE) for g in gaps]
+    missing = [graph.op("IsNaN", graph.op("Cast", v, to=TensorProto.FLOAT)) for v in values]
+    return values + [graph.op("Cast", graph.op("Not", g), to=TensorProto.DOUBLE) for g in missing]
 
 
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {

@@ -8,27 +8,27 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from sktabembed._columns.cells import GAP
+from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import LETTERS, MAX_CHARACTERS, fold_character
 from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text.words import DECIMALS, TextNumbers
 from sktabembed._onnx.graph import RUNTIME_DOMAIN, Graph
-from sktabembed._onnx.levels import SPELT_GAPS
+from sktabembed._onnx.levels import MISSING_STRINGS
 
-# Surrogates have no UTF-8, and no visible character past these is a separator or has two cases.
+# The code points to fold. Surrogates have no UTF-8, and later characters need no folding.
 FOLDED = (range(1, 0xD800), range(0xE000, 0x20000))
 
 
 def read_strings(graph: Graph, column: Column, codes: str | None) -> str:
-    """Return the column's strings. A gap is empty, and a known level is spelt as it was at fit."""
+    """Return the column's strings: "" if missing, and known levels spelt as they were at fit."""
     strings = graph.input(column.name, TensorProto.STRING)
     if isinstance(column, CategoryColumn):
         levels = graph.op("Gather", np.array(column.levels, dtype=object), codes)
         strings = graph.op("Where", graph.op("Equal", codes, UNSEEN), strings, levels)
-    is_gap = graph.op("Equal", _look_up(graph, strings, dict.fromkeys(SPELT_GAPS, 1)), 1)
-    return graph.op("Where", is_gap, np.array([GAP], dtype=object), strings)
+    is_missing = graph.op("Equal", _look_up(graph, strings, dict.fromkeys(MISSING_STRINGS, 1)), 1)
+    return graph.op("Where", is_missing, np.array([MISSING], dtype=object), strings)
 
 
 def text_numbers(graph: Graph, step: TextNumbers, strings: dict[int, str]) -> list[str]:
@@ -51,7 +51,10 @@ def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> li
         found = graph.op("Concat", found, fillers, axis=1)
         return [graph.op("Gather", found, i, axis=1) for i in positions]
 
-    numbers, runs = matches(step.pattern, step.numbers, "NaN"), matches(LETTERS, step.labels, GAP)
+    numbers, runs = (
+        matches(step.pattern, step.numbers, "NaN"),
+        matches(LETTERS, step.labels, MISSING),
+    )
     return [graph.op("Cast", text, to=TensorProto.DOUBLE) for text in numbers] + [
         _look_up(graph, run, {level: code for code, level in enumerate(levels)})
         for run, levels in zip(runs, step.levels, strict=True)
@@ -73,7 +76,9 @@ def _project(graph: Graph, step: TextNumbers, text: str) -> str:
 
 def _count_terms(graph: Graph, terms: list[str], text: str) -> str:
     """Count the terms of one text, as n-grams of its folded characters."""
-    characters = _tokenize(graph, graph.op("Reshape", text, [1]), separators=[""], pad_value=GAP)
+    characters = _tokenize(
+        graph, graph.op("Reshape", text, [1]), separators=[""], pad_value=MISSING
+    )
     characters = graph.op("Slice", graph.op("Squeeze", characters, [0]), [0], [MAX_CHARACTERS])
     alphabet = {" ", *"".join(terms)}
     folds = {c: fold_character(c) for points in FOLDED for c in map(chr, points)}

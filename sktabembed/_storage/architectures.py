@@ -31,7 +31,7 @@ def write_architecture(architecture: Architecture) -> State:
 
 
 def read_architecture(state: State, base: Architecture | None = None) -> Architecture:
-    """Whatever the ``state`` lacks is taken from ``base``."""
+    """Rebuild an architecture from its ``state``, taking anything missing from ``base``."""
     parts = {part: _read_description(part, state[part]) for part in TABLES if part in state}
     members = [MemberSettings(**member) for member in state["members"]]
     base = base or Architecture(None, None)
@@ -53,7 +53,7 @@ def _write_description(part: str, description: Any) -> State:
     if not is_built_in(description):
         return {"own": description}
     name, kind = next(item for item in TABLES[part].items() if isinstance(description, item[1]))
-    # The plan holds the groups that `sharing` came to, so a grouper need not be stored.
+    # The plan holds the groups that `sharing` produced, so a grouper need not be stored.
     names = [field.name for field in fields(kind) if field.name != "sharing"]
     return {"kind": name, "parameters": {n: _plain(getattr(description, n)) for n in names}}
 

@@ -1,4 +1,4 @@
-"""The file of an unfinished fit."""
+"""Read and write checkpoint files."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ def write_checkpoint(path: Path, state: State) -> None:
 
 
 def read_checkpoint(path: Path) -> State:
-    """Return its state in today's format."""
+    """Return the checkpoint's state, upgraded to the current format."""
     try:
         state = read_tree(path)
     except ValueError as error:

@@ -13,7 +13,7 @@ from sktabembed._storage.values import decode, encode
 
 FORMAT = 3
 HEADER = "sktabembed"
-# Keeps a level's text, of which there may be millions, out of safetensors' bounded header.
+# The tensor that holds the JSON. Millions of levels would not fit in safetensors' header.
 DOCUMENT = "document"
 UNREADABLE = "it is truncated, or was not written by save(). A pickle opens with pickle or joblib"
 DAMAGED = "it is damaged, as its checksum shows. Copy it again"
@@ -28,7 +28,7 @@ def write_tree(place: Place, tree: dict[str, Any]) -> None:
 
 
 def read_tree(place: Place) -> dict[str, Any]:
-    """For a bad file, raise a ValueError whose text completes ``Cannot load <name>: ``."""
+    """Read the tree. A bad file raises a ValueError worded to follow ``Cannot load <name>:``."""
     content = read_bytes(place)
     if not content and hasattr(place, "seek"):
         raise ValueError("it is empty from its position on. Rewind it with seek(0)")
@@ -40,7 +40,7 @@ def read_tree(place: Place) -> dict[str, Any]:
         )
     try:
         tensors = safetensors.numpy.load(content)
-    except (SafetensorError, KeyError) as error:  # The second, for a dtype that NumPy lacks.
+    except (SafetensorError, KeyError) as error:  # KeyError is for a dtype that NumPy lacks.
         raise ValueError(UNREADABLE) from error
     if _digest(tensors, format_number) != digest:
         raise ValueError(DAMAGED)

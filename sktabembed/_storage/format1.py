@@ -7,7 +7,7 @@ import numpy as np
 
 State = dict[str, Any]
 
-# The keys that format 2 calls otherwise.
+# The keys that format 2 renamed.
 RENAMED = {
     "coding": "target_transform",
     "gapped": "with_missing",
@@ -15,7 +15,7 @@ RENAMED = {
     "bend": "huber_delta",
     "hurried_": "time_limited_",
 }
-# The defaults of this format, which a checkpoint goes on with.
+# Format 1's defaults, which a resumed checkpoint keeps.
 DROPOUT, INPUT_SCALE_RATE = 0.1, 6.0
 FEATURE_STEPS = ["date_cycles", "level_statistics"]
 
@@ -40,7 +40,7 @@ def upgrade_checkpoint(state: State) -> State:
 
 
 def _upgrade_encoder(state: State) -> State:
-    """Date cycles were kept on their columns, and level statistics by their columns' names."""
+    """Move date cycles and level statistics, which format 1 kept by column, into feature steps."""
     encoder, steps = _renamed(state), []
     for j, column in enumerate(state["columns"]):
         if column["kind"] == "date":

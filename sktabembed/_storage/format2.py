@@ -12,7 +12,7 @@ from sktabembed._storage import format1
 
 State = dict[str, Any]
 
-# Member i had item i of each list, which starts again at its end.
+# Member i had item i of each list, cycling if the list is shorter.
 MEMBERS: dict[str, list[float]] = {
     "slope": [0.75, 4, 0.2, 1.5, 9],
     "periodic": [0, 1 / 4, 1 / 3, 0, 1 / 4, 1 / 4],
@@ -33,7 +33,7 @@ FEATURE_STEPS = [
 
 
 def upgrade_estimator(state: State) -> State:
-    """A model that was no ensemble was a single pack, with its encoder."""
+    """Upgrade a stored estimator. In format 2, a non-ensemble was one pack with its encoder."""
     model = state["_model"]
     if "members" not in model:
         pack = model | {"kind": "networks", "encoder": 0}
@@ -44,7 +44,7 @@ def upgrade_estimator(state: State) -> State:
 
 
 def upgrade_checkpoint(state: State) -> State:
-    """A fit that began in format 1 kept that format's defaults, and says so as its ``recipe``."""
+    """Upgrade a checkpoint. Its ``recipe`` is 1 if the fit began with format 1's defaults."""
     m = len(state["training"]["keeper"]["kept_epochs_"])
     architecture = {"members": _members(m), "input_scale_rate": INPUT_SCALE_RATE}
     holdouts = [[5000, min(m, 12)], [math.inf, 2]] if m > USUAL_MEMBERS else [[math.inf, m]]

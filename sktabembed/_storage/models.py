@@ -33,7 +33,7 @@ ORIGINAL_COLUMNS = ["categories", "labels"]
 
 
 def write_model(model: Model) -> State:
-    """Each encoder is stored once, and a predictor stores its encoder's position."""
+    """Return the model's state. Encoders are stored once, and predictors refer to them by index."""
     encoders, predictors = {id(model.encoder): model.encoder}, {}
     for name, predictor in model.predictors.items():
         own = model.encoder if isinstance(predictor, ForeignModels) else predictor.encoder
@@ -64,7 +64,7 @@ def rebuilt(model: Model, device: torch.device) -> Model:
 
 
 def write_predictor(predictor: Predictor) -> State:
-    """Store all but the encoder and the target transform, which it shares with others."""
+    """Return a predictor's state, without the shared encoder and target transform."""
     if isinstance(predictor, Trees):
         return {"kind": "trees", "forests": list(map(write_record, predictor.forests))}
     if isinstance(predictor, ForeignModels):

@@ -1,4 +1,4 @@
-"""An estimator's parameters as plain data, for a file that may name nothing to import."""
+"""An estimator's parameters as plain data, so that loading them never imports anything."""
 
 import inspect
 import os

@@ -11,7 +11,7 @@ Place = str | os.PathLike[str] | IO[bytes]
 
 
 def name_of(place: Place) -> str:
-    """Return what to call it in a message."""
+    """Return a name for the path or file object, for messages."""
     if isinstance(place, str | os.PathLike):
         return os.fspath(place)
     return str(getattr(place, "name", None) or f"this {type(place).__name__}")
@@ -44,7 +44,7 @@ def check_place(place: Any, method: str) -> None:
 
 
 def _replace(target: Path, content: bytes) -> None:
-    """Leave either the whole new file or whatever was there before."""
+    """Write the file atomically: either all of it appears, or the old file stays."""
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: create the folder {target.parent} first.")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sktabembed") as folder:

@@ -1,7 +1,7 @@
 """Every stored key of an encoder, a target transform and the like.
 
-A key is read from, and given to, the attribute of that name. A state that lacks a key gets the
-attribute's default, which therefore has to mean what older models did.
+Each key is the name of an attribute. If a state lacks a key, the attribute's default is used, so
+that default must match the behaviour of older models.
 """
 
 from typing import Any

@@ -10,7 +10,7 @@ from sktabembed._storage.parameters import parameter_to_state
 from sktabembed._storage.places import Place
 from sktabembed._storage.records import State
 
-# Each turns the attributes of an estimator in its format into those of the next format.
+# For each format, the function that upgrades an estimator's attributes to the next format.
 UPGRADES = {1: format1.upgrade_estimator, 2: format2.upgrade_estimator}
 
 

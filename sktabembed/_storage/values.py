@@ -24,8 +24,8 @@ def _timestamp(text: str, unit: Any, zone: str | None) -> pd.Timestamp:
     return value.tz_convert(zone) if zone else value
 
 
-# What else a label may be: its type, its plain parts, and how they make it again. A subclass comes
-# before its base.
+# Other types that a label may have, each as (type, function to plain parts, function back). A
+# subclass comes before its base.
 SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
     "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
     "decimal": (Decimal, lambda v: [str(v)], Decimal),

@@ -1,1 +1,1 @@
-"""The task, its loss, and the way from ``y`` to what a network is trained on. No torch."""
+"""The task, its loss, and the transform from ``y`` to the training target. No torch."""

@@ -1,4 +1,4 @@
-"""A classifier's classes: their weights, and declaring them ahead of the rows that have them."""
+"""Class weights, and the ``classes`` argument of ``partial_fit``."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ def class_factors(class_weight: Mapping[Any, float] | str, totals: pd.Series) ->
     if isinstance(class_weight, str):
         return dict((totals.mean() / totals).where(totals > 0, 1))
     unknown = set(class_weight) - set(totals.index)
-    # A fold may lack a rare class, so a spare key is a fault only if a class has none.
+    # A fold may lack a rare class, so an unknown key is an error only if some class has no key.
     if unknown and set(totals.index) - set(class_weight):
         raise ValueError(
             f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. Use its own: "

@@ -16,8 +16,6 @@ COUNT_LOSSES = ["poisson", "gamma", "tweedie"]
 
 @dataclass(frozen=True)
 class Objective:
-    """A checked ``loss`` parameter."""
-
     loss: Any
     quantiles: Sequence[float] = ()
     power: float = 0
@@ -74,10 +72,10 @@ class Objective:
         return self.loss in ("absolute_error", "huber", "quantile")
 
     def huber_delta(self, target: np.ndarray) -> np.ndarray | None:
-        """Return where Huber's loss turns linear, for these coded training targets."""
+        """Return the error at which Huber's loss turns linear, given the coded targets."""
         if self.loss != "huber":
             return None
-        # Outliers inflate the standard deviation, so it is the median deviation.
+        # Use the median absolute deviation, since outliers inflate the standard deviation.
         deviation = np.median(np.abs(target - np.median(target, axis=0)), axis=0)
         return np.where(deviation > 0, deviation, 1)
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from sktabembed._targets.reading import check_complete, read_row_numbers
 
-# No exposure is e ** 50, so a larger offset is one whose logarithm was forgotten.
+# The largest offset under a log link. A larger one means that the user forgot the logarithm.
 MAX_LOG_OFFSET = 50
 
 
 def read_offset(offset: Any, n_rows: int, link: str, argument: str = "offset") -> np.ndarray:
-    """Under a log link it may be ``-inf``, which is no exposure."""
+    """Check an offset and return it as floats. Under a log link, ``-inf`` is zero exposure."""
     values = read_row_numbers(offset, n_rows, argument)
     is_empty = np.isneginf(values) & (link == "log")
     check_complete(~(np.isfinite(values) | is_empty), argument, "missing or infinite")

@@ -61,12 +61,12 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
 
 
 def is_plain(labels: np.ndarray) -> bool:
-    """Whether they are numbers or text, the only labels that scikit-learn's metrics take."""
+    """Whether the labels are numbers or text, the only kinds that scikit-learn's metrics take."""
     return labels.dtype.kind in "biufU" or isinstance(labels.flat[0], str)
 
 
 def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, float]:
-    """Return them as shares of the largest, since their sum must stay finite, and that one."""
+    """Return the weights divided by their maximum, to keep the sum finite, and that maximum."""
     values = read_raw_weights(weights, n_rows, argument)
     if not values.any():
         raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
@@ -76,7 +76,7 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, 
 def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, n_rows)
-    hint = " A holdout goes by keyword: fit(X, y, X_val=..., y_val=...)."
+    hint = " Pass a holdout by keyword: fit(X, y, X_val=..., y_val=...)."
     values = read_row_numbers(weights, n_rows, argument, matrix_hint=hint)
     check_complete(~(np.isfinite(values) & (values >= 0)), argument, "negative or not finite")
     return values
@@ -139,7 +139,7 @@ def _read_target(y: Any, n_rows: int, argument: str) -> np.ndarray:
 
 
 def to_numpy(values: Any) -> np.ndarray:
-    """Return the values of any container, with its gaps, in a dtype that pandas can hash."""
+    """Convert any container to an array that pandas can hash, keeping missing values."""
     array = _as_array(values)
     if array.dtype.kind in "ST":
         return array.astype(object)
@@ -160,7 +160,7 @@ def _as_array(values: Any) -> np.ndarray:
     if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(values, pyarrow.Array):
         values = pyarrow.chunked_array([values])
     if nw.dependencies.is_pyarrow_chunked_array(values) and hasattr(values.type, "index_type"):
-        values = values.cast(values.type.value_type)  # As a dictionary, a gap would get a label.
+        values = values.cast(values.type.value_type)  # Or a missing value would get a label.
     if not isinstance(values, pd.Series | pd.DataFrame):
         values = nw.from_native(values, pass_through=True, allow_series=True)
     return np.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)

@@ -21,7 +21,7 @@ class TargetSummary:
     class_totals: pd.Series | None = None
     """The total weight of each class."""
     moments: tuple[np.ndarray, np.ndarray] | None = None
-    """A few values, and their weights, with the mean and variance of the whole target."""
+    """Stand-in values and weights that have the mean and variance of the whole target."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Regression:
     ) -> TargetTransform:
         """Fit the target's scale on the ``trained`` rows."""
         objective = self.objective
-        # A sample may lack the few rows that set the scale.
+        # Prefer the whole target's moments: a sample may lack the outliers that set the scale.
         values, weights = whole.moments or (y[trained], weights[trained])
         transform = ValueTransform.fit(values, weights, objective.link, objective.n_quantiles)
         transform.quantiles = list(objective.quantiles)
@@ -87,7 +87,7 @@ class Classification:
 
     @property
     def calibrates(self) -> bool:
-        """Whether the logits get a temperature. With a user's own loss they may be no logits."""
+        """Whether temperature scaling applies. With a custom loss the outputs may not be logits."""
         return self.calibrate and not callable(self.objective.loss)
 
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
@@ -107,7 +107,7 @@ class Classification:
     def target_transform(
         self, y: np.ndarray, weights: np.ndarray, trained: np.ndarray | slice, whole: TargetSummary
     ) -> TargetTransform:
-        """Find the classes, among the held-out rows too."""
+        """Find the classes in all the rows, including the validation rows."""
         totals = whole.class_totals
         return ClassTransform.fit(y, None if totals is None else totals.index.to_numpy())
 

@@ -9,15 +9,15 @@ MAX_CLASSES = 10_000
 # Feature steps see this many classes or targets at most: the most frequent, or the first.
 MAX_SIGNALS = 8
 MIN_PROBABILITY = 1e-7
-# A robust scale is at most this many times the distance from the median that 90% of the rows keep.
+# A robust scale is at most this many times the 90th percentile of the distance from the median.
 MAX_SPREAD = 4
-# Up to here sinh is finite.
+# The largest argument passed to sinh, which overflows soon after.
 MAX_ASINH = 700.0
 
 
 @dataclass
 class ValueTransform:
-    """Regression targets, each standardised alone so that none drowns another."""
+    """Standardises each regression target separately, so that none dominates the loss."""
 
     center: np.ndarray
     scale: np.ndarray
@@ -27,7 +27,7 @@ class ValueTransform:
     asinh_targets: list[int] = field(default_factory=list)
     """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
     quantiles: list[float] = field(default_factory=list)
-    """The levels that the outputs were trained for."""
+    """The quantile levels that the outputs were trained for."""
     has_offset: bool = False
     """Whether the fit had an offset. The network's own predictions are for an offset of 0."""
 
@@ -46,7 +46,7 @@ class ValueTransform:
         return cls(mean * size, spread * size, link, n_quantiles)
 
     def robust(self, y: np.ndarray) -> "ValueTransform":
-        """Narrow a scale that a few outliers have set: the other rows would all look alike."""
+        """Return a copy with a smaller scale for each target whose outliers inflated it."""
         center, scale, narrowed = self.center.copy(), self.scale.copy(), []
         for j, values in enumerate(y.reshape(len(y), -1).T):
             median = np.median(values)
@@ -68,7 +68,7 @@ class ValueTransform:
         return coded.astype(np.float32)
 
     def decode(self, coded: np.ndarray) -> np.ndarray:
-        """Return shape (n_rows, n_targets, n_quantiles), less the axes of length 1."""
+        """Return values of shape (n_rows, n_targets, n_quantiles), without axes of length 1."""
         values = coded.astype(np.float64).reshape(len(coded), -1, self.n_quantiles)
         limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
         values[:, self.asinh_targets] = np.sinh(limited)
@@ -92,7 +92,7 @@ class ClassTransform:
 
     @classmethod
     def fit(cls, y: np.ndarray, declared: np.ndarray | None = None) -> "ClassTransform":
-        """Find the classes of ``y``, unless it is part of a target whose are ``declared``."""
+        """Find the classes in ``y``, or use the ``declared`` ones if ``y`` is only a part."""
         if y.ndim == 2:
             return cls(np.arange(y.shape[1]), multilabel=True)
         classes = np.unique(y if declared is None else declared)
@@ -168,5 +168,5 @@ def class_indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def label_classes(n_labels: int) -> np.ndarray:
-    """A multilabel ``classes_``. From ``[0, 1]``, scorers would take two labels for two classes."""
+    """Return a multilabel ``classes_``. It is 2D, or scorers would take two labels for classes."""
     return np.tile([0, 1], (n_labels, 1))

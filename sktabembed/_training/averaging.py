@@ -6,7 +6,7 @@ from skorch.callbacks import Callback
 
 from sktabembed._training.step import Step
 
-# The average moves so slowly that updating it at every step would only cost time.
+# The steps between updates of the average. It moves too slowly to need one at every step.
 INTERVAL = 4
 
 

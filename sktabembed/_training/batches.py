@@ -18,7 +18,7 @@ class TrainBatch(NamedTuple):
     target: Tensor
     weights: Tensor
     identities: Tensor | None = None
-    """For a backbone that retrieves rows: numbers by which it knows these among its own."""
+    """For a retrieval backbone: each row's identity, so that it does not retrieve itself."""
 
 
 class DeviceRows:
@@ -62,9 +62,9 @@ class DeviceRows:
 class Shuffled:
     """One epoch's batches, in a new order each time that it is iterated.
 
-    A member with fewer rows than the others sees some of them twice. The batches differ in size by
-    one at most, so that there is no small and noisy last one. Each array of ``members`` is
-    reordered, so no two may be the same.
+    A member with fewer rows than the others sees some of them twice. Batch sizes differ by at most
+    one, so there is no small, noisy last batch. The arrays in ``members`` are shuffled in place, so
+    they must be distinct objects.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class Shuffled:
         return self.n_batches
 
     def __iter__(self) -> Iterator[TrainBatch]:
-        # In place, and a few batches at a time: on a narrow table the positions outweigh the cells.
+        # Shuffle in place and index a few batches at a time, since indices can outweigh the data.
         for own in self.members:
             own.sort()
             self.rng.shuffle(own)
@@ -94,5 +94,5 @@ class Shuffled:
 
 
 def _room(device: torch.device) -> float:
-    """Half of a GPU's free memory may go to the table."""
+    """Return the bytes that the table may use on the device: half of a GPU's free memory."""
     return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else np.inf

@@ -21,7 +21,7 @@ from sktabembed._training.step import AutogradStep, Step
 MIN_COMPILED_STEPS = 1000
 # A table of fewer rows is often someone's first try, so its fit has to be this many times longer.
 MIN_COMPILED_ROWS, TINY_FACTOR = 400, 8
-# With less time than this left, a process that has not loaded the kernels does without them.
+# With fewer seconds left than this, autograd is used unless the kernels are already loaded.
 MIN_COMPILING_SECONDS = 30
 COMPILED = "sktabembed._training.compiled.step"
 

@@ -1,4 +1,4 @@
-"""Measure each member on the rows that it holds out."""
+"""Evaluate each member on its validation rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.links import apply_link, pool_heads
+from sktabembed._nn.links import apply_link, average_heads
 from sktabembed._targets.transforms import TargetTransform
 from sktabembed._training.batches import DeviceRows
 from sktabembed._training.losses import RowLoss
@@ -32,14 +32,14 @@ class HoldoutResult:
     temperature: float
     scores: np.ndarray | None
     outputs: Tensor | None = None
-    """As ``Holdout.outputs`` gives them."""
+    """The members' raw outputs, from ``Holdout.outputs``."""
 
     @property
     def losses(self) -> np.ndarray:
         return (self.row_losses * self.shares).sum(1)
 
     def standard_errors(self, values: np.ndarray) -> np.ndarray:
-        """Return those of the weighted means of ``values``, one a member."""
+        """Return the standard error of each member's weighted mean of ``values``."""
         deviations = values - (values * self.shares).sum(1, keepdims=True)
         return np.sqrt(((self.shares * deviations) ** 2).sum(1))
 
@@ -86,14 +86,14 @@ class Holdout:
 
     @torch.no_grad()
     def outputs(self, forward: Forward) -> Tensor:
-        """Return shape ``(m, n, 1, d_out)``."""
+        """Return each member's outputs on its validation rows, of shape ``(m, n, 1, d_out)``."""
         pieces = self.index.split(rows_at_once(self.rows.device), dim=1)
         outputs = torch.cat([forward(self.rows.take(index).inputs) for index in pieces], dim=1)
-        return pool_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
+        return average_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
 
     def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
-        # One temperature for all: a small holdout with no mistakes in it would ask for none.
+        # Share one temperature, since a small holdout without mistakes would always choose 1.
         best = int((rows * self.shares).sum((1, 2)).argmin())
         row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
         temperature, scores = float(self.temperatures[best]), None

@@ -12,7 +12,7 @@ from sktabembed._nn.links import MAX_LOG
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 
-# A positive amount far below the mean may round to 0 in float32.
+# The floor on gamma targets, since a tiny positive amount may round to 0 in float32.
 MIN_AMOUNT = 1e-30
 
 RowLoss = Callable[[Tensor, Tensor], Tensor]
@@ -79,7 +79,7 @@ def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
 def in_target_units(
     outputs: Tensor, target: Tensor, loss: RowLoss, zero: Tensor, scale: Tensor
 ) -> Tensor:
-    """``zero`` is the coded target of 0, so that zeros come back exactly, and signs too."""
+    """Apply ``loss`` in the target's units. Subtracting ``zero``, the coded 0, keeps 0 exact."""
     return loss((outputs - zero) * scale, (target - zero) * scale)
 
 

@@ -20,7 +20,7 @@ class _Finished(Exception):
 class PackedNet(NeuralNet):
     """skorch's loop and callbacks, around ready-made batches and a ``Step``.
 
-    ``observed`` says that a user's callback watches, and needs a record of each batch.
+    ``observed`` means that there are user callbacks, which need a record of each batch.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ class PackedNet(NeuralNet):
     def run_single_epoch(
         self, iterator: Any, training: bool, prefix: str, step_fn: Any, **fit_params: Any
     ) -> None:
-        """Unlike skorch's, wait for the steps once an epoch, unless a user's callback watches."""
+        """Run one epoch. The loss is fetched only at its end, unless there are user callbacks."""
         if iterator is None:
             return
         started, total, count = time.perf_counter(), torch.zeros((), device=self.module_.device), 0
@@ -96,7 +96,7 @@ class PackedNet(NeuralNet):
         self.history.record("dur", time.perf_counter() - started)
 
     def train_step(self, batch: TrainBatch, **fit_params: Any) -> dict[str, Tensor | None]:
-        """Queue a step. Its loss is fetched only if it is the first, or if a callback watches."""
+        """Queue a step. Its loss is fetched only for the first step, or for user callbacks."""
         self.step(batch, self.rate_)
         loss = self.step.collect_loss() if self.observed or self.initial_loss_ is None else None
         if self.initial_loss_ is None:

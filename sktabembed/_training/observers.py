@@ -54,7 +54,7 @@ class Progress(Callback):
 
 
 def callback_class(item: Any) -> Any:
-    """skorch takes a callback, its class, or a pair of a name and either."""
+    """Return the class of a skorch callback, given as an instance, a class or a named pair."""
     callback = item[-1] if isinstance(item, tuple) else item
     return callback if isinstance(callback, type) else type(callback)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from sktabembed._nn.inputs import Batch
 from sktabembed._training.batches import TrainBatch
 
-# By then the optimiser has its state, and batch normalisation its lasting momentum.
+# Steps before recording, by which the optimiser's state and batch norm's momentum are fixed.
 PLAIN_STEPS = 12
 
 
@@ -55,5 +55,5 @@ class Replayed:
 
 @cache
 def _stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each device, since every stream keeps a workspace of its own for good."""
+    """Return one cached stream for each device, since a stream never frees its workspace."""
     return torch.cuda.Stream(device)

@@ -10,17 +10,17 @@ from sktabembed._clock import Deadline, now
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
 WARM_UP_SHARE = 0.1
-# A backbone's longer warm-up ends by this share. A schedule that is doubled is then past it.
+# A backbone's own warm-up ends by this share of the schedule, before any doubling.
 LONG_WARM_UP_SHARE = 0.3
 DECAY_SHARE = 0.3
-# The same for partial_fit, whose end is unknown.
+# partial_fit's schedule: steps of warm-up, steps until the decay, and the lowest share of the rate.
 WARM_UP_STEPS, FLAT_STEPS, LOWEST_SHARE = 20, 200, 0.1
-SETTLED_STEPS = round(FLAT_STEPS / LOWEST_SHARE**2)
-# A schedule is doubled if the second half of the epochs so far cut the held-out loss this much.
-# Where epochs cost more it takes more: beyond CHEAP_ROWS, by the cube root of the rows.
+FULL_DECAY_STEPS = round(FLAT_STEPS / LOWEST_SHARE**2)
+# A schedule is doubled if its latest half cut the validation loss by WORTHWHILE_GAIN. Beyond
+# CHEAP_ROWS the required gain grows with the cube root of the rows, since epochs cost more.
 WORTHWHILE_GAIN, CHEAP_ROWS, MAX_WORTHWHILE_GAIN = 0.08, 4500, 0.16
-# The pace is not trusted before this share of the time has gone: first steps are always slow.
-SETTLING = 0.05
+# The share of the time that must pass before the speed is estimated, since first steps are slow.
+UNTIMED_SHARE = 0.05
 # This share of the time is left for storing the model.
 RESERVE = 0.03
 
@@ -28,7 +28,7 @@ SCHEDULES = ("trapezoid", "cosine", "constant")
 
 
 def rate_factor(shape: str, progress: float, epochs: float) -> float:
-    """Return the share of the peak rate, ``epochs`` into a schedule that is ``progress`` done."""
+    """Return the share of the peak rate after ``epochs``, at ``progress`` from 0 to 1."""
     if shape == "constant":
         return 1.0
     rise = min(1, max(epochs / WARM_UP_EPOCHS, progress / WARM_UP_SHARE))
@@ -42,12 +42,12 @@ def worthwhile_gain(n_rows: int) -> float:
 
 
 def endless_factor(steps: float) -> float:
-    """Fall as one over the root of the steps, but never so far that new rows stop counting."""
+    """Return ``partial_fit``'s share of the peak rate, which decays as 1 / sqrt(steps)."""
     return min(1, steps / WARM_UP_STEPS, max(math.sqrt(FLAT_STEPS / steps), LOWEST_SHARE))
 
 
 class Schedule(Callback):
-    """Move from 0 to 1 in ``n_epochs``, or in as many steps as fit before ``deadline``.
+    """Sets the learning rate over ``n_epochs``, or over as many steps as ``deadline`` allows.
 
     A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
     ``max_epochs``, and still be the schedule that the longer length would have had from the start.
@@ -115,6 +115,6 @@ class Schedule(Callback):
         spent = now() - self.started_
         if spent >= budget:
             return 0
-        if spent < SETTLING * budget or self.step_ == self.first_step_:
+        if spent < UNTIMED_SHARE * budget or self.step_ == self.first_step_:
             return math.inf
         return (budget - spent) / spent * (self.step_ - self.first_step_) - self.closing_steps

@@ -63,7 +63,7 @@ class Scoring:
         rows: list[np.ndarray],
         offset: np.ndarray | None = None,
     ) -> None:
-        """With an ``offset``, ``y`` and the predictions come without it, and are scored with it."""
+        """With an ``offset``, it is added back to ``y`` and the predictions before scoring."""
         self.offsets = [None if offset is None else offset[own] for own in rows]
         self.scorer, (table,) = scorer, indexable(X)
         self.holdouts = [(_safe_indexing(table, own), y[own]) for own in rows]
@@ -75,7 +75,7 @@ class Scoring:
             )
 
     def scores(self, predictions: list[np.ndarray], transform: TargetTransform) -> np.ndarray:
-        """A member whose rows cannot be scored, as by AUC if they are of one class, gets NaN."""
+        """Return each member's score, or NaN where it fails, as AUC does on a single class."""
         scores, failure = np.full(len(predictions), np.nan), None
         for member, (X, target) in enumerate(self.holdouts):
             offset = self.offsets[member]
@@ -123,7 +123,7 @@ def find_scorer(scoring: Any) -> Any:
 
 
 def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
-    """Tell log loss the classes, or it could not score a holdout that lacks one.
+    """Return a scorer that knows all the classes, so that log loss works if a holdout lacks one.
 
     A named scorer gets the classes' indices in place of labels that it would refuse, such as dates.
     """

@@ -1,5 +1,3 @@
-"""What a ``Trainer`` is told."""
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +13,7 @@ class TrainSettings:
     n_epochs: int
     """The length that the schedule starts with."""
     max_epochs: int
-    """What the schedule may grow to."""
+    """The most epochs that the schedule may grow to."""
     earlier_steps: int = 0
     """How many steps earlier calls of ``partial_fit`` have taken."""
     learning_rate: float
@@ -25,7 +23,7 @@ class TrainSettings:
     ema_decay: float | None
     patience: int | str | None
     keeps_best_epoch: bool = False
-    """Whether a member keeps exactly its best epoch."""
+    """Whether a member keeps its best epoch, rather than a later one that is about as good."""
     cross_fits_epochs: bool = False
     """Whether to keep outputs for the validation rows, each from an epoch that other rows chose."""
     deadline: Deadline
@@ -34,6 +32,6 @@ class TrainSettings:
     runs_users_code: bool
     """Whether a step calls a user's own module or loss."""
     needs_bfloat16: bool
-    """Whether the user asked for it by name."""
+    """Whether the user explicitly asked for bfloat16."""
     seed: int
     write_checkpoint: Callable[[State], None] | None = None

@@ -19,7 +19,7 @@ class Spill:
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
-        # It has no name, so it goes with the process, even one that is killed.
+        # The file has no name, so it disappears with the process, even a killed one.
         self.file = tempfile.TemporaryFile()  # noqa: SIM115
         self.waiting: list[np.ndarray] = []
         self.starts = [0]

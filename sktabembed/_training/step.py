@@ -26,7 +26,7 @@ class OptimizerSettings:
     weight_decay: float
     beta_2: float
     max_gradient_norm: float | None
-    """Each member's gradient is shortened to this length."""
+    """The norm that each member's gradient is clipped to."""
 
 
 class Step(Protocol):
@@ -63,7 +63,7 @@ class Step(Protocol):
     def load(self, state: State) -> None: ...
 
     def open(self) -> None:
-        """Take what the steps need, such as threads. ``close`` gives it back."""
+        """Acquire what the steps need, such as threads. ``close`` releases it."""
 
     def close(self) -> None: ...
 
@@ -74,7 +74,7 @@ def adamw_for(
     device, groups = network.device, network.parameter_groups(settings.embedding_rate)
     for group in groups:
         group["weight_decay"] = settings.weight_decay * group["decays"]
-        if replays:  # A recording would keep a plain number as it was.
+        if replays:  # A CUDA graph would freeze a learning rate that is a plain number.
             group |= {"lr": torch.zeros((), device=device), "capturable": True}
     fused = (device.type in ("cpu", "cuda") and torch.__version__ >= "2.4") or None
     return torch.optim.AdamW(groups, betas=(BETA_1, settings.beta_2), fused=fused)
@@ -132,7 +132,7 @@ class AutogradStep:
         return outputs
 
     def wait(self) -> None:
-        """torch itself waits for a device when a value is read."""
+        """Do nothing: torch waits for the device whenever a value is read."""
 
     def state(self) -> State:
         moments = self.optimizer.state

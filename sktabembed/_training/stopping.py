@@ -20,11 +20,11 @@ from sktabembed._training.settings import TrainSettings
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
 # of the difference. Holdouts are small, and an average gains from longer training than a member.
 TOLERANCE = 0.75
-# Confident mistakes raise a classifier's standard error as fast as its loss, and would excuse
-# themselves, so its tolerance is also held to this share of the best loss.
+# A classifier's tolerance is also capped at this share of the best loss, since confident mistakes
+# raise the standard error as fast as the loss.
 MAX_CLASS_TOLERANCE = 0.03
-# With patience="auto": the share of members that must have had no such epoch for a third of the
-# run, and for this many epochs besides.
+# patience="auto" stops when AUTO_SHARE of the members have had no epoch as good as their best for a
+# third of the run plus AUTO_WAIT epochs.
 AUTO_SHARE = 0.75
 AUTO_WAIT = 4
 # A loss that never comes below this multiple of the untrained network's has diverged.
@@ -32,9 +32,9 @@ BLOW_UP = 100
 
 
 class EpochChoice:
-    """Tells, epoch by epoch, which members are as good as at their best, as far as the holdout can.
+    """Decides, after each epoch, which members are within noise of their best validation loss.
 
-    With ``exact``, or by a score, a member must be better.
+    With ``exact``, or with a scorer, a member must strictly improve.
     """
 
     def __init__(self, n_members: int, holdout: Holdout | None, exact: bool) -> None:
@@ -69,9 +69,9 @@ class EpochChoice:
 
 
 class CrossChoice:
-    """Keeps outputs for the held-out rows that are not flattered by the choice of an epoch.
+    """Keeps validation outputs that are not biased by the choice of epoch.
 
-    Each half of a member's holdout gets them from the epoch that the other half's loss chooses.
+    Each half of a member's holdout gets its outputs from the epoch that the other half chooses.
     """
 
     def __init__(self, holdout: Holdout, exact: bool) -> None:

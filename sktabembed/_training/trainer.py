@@ -26,7 +26,7 @@ from sktabembed._training.spill import Batches
 from sktabembed._training.step import State
 from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
 
-# The arrays and numbers, besides weights, that the callbacks need to go on where they were.
+# The callbacks' attributes that a checkpoint stores, besides the weights.
 RESUMED = {
     "schedule": ("n_epochs", "step_", "progress_", "rate_", "time_limited_"),
     "averaging": ("retained_",),
@@ -51,7 +51,7 @@ class TrainResult:
     stop_reason: str
     step: str
     """The name of the ``Step`` that ran."""
-    held_outputs: Tensor | None = None
+    validation_outputs: Tensor | None = None
     """With ``cross_fits_epochs``, each member's outputs for its holdout: ``(m, n, 1, d_out)``."""
 
 
@@ -75,7 +75,7 @@ class Trainer:
         )
         self.averaging = Averaging(self.step, settings.ema_decay)
         self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings)
-        # Two or three passes over the holdout end a fit, each at a third of a step's cost a row.
+        # A fit ends with about three validation passes, each a third of a step's cost for a row.
         closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
         self.schedule = Schedule(
             settings.schedule,
@@ -117,7 +117,7 @@ class Trainer:
             kept_epochs=self.keeper.kept_epochs_.tolist(),
             stop_reason=str(self.net.stop_reason_),
             step=self.step.name,
-            held_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
+            validation_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
         )
 
     def optimizer_state(self) -> State:
@@ -141,7 +141,7 @@ class Trainer:
                 part.n_batches = n_steps
 
     def resume(self, state: State) -> None:
-        """Go on from a checkpoint, which may lie inside an epoch."""
+        """Resume from a checkpoint, which may be in the middle of an epoch."""
         load_weights(self.averaged, state["averaged"])
         load_weights(self.keeper.kept, state["kept"])
         self.load_optimizer_state(state)

@@ -1,4 +1,4 @@
-"""What every built-in backbone description has."""
+"""The base class of the built-in backbones."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ from sktabembed._parameters import MAX_BLOCKS, as_list, check_integer, check_siz
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneInfo:
-    """What a backbone's ``build`` is told.
+    """The information passed to a backbone's ``build``.
 
     Attributes
     ----------
@@ -32,24 +32,24 @@ class BackboneInfo:
 
 @dataclass(frozen=True)
 class BackboneDefaults:
-    """What the estimator's ``"auto"`` training parameters come to with this backbone."""
+    """The values of the estimator's ``"auto"`` training parameters for this backbone."""
 
     n_members: int = 5
     learning_rate: float = 3e-3
     log_learning_rate: float | None = None
-    """The rate where the outputs are logits or logarithms, if it is another."""
+    """The learning rate for classification and log links, if it differs."""
     input_rate: float = 1.0
-    """A factor on the learning rates of all that comes before the backbone."""
+    """A factor on the learning rates of the layers before the backbone."""
     weight_decay: float = 0.01
     max_epochs: int = 40
     min_batch_size: int = 1
     warm_up_steps: int = 0
-    """Steps over which the rate rises, if it needs more than the schedule's own few."""
+    """Warm-up steps, if the backbone needs more than the schedule gives."""
     max_gradient_norm: float | None = None
     d_token: int | None = None
     """The default width of its tokens; ``None`` if it reads a flat input."""
     can_be_monotone: bool = False
-    """Whether ``monotonic_cst`` may put its branch beside the head."""
+    """Whether the backbone supports ``monotonic_cst``."""
 
 
 class Backbone(BaseEstimator):

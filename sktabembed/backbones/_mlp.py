@@ -1,5 +1,3 @@
-"""The multilayer perceptron."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

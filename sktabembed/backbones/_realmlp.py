@@ -1,5 +1,3 @@
-"""RealMLP."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

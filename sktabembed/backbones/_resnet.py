@@ -1,5 +1,3 @@
-"""The tabular ResNet."""
-
 from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone

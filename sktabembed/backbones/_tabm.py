@@ -1,5 +1,3 @@
-"""TabM."""
-
 from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone

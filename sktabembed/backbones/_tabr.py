@@ -1,5 +1,3 @@
-"""TabR."""
-
 from dataclasses import dataclass
 
 from torch import nn
@@ -9,7 +7,7 @@ from sktabembed._nn.tabr import PackedTabR
 from sktabembed._parameters import MAX_BLOCKS, check_integer, check_number, check_size
 from sktabembed.backbones._base import Backbone, BackboneDefaults, BackboneInfo
 
-# What max_stored_rows="auto" comes to: so many cells, within these numbers of rows.
+# max_stored_rows="auto" stores STORED_CELLS cells, within these bounds on the number of rows.
 STORED_CELLS, MIN_STORED_ROWS, MAX_STORED_ROWS = 1_000_000, 500, 10_000
 
 
@@ -35,9 +33,9 @@ class TabR(Backbone):
     context_dropout : float, default=0.4
         The share of the retrieved rows that a training step ignores.
     max_stored_rows : int or "auto", default="auto"
-        Of more training rows, a random sample is stored; all are still trained on. A step's time
-        and memory grow with it. ``"auto"`` is 10,000, and beyond 100 features a million cells, but
-        at least 500 rows.
+        With more training rows than this, a random sample is stored, but all are trained on. A
+        step's time and memory grow with it. ``"auto"`` is 10,000, and beyond 100 features a million
+        cells, but at least 500 rows.
     """
 
     d_block: int = 64

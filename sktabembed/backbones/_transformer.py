@@ -1,5 +1,3 @@
-"""The FT-Transformer."""
-
 from dataclasses import dataclass
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone

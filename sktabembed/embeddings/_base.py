@@ -1,4 +1,4 @@
-"""What every built-in embedding description has."""
+"""The base class of the built-in embeddings."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class EmbeddingSizes(NamedTuple):
 
 
 def auto_sizes(n_features: int) -> EmbeddingSizes:
-    """Fine detail pays where there are few features, and would cost most where there are many."""
+    """Return the default sizes, which shrink as the features grow in number, to bound the cost."""
     if n_features <= 12:
         return EmbeddingSizes(16, 64, 160)
     if n_features <= 24:
@@ -40,14 +40,14 @@ def choose_width(d_embedding: int | str, n_features: int) -> int:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EmbeddingInfo:
-    """What an embedding's ``build`` is told.
+    """The information passed to an embedding's ``build``.
 
     Attributes
     ----------
     n_features : int
         The number ``k`` of features to embed.
     X : ndarray of shape (n_rows, n_features) or None
-        Scaled training rows, with gaps filled; a sample of them if there are very many.
+        Scaled training rows, with missing values imputed; a sample of them if there are very many.
     y : ndarray of shape (n_rows, n_targets) or None
         Their standardised targets, or their class indices.
     is_classification : bool
@@ -79,7 +79,7 @@ Plan = dict[str, Any]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Embedding(BaseEstimator):
-    """A description is turned into a module in two steps, so that a stored model needs no rows.
+    """Describes an embedding. Building it takes two steps, so that a stored model needs no rows.
 
     ``_plan`` reduces what depends on the data to plain values, and ``_pack`` builds from those.
     """

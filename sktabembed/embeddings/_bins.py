@@ -37,7 +37,7 @@ class BinnedEmbedding(Embedding):
             raise ValueError(f"{type(self).__name__} finds its bins in info.X, which is None.")
         encoder = self._encoder(classes=sample.info.is_classification)
         if self._has_target_bins and y is not None:
-            # A member's bins must not have seen the targets that it is stopped on.
+            # A member's bins must not depend on its validation targets.
             members = [encoder.fit(X[rows], y[rows]).bin_edges_ for rows in sample.member_rows]
         else:
             members = [encoder.fit(X).bin_edges_] * len(sample.member_rows)
@@ -64,7 +64,7 @@ class PiecewiseLinearEmbedding(BinnedEmbedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
+        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_bins, strategy, min_samples_leaf, min_impurity_decrease
         As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
         target-aware bins on its own training rows.
@@ -102,7 +102,7 @@ class TokenEmbedding(BinnedEmbedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
+        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_bins, strategy, min_samples_leaf, min_impurity_decrease
         As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
         target-aware bins on its own training rows.

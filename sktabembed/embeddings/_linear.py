@@ -1,5 +1,3 @@
-"""The linear embedding."""
-
 from dataclasses import dataclass
 
 from torch import nn
@@ -17,7 +15,7 @@ class LinearEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
+        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     layers : {"L0", "L", "L0R", "LR", "LRLR"}, default="LR"
         ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU.
     init : {"uniform", "standard", "principled"}, default="uniform"

@@ -1,5 +1,3 @@
-"""The periodic embedding."""
-
 from dataclasses import dataclass
 
 from torch import nn
@@ -17,7 +15,7 @@ class PeriodicEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is as in :class:`TanhEmbedding`.
+        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
     n_frequencies : int, default=16
         Each gives a sine and a cosine.
     sigma : float, default=1.0

@@ -76,6 +76,6 @@ def _given_labels(
             f"(those of categories are unused), or for each of the {len(positions)} embedded "
             "features."
         )
-    # Derived features come last, and share with none.
+    # Derived features come last, and each gets its own group.
     groups = pd.factorize(labels, use_na_sentinel=False)[0]
     return np.r_[groups, np.arange(len(positions), n_features)]

@@ -1,5 +1,3 @@
-"""The tanh embedding."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,15 +27,15 @@ class TanhEmbedding(Embedding):
     Parameters
     ----------
     d_embedding : int or "auto", default="auto"
-        Outputs a feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200 and
-        then 4; for the FT-Transformer it is 64.
+        Outputs for each feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200
+        and then 4; for the FT-Transformer it is 64.
     layers : {"LTLR", "LT"}, default="LTLR"
         Whether a linear layer and an activation follow the thresholds.
     outer_activation : {"relu", "silu", "tanh", "identity"}, default="relu"
         That activation. With any but ReLU, training is slower, since it is not compiled.
     n_thresholds : int or "auto", default="auto"
-        Thresholds a feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up to 12
-        features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
+        Thresholds for each feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up
+        to 12 features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
     n_periodic : int or "auto", default="auto"
         How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
         ``"LTLR"`` and ``"grid"``. ``"auto"`` then makes a quarter or a third of them periodic
@@ -46,7 +44,7 @@ class TanhEmbedding(Embedding):
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
     slope : float, sequence of float or "auto", default="auto"
-        Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is dealt to the members in
+        Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is assigned to the members in
         turn. ``"auto"`` is half the number of thresholds, which on a grid the members multiply by
         0.75, 4, 0.2, 1.5 and 9.
     n_knots : int, "auto" or None, default="auto"
@@ -127,7 +125,7 @@ class TanhEmbedding(Embedding):
         return [[int(self.n_periodic), detail * own.frequency] for own in members]
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
-        # The plan keeps what "auto" came to, so that a stored model outlives a change of defaults.
+        # The plan stores the resolved "auto" values, so stored models survive new defaults.
         sizes = auto_sizes(len(spec.groups))
         n_units = plan.setdefault("n_thresholds", self._count_thresholds(spec.d, sizes))
         n_knots = self.n_knots

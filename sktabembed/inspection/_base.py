@@ -47,7 +47,7 @@ def fitted_pack(estimator: Any) -> Pack:
 
 
 class Embedded:
-    """One member's embedding of the numerical features, in their own units. None is derived."""
+    """One member's embedding of the non-derived numerical features, in their original units."""
 
     def __init__(self, estimator: Any, member: int) -> None:
         self.estimator, self.member = estimator, member
@@ -60,7 +60,7 @@ class Embedded:
             )
         if self.network.monotone is not None:
             raise ValueError(
-                "With monotonic_cst, some features go round the embedding that this looks at. Fit "
+                "With monotonic_cst, some features bypass the embedding that this looks at. Fit "
                 "a model without it, or use sklearn.inspection.PartialDependenceDisplay."
             )
         self.module = self.network.embedding
@@ -74,7 +74,7 @@ class Embedded:
             self.encoder.columns[numbers[i].sources[0]].name if name in listed else name
             for i, name in zip(self.own, self.names, strict=True)
         ]
-        """The names, but the column's own for the topics, scores and parts of its strings."""
+        """Like ``names``, but features made from a text column take that column's name."""
 
     def position(self, feature: str | int) -> int:
         """Find a feature, given by name or by its column's position, among the embedded ones."""
@@ -89,7 +89,7 @@ class Embedded:
         return self.names.index(str(name))
 
     def values(self, X: Any) -> np.ndarray:
-        """Return the embedded features of ``X``, with NaN for gaps."""
+        """Return the embedded features of ``X``, with NaN for missing values."""
         return self.encoder.unscaled(self.estimator._read(X))[:, self.own]
 
     def scale(self, values: np.ndarray) -> np.ndarray:
@@ -110,7 +110,7 @@ class Embedded:
     @torch.no_grad()
     @default_modes()
     def embed(self, values: np.ndarray) -> np.ndarray:
-        """Map ``(n, k)`` in own units to ``(n, k, d)``."""
+        """Embed values ``(n, k)``, given in their original units, as ``(n, k, d)``."""
         scaled = torch.tensor(self._scale_all(values), dtype=torch.float32).to(self.network.device)
         pieces = (piece.expand(self.network.n_members, -1, -1) for piece in scaled.split(512))
         vectors = torch.cat([self.module(piece)[self.member].cpu() for piece in pieces])

@@ -1,5 +1,3 @@
-"""Training curves."""
-
 from typing import Any
 
 import numpy as np

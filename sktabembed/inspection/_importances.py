@@ -1,5 +1,3 @@
-"""Which columns matter."""
-
 from typing import Any
 
 import pandas as pd

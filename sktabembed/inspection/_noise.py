@@ -84,7 +84,7 @@ def noise_scores(
 
 
 class NoiseDisplay(Display):
-    """Score against the share of corrupted cells: a colour a model, a line style a noise.
+    """Score against the share of corrupted cells, with colours for models and styles for noises.
 
     Parameters
     ----------

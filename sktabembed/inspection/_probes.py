@@ -27,7 +27,7 @@ def ordered_share(
     ----------
     estimator : estimator
     X : table
-        The triplets are drawn from its rows, and those with ties or gaps are dropped.
+        The triplets are drawn from its rows, and those with ties or missing values are dropped.
     member : int, default=0
     n_triplets : int, default=5000
     random_state : int, RandomState or None, default=0

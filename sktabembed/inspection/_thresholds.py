@@ -10,7 +10,7 @@ from sktabembed._parameters import check_integer
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed.inspection._base import Display, Embedded, fitted_pack
 
-# Each column of the table is where |w * x + b| has this value, on one side or the other.
+# For each column of learned_thresholds, the value of w * x + b, taking w as positive.
 EXTENTS = {"outer_low": -1.0, "low": -0.5, "threshold": 0.0, "high": 0.5, "outer_high": 1.0}
 
 
@@ -79,7 +79,7 @@ class ThresholdDisplay(Display):
         n_bins: int = 30,
         ax: Any = None,
     ) -> "ThresholdDisplay":
-        """Draw them over the first target's mean, or over the share of the last class."""
+        """Draw the thresholds over the first target's mean, or over the share of the last class."""
         check_integer("n_bins", n_bins)
         thresholds = learned_thresholds(estimator, feature, member=member)
         embedded = Embedded(estimator, member)

@@ -1,4 +1,4 @@
-"""Fit an estimator on each fold, and keep what a competition needs of them."""
+"""Fit an estimator on each fold, and keep the models and their out-of-fold predictions."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +44,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         As in ``cross_validate``, so a number of folds does not shuffle. With ``groups`` it keeps
         them whole.
     scoring : str, scorer or None, default=None
-        Of ``fold_scores_``; by default the estimator's own ``score``.
+        The scorer for ``fold_scores_``; by default the estimator's own ``score``.
     n_jobs : int or None, default=None
         Folds to fit at once.
 
@@ -109,7 +109,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
         scorer = check_scoring(self.estimator, self.scoring)
-        # The folds are scored apart, so that one that cannot be scored does not lose the fit.
+        # Score the folds separately, so that a scoring error does not lose the fit.
         self.estimators_ = cross_validate(
             self.estimator,
             X,

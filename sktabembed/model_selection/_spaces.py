@@ -18,7 +18,7 @@ from sktabembed.embeddings._bins import BinnedEmbedding
 
 @dataclass(frozen=True)
 class Range:
-    """Of integers, if its ends are."""
+    """A search range, of integers if ``low`` is an integer."""
 
     low: float
     high: float
@@ -27,7 +27,7 @@ class Range:
 
 
 def _or_zero(values: np.ndarray) -> list[float]:
-    """The papers' "zero or a draw". OptunaSearchCV has no conditions, so the draw is a grid."""
+    """Return 0 and a grid for the papers' "zero or a draw", which OptunaSearchCV cannot express."""
     return [0.0, *(float(f"{value:.2g}") for value in values)]
 
 
@@ -207,7 +207,7 @@ def suggest_parameters(trial: Any, space: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _lists_allowed() -> Iterator[None]:
-    """Optuna doubts any choice that is not a scalar, but lists of integers survive its storage."""
+    """Silence Optuna's warning about list choices, which its storage handles correctly."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Choices for a categorical distribution")
         yield

@@ -1,4 +1,4 @@
-"""What the transformers share: numerical input in which NaN marks a gap."""
+"""The transformers' base class, for numerical input with NaN as the missing value."""
 
 from typing import Any
 
@@ -46,6 +46,6 @@ def _refuse_other_kinds(X: Any, owner: str) -> None:
 
 
 def present(column: np.ndarray) -> np.ndarray:
-    """Return the values that are not missing; a column of gaps counts as the constant 0."""
+    """Return the values that are not missing, or a single 0 if all are missing."""
     values = column[~np.isnan(column)]
     return values if values.size else np.zeros(1)

@@ -21,7 +21,7 @@ class PiecewiseLinearEncoder(NumericalTransformer):
     Parameters
     ----------
     n_bins : int, default=48
-        Most bins a column can get. Repeated edges are merged, so it may get fewer.
+        Maximum number of bins for a column. Repeated edges are merged, so it may get fewer.
     strategy : {"quantile", "target"}, default="quantile"
         Put the edges at quantiles, or at the splits of a tree fitted to the one column and ``y``.
     min_samples_leaf : int or "auto", default="auto"

@@ -1,4 +1,4 @@
-"""Group numerical columns that are correlated alike."""
+"""Group numerical columns that have similar correlations."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -14,7 +14,7 @@ from sktabembed.preprocessing._base import NumericalTransformer, present
 class SpearmanKMeans(NumericalTransformer):
     """Group columns by k-means on the rows of their Spearman correlation matrix.
 
-    Pass it as an embedding's ``sharing``, or use it alone to pool each group into one column.
+    Pass it as an embedding's ``sharing``, or use it alone to average each group into one column.
 
     Parameters
     ----------

@@ -15,8 +15,8 @@ MAX_KNOTS = 1000
 CLIP = 3.0
 # Ranks stay this far from 0 and 1, whose normal quantiles are infinite.
 RANK_MARGIN = 1e-7
-# Values differ only by rounding if they agree to about float32's digits, are few, and are this many
-# times closer to each other than to the rest.
+# Values count as roundings of one value if their relative difference is below ROUNDING, there are
+# at most MAX_ROUNDINGS of them, and they are ISOLATION times closer together than to other values.
 ROUNDING, MAX_ROUNDINGS, ISOLATION = 1e-6, 32, 1000
 
 
@@ -64,7 +64,7 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         return self._scale(self._read(X, reset=False))
 
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """Return to the columns' own units. Ranks can only return to the training range."""
+        """Undo the scaling. The rank methods return values within the training range only."""
         check_is_fitted(self)
         scaled = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")
         if scaled.shape[1] != self.n_features_in_:
@@ -122,9 +122,9 @@ def _interpolate(values: np.ndarray, knots: list[np.ndarray]) -> np.ndarray:
 
 
 def _count_distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted values and their counts, taking the roundings of one value together.
+    """Return the sorted distinct values and their counts, merging those equal up to rounding.
 
-    Ranks would set those far apart, and a cast to float32 would then change a prediction.
+    Otherwise their ranks would be far apart, and a cast to float32 would change a prediction.
     """
     distinct, counts = np.unique(values, return_counts=True)
     halves = distinct / 2  # Their differences cannot overflow.
@@ -150,7 +150,7 @@ def _damped_ranks(values: np.ndarray) -> np.ndarray:
     ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
     if distinct.size <= MAX_KNOTS:
         return np.array([distinct, ranks])
-    # Both neighbours of each level are kept, so that a much-repeated value keeps its own edges.
+    # Keep both neighbours of each quantile, so that a frequent value keeps its own knots.
     above = np.searchsorted(ranks, np.linspace(0, 1, MAX_KNOTS // 2))
     kept = np.union1d(above, np.maximum(above - 1, 0))
     return np.array([distinct[kept], ranks[kept]])

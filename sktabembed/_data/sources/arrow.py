@@ -1,4 +1,4 @@
-"""A pyarrow dataset."""
+"""Read a pyarrow dataset in chunks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,7 +90,7 @@ def _physical_schema(fragment: Any) -> Any:
 
 
 def _column_names(schema: Any) -> list[str]:
-    """Leave out an index that pandas stored: in sorted files it would give the target away."""
+    """Return the column names without pandas' stored index, which may leak a sorted target."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return [name for name in schema.names if name not in index]
 

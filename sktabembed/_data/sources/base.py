@@ -1,4 +1,4 @@
-"""What every source of chunks has."""
+"""The base class of tables that are read in chunks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ class Chunk:
     rows: Any
     """A table that ``read_table`` takes."""
     origin: str
-    """Where the rows come from, in words."""
+    """Where the rows come from, for messages."""
 
 
 class Source:

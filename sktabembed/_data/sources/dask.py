@@ -24,7 +24,7 @@ class DaskSource(Source):
                 yield Chunk(rows.iloc[start : start + size], f"partition {number}")
 
     def select(self, names: list[Any]) -> Any:
-        """Return a lazy frame of these columns, which says so if a partition lacks one."""
+        """Return a lazy frame of these columns, which raises clearly if a partition lacks one."""
         meta = self.frame[names]._meta
         return self.frame.map_partitions(_selected, names, meta=meta, enforce_metadata=False)
 

@@ -23,7 +23,7 @@ class MemmapSource(Source):
             yield Chunk(rows, f"the rows from {start:,} on")
 
     def _release_pages(self) -> None:
-        """Pages that were read would go on counting as this process's memory."""
+        """Release the pages already read, so that they stop counting as this process's memory."""
         mapping = getattr(self.array, "_mmap", None)
         # In copy-on-write mode, the pages may hold changes that the file lacks.
         if mapping is not None and self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):

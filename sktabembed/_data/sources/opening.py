@@ -22,5 +22,5 @@ def open_source(X: Any) -> Source | None:
 
 
 def _loaded(module: str, name: str) -> Any:
-    """A class of a module that is not imported can have no instance."""
+    """Return the class without importing its module, or ``()`` if that is not yet imported."""
     return getattr(sys.modules.get(module), name, ())

@@ -14,7 +14,7 @@ OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply}
 class Arithmetic(FeatureStep):
     """``left <operator> right``, kept within the range that it had at fit.
 
-    So a division by zero, or an overflow, gives an end of that range. ``0 / 0`` is a gap.
+    So a division by zero, or an overflow, gives an end of that range. ``0 / 0`` is missing.
     """
 
     operator: str
@@ -40,6 +40,6 @@ class Arithmetic(FeatureStep):
 
 
 def calculate(operator: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Work in float64, whatever the dtypes. Adding 0 makes -0 divide as 0 does."""
+    """Apply the operator in float64. Adding 0 turns -0 into 0 before a division."""
     with np.errstate(all="ignore"):
         return np.asarray(OPERATIONS[operator](left, np.add(right, 0.0, dtype=np.float64)))

@@ -13,14 +13,14 @@ MAX_COMBINATIONS = 100_000
 MAX_STATISTICS = 3
 # A polynomial hash modulo a prime, in which int64 never overflows and float64 holds every key.
 MODULUS, MULTIPLIER = 2**40 - 87, 7_654_321
-# Numbers beyond this, fractions and gaps are all one level.
+# Larger numbers, fractions and missing values all share the level OTHER.
 MAX_WHOLE = 2.0**53
 OTHER = -(2**39) - 1
 
 
 @dataclass
 class Combinations(FeatureStep):
-    """How often a row's combination of levels was seen, and how its targets differed from others.
+    """The count and the target statistics of each row's combination of levels.
 
     The columns are categories or whole numbers, and one column alone is a combination too.
     """

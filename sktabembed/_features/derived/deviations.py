@@ -1,4 +1,4 @@
-"""A number against its mean among the rows of the same level of a category."""
+"""A number minus its mean within the row's level of a category."""
 
 from dataclasses import dataclass, field
 
@@ -8,7 +8,7 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.roles import Column
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
-# A level with fewer rows gets the overall mean, since its own would be much like the row itself.
+# A level with fewer rows uses the overall mean, since its own mean would be too noisy.
 MIN_ROWS = 10
 LARGEST = np.finfo(np.float64).max
 

@@ -1,4 +1,4 @@
-"""Propose the derived features that look best on the choosing rows of a sample."""
+"""Propose the derived features that score best on the selection half of a sample."""
 
 from functools import cache
 from itertools import combinations, product
@@ -14,20 +14,20 @@ from sktabembed._features.derived.residuals import Proposal, Residuals, count_bi
 N_SHORTLISTED = 48
 MAX_ROUGH_ROWS = 4000
 CHUNK_CELLS = 1 << 17
-# A difference of numbers whose spreads are further apart than this is just the wider of them.
+# A difference is tried only if the two spreads are within this ratio. Else one column dominates.
 MAX_SPREAD_RATIO = 30
 MAX_CROSSED = 4
 N_GROWN = 6
-# What one more column has to add to the score of a cross.
+# The least gain in score for which another column is added to a cross.
 MIN_GROWTH = 0.3
-# With fewer combinations than this many times the levels of one column, a cross is that column.
+# A cross needs this many times more combinations than any of its columns has levels.
 MIN_REFINEMENT = 1.1
 
 Columns = dict[int, np.ndarray]
 
 
 def to_bins(values: np.ndarray, n_bins: int | None = None) -> np.ndarray:
-    """Cut at quantiles. A value that fills a bin gets one, and no more; the gaps get one too."""
+    """Return quantile bin indices. A very frequent value gets one bin, as do missing values."""
     n_bins = n_bins or count_bins(len(values) // 2)
     distinct, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     sizes = counts.clip(max=len(values) // n_bins)
@@ -43,7 +43,7 @@ def to_levels(values: np.ndarray) -> np.ndarray:
 def arithmetic(
     numbers: Columns, dates: Columns, operators: list[str], residuals: Residuals, budget: int
 ) -> list[Proposal]:
-    """Try pairs of columns, the first ones first, until ``budget`` values have been computed."""
+    """Propose arithmetic on pairs of columns, in order, computing at most ``budget`` values."""
     n_rows = min(residuals.n_choosing, MAX_ROUGH_ROWS)
     columns = numbers | dates
     spreads = {j: _spread(values[:n_rows]) for j, values in columns.items()}
@@ -81,7 +81,7 @@ def deviations(numbers: Columns, categories: Columns, weights: np.ndarray) -> li
 
 
 def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Proposal]:
-    """Try all pairs, and add columns to the best ones for as long as that improves them.
+    """Propose crosses: score all pairs, then extend the best ones while their score improves.
 
     The predictions already use the target statistics of the ``encoded`` columns.
     """
@@ -115,6 +115,6 @@ def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Pr
 
 
 def _spread(values: np.ndarray) -> float:
-    """The range of the middle of the distinct values, so that a mostly zero column has one too."""
+    """Return the interquartile range of the distinct values, which suits mostly zero columns."""
     distinct = np.unique(values[~np.isnan(values)]).tolist() or [0.0]
     return float(distinct[len(distinct) * 3 // 4] - distinct[len(distinct) // 4])

@@ -1,4 +1,4 @@
-"""What small boosted trees leave unexplained, and whether a grouping of the rows explains it."""
+"""Residuals of small boosted trees, and tests of whether a candidate feature explains them."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ FALSE_ALARM = 2e-4
 MIN_GAIN = 0.002
 # Errors are measured against at least this share of the target's variance.
 MIN_NOISE = 0.01
-# A cell's mean residual is shrunk as if it had this many more rows, with none.
+# A cell's mean residual is shrunk towards 0 as if it had this many more rows of residual 0.
 PRIOR_ROWS = 10
 MAX_TREES = 60
 MAX_RESIDUAL, MAX_LOGIT, MAX_STEP = 4.0, 7.0, 3.0
@@ -24,19 +24,19 @@ MAX_RESIDUAL, MAX_LOGIT, MAX_STEP = 4.0, 7.0, 3.0
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A feature is useful if the mean residual of each of its cells carries over between folds."""
+    """A candidate feature. It is useful if its cells' mean residuals agree across folds."""
 
     step: FeatureStep | None
-    """``None`` for a column as it is, which competes so that nothing is kept for resembling it."""
+    """``None`` for an original column, which competes so that mere copies of it are not kept."""
     cells: np.ndarray
     """For each row the index of its bin, or of its combination of levels."""
     by_target: bool = False
-    """Compare a row's prediction with the targets of its cell, and not their residuals. Those
-    would hide the signal where the rows of a cell have been predicted from each other's targets."""
+    """Whether to compare predictions with the cell's targets instead of its residuals. Residuals
+    hide the signal if the predictions already use the targets of the same cell."""
 
 
 class Residuals:
-    """Predictions for a sample, of which the first rows choose features and the others confirm.
+    """Predictions for a sample whose first rows select features and whose other rows confirm them.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ class Residuals:
         self._refresh()
 
     def explain(self, bins: np.ndarray, numbers: np.ndarray) -> None:
-        """Predict each half from the other by trees on ``bins``; then add lines on ``numbers``."""
+        """Predict each half by trees fitted on the other, then add a linear fit on ``numbers``."""
         halves = slice(self.n_choosing), slice(self.n_choosing, None)
         # One thread: OpenMP's pool is unsafe after a fork, and slow beside a busy process.
         with threadpool_limits(1):
@@ -86,15 +86,15 @@ class Residuals:
         return scores
 
     def score(self, candidate: Proposal) -> float:
-        """Return how clearly the cells explain the residuals of the choosing rows, as a z-score."""
+        """Return a z-score for how well the cells explain the selection rows' residuals."""
         rows = slice(self.n_choosing)
         steps = self._steps(candidate, self.n_choosing, earlier_only=False)
         return _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
 
     def confirms(self, candidate: Proposal) -> bool:
-        """Whether the cells clearly help on the rows that did not choose them."""
+        """Whether the candidate significantly helps on the rows not used to select it."""
         rows = slice(self.n_choosing, None)
-        # With earlier folds alone the rows' gains are uncorrelated, as a t-test needs them.
+        # Using only earlier folds keeps the rows' gains uncorrelated, as the t-test needs.
         steps = self._steps(candidate, len(self.folds), earlier_only=True)[:, rows]
         z = _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
         if z < max(stats.norm.isf(FALSE_ALARM), np.sqrt(MIN_GAIN * steps.shape[1])):
@@ -113,7 +113,7 @@ class Residuals:
         self._refresh()
 
     def _steps(self, candidate: Proposal, n_rows: int, *, earlier_only: bool) -> np.ndarray:
-        """Return, for the first rows, the Newton step that their cell has in the other folds."""
+        """Return the out-of-fold Newton step of each row's cell, for the first ``n_rows``."""
         cells = candidate.cells[:n_rows]
         n_cells, n_folds = cells.max() + 1, self.folds[n_rows - 1] + 1
         slots = self.folds[:n_rows] * n_cells + cells
@@ -156,7 +156,7 @@ class Residuals:
         self.raw[k, test] = min(stages, key=lambda raw: self._loss(k, raw, test))
 
     def _move(self, k: int, step: np.ndarray) -> None:
-        """Take the best of a few shares of the step, since Newton's method may overshoot."""
+        """Apply the best of a few fractions of the step, since Newton's method may overshoot."""
         moved = (self.raw[k] + share * step for share in (0, 0.25, 0.5, 1))
         self.raw[k] = min(moved, key=lambda raw: self._loss(k, raw, slice(None)))
 
@@ -166,7 +166,7 @@ class Residuals:
         return float((losses * self.weights[rows]).sum())
 
     def _refresh(self) -> None:
-        """Scale the derivatives so that the hessian is the variance of the gradient."""
+        """Recompute the derivatives, scaled so that the hessian is the gradient's variance."""
         if self.is_binary:
             self.raw = self.raw.clip(-MAX_LOGIT, MAX_LOGIT)
             self.mean = special.expit(self.raw)
@@ -176,7 +176,7 @@ class Residuals:
             limit = MAX_RESIDUAL * (self.signal - self.mean).std(1, keepdims=True)
             errors = (self.signal - self.mean).clip(-limit, limit)
         gradient, hessian = self.weights * errors, self.weights * self.variance
-        # Without a floor, the tiny errors of predictions that are all right would look large.
+        # Without a floor, the tiny errors of near-perfect predictions would look large.
         floor = 1 if self.is_binary else MIN_NOISE * self.signal.var(1) + 1e-12
         squares = np.maximum((gradient**2).sum(1), floor * (self.weights * hessian).sum(1))
         dispersion = (squares / hessian.sum(1))[:, None]

@@ -20,13 +20,13 @@ OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
 KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
 
 MIN_ROWS, MAX_SCREENED_ROWS = 300, 24_000
-# Bounds on the values in the sample, and on those computed for arithmetic candidates.
+# The most values in the sample, and the most computed for arithmetic candidates.
 MAX_CELLS, MAX_COMPUTED = 6_000_000, 16_000_000
-# How many of the most promising columns are looked at, crossed, and set against each other.
+# How many of the most promising columns are screened, crossed, and used for deviations.
 MAX_COLUMNS, MAX_CROSSED_COLUMNS, MAX_GROUPED_COLUMNS = 64, 24, 6
-# Under a shorter time limit the bounds shrink. No clock is read, so that a seed repeats the choice.
+# Below this time limit the bounds shrink. No clock is read, so the result is reproducible.
 FULL_SECONDS = 20.0
-# Whole numbers with up to this many values are crossed like categories; others may be codes.
+# Integer columns with up to this many values are crossed like categories. Others may be codes.
 FEW_VALUES = 16
 TREE_BINS = 32
 MAX_KEPT, MAX_FAILURES = 12, 4
@@ -56,9 +56,9 @@ def derive_steps(
     time_limit: float | None = None,
     barred: Collection[int] = (),
 ) -> list[FeatureStep]:
-    """Return the steps, not yet fitted, whose features earn their place.
+    """Return the unfitted steps whose derived features improve the predictions.
 
-    The lower folds choose, and the higher ones confirm. No feature reads a ``barred`` column.
+    The lower folds select and the higher ones confirm. No feature uses a ``barred`` column.
     """
     usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
     effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
@@ -84,7 +84,7 @@ READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
 
 
 class Screening:
-    """The sampled ``rows`` of the most promising columns, sorted into what they can be used for."""
+    """Screens derived features on the sampled ``rows`` of the most promising columns."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class Screening:
         self, kinds: Collection[str], budget: int, barred: Collection[int]
     ) -> list[FeatureStep]:
         residuals, kept, lines = self.residuals, [], self._lines()
-        # They still explain their part of the target, so that no candidate is kept as a stand-in.
+        # Barred columns still explain the target, so that no candidate is kept as their proxy.
         for part, j in product((self.numbers, self.dates, self.levels), barred):
             part.pop(j, None)
         operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
@@ -127,7 +127,7 @@ class Screening:
             found = [Proposal(Combinations([j]), own) for j, own in codes.items()]
             kept += self._keep(found + self._plain(codes))
         proven = {step.columns[0] for step in kept if isinstance(step, Combinations)}
-        # Where one column is a code, others that look like it are worth crossing too.
+        # If one integer column proved to be a code, cross the others that look like codes too.
         levels = {j: own for j, own in self.levels.items() if j not in codes or proven}
         found = proposals.arithmetic(self.numbers, self.dates, operators, residuals, budget)
         if "deviations" in kinds:
@@ -160,7 +160,7 @@ class Screening:
             self.levels[j] = levels
 
     def _level_effects(self, levels: np.ndarray) -> np.ndarray:
-        """Give trees a category as its levels' mean target: out of fold, if the levels are many."""
+        """Encode a category for the trees by its mean target, out of fold if it has many levels."""
         target, sums = self.target, LevelSums(1)
         sums.add(levels.max() + 1, levels, target.signal[:, :1], target.weights, target.folds)
         if levels.max() >= MAX_ONE_HOT:
@@ -168,7 +168,7 @@ class Screening:
         return sums.statistics()[levels, 0]
 
     def _lines(self) -> np.ndarray:
-        """Return the columns on a common scale. A network adds them up unaided, unlike trees."""
+        """Return standardised columns for a linear fit, whose effects a network learns anyway."""
         lines = [bins / (bins.max() or 1) for bins in self.bins.values()]
         for values in (self.numbers | self.dates).values():
             scaled = values / np.nanmax(np.abs(values))
@@ -180,7 +180,7 @@ class Screening:
         return [Proposal(None, self.categories.get(j, self.bins[j])) for j in columns]
 
     def _keep(self, found: list[Proposal]) -> list[FeatureStep]:
-        """Take the best candidate again and again, each time for what the others have left."""
+        """Select candidates greedily, rescoring the rest on the residuals after each choice."""
         residuals, n_failures = self.residuals, 0
         kept: list[FeatureStep] = []
         scores = {candidate: residuals.score(candidate) for candidate in found}

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sktabembed._columns.cells import GAP
+from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import DIGITS, LETTERS, number_pattern
@@ -17,7 +17,7 @@ from sktabembed._features.text.strings import read_strings
 
 MAX_OF_A_KIND = 4
 MIN_LEVEL_ROWS = 5
-# A part is kept if this share of the written rows has it.
+# A part is kept if this share of the non-missing rows has it.
 MIN_SHARE = 0.25
 
 
@@ -31,7 +31,7 @@ class StringParts(FeatureStep):
     numbers: list[int] = field(default_factory=list)
     """The positions, among a string's numbers, of those that vary."""
     labels: list[int] = field(default_factory=list)
-    """Likewise among its runs of letters."""
+    """The positions, among a string's runs of letters, of those that vary."""
     levels: list[list[str]] = field(default_factory=list)
     """For each of the ``labels``, its frequent values."""
 
@@ -44,7 +44,7 @@ class StringParts(FeatureStep):
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         texts, codes = read_strings(table, self.column)
         self.pattern, n_rows = number_pattern(texts), np.bincount(codes)
-        enough = MIN_SHARE * n_rows[[text != GAP for text in texts]].sum()
+        enough = MIN_SHARE * n_rows[[text != MISSING for text in texts]].sum()
         for i, values in enumerate(map(_as_numbers, _find(self.pattern, texts))):
             known = ~np.isnan(values)
             if n_rows[known].sum() > enough and np.ptp(values[known]) > 0:
@@ -52,7 +52,7 @@ class StringParts(FeatureStep):
         for i, runs in enumerate(_find(LETTERS, texts)):
             counts = Counter(runs[code] for code in codes.tolist())
             common = {run: n for run, n in counts.most_common(MAX_ONE_HOT) if n >= MIN_LEVEL_ROWS}
-            written = [n for run, n in common.items() if run != GAP]
+            written = [n for run, n in common.items() if run != MISSING]
             if len(written) > 1 and sum(written) > enough:
                 self.labels.append(i)
                 self.levels.append(sorted(common))
@@ -73,10 +73,10 @@ class StringParts(FeatureStep):
 
 
 def _find(pattern: str, texts: list[str]) -> list[list[str]]:
-    """Return each text's first match, then each text's second, and so on; or a gap."""
+    """Return every text's first match, then its second, and so on, with "" if it has none."""
     # Tuples of strings, unlike lists, do not keep the garbage collector busy.
     found = [tuple(own[:MAX_OF_A_KIND]) for own in map(re.compile(pattern).findall, texts)]
-    return [[own[i] if i < len(own) else GAP for own in found] for i in range(MAX_OF_A_KIND)]
+    return [[own[i] if i < len(own) else MISSING for own in found] for i in range(MAX_OF_A_KIND)]
 
 
 def _as_numbers(texts: list[str]) -> np.ndarray:

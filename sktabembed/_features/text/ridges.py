@@ -11,7 +11,7 @@ from sktabembed._features.steps import Supervision
 
 N_RIDGES = 5
 PENALTIES = (10.0, 3.0, 1.0, 0.3)
-# A regression is kept if it follows the target by this many standard errors, out of fold.
+# A regression is kept if its out-of-fold covariance with the target is this many standard errors.
 MIN_EVIDENCE = 2.0
 
 
@@ -38,7 +38,7 @@ def fit_ridges(
     signals = target.signal[rows] - np.average(target.signal[rows], axis=0, weights=weights)
 
     def solve(signal: np.ndarray, fold: int, penalty: float) -> np.ndarray:
-        """Rows with the same vector count as one, with their total weight and mean signal."""
+        """Fit one ridge. Rows with the same vector are merged into one weighted row."""
         own = np.where(folds == fold, 0, weights)
         totals = np.bincount(positions, own, vectors.shape[0])
         means = np.bincount(positions, own * signal, len(totals)) / np.maximum(totals, 1e-12)
@@ -63,7 +63,7 @@ def fit_ridges(
 
 
 def _ridge(X: sparse.csr_matrix, y: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
-    """As scikit-learn's ``Ridge`` with LSQR, which would copy ``X`` to float64 at each step."""
+    """Solve a ridge by LSQR. scikit-learn's ``Ridge`` would copy ``X`` to float64 at each step."""
     roots = np.sqrt(weights)
     weighted = LinearOperator(
         X.shape,

@@ -17,9 +17,9 @@ from sktabembed._columns.text import MAX_CHARACTERS, UNSPACED, fold
 
 MAX_TERMS = 30_000
 MAX_TERM_LENGTH = 30
-# The vocabulary comes from this much text, and texts are counted in chunks of it.
+# The characters in one chunk of text. The vocabulary is built from the first chunk.
 CHUNK_CHARACTERS = 1_000_000
-# A shorter text costs about as much as one of this length, and counts as such.
+# In chunking, shorter texts count as this many characters, since they cost about as much.
 MIN_CHARACTERS = 50
 N_CODE_POINTS = 0x110000
 
@@ -39,7 +39,7 @@ def find_terms(texts: list[str], n_rows: np.ndarray) -> list[str]:
         n_texts.update(terms)
         if n > 1:
             n_repeats.update(dict.fromkeys(terms, n - 1))
-    # A term of one row tells nothing about another, and may be private.
+    # A term that occurs in only one row cannot generalise, and may be private.
     shared = sorted(term for term, n in n_texts.items() if n > 1 or term in n_repeats)
     shared.sort(key=lambda term: (-n_texts[term], -n_repeats[term]))
     return sorted(shared[:MAX_TERMS])

@@ -19,9 +19,9 @@ from sktabembed._warnings import warn
 
 # The step learns from texts drawn at random, up to this many characters.
 SAMPLE_CHARACTERS = 8_000_000
-# A word is one term, and its runs of characters are many.
+# The extra weight of a whole word, to balance its many character n-grams.
 WORD_WEIGHT = 2
-# The scaling by ranks would magnify differences that are only rounding.
+# Features are rounded to this many decimals, or scaling by ranks would magnify rounding errors.
 DECIMALS = 6
 
 
@@ -35,14 +35,14 @@ class TextNumbers(FeatureStep):
 
     column: int
     n_topics: int = 0
-    """Before ``fit``, the most that it may keep."""
+    """The number of topics. Before ``fit``, it is the maximum."""
     terms: list[str] = field(default_factory=list)
     weights: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
     """Each term's inverse document frequency, times ``WORD_WEIGHT`` for whole words."""
     directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Of shape (n_terms, n_features): the topics, then the scores."""
     has_warned: bool = False
-    """Whether fit has said that long texts are cut."""
+    """Whether ``fit`` has warned that long texts are truncated."""
 
     is_listed = True
 

@@ -8,20 +8,20 @@ from sktabembed._fitting.finishing.scores import Scorer, truth_of
 from sktabembed._fitting.finishing.weights import mean_weights
 from sktabembed._fitting.preparation import Prepared
 
-# The validation rows are cut into so many parts, and each is blended with the others' weights.
+# The validation rows are split into this many parts, each blended with weights from the others.
 N_PARTS = 4
-# Weights are chosen on at most so many rows, and so many values of all the outputs.
+# The most rows, and the most output values, on which the weights are chosen.
 MAX_WEIGHED_ROWS, MAX_VALUES = 50_000, 500_000
-# A predictor with less of an equal share than this is not worth its size and time.
+# A predictor is dropped if its weight is below this fraction of an equal share.
 MIN_SHARE = 0.1
-# A scorer moves the weights in a few steps. On TRUSTED_ROWS they are half as long as they can be.
+# A scorer adjusts the weights in up to N_STEPS steps. With TRUSTED_ROWS, a step is MAX_STEP / 2.
 N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
 
 
 def blend(
     config: FitConfig, rows: Prepared, predictions: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights, and out-of-fold predictions in which no row chose its own weights."""
+    """Return the weights, and out-of-fold predictions blended with cross-fitted weights."""
     if len(predictions) == 1:
         return np.ones(1), predictions[0]
     parts = np.full(len(rows.target), -1)
@@ -56,7 +56,7 @@ def _choose(
 def _climb(
     weights: np.ndarray, stacked: np.ndarray, score: Scorer, deadline: Deadline
 ) -> np.ndarray:
-    """Move towards whichever predictor raises the score most, for as long as one does."""
+    """Hill-climb: shift weight to the predictor that raises the score most, until none does."""
     n_rows = stacked.shape[1]
     step = MAX_STEP * n_rows / (n_rows + TRUSTED_ROWS)
     best = score.or_nan(np.tensordot(weights, stacked, 1))

@@ -10,14 +10,14 @@ from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.finishing.weights import mean_weights
 from sktabembed._fitting.preparation import Prepared
 from sktabembed._model.pack import Pack
-from sktabembed._nn.links import apply_link, pool_heads
+from sktabembed._nn.links import apply_link, average_heads
 from sktabembed._training.holdout import TEMPERATURES, Holdout
 
 # Averaging very many members softens their probabilities about as much as this temperature does.
 AVERAGING_EFFECT = 1.4
-# On a smaller holdout, the members' weights stay equal.
+# The fewest validation rows on which members are weighted. With fewer, the weights stay equal.
 MIN_COMPARED_ROWS = 200
-# How many standard errors show a real gain over predicting the mean, and a real rank correlation.
+# The standard errors needed for a significant gain over the mean, and for a rank correlation.
 CLEAR_GAIN, CLEAR_ORDER = 1.0, 3.0
 
 
@@ -65,10 +65,10 @@ def _member_weights(rows: Prepared, holdout: Holdout, coded: np.ndarray) -> np.n
 
 
 def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
-    """Return what to divide the outputs by. With ``shrinks``, a regressor gets one too."""
+    """Return the temperature that divides the outputs. ``shrinks`` gives a regressor one too."""
     m, link = len(outputs), holdout.target_transform.link
     if holdout.is_shared and len(holdout.temperatures) > 1:
-        means = (pool_heads(outputs.transpose(0, 2) / t, link) for t in holdout.temperatures)
+        means = (average_heads(outputs.transpose(0, 2) / t, link) for t in holdout.temperatures)
         losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in means]
         return float(holdout.temperatures[np.argmin(losses)])
     # No row is held out by all, so the average cannot be measured, only its members.
@@ -80,13 +80,13 @@ def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
 
 
 def _shrinkage(holdout: Holdout, outputs: Tensor) -> float:
-    """Return the divisor that suits a regressor's single members."""
+    """Return the temperature that minimises the squared error of a regressor's single members."""
     if _ranks_agree(outputs[:, :, 0].cpu().numpy(), holdout):
-        return 1.0  # Whatever the squared error says, since one outlier can decide that.
+        return 1.0  # Ignore the squared error here, since one outlier can dominate it.
     rows = np.stack([holdout.row_losses(outputs / t).cpu().numpy() for t in TEMPERATURES])
     shares = holdout.shares.cpu().numpy()
     best = int((rows * shares).sum((1, 2)).argmin())
-    # What cannot be told from predicting the mean is taken for chance.
+    # If the gain over predicting the mean is not significant, shrink as far as possible.
     gains = (rows[-1] - rows[best]) * shares
     is_clear = gains.sum() > CLEAR_GAIN * np.sqrt(gains.size) * gains.std()
     return float(TEMPERATURES[best if is_clear else -1])

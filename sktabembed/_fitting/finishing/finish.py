@@ -34,7 +34,7 @@ class FitResult:
     report: dict[str, Any] = field(default_factory=dict)
     """The fitted attributes that the model does not hold."""
     progress: dict[str, Any] | None = None
-    """What the next call of ``partial_fit`` goes on from."""
+    """The training state that the next call of ``partial_fit`` resumes from."""
 
 
 def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitResult:

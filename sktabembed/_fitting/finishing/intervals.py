@@ -1,4 +1,4 @@
-"""Learn from the held-out rows how large a regressor's errors are, and where."""
+"""Fit prediction intervals from a regressor's errors on the validation rows."""
 
 import warnings
 
@@ -14,18 +14,18 @@ from sktabembed._targets.transforms import TargetTransform, ValueTransform
 
 MIN_ROWS, MAX_CALIBRATION_ROWS, MAX_ERRORS = 9, 4000, 200_000
 N_TREES, MAX_FEATURES = 32, 16
-# A leaf holds so many rows, or more by the root of their number.
+# The fewest rows in a leaf. It grows with the square root of the number of rows.
 MIN_LEAF = 10
-# No size is below this share of the mean size.
+# This share of the mean error size is added to every predicted size.
 FLOOR = 0.05
-# The root of an error counts for at most this many times their upper quartile.
+# The square roots of the errors are clipped at this many times their upper quartile.
 MAX_ROOT = 10
 
 
 def fit_intervals(
     rows: Prepared, transform: TargetTransform, out_of_fold: np.ndarray, power: float = 0
 ) -> Intervals | None:
-    """``out_of_fold`` has a coded prediction for each row, or NaN if it was not held out."""
+    """Fit intervals on the coded ``out_of_fold`` predictions, or return ``None`` if impossible."""
     if not isinstance(transform, ValueTransform) or transform.n_quantiles > 1:
         return None
     held = np.flatnonzero(np.isfinite(out_of_fold).all(axis=1))
@@ -44,7 +44,7 @@ def fit_intervals(
     errors = np.divide(truth - predicted, units, out=np.zeros(units.shape), where=units > 0)
     levels = [np.arange(len(shares) + 1.0) for shares in rows.encoder.frequencies]
     X = tree_inputs(with_predictions(rows.encoded.take(held), coded), levels)
-    # Roots, which a few outliers cannot rule.
+    # Fit the errors' square roots, so that a few outliers cannot dominate.
     roots = np.sqrt(np.abs(errors))
     roots = roots.clip(max=MAX_ROOT * np.quantile(roots, 0.75, axis=0).clip(max=MAX_ROOT))
     trees = ExtraTreesRegressor(

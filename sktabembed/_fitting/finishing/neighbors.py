@@ -1,4 +1,4 @@
-"""Choose, on the held-out rows, how much the nearest training rows should count."""
+"""Choose, on the validation rows, the weight of the nearest training rows' votes."""
 
 import itertools
 
@@ -12,7 +12,7 @@ from sktabembed._nn.links import invert_link
 from sktabembed._training.holdout import Holdout
 
 MAX_STORED = 30_000
-# As multiples of the usual spread of squared distances among a row's neighbours.
+# The bandwidths to try, as multiples of the typical spread of the neighbours' squared distances.
 BANDWIDTHS = (0.03, 0.1, 0.3, 1.0)
 WEIGHTS = np.arange(0, 0.85, 0.05)
 

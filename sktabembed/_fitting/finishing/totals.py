@@ -13,7 +13,7 @@ MAX_PREDICTED_ROWS = 50_000
 
 
 def balanced(model: Model, rows: Prepared) -> ValueTransform:
-    """Return the target transform under which the training rows' total is predicted.
+    """Return the target transform, rescaled so that the training predictions sum to the targets.
 
     Dropout, early stopping and averaging each shift the level of ``exp(outputs)``.
     """

@@ -1,9 +1,9 @@
-"""The weights of a mean, whether of a pack's members or of an ensemble's candidates."""
+"""Fit the weights for averaging a pack's members or an ensemble's candidates."""
 
 import numpy as np
 from scipy.optimize import nnls
 
-# For each model, the ridge is RIDGE + RIDGE_ROWS / rows of the best one's squared error.
+# The ridge for each model is (RIDGE + RIDGE_ROWS / n_rows) times the best model's squared error.
 RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 10, 1e-12
 
 
@@ -21,7 +21,7 @@ def mean_weights(errors: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
         return np.full(count, 1 / count)
     ridge = count * (RIDGE + RIDGE_ROWS / n_rows) * products.diagonal().min()
     products += (max(ridge, MIN_RIDGE * products.max()) or 1.0) * np.eye(count)
-    # Up to a factor, least squares with a last equation for the sum gives the constrained optimum.
+    # Least squares with an extra equation for the sum gives the constrained optimum, up to scale.
     system = np.vstack([np.linalg.cholesky(products / products.max()).T, np.ones(count)])
     weights = nnls(system, np.r_[np.zeros(count), 1])[0]
     return np.asarray(weights / weights.sum())

@@ -12,14 +12,14 @@ from sktabembed._training.compiled.machine import address, blend_four, helper, k
 from sktabembed._training.compiled.products import A_B, A_BT, AT_B, product
 
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
-# Processors crawl on denormal numbers, so what is this small becomes zero, or stops shrinking.
+# Magnitudes below this are zeroed, or no longer decayed, to avoid slow denormal numbers.
 TINY = float32(1e-15)
 ADAM_EPSILON = float32(1e-8)
 
 
 @helper
 def _tanh(z: float32) -> float32:
-    """Lambert's continued fraction, up to where it reaches 1. The error is below 1e-5."""
+    """Approximate tanh by Lambert's continued fraction, with an error below 1e-5."""
     limit = float32(6.297)
     z = limit if z > limit else -limit if z < -limit else z
     s = z * z
@@ -30,7 +30,7 @@ def _tanh(z: float32) -> float32:
 
 @helper
 def _sine(z: float32) -> float32:
-    """Taylor's series, on the angle folded into [-pi/2, pi/2]. The error is below 1e-5."""
+    """Approximate sine by a Taylor series on [-pi/2, pi/2], with an error below 1e-5."""
     turns = z * float32(0.5 / np.pi) + float32(0.25)
     x = (abs(turns - np.floor(turns + HALF)) - float32(0.25)) * float32(2 * np.pi)
     s = x * x
@@ -210,7 +210,7 @@ def _through_scale(parameters: ndarray, sizes: Sizes, gradient: ndarray) -> None
         scale, grad_scale = parameters[sizes.scale_start + i] if is_scaled else ONE, ZERO
         for j in range(weight.shape[1]):
             grad_scale += grad_weight[i, j] * weight[i, j]
-            # A missing link is a weight of zero.
+            # A zero weight is a removed connection, and gets no gradient.
             grad_weight[i, j] *= scale if is_dense | (weight[i, j] != ZERO) else ZERO
         if is_scaled:
             gradient[sizes.scale_start + i] = grad_scale
@@ -277,7 +277,7 @@ def backward(
     grad_outputs: ndarray,
     scratch: Scratch,
 ) -> None:
-    """Fill ``scratch.gradient``, from the loss's gradient by the outputs."""
+    """Fill ``scratch.gradient``, given the loss's gradient with respect to the outputs."""
     n, widths, grad_z = len(grad_outputs), sizes.widths, grad_outputs
     start = 0
     for layer in range(1, len(widths) - 1):

@@ -13,7 +13,7 @@ from sktabembed._nn.tanh import TanhSteps
 
 ACTIVATIONS = ("silu", "relu", "tanh")
 SILU, RELU, TANH = range(3)
-# Arrays start at a multiple of this many floats, a cache line. Products are a quarter faster so.
+# Arrays are aligned to this many floats (a cache line), which makes products a quarter faster.
 ALIGNMENT = 16
 
 
@@ -32,12 +32,12 @@ class Sizes(NamedTuple):
     """Where each category's one-hot inputs start, and where the last one's end."""
     level_shares: np.ndarray
     scale_start: int
-    """-1 without an input scale."""
+    """Where the input scale starts, or -1 if there is none."""
     is_sparse: bool
     widths: np.ndarray
-    """Of the inputs, the hidden layers and the outputs."""
+    """The widths of the inputs, the hidden layers and the outputs."""
     layer_starts: np.ndarray
-    """Of each layer's weight and bias."""
+    """Where each layer's weight and bias start."""
     activation: int
     max_product: int
     """The most multiplications in one call of BLAS; 0 means that our own tiles are quicker."""
@@ -59,7 +59,7 @@ class Tape(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Room for a backward pass. ``grad_x`` is the gradient of the loss by ``x``."""
+    """Buffers for a backward pass. ``grad_x`` is the loss's gradient with respect to ``x``."""
 
     gradient: np.ndarray
     grad_values: np.ndarray

@@ -1,6 +1,6 @@
-"""What the compiled code needs below Python's level: numba's options, addresses and vectors.
+"""Low-level support for the compiled code: numba's options, raw addresses and vector operations.
 
-numba's cache notices a change only in a function's own file. After one here, or in what
+numba's cache notices a change only in a function's own file. After a change here, or in what
 ``kernels`` takes from ``layout`` or ``products``, delete ``__pycache__``.
 """
 

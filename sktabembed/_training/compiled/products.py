@@ -25,7 +25,7 @@ from sktabembed._training.compiled.machine import (
 )
 
 # The forms of a product; T marks the transposed factor.
-A_B, AT_B, A_BT = np.arange(3)  # As Python's integers, each would get its own compilation.
+A_B, AT_B, A_BT = np.arange(3)  # Python integers would each trigger a separate compilation.
 # A tile's sums fill twelve of AVX2's sixteen registers.
 TILE_ROWS, TILE_WIDTH = 6, 16
 # A left factor with more values than this does not stay in the cache, and is left to BLAS.
@@ -33,7 +33,7 @@ MAX_TILED = 1 << 18
 
 
 def _c_function(name: str, start: int, n_arguments: int) -> Any:
-    """Let compiled code call a function of integers by name, which lets it be cached too."""
+    """Register a C function of integers by name, so that the code that calls it can be cached."""
     binding.add_symbol(name, start)
     return numba.types.ExternalFunction(name, numba.void(*[numba.intp] * n_arguments))
 
@@ -100,7 +100,7 @@ def _copy_row(context: Any, out: Any, source: Any, stride: Any) -> Any:
 def _multiply(
     a: int, b: int, out: int, n_rows: int, width: int, depth: int, form: int, max_product: int
 ) -> None:
-    """The matrices are given by their addresses, and are dense and in row order."""
+    """Multiply dense, row-major matrices that are given by their addresses."""
     a_row, a_depth = (4, 4 * n_rows) if form == AT_B else (4 * depth, 4)
     has_tiles = n_rows >= TILE_ROWS and width >= TILE_WIDTH
     if has_tiles and not max_product and n_rows * depth <= MAX_TILED:

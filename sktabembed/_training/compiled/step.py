@@ -24,10 +24,10 @@ MIN_GRADIENT = 1e-12
 
 
 class CompiledStep:
-    """Steps are queued, as on a GPU: a thread goes on to its next batch without the others.
+    """A step that queues its work, as a GPU does, so that threads do not wait for each other.
 
-    Only the loss's gradient by the outputs comes from autograd. ``max_rows`` is the most rows of a
-    batch to train on or to predict.
+    Only the loss's gradient with respect to the outputs comes from autograd. ``max_rows`` is the
+    largest batch to train on or to predict.
     """
 
     name = "compiled"
@@ -55,11 +55,11 @@ class CompiledStep:
         self.tapes = [layout.new_tape(self.sizes, max_rows, count) for count in n_periodic]
         self.lanes = Lanes(min(m, torch.get_num_threads()))
         self.members = np.array_split(np.arange(m), self.lanes.count)
-        """Those of each lane."""
+        """The members that each thread trains."""
         self.scratches = [
             layout.new_scratch(self.sizes, max_rows, self.values.shape[1]) for _ in self.members
         ]
-        # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
+        # Dropout masks are slices of this noise, as in ``_nn.layers.Dropout``.
         size = 2 * len(self.tapes[0].slopes) + 4096
         self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
         self.losses, self.n_steps = np.zeros(m), 0
@@ -187,7 +187,7 @@ class CompiledStep:
     def _differentiate(
         self, outputs: np.ndarray, target: np.ndarray, shares: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each member's loss, and its gradient by the outputs."""
+        """Return each member's loss, and its gradient with respect to the outputs."""
         leaf = torch.from_numpy(outputs).requires_grad_()
         row_losses = self.row_loss(leaf, torch.from_numpy(target))
         gradient = torch.autograd.grad(row_losses, leaf, torch.from_numpy(shares))[0].numpy()

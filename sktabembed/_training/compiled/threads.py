@@ -12,15 +12,15 @@ import scipy.linalg.cython_blas  # noqa: F401  The kernels' BLAS must be loaded 
 import torch
 from threadpoolctl import ThreadpoolController
 
-# How many jobs a thread may be behind. More evens out their paces, and holds more batches.
+# The most jobs queued for a thread. More evens out the threads' speeds, but takes more memory.
 MAX_WAITING = 8
 
 
 class Lanes:
-    """``run(job)`` has lane ``i`` call ``job(i)``. A single lane is the caller's own thread.
+    """Worker threads, or *lanes*: ``run(job)`` calls ``job(i)`` in lane ``i``.
 
-    While it is open, BLAS and OpenMP use one thread for each call: their own pools would fight the
-    lanes for the cores, and spin while they wait.
+    A single lane runs in the caller's thread. While the lanes are open, BLAS and OpenMP use one
+    thread each, or their own pools would compete for the cores.
     """
 
     def __init__(self, count: int) -> None:
@@ -44,7 +44,7 @@ class Lanes:
         self.wait(MAX_WAITING * self.count)
 
     def wait(self, n_left: int = 0) -> None:
-        """Wait until no more than ``n_left`` jobs are undone, and raise what any of them raised."""
+        """Wait until at most ``n_left`` jobs are pending, and re-raise any job's exception."""
         while len(self._waiting) > n_left:
             self._waiting.popleft().result()
 
@@ -56,7 +56,7 @@ class Lanes:
 
 
 class _BlasLimit:
-    """BLAS has one setting for the whole process, so the last fit to end puts it back."""
+    """Limits BLAS to one thread. The setting is process-wide, so the last fit restores it."""
 
     def __init__(self) -> None:
         self._lock, self._n_users = threading.Lock(), 0
@@ -81,12 +81,12 @@ _BLAS = _BlasLimit()
 
 def small_gemm_limit() -> int:
     """Return the size up to which BLAS multiplies matrices without first copying them, or 0."""
-    with_avx512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # In OpenBLAS's words.
+    with_avx512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names.
     return 100**3 if _libraries().select(architecture=with_avx512).lib_controllers else 0
 
 
 def _limit_openmp() -> Any:
-    """OpenMP has a setting for each thread."""
+    """Limit OpenMP to one thread. The setting applies to the calling thread only."""
     torch.get_num_threads()  # torch sets it on its first use in a thread, so that must come first.
     return _libraries().select(user_api="openmp").limit(limits=1)
 
