@@ -12,7 +12,8 @@ demo: .venv/.library
 	@echo "Fitting four small models."
 	$(BIN)/python examples/demo.py
 
-test: lint docs
+test: .venv/.dev
+	$(MAKE) --jobs 2 --no-print-directory lint docs
 	$(BIN)/python -m pytest --numprocesses 2 -ra
 
 lint: .venv/.dev

@@ -1,23 +1,58 @@
+import gc
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partialmethod
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
+from sklearn.base import BaseEstimator
+from threadpoolctl import threadpool_limits
+
+from sktabembed._ensemble import portfolio, trees
+from sktabembed._ensemble.networks import Networks
+from sktabembed._training import choice
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+# On small tables more threads only spin. The variables reach the processes that tests start.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# glibc then keeps freed memory, in place of asking the system for each large array again.
+os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TOP_PAD_=str(2**26))
+threadpool_limits(1)
 torch.set_num_threads(1)
+# Each full collection walks the million objects of the imported libraries, so make them rare.
+gc.set_threshold(50_000, 20, 100)
+# A fit grows dozens of small trees, and scikit-learn reads their signature five times for each.
+BaseEstimator._get_param_names = classmethod(cache(BaseEstimator._get_param_names.__func__))
 
 
-@pytest.fixture(autouse=True)
-def float32_by_default(monkeypatch):
+def pytest_collection_finish():
+    if "onnxruntime" in sys.modules:
+        # torch would spend half of each small export on building the same table of operators.
+        with suppress(ImportError, AttributeError):
+            from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+            ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def float32_by_default():
     """So that the tests compute alike on every processor; those of bfloat16 ask for it."""
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict, raising=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cpu, "get_capabilities", dict, raising=False)
+        yield
 
 
-@pytest.fixture
-def orders():
-    """A mixed frame, and a target that depends on each of its columns."""
+@pytest.fixture(scope="session")
+def shared_orders():
+    """A mixed frame, and a target that depends on each of its columns. Do not change them."""
     rng = np.random.default_rng(0)
     n = 400
     X = pd.DataFrame(
@@ -35,6 +70,84 @@ def orders():
 
 
 @pytest.fixture
-def quick():
+def orders(shared_orders):
+    """A test's own copy of ``shared_orders``."""
+    return tuple(part.copy() for part in shared_orders)
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """Even a short fit takes the compiled step if that supports its model, as a long one does."""
+    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 0)
+
+
+@pytest.fixture(params=["compiled", "autograd"])
+def each_step(request, compiled, monkeypatch):
+    """Run the test with each of the two steps, and return its name."""
+    if request.param == "autograd":
+        monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", np.inf)
+    return request.param
+
+
+@pytest.fixture
+def quick(compiled):
     """Parameters for a fit whose quality does not matter."""
     return {"max_epochs": 2, "n_members": 2, "random_state": 0}
+
+
+@pytest.fixture
+def few_members(monkeypatch):
+    """``n_members="auto"`` comes to two."""
+    monkeypatch.setattr("sktabembed._fitting.fit.auto_members", lambda *_: 2)
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """The portfolio as it is, but with few members, epochs and trees."""
+
+    def shortened(candidate):
+        if isinstance(candidate, Networks):
+            return replace(candidate, n_members=2, settings={**candidate.settings, "max_epochs": 4})
+        return replace(candidate, n_batches=1) if hasattr(candidate, "n_batches") else candidate
+
+    for name in ("USUAL", "IF_CHEAP", "FURTHER"):
+        monkeypatch.setattr(portfolio, name, list(map(shortened, getattr(portfolio, name))))
+    monkeypatch.setattr(trees, "MAX_ROUNDS", 20)
+
+
+@pytest.fixture
+def only(brief, monkeypatch):
+    """Return a function that cuts the portfolio down to the named candidates."""
+
+    def keep(*names):
+        known = {c.name: c for c in portfolio.USUAL + portfolio.IF_CHEAP + portfolio.FURTHER}
+        monkeypatch.setattr(portfolio, "USUAL", [known[name] for name in names])
+        monkeypatch.setattr(portfolio, "IF_CHEAP", [])
+        monkeypatch.setattr(portfolio, "FURTHER", [])
+
+    return keep
+
+
+@pytest.fixture
+def trio(only):
+    only("tanh_mlp", "boosting", "extra_trees")
+
+
+@pytest.fixture
+def workers_as_threads(monkeypatch):
+    """A local Dask cluster starts no processes, and its tasks submit no further tasks.
+
+    ``large/test_cluster.py`` has one that does both.
+    """
+    from distributed import LocalCluster
+    from joblib._dask import DaskDistributedBackend
+
+    options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    monkeypatch.setattr(LocalCluster, "__init__", partialmethod(LocalCluster.__init__, **options))
+    # joblib's backend for Dask ignores n_jobs=1, and so would make a task of each tree of a forest.
+    count = DaskDistributedBackend.effective_n_jobs
+    monkeypatch.setattr(
+        DaskDistributedBackend,
+        "effective_n_jobs",
+        lambda backend, n_jobs: 1 if n_jobs == 1 else count(backend, n_jobs),
+    )

@@ -30,10 +30,12 @@ def run(page):
     return namespace
 
 
+@pytest.mark.usefixtures("compiled", "few_members", "workers_as_threads")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, only):
     if page.name == "serving.md" and torch.__version__ < "2.7":
         pytest.skip("to_onnx needs torch 2.7")
+    only("tanh_mlp", "extra_trees")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     run(page)
@@ -65,11 +67,16 @@ def test_a_shell_command_is_understood(command, tmp_path, monkeypatch):
         importlib.import_module(words[1]).main()
 
 
+@pytest.fixture(scope="module")
+def papers():
+    return run(PAPERS)
+
+
 @pytest.mark.filterwarnings("ignore:A Transformer cannot tell apart")
 @pytest.mark.parametrize(("name", "call"), CALLS, ids=[name for name, _ in CALLS])
-def test_each_model_of_the_papers_is_built_and_trains(orders, name, call):
+def test_each_model_of_the_papers_is_built_and_trains(orders, papers, name, call):
     X, y = orders[0][:60], orders[1][:60]
-    model = eval(call, run(PAPERS)).set_params(max_epochs=1, random_state=0)
+    model = eval(call, papers).set_params(max_epochs=1, random_state=0)
     assert np.isfinite(model.fit(X, y).predict(X)).all()
     if layers := re.search(r"-(L[LRT⁰]*)\b", name):
         assert model.embedding.layers == layers[1].replace("⁰", "0")

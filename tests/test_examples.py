@@ -1,38 +1,61 @@
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 import torch
-from nbclient import NotebookClient
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def run_notebook(name, folder, check):
-    notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell("import torch; torch.set_num_threads(1)"))
-    notebook.cells.append(nbformat.v4.new_code_cell(check))
-    NotebookClient(notebook, resources={"metadata": {"path": folder}}).execute()
+@pytest.fixture
+def run_notebook(tmp_path, monkeypatch):
+    """Return a function that runs the cells, with some text replaced, and returns the variables."""
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+
+    def run(name, *replacements):
+        notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
+        nbformat.validate(notebook)
+        code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+        for old, new in replacements:
+            assert old in code
+            code = code.replace(old, new)
+        exec(compile(code, name, "exec"), variables := {"__name__": "notebook"})
+        for number in plt.get_fignums():
+            plt.figure(number).canvas.draw()
+        return variables
+
+    plt.close("all")
+    yield run
+    plt.close("all")
 
 
-def test_the_competition_ends_in_a_submission(tmp_path):
-    run_notebook("competition", tmp_path, "assert model.oof_score_ > 0.72")
-    submission = pd.read_csv(tmp_path / "submission.csv")
+def test_the_competition_ends_in_a_submission(run_notebook, only):
+    only("extra_trees", "boosting")
+    assert run_notebook("competition")["model"].oof_score_ > 0.72
+    submission = pd.read_csv("submission.csv")
     assert submission["id"].tolist() == list(range(1500, 2000))
     assert submission["churned"].between(0, 1).all()
 
 
-def test_the_ablation_fills_its_table(tmp_path):
-    check = "assert len(records) == 24 and min(record['r2'] for record in records) > 0.2"
-    run_notebook("ablation", tmp_path, check)
+def test_the_ablation_fills_its_table(run_notebook):
+    one_seed_and_trial = ("= range(2), 3,", "= range(1), 1,")
+    records = run_notebook("ablation", one_seed_and_trial)["records"]
+    assert len(records) == 12
+    assert min(record["r2"] for record in records) > 0.2
 
 
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
-def test_the_analysts_model_is_constrained_calibrated_and_served(tmp_path):
-    check = "assert (np.diff(curves) <= 0).all() and 0.82 < covered < 0.97 and difference < 1"
-    run_notebook("analyst", tmp_path, check)
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_the_analysts_model_is_constrained_calibrated_and_served(run_notebook):
+    found = run_notebook("analyst", ("n_members=3,", "n_members=3, max_epochs=10,"))
+    assert (np.diff(found["curves"]) <= 0).all()
+    assert 0.82 < found["covered"] < 0.97
+    assert found["difference"] < 1
 
 
 def test_the_demo_prints_both_models_for_both_tasks(capsys):
@@ -43,6 +66,7 @@ def test_the_demo_prints_both_models_for_both_tasks(capsys):
     assert errors["TanhEmbedMLPClassifier"] < errors["HistGradientBoostingClassifier"] + 0.05
 
 
+@pytest.mark.usefixtures("compiled", "few_members", "workers_as_threads")
 def test_the_large_example_writes_its_predictions(tmp_path):
     runpy.run_path(str(EXAMPLES / "large.py"))["main"](tmp_path, rows_per_file=1000)
     written = pd.read_parquet(tmp_path / "predictions")

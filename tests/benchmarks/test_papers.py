@@ -23,6 +23,10 @@ def arguments(tmp_path):
     return ["--data", str(tmp_path), "--out", str(tmp_path / "out"), "--jobs", "1"]
 
 
+def shortened(make, **parameters):
+    return lambda *arguments, **options: make(*arguments, **options).set_params(**parameters)
+
+
 def records(folder):
     return [json.loads(line) for line in (folder / "out").read_text().splitlines()]
 
@@ -46,13 +50,23 @@ def test_a_model_of_the_tanh_paper_has_the_published_size(name, count):
 
 
 @pytest.mark.filterwarnings("ignore:A Transformer cannot tell apart")
-def test_every_published_row_names_a_model_that_trains():
+def test_every_published_row_names_a_network_that_can_be_built(monkeypatch):
+    """``test_docs.py`` trains the variants."""
+
+    class Built(Exception):
+        pass
+
+    def stop(*_, **__):
+        raise Built
+
+    monkeypatch.setattr("sktabembed._fitting.pack.Trainer", stop)
     X, y = make_friedman1(40, n_features=5, random_state=0)
     rows = pd.read_csv(HERE / "tanh_published.csv").query("table == 'california_housing'")
     models = [tanh_model(r.table, r.backbone, r.model, True, True) for r in rows.itertuples()]
     names = pd.read_csv(HERE / "modules_published.csv")["model"].unique()
     for model in models + [modules_model(name, True) for name in names]:
-        assert np.isfinite(model.set_params(max_epochs=1).fit(X, y).predict(X)).all()
+        with pytest.raises(Built):
+            model.fit(X, y)
 
 
 def test_the_tanh_papers_scale_and_metric(tmp_path):
@@ -75,7 +89,8 @@ def test_five_seeds_differ_significantly_only_if_all_agree():
     assert result([-1, 2, 3, 4, 5], [0] * 5, lower_is_better=False) == ""
 
 
-def test_the_tanh_protocol_reports_beside_the_paper(arguments, tmp_path, capsys):
+def test_the_tanh_protocol_reports_beside_the_paper(arguments, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(tanh, "tanh_model", shortened(tanh_model, max_epochs=30))
     tanh.main([*arguments, "--tables", "california_housing", "--models", "mlp/30-LT-s"])
     (record,) = records(tmp_path)
     assert 0 < np.mean(record["scores"]) < 0.15  # The rank scale has the variance 1/3.
@@ -90,7 +105,9 @@ def test_the_modules_protocol_tunes_and_reports(arguments, tmp_path, capsys):
     assert "0.7053" in capsys.readouterr().out
 
 
-def test_the_analyses_draw_their_figures(arguments, tmp_path):
+def test_the_analyses_draw_their_figures(arguments, tmp_path, monkeypatch):
+    narrow = shortened(modules_model, embedding__d_embedding=8)
+    monkeypatch.setattr(modules_analyses, "modules_model", narrow)
     options = ["--tables", "elevators", "--seeds", "1", "--max-epochs", "1"]
     modules_analyses.main([*arguments, *options, "--figures", str(tmp_path)])
     assert len(records(tmp_path)) == 11

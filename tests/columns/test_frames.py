@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.base import clone
 
 from sktabembed import TanhEmbedMLPRegressor
 
@@ -59,9 +60,9 @@ VARIANTS = {
 }
 
 
-@pytest.fixture
-def clean(orders):
-    X, y = orders
+@pytest.fixture(scope="module")
+def clean(shared_orders):
+    X, y = shared_orders
     hours = pd.to_timedelta(np.random.default_rng(1).integers(20_000, size=400), unit="h")
     X = X.assign(
         price=100 * X["price"], sent=pd.Timestamp("2020", tz="UTC") + hours, wait=hours / 60
@@ -71,29 +72,32 @@ def clean(orders):
     return X, y
 
 
+@pytest.fixture(scope="module")
+def on_clean(clean):
+    return TanhEmbedMLPRegressor(input_scale=False, **TINY).fit(*clean)
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_variant_gives_the_clean_result_at_fit_and_at_predict(clean, variant):
+def test_a_variant_gives_the_clean_result_at_fit_and_at_predict(clean, on_clean, variant):
     X, y = clean
     messy = VARIANTS[variant](X)
-    on_clean, on_messy = (TanhEmbedMLPRegressor(**TINY).fit(frame, y) for frame in (X, messy))
+    on_messy = clone(on_clean).fit(messy, y)
     assert on_messy.column_roles_ == on_clean.column_roles_
     for model, frame in [(on_clean, messy), (on_messy, X), (on_messy, messy)]:
         np.testing.assert_allclose(model.predict(frame), on_clean.predict(X), atol=1e-4)
 
 
-def test_an_array_of_objects_stands_for_the_frame(clean):
-    X, y = clean
-    model = TanhEmbedMLPRegressor(**TINY).fit(X, y)
+def test_an_array_of_objects_stands_for_the_frame(clean, on_clean):
+    (X, y), model = clean, on_clean
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         np.testing.assert_array_equal(model.predict(X.to_numpy()), model.predict(X))
-    from_lists = TanhEmbedMLPRegressor(**TINY).fit(X.to_numpy().tolist(), y)
+    from_lists = clone(model).fit(X.to_numpy().tolist(), y)
     np.testing.assert_array_equal(from_lists.predict(X.to_numpy()), model.predict(X))
 
 
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA, pd.NaT, "", "N/A"])
-def test_a_row_of_gaps_is_predicted_whatever_its_spelling(clean, gap):
-    X, y = clean
-    model = TanhEmbedMLPRegressor(**TINY).fit(X, y)
+def test_a_row_of_gaps_is_predicted_whatever_its_spelling(clean, on_clean, gap):
+    X, model = clean[0], on_clean
     row = pd.DataFrame([[gap] * X.shape[1]], columns=X.columns)
     assert model.predict(row) == model.predict(X[:0].reindex([0]))
 

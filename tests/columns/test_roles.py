@@ -12,6 +12,7 @@ from sklearn.metrics import r2_score
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._columns.notation import read_number
 
+pytestmark = pytest.mark.usefixtures("compiled")
 BRIEF = {"max_epochs": 15, "n_members": 2, "hidden_layer_sizes": (32, 32), "random_state": 0}
 
 

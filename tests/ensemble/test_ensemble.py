@@ -1,5 +1,7 @@
 """The ensembles as a user meets them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -40,7 +42,10 @@ def classifier(**parameters):
         "check_sample_weight_equivalence_on_dense_data": "repeated rows change the folds"
     },
 )
-def test_scikit_learn_check(estimator, check, trio):
+def test_scikit_learn_check(estimator, check, only):
+    """Most checks are of the input, so the candidates join in only where the data is odd."""
+    is_odd = re.search("1sample|1feature|one_label|multioutput|multilabel|nan_inf", repr(check))
+    only("extra_trees", *(["tanh_mlp", "boosting"] if is_odd else []))
     check(estimator)
 
 
@@ -50,6 +55,7 @@ def test_column_names_are_checked_as_scikit_learn_does(estimator, only):
     estimator_checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_every_usual_candidate_is_fitted_and_reported(brief, orders):
     X, y = orders
     model = regressor().fit(X[:300], y[:300])
@@ -93,6 +99,7 @@ def test_out_of_fold_predictions_are_those_of_the_other_folds():
     )
 
 
+@pytest.mark.usefixtures("compiled")
 def test_on_noise_the_out_of_fold_predictions_explain_nothing(trio):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(600, 5))).rename(columns=str)

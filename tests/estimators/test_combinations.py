@@ -27,6 +27,16 @@ PAIRS = [
     for backbone in BACKBONES
     if backbone != "ft_transformer" or embedding not in ("dense", "none")
 ]
+# The others are not trained to the end. Each embedding comes once, and each backbone at least once.
+COVERING = [
+    ("tanh", "ft_transformer"),
+    ("linear", "tabm"),
+    ("ple", "resnet"),
+    ("periodic", "mlp"),
+    ("token", "mlp"),
+    ("dense", "tabm"),
+    ("none", "resnet"),
+]
 
 
 def small(kind, embedding, backbone, **parameters):
@@ -37,18 +47,30 @@ def small(kind, embedding, backbone, **parameters):
     return model if embedding == "none" else model.set_params(embedding__d_embedding=16)
 
 
-@pytest.mark.parametrize(("embedding", "backbone"), PAIRS)
-def test_a_pair_learns_a_product_despite_gaps_and_a_constant_and_pickles(embedding, backbone):
+@pytest.fixture
+def product():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.uniform(-1, 1, (800, 3)), columns=["a", "b", "gappy"]).assign(same=1.0)
     X["gappy"] = X["gappy"].where(X["gappy"] > 0)
-    y = 3 * X["a"] * X["b"] + X["gappy"].isna()  # A linear model explains a fifth of it.
+    return X, 3 * X["a"] * X["b"] + X["gappy"].isna()  # A linear model explains a fifth of it.
+
+
+@pytest.mark.parametrize(("embedding", "backbone"), COVERING)
+def test_a_pair_learns_a_product_despite_gaps_and_a_constant(product, embedding, backbone):
+    X, y = product
     model = small(TabEmbedRegressor, embedding, backbone, batch_size=32).fit(X[:600], y[:600])
     assert model.score(X[600:], y[600:]) > 0.75
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
 @pytest.mark.parametrize(("embedding", "backbone"), PAIRS)
+def test_every_pair_learns_from_numbers_and_categories_and_pickles(orders, embedding, backbone):
+    X, y = orders
+    model = small(TabEmbedRegressor, embedding, backbone, max_epochs=5, batch_size=32).fit(X, y)
+    assert model.score(X, y) > 0.7  # Neither the numbers nor the categories explain so much.
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(("embedding", "backbone"), COVERING)
 def test_a_pair_classifies_a_table_of_categories_only(embedding, backbone):
     X = pd.DataFrame(np.random.default_rng(0).choice(list("abc"), (300, 2)), columns=["u", "v"])
     y = np.where(X["u"] == X["v"], "same", np.where(X["u"] == "a", "first", "other"))
@@ -83,12 +105,12 @@ def test_an_option_learns_and_changes_the_model(orders, parameters):
     X, y = orders
     options = dict(parameters)
     plain = small(TabEmbedRegressor, "linear", options.pop("backbone", "mlp"), n_members=2)
+    plain.set_params(max_epochs=5, cv=None)
     if "onehot" in options.values():
         plain.set_params(category_encoding="codes")
     model = clone(plain).set_params(**options).fit(X, y)
     assert model.score(X, y) > 0.5
-    first_losses = (m.set_params(max_epochs=1).fit(X, y).history_[0] for m in (model, plain))
-    assert next(first_losses) != next(first_losses)
+    assert model.history_[0] != plain.fit(X, y).history_[0]
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,12 @@ def test_a_search_over_a_transformer_changes_the_predictions(orders, quick, tran
     pipeline = Pipeline([("columns", columns), ("net", TabEmbedRegressor(scaling=None, **quick))])
     prefix = f"columns__{type(transformer).__name__.lower()}__"
     grid = {prefix + name: values for name, values in grid.items()}
-    search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise").fit(*orders)
+    search = GridSearchCV(pipeline, grid, cv=2, error_score="raise").fit(*orders)
     scores = search.cv_results_["mean_test_score"]
     assert len(set(scores)) == len(scores)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_stacking_and_calibration_take_a_mixed_frame(orders):
     X, y = orders
     labels = np.where(y > y.median(), "dear", "cheap")
@@ -70,6 +71,7 @@ def test_stacking_and_calibration_take_a_mixed_frame(orders):
     ("representation", "first"),
     [("hidden", "member0_hidden0"), ("embeddings", "member0_embedding0")],
 )
+@pytest.mark.usefixtures("compiled")
 def test_the_representation_feeds_a_linear_model(orders, representation, first):
     X, y = orders
     net = TanhEmbedMLPRegressor(representation=representation, **BRIEF)
@@ -80,6 +82,7 @@ def test_the_representation_feeds_a_linear_model(orders, representation, first):
     assert features.index.equals(X.index[300:])
 
 
+@pytest.mark.usefixtures("compiled")
 def test_inspection_tools_give_one_value_for_each_original_column(orders):
     X, y = orders
     X = X.assign(noise=np.random.default_rng(1).normal(size=len(X)))

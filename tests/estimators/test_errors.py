@@ -1,10 +1,13 @@
 """Bad input is refused by name, before any training."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from numpydoc.docscrape import NumpyDocString
 from scipy import sparse
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import mean_absolute_error
@@ -15,6 +18,8 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 import sktabembed
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed.preprocessing import FeatureScaler
+
+ESTIMATORS = [name for name in sktabembed.__all__ if "Embed" in name]
 
 
 @pytest.fixture
@@ -77,12 +82,19 @@ def test_a_holdout_by_position_is_shown_the_right_call(orders):
         TanhEmbedMLPRegressor().fit(*orders, *orders)
 
 
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_exactly_the_parameters_have_an_entry_in_the_parameters_section(name):
+    kind = getattr(sktabembed, name)
+    entries = NumpyDocString(inspect.getdoc(kind))["Parameters"]
+    documented = [parameter for entry in entries for parameter in entry.name.split(", ")]
+    assert sorted(documented) == sorted(kind().get_params(deep=False))
+
+
 @pytest.mark.usefixtures("no_training")
-@pytest.mark.parametrize("name", [name for name in sktabembed.__all__ if "Embed" in name])
-def test_every_parameter_refuses_nonsense_by_name_and_is_documented(orders, name):
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_parameter_refuses_nonsense_by_name(orders, name):
     kind, (X, y) = getattr(sktabembed, name), orders
     for parameter in kind().get_params():
-        assert parameter in kind.__doc__
         for nonsense in (__file__ if parameter == "checkpoint_dir" else "nonsense", -1.5):
             with pytest.raises(ValueError, match=parameter):
                 kind(**{parameter: nonsense}).fit(X, y > 3)

@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_predict
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed.model_selection import FoldEnsemble
 
+pytestmark = pytest.mark.usefixtures("compiled")
 BRIEF = {"max_epochs": 15, "n_members": 2, "hidden_layer_sizes": (32, 32), "random_state": 0}
 
 
@@ -111,6 +112,7 @@ def test_a_callable_loss_of_a_classifier_gets_logits_and_indices(orders):
     assert TanhEmbedMLPClassifier(loss=loss, **BRIEF).fit(X, y).score(X, y) == 1
 
 
+@pytest.mark.usefixtures("each_step")
 def test_poisson_predictions_are_positive_and_recover_the_rate(rng):
     X = rng.uniform(-2, 2, (2000, 1))
     model = TanhEmbedMLPRegressor(loss="poisson", **BRIEF).fit(X, rng.poisson(np.exp(X[:, 0])))
@@ -118,6 +120,7 @@ def test_poisson_predictions_are_positive_and_recover_the_rate(rng):
     assert model.predict([[-1e9]]) > 0
 
 
+@pytest.mark.usefixtures("each_step")
 def test_quantiles_cover_new_rows_and_never_cross(rng):
     X = rng.uniform(size=(8000, 1))
     y = 1000 + 10 * X[:, 0] * (1 + rng.normal(size=8000))

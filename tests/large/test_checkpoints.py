@@ -60,7 +60,7 @@ def test_a_resumed_fit_is_the_one_left_alone(
     pd.testing.assert_frame_equal(*losses)
 
 
-@pytest.mark.usefixtures("every_epoch", "small_buffers")
+@pytest.mark.usefixtures("every_epoch", "small_buffers", "each_step")
 def test_a_streamed_fit_resumes_inside_an_epoch(trips, write_files, tmp_path, quick, monkeypatch):
     monkeypatch.setattr("sktabembed._training.snapshots.INTERVAL", 0)
     files = ds.dataset(write_files(trips))
@@ -76,16 +76,17 @@ def test_a_killed_process_without_a_seed_is_resumed(orders, tmp_path):
     X, y = orders
     pd.to_pickle((X[:300], y[:300]), tmp_path / "data")
     code = """
+import gc; gc.disable()  # The imports are a third quicker so.
 import os, pandas, signal, skorch, sktabembed
 class Kill(skorch.callbacks.Callback):
     def on_epoch_end(self, net, **kwargs):
         if len(net.history) == 15:
             os.kill(os.getpid(), signal.SIGTERM)
-model = sktabembed.TanhEmbedMLPRegressor(max_epochs=30, checkpoint_dir="state", callbacks=[Kill()])
-model.fit(*pandas.read_pickle("data"))
+model = sktabembed.TanhEmbedMLPRegressor(max_epochs=30, n_members=2, checkpoint_dir="state")
+model.set_params(callbacks=[Kill()]).fit(*pandas.read_pickle("data"))
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGTERM
-    model = TanhEmbedMLPRegressor(max_epochs=30, checkpoint_dir=tmp_path / "state")
+    model = TanhEmbedMLPRegressor(max_epochs=30, n_members=2, checkpoint_dir=tmp_path / "state")
     model.set_params(callbacks=[steps := Steps()]).fit(X[:300], y[:300])
     assert 0 < steps.count < 5 * model.n_iter_  # An epoch of 263 rows has five batches.
     assert [row["epoch"] for row in model.history_] == list(range(1, model.n_iter_ + 1))
@@ -133,7 +134,7 @@ def test_other_groups_or_another_function_of_the_same_name_are_refused(orders, t
         load(tmp_path / "checkpoint.safetensors")
 
 
-@pytest.mark.usefixtures("every_epoch")
+@pytest.mark.usefixtures("every_epoch", "compiled")
 def test_new_defaults_do_not_change_a_fit_that_has_begun(orders, tmp_path, monkeypatch):
     model = TanhEmbedMLPRegressor(max_epochs=5, dropout=0, random_state=0)
     expected = model.fit(*orders).predict(orders[0])

@@ -1,4 +1,4 @@
-"""A real cluster of two worker processes, on loopback."""
+"""A real cluster on loopback, whose worker is another process."""
 
 import os
 from dataclasses import replace
@@ -23,17 +23,21 @@ FEATURES = ["distance", "wait", "zone", "start"]
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "localhost:0", "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "localhost:0", "threads_per_worker": 2}
+    # Dask's profiler, and its handing back of memory at every chance, slow the workers down.
+    plain = {"worker.profile.enabled": False, "nanny.pre-spawn-environ": {}}
     with (
-        LocalCluster(n_workers=2, **options) as cluster,
+        dask.config.set({f"distributed.{key}": value for key, value in plain.items()}),
+        LocalCluster(n_workers=1, **options) as cluster,
         Client(cluster, set_as_default=False) as c,
     ):
         yield c
 
 
-def test_searches_and_folds_give_the_local_results(client, orders, quick):
-    X, y = orders
-    model = TanhEmbedMLPRegressor(precision="float32", **quick)
+def test_searches_and_folds_give_the_local_results(client, orders):
+    X, y = orders  # Without quick, whose choice of step would not reach the workers.
+    model = TanhEmbedMLPRegressor(precision="float32", max_epochs=2, n_members=2, random_state=0)
+    model.set_params(cv=None, input_scale=False)  # Each helping tree would be a task of its own.
 
     def results():
         scoring = {"r2": "r2", "process": lambda *_: os.getpid()}
@@ -57,8 +61,10 @@ def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, monke
             self.process_ = os.getpid()
             return super().fit(X, y)
 
-    network = replace(portfolio.USUAL[0], settings={"max_epochs": 2, "precision": "float32"})
-    monkeypatch.setattr(portfolio, "USUAL", [network, portfolio.USUAL[3]])
+    network = replace(
+        portfolio.USUAL[0], n_members=2, settings={"max_epochs": 2, "precision": "float32"}
+    )
+    monkeypatch.setattr(portfolio, "USUAL", [network, replace(portfolio.USUAL[3], n_batches=1)])
     monkeypatch.setattr(portfolio, "IF_CHEAP", [])
     X, y = orders
     local = TabEmbedEnsembleRegressor(cv=2, random_state=0).fit(X, y)

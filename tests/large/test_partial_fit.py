@@ -28,6 +28,7 @@ def test_one_pass_over_the_chunks_learns(chunks, family):
     assert [row["epoch"] for row in model.history_] == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.usefixtures("each_step")
 def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     """With all rows in one batch and no dropout, the order of the rows cannot matter."""
     for module in ("pack", "partial"):
@@ -46,6 +47,7 @@ def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     np.testing.assert_allclose(pieces.predict(X), whole.predict(X), atol=2e-3)
 
 
+@pytest.mark.usefixtures("each_step")
 def test_training_goes_on_unchanged_through_a_pickle_and_a_file(chunks, quick, tmp_path):
     first, second = ((chunk[FEATURES], chunk["band"]) for chunk in chunks[:2])
     model = TanhEmbedMLPClassifier(**quick).partial_fit(*first, classes=BANDS)
@@ -79,6 +81,7 @@ def test_weights_keep_their_meaning_from_call_to_call(orders, quick):
     assert watch.last == [3]
 
 
+@pytest.mark.usefixtures("compiled")
 def test_it_goes_on_from_fit_and_fit_starts_afresh(orders):
     X, y = orders
     model = TanhEmbedMLPRegressor(max_epochs=20, n_members=2, random_state=0)
@@ -147,6 +150,7 @@ def test_the_first_chunk_fixes_where_hubers_loss_bends(quick):
     assert model.history_[-1]["train_loss"] == pytest.approx(99.5, abs=1)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_single_rows_do_not_undo_a_fit():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1500, 5))

@@ -50,6 +50,7 @@ def test_a_dataset_that_fits_in_the_sample_gives_the_result_of_a_frame(trips, wr
     np.testing.assert_array_equal(streamed.predict(trips[FEATURES]), plain.predict(trips[FEATURES]))
 
 
+@pytest.mark.usefixtures("each_step")
 def test_an_epoch_has_each_row_once_mixed_and_with_its_own_weight(write_files, quick):
     rows = np.arange(4000.0)
     frame = pd.DataFrame({"x": rows % 7, "y": rows, "w": rows // 1000})
@@ -217,6 +218,7 @@ def spoil_pages(path):
         (dd.read_parquet, lambda path: pd.read_parquet(path).drop(columns="wait").to_parquet(path)),
     ],
 )
+@pytest.mark.usefixtures("compiled")
 def test_a_bad_file_is_named_and_the_checkpoint_stays(trips, write_files, tmp_path, read, spoil):
     files, folder = write_files(trips.drop(columns="band")), tmp_path / "checkpoints"
     model = TanhEmbedMLPRegressor(max_epochs=1, n_members=1, checkpoint_dir=folder)

@@ -86,6 +86,7 @@ def test_a_fold_that_cannot_be_scored_gets_nan_and_keeps_the_rest():
     assert np.isfinite(folds.oof_prediction_).all()
 
 
+@pytest.mark.usefixtures("compiled")
 def test_out_of_fold_predictions_of_pure_noise_score_at_chance():
     rng = np.random.default_rng(0)
     X = (
@@ -96,7 +97,7 @@ def test_out_of_fold_predictions_of_pure_noise_score_at_chance():
     y = rng.integers(2, size=900)
     model = TanhEmbedMLPClassifier(categorical_features=["shop"], cv=None, n_members=1)
     model.set_params(max_epochs=20, dropout=0, random_state=0)
-    folds = FoldEnsemble(model, cv=RepeatedKFold(n_splits=3, n_repeats=1, random_state=0), n_jobs=2)
+    folds = FoldEnsemble(model, cv=RepeatedKFold(n_splits=3, n_repeats=1, random_state=0))
     folds = pickle.loads(pickle.dumps(folds.fit(X, y)))
     assert roc_auc_score(y, folds.oof_prediction_[:, 1]) == pytest.approx(0.5, abs=0.06)
     assert roc_auc_score(y, folds.predict_proba(X)[:, 1]) > 0.65

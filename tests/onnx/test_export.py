@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import nn
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor, TanhEmbedMLPRegressor
 from sktabembed._onnx.graph import Graph
+from sktabembed.backbones import MLP
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
@@ -43,8 +45,7 @@ def tables(orders):
     return X, y, new
 
 
-def serve(model, X, folder):
-    model.to_onnx(folder / "model.onnx")
+def columns_of(X):
     columns = {
         name: X[name].to_numpy(float, na_value=np.nan)
         for name in X.columns.difference(["city", "shop", "sent"])
@@ -52,38 +53,58 @@ def serve(model, X, folder):
     columns |= {name: X[name].fillna("").to_numpy(str) for name in ("city", "shop") if name in X}
     if "sent" in X:
         columns["sent"] = (X["sent"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()
-    np.savez(folder / "columns.npz", **columns)
-    script = Path(__file__).with_name("serve.py")
-    subprocess.run(
-        [sys.executable, script, "model.onnx", "columns.npz", "out.npz"], cwd=folder, check=True
+    return columns
+
+
+def serve(model, X):
+    """Return the graph's outputs by name, after checking that the first row gives them alone."""
+    model.to_onnx(file := io.BytesIO())
+    session, columns = onnxruntime.InferenceSession(file.getvalue()), columns_of(X)
+    outputs, first = (
+        session.run(None, {c.name: columns[c.name][rows] for c in session.get_inputs()})
+        for rows in (slice(None), slice(1))
     )
-    return np.load(folder / "out.npz")
+    np.testing.assert_allclose(first[-1], outputs[-1][:1], rtol=1e-5)
+    return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
 
 
+# An export takes time by the layer, so each kind of layer comes only once or twice.
+BARE = {"embedding": "none", "backbone": MLP(hidden_layer_sizes=[8])}
+small = partial(TabEmbedRegressor, backbone=BARE["backbone"])
 REGRESSORS = {
-    **{
-        f: getattr(sktabembed, f"TanhEmbed{f}Regressor")()
-        for f in ("MLP", "ResNet", "FTTransformer", "TabM")
-    },
-    "exact tanh": TabEmbedRegressor(embedding=TanhEmbedding(sharing="order"), scaling="robust"),
-    "linear": TabEmbedRegressor(embedding="linear", category_encoding="lookup", loss="poisson"),
-    "ple": TabEmbedRegressor(
-        embedding=PiecewiseLinearEmbedding(strategy="target"), scaling="normal"
-    ),
-    "token": TabEmbedRegressor(embedding="token", loss="quantile", quantile=[0.1, 0.9]),
-    "periodic": TabEmbedRegressor(embedding="periodic", type_embedding="gating"),
-    "dense": TabEmbedRegressor(embedding="dense", category_encoding="codes"),
+    "resnet": sktabembed.TanhEmbedResNetRegressor(n_blocks=1),
+    "transformer": sktabembed.TanhEmbedFTTransformerRegressor(n_blocks=2),
+    "tabm": sktabembed.TanhEmbedTabMRegressor(n_blocks=2, d_block=16, k=4),
+    "exact tanh": small(embedding=TanhEmbedding(sharing="order"), scaling="robust"),
+    "linear": small(embedding="linear", category_encoding="lookup", loss="poisson"),
+    "ple": small(embedding=PiecewiseLinearEmbedding(strategy="target"), scaling="normal"),
+    "token": small(embedding="token", loss="quantile", quantile=[0.1, 0.9]),
+    "periodic": small(embedding="periodic", type_embedding="gating"),
+    "dense": small(embedding="dense", category_encoding="codes"),
 }
 
 
+def test_the_default_is_served_without_torch(tables, quick, tmp_path, capfd):
+    X, y, new = tables
+    model = TanhEmbedMLPRegressor(**quick).fit(X, y)
+    model.to_onnx(tmp_path / "model.onnx")
+    np.savez(tmp_path / "columns.npz", **columns_of(new))
+    script = Path(__file__).with_name("serve.py")
+    subprocess.run(
+        [sys.executable, script, "model.onnx", "columns.npz", "out.npy"], cwd=tmp_path, check=True
+    )
+    served = np.load(tmp_path / "out.npy")
+    np.testing.assert_allclose(served, model.predict(new), atol=TOLERANCE * y.std())
+    assert capfd.readouterr() == ("", "")
+
+
 @pytest.mark.parametrize("name", REGRESSORS)
-def test_a_regressor_is_served_without_torch(tables, quick, tmp_path, name, capfd):
+def test_a_regressor_is_served(tables, quick, name, capfd):
     X, y, new = tables
     model = REGRESSORS[name].set_params(**quick).fit(X, 1000 + 100 * y)
-    served, expected = serve(model, new, tmp_path), model.predict(new)
+    served, expected = serve(model, new), model.predict(new)
     # A column is called "prediction", so the output gives way.
     np.testing.assert_allclose(served["prediction_"], expected, atol=TOLERANCE * 100 * y.std())
-    np.testing.assert_allclose(served["first_prediction_"], served["prediction_"][:1], rtol=1e-5)
     assert capfd.readouterr() == ("", "")
 
 
@@ -95,12 +116,10 @@ def test_a_regressor_is_served_without_torch(tables, quick, tmp_path, name, capf
         (["weight", "city"], lambda y: np.c_[y > 2, y > 4].astype(int)),
     ],
 )
-def test_a_classifier_is_served_with_its_labels(tables, quick, tmp_path, columns, labelling):
+def test_a_classifier_is_served_with_its_labels(tables, quick, columns, labelling):
     X, y, new = tables
-    model = TabEmbedClassifier(embedding="none", scaling="minmax", **quick).fit(
-        X[columns], labelling(y)
-    )
-    served = serve(model, new[columns], tmp_path)
+    model = TabEmbedClassifier(scaling="minmax", **BARE, **quick).fit(X[columns], labelling(y))
+    served = serve(model, new[columns])
     np.testing.assert_allclose(
         served["probabilities"], model.predict_proba(new[columns]), atol=TOLERANCE
     )
@@ -108,28 +127,28 @@ def test_a_classifier_is_served_with_its_labels(tables, quick, tmp_path, columns
 
 
 @pytest.mark.parametrize("dtypes", [("float32", "float64"), ("float64", "float32")], ids=str)
-def test_a_level_that_is_a_fraction_survives_float32(quick, tmp_path, dtypes):
+def test_a_level_that_is_a_fraction_survives_float32(quick, dtypes):
     y = np.arange(60) % 5
     X = pd.DataFrame({"size": 10.0 ** (-2 * y) / 7}).astype(dtypes[0])
-    model = TabEmbedRegressor(categorical_features=["size"], **quick).fit(X, y)
+    model = TabEmbedRegressor(categorical_features=["size"], **BARE, **quick).fit(X, y)
     expected, changed = model.predict(X), X.astype(dtypes[1])
     np.testing.assert_array_equal(model.predict(changed), expected)
-    np.testing.assert_allclose(serve(model, changed, tmp_path)["prediction"], expected, atol=1e-4)
+    np.testing.assert_allclose(serve(model, changed)["prediction"], expected, atol=1e-4)
 
 
-def test_numerical_levels_that_a_streamed_fit_met_late_are_served(quick, tmp_path, monkeypatch):
+def test_numerical_levels_that_a_streamed_fit_met_late_are_served(quick, monkeypatch):
     monkeypatch.setattr("sktabembed._data.streaming.SAMPLE_ROWS", 200)
     X = pd.DataFrame({"code": np.arange(2000) % 300})
     files = ds.dataset(pa.table({"code": X["code"], "y": X["code"] % 7}))
-    model = TabEmbedRegressor(categorical_features=["code"], **quick).fit(files, "y")
-    np.testing.assert_allclose(serve(model, X, tmp_path)["prediction"], model.predict(X), atol=2e-4)
+    model = TabEmbedRegressor(categorical_features=["code"], **BARE, **quick).fit(files, "y")
+    np.testing.assert_allclose(serve(model, X)["prediction"], model.predict(X), atol=2e-4)
 
 
-def test_a_target_with_outliers_is_served_beside_one_without(orders, quick, tmp_path):
+def test_a_target_with_outliers_is_served_beside_one_without(orders, quick):
     X, y = orders[0][["weight"]], orders[1]
-    model = TabEmbedRegressor(embedding="none", loss="quantile", quantile=[0.1, 0.9], **quick)
+    model = TabEmbedRegressor(loss="quantile", quantile=[0.1, 0.9], **BARE, **quick)
     model.fit(X, np.c_[y, y.where(y.index % 30 > 0, 1e6)])
-    np.testing.assert_allclose(serve(model, X, tmp_path)["prediction"], model.predict(X), atol=1e-3)
+    np.testing.assert_allclose(serve(model, X)["prediction"], model.predict(X), atol=1e-3)
 
 
 class Branching(nn.Linear):
@@ -176,7 +195,7 @@ def test_orders_go_from_parquet_to_a_graph_that_scores_json(tmp_path):
 
 def test_a_graph_goes_to_a_file_object_and_keeps_narrow_labels(quick):
     X = np.linspace(-1, 1, 40)[:, None]
-    model = TabEmbedClassifier(embedding="none", **quick).fit(X, np.int8(5 * (X[:, 0] > 0)))
+    model = TabEmbedClassifier(**BARE, **quick).fit(X, np.int8(5 * (X[:, 0] > 0)))
     model.to_onnx(file := io.BytesIO())
     labels = onnxruntime.InferenceSession(file.getvalue()).run(["label"], {"x0": X[:, 0]})[0]
     np.testing.assert_array_equal(labels, model.predict(X), strict=True)

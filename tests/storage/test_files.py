@@ -170,6 +170,7 @@ def test_a_model_whose_splits_came_from_a_generator_is_stored(quick):
 
 
 SERVER = """
+import gc; gc.disable()  # The imports are a third quicker so.
 import os, pickle, signal, sys, numpy as np, torch
 torch.set_num_threads(2)
 model = pickle.load(sys.stdin.buffer)

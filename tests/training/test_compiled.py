@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from skorch.callbacks import Callback, Checkpoint, GradientNormClipping
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._features.encoder import TableEncoder
@@ -162,13 +162,9 @@ def test_the_gradient_goes_through_the_dropout_mask_of_the_forward_pass(problem)
 
 
 @pytest.fixture
-def always_compiled(monkeypatch):
-    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 0)
-
-
-@pytest.fixture
 def set_threads():
-    yield torch.set_num_threads
+    with threadpool_limits(2, "blas"):  # So that a limit which a fit leaves behind shows.
+        yield torch.set_num_threads
     torch.set_num_threads(1)
 
 
@@ -182,7 +178,10 @@ def test_the_length_of_a_fit_decides_which_step_runs(orders):
     assert [step_of(1), step_of(5)] == ["autograd", "compiled"]
 
 
-@pytest.mark.usefixtures("always_compiled")
+def test_a_quick_fit_takes_the_compiled_step(orders, quick):
+    assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "compiled"
+
+
 @pytest.mark.parametrize(
     "parameters",
     [
@@ -200,7 +199,6 @@ def test_what_the_kernels_do_not_cover_uses_autograd(orders, quick, parameters):
     assert TabEmbedRegressor(**quick | parameters).fit(*orders).training_step_ == "autograd"
 
 
-@pytest.mark.usefixtures("always_compiled")
 def test_without_numba_autograd_trains(orders, quick, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     package = "sktabembed._training.compiled"
@@ -210,7 +208,7 @@ def test_without_numba_autograd_trains(orders, quick, monkeypatch):
     assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
 
 
-@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.usefixtures("compiled")
 def test_neither_threads_nor_callbacks_change_the_model(orders, set_threads, tmp_path):
     X, y = orders
 
@@ -234,7 +232,7 @@ class Interrupt(Callback):
             raise KeyboardInterrupt
 
 
-@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.usefixtures("compiled")
 def test_an_interrupted_fit_ends_its_threads_and_resumes_exactly(
     orders, set_threads, tmp_path, monkeypatch
 ):
@@ -263,14 +261,13 @@ def test_partial_fit_goes_over_to_the_compiled_step_and_learns_on(orders, monkey
     assert model.score(*orders) > 0.95
 
 
-@pytest.mark.usefixtures("always_compiled")
+@pytest.mark.usefixtures("each_step")
 def test_a_fit_that_diverges_says_so(orders, quick):
     with pytest.raises(ValueError, match="Training diverged"):
         TanhEmbedMLPRegressor(learning_rate=1e9, **quick).fit(*orders)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only there")
-@pytest.mark.usefixtures("always_compiled")
 def test_a_process_forked_after_a_fit_can_fit(orders, quick, set_threads):
     set_threads(2)
     model = TanhEmbedMLPRegressor(**quick).fit(*orders)

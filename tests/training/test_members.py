@@ -118,6 +118,7 @@ def test_a_blend_weighs_independent_errors_by_their_precision_less_a_ridge():
     assert mean_weights(0 * errors, np.ones(1000)) == pytest.approx([0.5, 0.5])
 
 
+@pytest.mark.usefixtures("compiled")
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 def test_of_members_that_share_a_holdout_the_useless_ones_count_for_little(n_classes):
     x = np.random.default_rng(0).uniform(size=(2000, 1))
@@ -131,6 +132,7 @@ def test_of_members_that_share_a_holdout_the_useless_ones_count_for_little(n_cla
     assert weights[:2].max() < 0.1
 
 
+@pytest.mark.usefixtures("compiled")
 def test_on_noise_a_regressor_predicts_about_the_mean():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2600, 10)), rng.normal(size=2600)
@@ -140,6 +142,7 @@ def test_on_noise_a_regressor_predicts_about_the_mean():
     assert model.derived_features_ == []
 
 
+@pytest.mark.usefixtures("compiled")
 def test_an_outlier_does_not_draw_the_other_predictions_to_the_mean():
     x = np.linspace(0, 1, 300)[:, None]
     y = np.where(np.arange(300) == 5, 400, 10 * x[:, 0])

@@ -33,13 +33,20 @@ class Recorder(Callback):
 
 
 @pytest.mark.parametrize(
-    "model",
+    ("model", "each_step"),
     [
-        TanhEmbedMLPRegressor(),
-        TanhEmbedFTTransformerRegressor(attention_dropout=0.2, d_embedding=8),
+        (TanhEmbedMLPRegressor(), "compiled"),
+        (TanhEmbedMLPRegressor(), "autograd"),
+        (
+            TanhEmbedFTTransformerRegressor(attention_dropout=0.2, d_embedding=8, n_blocks=1),
+            "autograd",
+        ),
     ],
+    indirect=["each_step"],
 )
-def test_a_seed_repeats_the_fit_and_global_generators_are_left_alone(orders, quick, model):
+def test_a_seed_repeats_the_fit_and_global_generators_are_left_alone(
+    orders, quick, model, each_step
+):
     X, y = orders
 
     def states():
@@ -56,6 +63,7 @@ def test_a_seed_repeats_the_fit_and_global_generators_are_left_alone(orders, qui
     assert not np.allclose(first, unseeded)
 
 
+@pytest.mark.usefixtures("each_step")
 def test_a_fit_is_silent_writes_nothing_and_leaves_its_inputs(
     orders, quick, tmp_path, monkeypatch, capfd
 ):
@@ -78,14 +86,16 @@ def test_verbose_shows_a_bar_in_a_terminal(orders, quick, capsys):
 
 def test_verbose_shows_a_widget_in_a_notebook():
     code = (
+        "import gc; gc.disable()\n"  # The imports are a third quicker so.
         "from sktabembed import TanhEmbedMLPRegressor as Model\n"
-        "_ = Model(verbose=1, max_epochs=2).fit([[0], [1], [2]], [0, 1, 2])"
+        "_ = Model(verbose=1, max_epochs=2, n_members=1).fit([[0], [1], [2]], [0, 1, 2])"
     )
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     (output,) = NotebookClient(notebook).execute().cells[0].outputs
     assert "application/vnd.jupyter.widget-view+json" in output["data"]
 
 
+@pytest.mark.usefixtures("each_step")
 def test_callbacks_see_each_batch_and_epoch_even_through_a_clone(orders, quick):
     recorder, lines = Recorder(), []
     callbacks = [recorder, EpochTimer(), ("log", PrintLog(sink=lines.append))]
@@ -103,6 +113,7 @@ def test_ctrl_c_reaches_the_caller_of_a_grid_search(orders, quick):
     assert len(recorder.epochs) == 1
 
 
+@pytest.mark.usefixtures("each_step")
 def test_an_interrupted_fit_leaves_the_old_model_or_none(orders, quick):
     X, y = orders
     fresh = TanhEmbedMLPRegressor(callbacks=[Recorder(interrupt=True)], **quick)
@@ -117,6 +128,7 @@ def test_an_interrupted_fit_leaves_the_old_model_or_none(orders, quick):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.usefixtures("each_step")
 def test_fit_works_where_gradients_are_off(orders, quick, mode):
     X, y = orders
     with mode():
@@ -125,6 +137,7 @@ def test_fit_works_where_gradients_are_off(orders, quick, mode):
     np.testing.assert_array_equal(predictions, TanhEmbedMLPRegressor(**quick).fit(X, y).predict(X))
 
 
+@pytest.mark.usefixtures("each_step")
 def test_fit_works_where_the_default_dtype_is_double(orders, quick):
     torch.set_default_dtype(torch.float64)
     try:

@@ -55,6 +55,7 @@ def test_patience_counts_epochs_since_the_best(noisy):
     assert (model.stop_reason_, model.n_iter_) == ("patience", model.best_epochs_[0] + 3)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_the_default_stops_once_it_overfits(noisy):
     model = TanhEmbedMLPRegressor(max_epochs=100, random_state=0).fit(*noisy[:2])
     assert model.stop_reason_ == "patience"
@@ -133,6 +134,7 @@ def test_a_time_limit_shortens_the_schedule(noisy, monkeypatch):
     assert rates[-1] < 1e-4
 
 
+@pytest.mark.usefixtures("compiled")
 def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkeypatch):
     monkeypatch.setattr("sktabembed._fitting.auto.auto_epochs", lambda *_: (20, 45))
     X = np.random.default_rng(0).uniform(size=(300, 2))
@@ -143,6 +145,7 @@ def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkey
     np.testing.assert_allclose(grown.predict(X), fixed.predict(X), atol=1e-4)
 
 
+@pytest.mark.usefixtures("compiled")
 def test_members_count_equally_where_holdouts_are_too_small_to_compare():
     model = TanhEmbedMLPClassifier(max_epochs=10, random_state=0).fit(*load_wine(return_X_y=True))
     assert model.member_weights_.tolist() == [0.125] * 8
