@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
-from sklearn.base import BaseEstimator
 from threadpoolctl import threadpool_limits
 
 from sktabembed._ensemble import portfolio, trees
@@ -28,8 +27,6 @@ threadpool_limits(1)
 torch.set_num_threads(1)
 # Each full collection walks the million objects of the imported libraries, so make them rare.
 gc.set_threshold(50_000, 20, 100)
-# A fit grows dozens of small trees, and scikit-learn reads their signature five times for each.
-BaseEstimator._get_param_names = classmethod(cache(BaseEstimator._get_param_names.__func__))
 
 
 def pytest_collection_finish():
@@ -112,6 +109,7 @@ def brief(monkeypatch):
 
     for name in ("USUAL", "IF_CHEAP", "FURTHER"):
         monkeypatch.setattr(portfolio, name, list(map(shortened, getattr(portfolio, name))))
+    monkeypatch.setattr(portfolio, "NEIGHBORS", shortened(portfolio.NEIGHBORS))
     monkeypatch.setattr(trees, "MAX_ROUNDS", 20)
 
 
@@ -120,7 +118,7 @@ def only(brief, monkeypatch):
     """Return a function that cuts the portfolio down to the named candidates."""
 
     def keep(*names):
-        known = {c.name: c for c in portfolio.USUAL + portfolio.IF_CHEAP + portfolio.FURTHER}
+        known = portfolio.built_in()
         monkeypatch.setattr(portfolio, "USUAL", [known[name] for name in names])
         monkeypatch.setattr(portfolio, "IF_CHEAP", [])
         monkeypatch.setattr(portfolio, "FURTHER", [])
@@ -135,19 +133,8 @@ def trio(only):
 
 @pytest.fixture
 def workers_as_threads(monkeypatch):
-    """A local Dask cluster starts no processes, and its tasks submit no further tasks.
-
-    ``large/test_cluster.py`` has one that does both.
-    """
+    """A local Dask cluster starts no processes. ``large/test_cluster.py`` has one that does."""
     from distributed import LocalCluster
-    from joblib._dask import DaskDistributedBackend
 
     options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     monkeypatch.setattr(LocalCluster, "__init__", partialmethod(LocalCluster.__init__, **options))
-    # joblib's backend for Dask ignores n_jobs=1, and so would make a task of each tree of a forest.
-    count = DaskDistributedBackend.effective_n_jobs
-    monkeypatch.setattr(
-        DaskDistributedBackend,
-        "effective_n_jobs",
-        lambda backend, n_jobs: 1 if n_jobs == 1 else count(backend, n_jobs),
-    )

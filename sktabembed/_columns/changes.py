@@ -118,7 +118,7 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> s
         unseen.sum(), written.sum(), profile.singletons
     ):
         return None
-    if len(column.levels) > FEW_LEVELS:
+    if len(column.levels) > FEW_LEVELS or profile.singletons > 0.1:
         forms = set(map(_form, old))
         recoded = share > 0.5 and sum(_form(text) in forms for text in new) < len(new) / 2
     else:  # If only some levels are recoded, the old spelling of a common one has gone.

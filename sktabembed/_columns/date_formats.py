@@ -86,7 +86,7 @@ def are_months_as_numbers(texts: list[str]) -> bool:
 
 
 def _split(text: str) -> tuple[str, str]:
-    """Return the date with short month names, and the time as ISO 8601 would append it."""
+    """Split a text into its date, with month names shortened, and its time, as in "T14:30"."""
     text = " ".join(text.split())
     if len(text) > MAX_DATE_LENGTH or not re.search(r"\d", text):  # pandas would read "today".
         return "", ""

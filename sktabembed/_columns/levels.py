@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,8 @@ from sktabembed._warnings import warn
 
 UNSEEN = -1
 MAX_LEVELS = 1_000_000
+# An ordered dtype with up to this many levels is a scale, and keeps even its rare levels.
+MAX_DECLARED_LEVELS = 20
 # Below this, fractions that are equal in float32 are one level. Above it, float32 loses decimals.
 MAX_FRACTION = 10_000
 _ALL_DIGITS = Context(prec=MAX_PREC, Emax=MAX_EMAX)
@@ -39,7 +42,8 @@ class CategoryColumn:
     role = "category"
 
     @classmethod
-    def fit(cls, column: RawColumn) -> "CategoryColumn":
+    def fit(cls, column: RawColumn, min_rows: int = 1) -> "CategoryColumn":
+        """Find the levels that have at least ``min_rows`` rows. The others count as unseen."""
         cells = read_cells(column)
         name, texts = column.name, cells.texts
         if len(texts) > MAX_LEVELS:
@@ -50,10 +54,21 @@ class CategoryColumn:
         strings = [value for value in pd.unique(column.values) if isinstance(value, str)]
         padded = [string for string in strings if string != tidy(string)]
         ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
-        levels = [texts[code] for code in ranking]
-        profile = LevelProfile.fit(cells.counts[ranking], np.array(list(map(is_missing, levels))))
+        levels, counts = [texts[code] for code in ranking], cells.counts[ranking]
+        profile = LevelProfile.fit(counts, np.array(list(map(is_missing, levels))), min_rows)
         order = [] if column.order is None else read_cells(RawColumn(name, column.order)).texts
-        return cls(name, levels, padded, bool(strings), profile, order)
+        fitted = cls(name, levels, padded, bool(strings), profile, order)
+        fitted.keep_levels(counts >= min_rows)
+        return fitted
+
+    def keep_levels(self, marks: np.ndarray) -> None:
+        """Forget the levels that are not marked, in every spelling."""
+        self.levels = list(compress(self.levels, marks))
+        for cache in ("_exact", "_loose", "_rounded", "_has_versions"):
+            self.__dict__.pop(cache, None)
+        self.padded = [text for text in self.padded if tidy(text) in self._exact]
+        if len(self.order) > MAX_DECLARED_LEVELS:
+            self.order = [level for level in self.order if level in self._exact]
 
     def add_levels(self, column: RawColumn) -> None:
         """Append the new levels in ``column``, up to ``MAX_LEVELS``."""

@@ -70,13 +70,15 @@ class LevelProfile:
     """The codes of the levels that any batch should have."""
 
     @classmethod
-    def fit(cls, counts: np.ndarray, is_missing: np.ndarray) -> "LevelProfile":
+    def fit(cls, counts: np.ndarray, is_missing: np.ndarray, min_rows: int) -> "LevelProfile":
         """Build the profile from each level's row count."""
         written = np.where(is_missing, 0, counts)
         return cls(
             missing=float(1 - written.sum() / counts.sum()),
-            singletons=float(np.count_nonzero(written == 1) / max(written.sum(), 1)),
-            common=np.flatnonzero(written > COMMON_SHARE * written.sum()).tolist(),
+            singletons=float(written[written <= min_rows].sum() / max(written.sum(), 1)),
+            common=np.flatnonzero(
+                written[counts >= min_rows] > COMMON_SHARE * written.sum()
+            ).tolist(),
         )
 
 

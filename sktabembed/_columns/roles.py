@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -44,14 +44,13 @@ class TextColumn(IgnoredColumn):
 Column = NumberColumn | DurationColumn | DateColumn | CategoryColumn | IgnoredColumn
 
 
-def assign_roles(
+def infer_roles(
     table: Table,
     categorical_features: Any,
-    trained: Table,
     text_features: Any = None,
     signs: Sequence[int] = (),
 ) -> list[Column]:
-    """Infer each column's type from ``table``, and its levels and profile from ``trained``.
+    """Infer each column's type. ``learn_columns`` then finds its levels and its profile.
 
     A numeric or boolean column with a monotonic constraint is always read as a number.
     """
@@ -83,7 +82,12 @@ def assign_roles(
             f"X has only the column {kinds[0].name[:80]!r}. If a file's columns were not split, "
             f"give read_csv sep={separator[0]!r}, and decimal=',' if it has decimal commas."
         )
-    return list(map(_learn, kinds, trained.columns))
+    return kinds
+
+
+def learn_columns(roles: list[Column], trained: Table, min_rows: Sequence[int]) -> list[Column]:
+    """Return the fitted columns, each with the levels that have its ``min_rows`` rows."""
+    return list(map(_learn, map(replace, roles), trained.columns, min_rows))
 
 
 def _infer(column: RawColumn, reads_text: bool) -> Column:
@@ -113,15 +117,15 @@ def _as_labels(cells: Cells, reads_text: bool) -> Column:
     return TextColumn(cells.name) if is_text else CategoryColumn(cells.name, [])
 
 
-def _learn(role: Column, column: RawColumn) -> Column:
+def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
     """Find the levels and the profile. A column that turns out constant is ignored."""
     if isinstance(role, TextColumn):
         role.profile = TextProfile.fit(read_cells(column))
     if isinstance(role, IgnoredColumn):
         return role
     if isinstance(role, CategoryColumn):
-        role = CategoryColumn.fit(column)
-        varies = len(role.levels) > 1
+        role = CategoryColumn.fit(column, min_rows)
+        varies = len(read_cells(column).texts) > 1
     else:
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sktabembed._columns.names import check_same_columns
-from sktabembed._columns.roles import Column
 from sktabembed._columns.table import Table
-from sktabembed._data.copies import copied_share
 from sktabembed._data.data import Data, check_target_names
 from sktabembed._targets.task import Task
 from sktabembed._targets.transforms import class_indices
@@ -53,16 +51,6 @@ def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
         warn(
             f"{name} has only one class, so it favours the epoch that rules out the others. Hold "
             "out rows of each class, or leave out X_val and use cv='auto'."
-        )
-
-
-def warn_of_copies(data: Data, columns: list[Column]) -> None:
-    pairs = zip(data.table.columns, columns, strict=True)
-    if share := copied_share([raw.values for raw, c in pairs if c.role != "ignored"], data.y):
-        warn(
-            f"{share:.0%} of the rows are copies of others, so held-out rows are trained on too, "
-            "and overfitting will not show. Use sample_weight or class_weight in place of copies, "
-            "or give a row's copies one label in groups."
         )
 
 

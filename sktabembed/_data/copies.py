@@ -1,32 +1,37 @@
-"""Detect duplicated rows, such as those from oversampling or a faulty join."""
+"""Find the rows that are copies of others, as oversampling or a faulty join makes them."""
 
 import numpy as np
 import pandas as pd
 
-# The check needs MIN_DISTINCT distinct rows, and is too slow above MAX_COMPARED_ROWS.
-MIN_DISTINCT, MAX_COMPARED_ROWS = 50, 200_000
-MIN_SHARE = 0.25
+# Rows merely look alike if this share of the sets of alike rows have more than one target.
+MIN_MIXED_SHARE = 0.1
+# They are also alike by chance if independent columns would give this many such rows.
+MIN_EXPECTED_ROWS = 0.05
 
 
-def copied_share(columns: list[np.ndarray], y: np.ndarray) -> float:
-    """Return the share of rows that repeat an earlier one, or 0 if it is small or may be chance."""
+def find_copies(columns: list[np.ndarray], y: np.ndarray) -> np.ndarray | None:
+    """Give a row and its copies one number, or return ``None`` if there are no copies.
+
+    Rows that merely look alike are no copies: new rows will look like them too, and a model should
+    learn what it can from that.
+    """
     n_rows = len(y)
-    if n_rows > MAX_COMPARED_ROWS:
-        return 0.0
-    kinds, chance = np.zeros(n_rows, dtype=np.int64), 1.0
+    kinds, log_chance = np.zeros(n_rows, dtype=np.int64), np.zeros(n_rows)
     for values in columns:
         codes = pd.factorize(values)[0] + 1
         kinds = _refined(kinds, codes)
-        if kinds.max() >= (1 - MIN_SHARE) * n_rows:
-            return 0.0
-        chance *= np.sum((np.bincount(codes) / n_rows) ** 2)
-    n_distinct = kinds.max() + 1
+        if kinds.max() + 1 == n_rows:
+            return None
+        log_chance += np.log(np.bincount(codes)[codes] / n_rows)
+    copies = kinds
     for target in y.reshape(n_rows, -1).T:
-        kinds = _refined(kinds, pd.factorize(target)[0])
-    # Rows that are equal only by chance would sometimes have different targets.
-    same_targets = kinds.max() + 1 <= 1.02 * n_distinct
-    is_clear = same_targets and n_distinct >= MIN_DISTINCT and chance * n_rows < MIN_SHARE / 10
-    return float(1 - n_distinct / n_rows) if is_clear else 0.0
+        copies = _refined(copies, pd.factorize(target)[0])
+    n_targets = np.bincount(kinds[np.unique(copies, return_index=True)[1]])
+    if np.mean(n_targets[np.bincount(kinds) > 1] > 1) >= MIN_MIXED_SHARE:
+        return None
+    is_chance = log_chance > np.log(MIN_EXPECTED_ROWS / n_rows)
+    copies = _refined(copies, np.arange(1, n_rows + 1) * is_chance)
+    return None if copies.max() + 1 == n_rows else copies
 
 
 def _refined(kinds: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from sktabembed._columns.table import Table, read_table
 from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._targets.classes import class_factors, class_totals
 from sktabembed._targets.objective import Objective
-from sktabembed._targets.offsets import offset_weights, read_offset, remove_offset
+from sktabembed._targets.offsets import add_offset, offset_weights, read_offset, remove_offset
 from sktabembed._targets.reading import read_weights
 from sktabembed._targets.task import TargetSummary, Task
 
@@ -35,6 +35,13 @@ class Data:
     """The name of a chunk's file or partition, for messages."""
     offset: np.ndarray | None = None
     """If set, ``y`` and ``weights`` have been adjusted to an equivalent fit with offset 0."""
+
+    def target_signs(self, link: str) -> list[int]:
+        """Return 1 for each target that is never negative, -1 if it is never positive, else 0."""
+        y = add_offset(self.y, self.offset, link)[self.weights > 0]
+        y = y.reshape(len(y), -1) if self.whole.extremes is None else self.whole.extremes
+        slack = 0 if self.offset is None else 1e-9 * np.abs(y).max(axis=0)  # For its rounding.
+        return list(map(int, np.where(y.min(axis=0) >= -slack, 1, -1 * (y.max(axis=0) <= slack))))
 
     def take(self, rows: np.ndarray | slice) -> "Data":
         arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}

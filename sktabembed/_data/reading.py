@@ -1,11 +1,12 @@
 """Read the arguments of ``fit``, whether the table is in memory or comes in chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from sktabembed._columns.roles import Column
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
 from sktabembed._data.indexing import warn_of_other_order
@@ -26,6 +27,15 @@ class FitData:
     """The rows of ``X_val``."""
     groups: np.ndarray | None = None
     stream: Stream | None = None
+    roles: list[Column] = field(default_factory=list)
+    """What kind of column each of those of ``X`` is."""
+    copies: np.ndarray | None = None
+    """A number that each row shares with its copies, if there are any, and no ``groups``."""
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """A number for the rows that must stay on one side of every split."""
+        return self.copies if self.groups is None else self.groups
 
     @property
     def n_rows(self) -> int:

@@ -33,6 +33,8 @@ class Split:
     held: np.ndarray
     held_factors: np.ndarray | None = None
     """Factors on the validation rows' weights, if rows were added for a rare class."""
+    view: int = 0
+    """Which of the ``Views`` of the features goes with it."""
 
 
 def check_cv(cv: Any) -> None:
@@ -78,10 +80,10 @@ def split_members(
         n_folds = min(usable.size // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
         n_folds = max(n_folds, MIN_FOLDS, n_holdouts, usable.size // MAX_HELD_OUT)
-        splits = _fold_splits(rows, stratify, groups, usable, n_folds, n_holdouts, rng)
+        splits = _fold_splits(given, stratify, usable, n_folds, n_holdouts, rng)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
-        splits = _fold_splits(rows, stratify, groups, usable, int(cv), count, rng)
+        splits = _fold_splits(given, stratify, usable, int(cv), count, rng)
     else:
         pairs = cv.split(rows.X, rows.y, groups) if hasattr(cv, "split") else cv
         if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
@@ -140,30 +142,30 @@ def out_of_fold_mean(
 
 
 def _fold_splits(
-    rows: Data,
+    given: FitData,
     stratify: bool,
-    groups: np.ndarray | None,
     usable: np.ndarray,
     n_folds: int,
     count: int,
     rng: np.random.Generator,
 ) -> list[Split]:
-    groups = None if groups is None else groups[usable]
+    rows, groups = given.data, None if given.units is None else given.units[usable]
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if stratify:
         classes, strata = np.unique(rows.y[usable], return_inverse=True)
         if rows.whole.class_totals is None:  # Raise this before the warning about rare classes.
             ClassTransform.check_count(classes.size, len(rows.y))
-    folds = assign_folds(n_folds, rng, strata, groups)
-    if groups is None:  # A class's only row has to be trained on.
-        folds[(np.bincount(strata) == 1)[strata]] = -1
-    elif folds.max() == 0:
+    if given.groups is None:  # A row's copies follow it.
+        first, own = (slice(None),) * 2 if groups is None else np.unique(groups, True, True)[1:]
+        folds = assign_folds(n_folds, rng, strata[first], None)[own]
+        folds[(np.bincount(strata[first]) == 1)[strata]] = -1  # A class's only row is trained on.
+    elif (folds := assign_folds(n_folds, rng, strata, groups)).max() == 0:
         raise ValueError(
             "All rows are in one group, so none can be held out. Pass other groups, or cv=None."
         )
     outcomes, splits = Outcomes(rows, usable, strata if stratify else None, groups), []
     if not outcomes.can_be_held_out:
-        unit = "row" if groups is None else "group"
+        unit = "row" if given.groups is None else "group"
         warn(
             f"The rarer values of y lie in a single {unit} each, so nothing is held out: every "
             f"epoch runs, and may overfit. Add more {unit}s with those values, or pass cv=None."

@@ -83,8 +83,8 @@ class Stream:
         self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
         if not summaries or not self.n_left:
             return self._data(kept)
-        values, weights = map(np.concatenate, zip(*summaries, strict=True))
-        return replace(self._data(kept), whole=TargetSummary(moments=(values, weights)))
+        values, weights, extremes = map(np.concatenate, zip(*summaries, strict=True))
+        return replace(self._data(kept), whole=TargetSummary(None, (values, weights), extremes))
 
     def _chosen(self, piece: Piece, keys: np.ndarray, bar: float) -> np.ndarray:
         """Mask the rows whose keys are below ``bar``, and the two lowest of each class.
@@ -196,10 +196,11 @@ def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
     return totals
 
 
-def _summary(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-    """Return two weighted rows that have the same mean and variance as the piece's targets."""
+def _summary(piece: Piece) -> tuple[np.ndarray, ...]:
+    """Return two targets with the piece's mean and variance, their weights, and its range."""
     own = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
-    return own.center + np.outer([-1, 1], own.scale), np.full(2, piece.weights.sum() / 2)
+    y, weights = piece.y.reshape(len(piece.y), -1), np.full(2, piece.weights.sum() / 2)
+    return own.center + np.outer([-1, 1], own.scale), weights, np.stack([y.min(0), y.max(0)])
 
 
 def _join(pieces: list[Piece]) -> Piece:

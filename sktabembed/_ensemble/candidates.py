@@ -5,7 +5,7 @@ from typing import Protocol
 
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import Fitted
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 
 
 class OutOfTime(Exception):

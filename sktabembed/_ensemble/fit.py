@@ -19,7 +19,8 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import FitResult, Fitted, finish
 from sktabembed._fitting.finishing.scores import Scorer
 from sktabembed._fitting.opening import open_fit
-from sktabembed._fitting.preparation import Prepared, prepare
+from sktabembed._fitting.preparation import prepare
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds, draw_entropy
 from sktabembed._storage.models import read_predictor
 from sktabembed._warnings import each_warning_once, warn
@@ -85,6 +86,11 @@ def fit_ensemble(
         for attempt in attempts
     ]
     blended = result.out_of_fold
+    if rows.has_holdout and np.isnan(score(blended)):
+        raise ValueError(
+            f"scoring={config.scoring!r} cannot score the out-of-fold predictions, as a logarithm "
+            "cannot take negative values. Choose another scorer, or scoring=None."
+        )
     report = {"oof_prediction_": _by_given_row(rows, blended), "oof_score_": score(blended)}
     return replace(result, report=report)
 

@@ -7,7 +7,7 @@ from sktabembed._ensemble.candidates import Candidate
 from sktabembed._ensemble.foreign import ForeignEstimator
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed.backbones import MLP, RealMLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
 
@@ -26,7 +26,7 @@ USUAL: list[BuiltIn] = [
         MLP(hidden_layer_sizes=[32], dropout=0.15),
         settings={"weight_decay": 0.6},
     ),
-    ExtraTrees("extra_trees", min_leaf_rows=1, max_features=0.5),
+    ExtraTrees("extra_trees", max_features=0.5),
     Networks(
         "periodic_mlp",
         TanhEmbedding(n_thresholds=32, n_periodic=24, d_embedding=8),
@@ -37,7 +37,6 @@ USUAL: list[BuiltIn] = [
 # Tables of up to CHEAP_ROWS rows also get the IF_CHEAP candidates by default.
 CHEAP_ROWS = 10_000
 IF_CHEAP: list[BuiltIn] = [
-    Networks("neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False),
     Networks(
         "smooth_mlp",
         TanhEmbedding(n_thresholds=8, slope=[1.5, 3, 0.7], n_periodic=0, d_embedding=4),
@@ -61,17 +60,25 @@ FURTHER: list[BuiltIn] = [
     Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
     Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
 ]
+# This stores training rows, so it is fitted only if it is asked for by name.
+NEIGHBORS = Networks(
+    "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False
+)
+
+
+def built_in() -> dict[str, BuiltIn]:
+    return {candidate.name: candidate for candidate in [*USUAL, *IF_CHEAP, *FURTHER, NEIGHBORS]}
 
 
 def is_built_in(name: str) -> bool:
-    return name.partition(" #")[0] in {candidate.name for candidate in USUAL + IF_CHEAP + FURTHER}
+    return name.partition(" #")[0] in built_in()
 
 
 def choose_candidates(
     estimators: list[Any], rows: Prepared, *, has_limit: bool
 ) -> tuple[list[Candidate], list[Candidate]]:
     """Return the requested candidates, and the extra ones to try if a time limit leaves room."""
-    names = [item for item in estimators if isinstance(item, str)]
+    names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIOS]
     has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
     is_cheap = rows.n_trained <= CHEAP_ROWS
     usual, further = (
@@ -88,14 +95,23 @@ def choose_candidates(
     for item in estimators:
         if not isinstance(item, str):
             wanted.append(ForeignEstimator(*item))
-        elif usual[0] not in wanted:
-            wanted += usual
+        else:
+            named = usual if item in PORTFOLIOS else [_checked(built_in()[item], rows)]
+            wanted += [candidate for candidate in named if candidate not in wanted]
     again = [
         replace(candidate, name=f"{candidate.name} #{number}")
         for number in range(2, N_PASSES + 1)
         for candidate in usual + further
     ]
-    return wanted, [*further, *again] if has_limit else []
+    return wanted, [c for c in (*further, *again) if c not in wanted] if has_limit else []
+
+
+def _checked(candidate: BuiltIn, rows: Prepared) -> BuiltIn:
+    if any(rows.encoder.signs) and not _can_be_monotone(candidate, rows):
+        raise ValueError(
+            f"{candidate.name!r} in estimators cannot follow monotonic_cst. Leave it out."
+        )
+    return candidate
 
 
 def _can_be_monotone(candidate: BuiltIn, rows: Prepared) -> bool:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
 
 from sktabembed._clock import Deadline, now
 from sktabembed._ensemble.candidates import Candidate, Job, OutOfTime
@@ -57,7 +59,9 @@ def run_candidates(
     # Without max_nbytes, workers would get read-only arrays, which torch does not take.
     parallel = Parallel(
         n_jobs,
-        return_as="generator_unordered",
+        return_as="generator_unordered"
+        if get_active_backend()[0].supports_return_generator
+        else "list",
         pre_dispatch="n_jobs",
         batch_size=1,
         max_nbytes=None,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from sklearn.ensemble import (
-    ExtraTreesRegressor,
     HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
 )
@@ -16,10 +15,17 @@ from sktabembed._clock import now
 from sktabembed._data.splits import Split
 from sktabembed._ensemble.candidates import Job
 from sktabembed._features.level_statistics import LevelSums
+from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._fitting.finishing.finish import Fitted
 from sktabembed._fitting.finishing.scores import row_losses, truth_of
-from sktabembed._fitting.forests import Nodes, averaged_nodes, boosted_nodes, join_trees
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.forests import (
+    Nodes,
+    averaged_nodes,
+    boosted_nodes,
+    fit_extra_trees,
+    join_trees,
+)
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.trees import Forest, Trees, tree_inputs
 
 # The most outputs for which trees are used, since their cost grows with each output.
@@ -92,7 +98,6 @@ class ExtraTrees:
     """Extra trees. Regression on class indicators is equivalent to the Gini criterion."""
 
     name: str
-    min_leaf_rows: int
     max_features: float
     n_batches: int = 5
     uses_derived: bool = True
@@ -124,19 +129,23 @@ class ExtraTrees:
 
     def _batch(self, fold: "Fold", most_rows: int) -> list[Nodes]:
         rows, train = fold.rows, fold.split.train
+        if rows.given.copies is not None:  # A leaf of copies would hold one row's target.
+            train = train[np.unique(rows.units[train], return_index=True)[1]]
         size = min(len(train), most_rows)
         own = fold.rng.choice(train, size, replace=False)
         truth = truth_of(rows.target_transform, rows.target[own])
         n_leaves = min(MAX_LEAVES, MAX_VALUES // truth.shape[1])
-        model = ExtraTreesRegressor(
+        trees = fit_extra_trees(
+            fold.inputs(own),
+            truth,
+            rows.weights[own],
             BATCH_TREES,
-            min_samples_leaf=max(self.min_leaf_rows, size // n_leaves),
+            fold.rng,
+            min_samples_leaf=max(MIN_STORED_ROWS, size // n_leaves),
             max_features=self.max_features,
             monotonic_cst=fold.signs,
-            n_jobs=1,
-            random_state=fold.rng.integers(2**31),
-        ).fit(fold.inputs(own), truth if truth.shape[1] > 1 else truth[:, 0], rows.weights[own])
-        return [averaged_nodes(estimator.tree_) for estimator in model.estimators_]
+        )
+        return list(map(averaged_nodes, trees))
 
 
 @dataclass(frozen=True)
@@ -153,7 +162,7 @@ class Fold:
         return numbers + flags + [0] * len(self.level_values) if any(numbers + flags) else None
 
     def inputs(self, index: np.ndarray) -> np.ndarray:
-        return tree_inputs(self.rows.encoded.take(index), self.level_values)
+        return tree_inputs(self.rows.seen_by(self.split, index), self.level_values)
 
 
 class Booster:
@@ -168,7 +177,7 @@ class Booster:
             kind(
                 learning_rate=settings.learning_rate,
                 max_leaf_nodes=min(settings.max_leaves, max(MIN_LEAVES, round(n_rows**0.5 / 5))),
-                min_samples_leaf=int(np.clip(n_rows // 50, 1, 20)),
+                min_samples_leaf=int(np.clip(n_rows // 50, MIN_STORED_ROWS, 20)),
                 l2_regularization=1.0,
                 max_features=0.4,
                 monotonic_cst=fold.signs,
@@ -232,7 +241,7 @@ def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
 
 def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
     pairs = zip(rows.splits, forests, strict=True)
-    predictions = [forest.predict(rows.encoded.take(split.held)) for split, forest in pairs]
+    predictions = [forest.predict(rows.seen_by(split, split.held)) for split, forest in pairs]
     return Fitted(Trees(rows.encoder, forests), rows.out_of_fold(predictions))
 
 

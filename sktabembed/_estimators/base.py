@@ -18,6 +18,7 @@ from sktabembed._data.sources.opening import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.cross_fitting import cross_fit
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._fitting.fit import fit_model
 from sktabembed._fitting.partial import fit_chunk
@@ -126,7 +127,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of how much predictions change when it takes another row's value.
+        Each column's share of the rise in the validation loss when it is shuffled.
     member_weights_ : ndarray of shape (n_members,)
         The members' weights in a prediction: equal, unless the validation rows favour some.
     neighbor_weight_ : float
@@ -170,21 +171,34 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     callbacks: Sequence[Any] | None = None
     checkpoint_dir: str | os.PathLike[str] | None = None
 
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        """Fit, and return representations of ``X`` that do not hold each row's own target.
+
+        As with ``TargetEncoder``, this differs from ``fit(X, y).transform(X)``: it is cross-fitted,
+        by five more networks, so that a model fitted on it is not too confident.
+        """
+        if open_source(X) is not None and not isinstance(X, np.ndarray):
+            raise TypeError(
+                "fit_transform needs X in memory. Call fit, and then transform on other rows."
+            )
+        fitted = apply(self.fit(X, y, **fit_params), "_represent", X)
+        names = ("sample_weight", "X_val", "y_val", "sample_weight_val", "groups")
+        arguments = dict.fromkeys(names) | fit_params | {"X": X, "y": y}
+        return cross_fit(self._config(), arguments, self._representation, fitted)
+
     def transform(self, X: Any) -> Any:
         """Return the members' learned representations side by side, in float32.
 
-        On the training rows they have seen the target, so a model fitted on them would be too
-        confident. Fit that model on other rows.
+        Those of the training rows have seen the target. For those rows, use ``fit_transform``.
         """
         return apply(self, "_represent", X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Name what ``transform`` gives: ``member<i>_hidden<j>``, or ``..._embedding<j>``."""
+        """Name the outputs: ``member<i>_hidden<j>``, or ``member<i>_<column>_embedding<j>``."""
         pack = self._fitted.pack
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
-        m, stem = pack.network.n_members, self._representation.removesuffix("s")
-        width = pack.width(self._representation) // m
-        return np.array([f"member{i}_{stem}{j}" for i, j in np.ndindex(m, width)], dtype=object)
+        names, members = pack.output_names(self._representation), range(pack.network.n_members)
+        return np.array([f"member{i}_{name}" for i in members for name in names], dtype=object)
 
     @property
     def device_(self) -> str:

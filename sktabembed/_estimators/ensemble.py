@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
 from sktabembed._ensemble.fit import fit_ensemble
-from sktabembed._ensemble.portfolio import PORTFOLIOS, is_built_in
+from sktabembed._ensemble.portfolio import PORTFOLIOS, built_in, is_built_in
 from sktabembed._estimators.classifier import PredictsClasses
 from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._estimators.public import public_estimator
@@ -30,7 +30,8 @@ class Ensemble(TableEstimator):
         more of them than without a limit. With ``None`` the work depends only on the data.
     estimators : "auto", "neural" or list, default="auto"
         ``"neural"`` is several kinds of network, and ``"auto"`` adds histogram boosting and extra
-        trees. A list holds ``(name, estimator)`` pairs of your own, and may hold either string.
+        trees. A list holds ``(name, estimator)`` pairs of your own, either of these strings, and
+        the names of single built-in candidates, such as ``"neighbors"``.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         The folds that every candidate is fitted on. ``"auto"`` is eight shuffled ones, stratified
         or in whole ``groups``. ``None`` holds out nothing, and the weights are then equal.
@@ -67,7 +68,7 @@ class Ensemble(TableEstimator):
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
     feature_importances_ : ndarray of shape (n_features,)
-        Each column's share of how much predictions change when it takes another row's value.
+        Each column's share of the rise in the validation loss when it is shuffled.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Present if the columns of ``X`` had string names.
@@ -111,11 +112,12 @@ class Ensemble(TableEstimator):
         if not is_sequence(given) or not len(given):
             refuse("estimators", given, "a list of (name, estimator) pairs", list(PORTFOLIOS))
         names: set[str] = set()
+        known = [*PORTFOLIOS, *built_in()]
         for item in given:
-            if isinstance(item, str) and item in PORTFOLIOS:
+            if isinstance(item, str) and item in known:
                 continue
             if not (isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)):
-                refuse("Each of estimators", item, "a (name, estimator) pair", list(PORTFOLIOS))
+                refuse("Each of estimators", item, "a (name, estimator) pair", known)
             name, estimator = item
             if name in names or is_built_in(name):
                 raise ValueError(f"The name {name!r} in estimators is taken. Choose another.")

@@ -5,8 +5,9 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from sktabembed._columns.table import Table
-from sktabembed._model.explaining import Averaged, importances, shapley_values
+from sktabembed._model.explaining import Averaged, shapley_values
 from sktabembed._model.foreign import ForeignModels
+from sktabembed._model.importances import background_importances
 from sktabembed._model.model import Model
 from sktabembed._targets.transforms import ValueTransform
 
@@ -22,6 +23,8 @@ def explain(model: Model, table: Table) -> Bunch:
         own_values, own_bases = shapley_values(own, table)
         values += weight * own_values
         bases += weight * own_bases
+    if model.mean_prediction is not None:
+        values, bases = _from_the_mean(values, bases, model.mean_prediction)
     if isinstance(transform := model.target_transform, ValueTransform):
         values, bases = _in_target_units(values, bases, transform)
     if values.shape[2] == 1:
@@ -30,11 +33,13 @@ def explain(model: Model, table: Table) -> Bunch:
 
 
 def feature_importances(model: Model) -> np.ndarray:
-    try:
-        models = _weighted_models(model, "feature_importances_")
-        totals = np.sum([weight * importances(own) for weight, own in models], axis=0)
-    except ValueError as error:
-        raise NoImportancesError(*error.args) from None
+    if (totals := model.importances) is None:
+        try:
+            models = _weighted_models(model, "feature_importances_")
+            totals = np.sum([weight * background_importances(own) for weight, own in models], 0)
+        except ValueError as error:
+            raise NoImportancesError(*error.args) from None
+    totals = totals.clip(min=0)
     return np.asarray(totals / (totals.sum() or 1))
 
 
@@ -46,6 +51,20 @@ def _weighted_models(model: Model, name: str) -> list[tuple[float, Averaged]]:
         )
     pairs = zip(model.weights, model.predictors.values(), strict=True)
     return [(weight, member) for weight, member in pairs if not isinstance(member, ForeignModels)]
+
+
+def _from_the_mean(
+    values: np.ndarray, bases: np.ndarray, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move the base from the background rows' mean prediction to the training rows'.
+
+    They differ where the background rows pull apart columns that go together, such as a start and
+    an end. Those columns get large values, so the difference is shared in proportion to the values.
+    """
+    sizes = np.abs(values)
+    totals = sizes.sum(axis=1)
+    shifts = np.where(totals > 0, bases - mean, 0)
+    return values + sizes * (shifts / np.where(totals > 0, totals, 1))[:, None], bases - shifts
 
 
 def _in_target_units(
@@ -67,5 +86,5 @@ def _cells(table: Table) -> np.ndarray:
     for j, values in enumerate(columns):
         is_number = values.dtype.kind in "iuf"
         cells[:, j] = values.astype(float) if is_number else pd.Series(values).map(str).to_numpy()
-        cells[pd.isna(values), j] = np.nan
+        cells[pd.isna(values), j] = np.nan if is_number else "nan"  # One type, to be sorted.
     return cells

@@ -6,7 +6,6 @@ from sktabembed._columns.table import Table
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
 from sktabembed._targets.transforms import ValueTransform
-from sktabembed._warnings import warn
 
 
 def predict_interval(
@@ -26,11 +25,11 @@ def predict_interval(
             "cv=None or too few rows, went through partial_fit, or is from an earlier version. "
             "Refit it with cv='auto', or with X_val and y_val."
         )
-    if coverage > intervals.max_coverage:
-        warn(
-            f"{len(intervals.scores)} held-out rows can vouch for a coverage of "
-            f"{intervals.max_coverage:.4g} at most, so that is what these intervals have. Ask for "
-            "less, or hold out more rows."
+    if coverage > intervals.max_coverage + 1e-12:
+        raise ValueError(
+            f"coverage={coverage} takes about {round(2 / (1 - coverage)):,} validation rows of "
+            f"equal weight, and this model had {len(intervals.scores):,}. Ask for "
+            f"{np.floor(1e4 * intervals.max_coverage) / 1e4} at most, or hold out more rows."
         )
     parts = []
     for rows in model.pieces(table):

@@ -40,6 +40,8 @@ def load(path: Place) -> Any:
         attributes = public_attributes(tree["attributes"])
         if tree.get("progress"):
             attributes["_progress"] = tree["progress"]
+        if tree.get("output"):
+            estimator.set_output(**tree["output"])
         estimator.__setstate__(parameters | attributes | {"_model": tree["model"]})
     except ValueError as error:
         raise ValueError(f"Cannot load {name_of(path)}: {error}.") from error

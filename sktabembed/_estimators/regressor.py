@@ -14,11 +14,10 @@ from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.intervals import predict_interval
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._targets.objective import TWEEDIE_POWER, Objective
-from sktabembed._targets.offsets import add_offset, read_offset
+from sktabembed._targets.offsets import read_offset
 from sktabembed._targets.scores import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
-from sktabembed._warnings import warn
 
 RETURNS = "\nReturns\n"
 OFFSET_HELP = """\
@@ -56,27 +55,31 @@ class PredictsValues(RegressorMixin, TableEstimator):
         return regression_score(y, predicted, weights, self._fitted_quantiles)
 
     def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
-        if not self._is_given(offset, X):
-            return predicted
-        if not isinstance(predicted, np.ndarray):
-            raise TypeError("offset needs X in memory. Apply it to the lazy result yourself.")
-        link = self._fitted.target_transform.link
-        return add_offset(predicted, read_offset(offset, len(predicted), link), link)
-
-    def _is_given(self, offset: Any, X: Any) -> bool:
-        """Warn of an offset that is missing, or in another order than ``X``."""
-        warn_of_other_order(X, offset=offset)
-        if offset is None and self._fitted.target_transform.has_offset:
-            warn(
-                "This model was fitted with an offset and is given none, so it takes 0, or one "
-                "unit of exposure. Pass the rows' offset, or offset=0 if that is meant. Named "
-                "scorers pass none: use scoring=None with set_score_request(offset=True)."
+        if isinstance(predicted, np.ndarray):
+            return self._transform.with_offset(
+                predicted, self._read_offset(offset, X, len(predicted))
             )
-        return offset is not None
+        if np.any(self._read_offset(offset, X, np.size(offset))):
+            raise TypeError("offset needs X in memory. Pass 0, and apply it to the lazy result.")
+        return predicted
+
+    def _read_offset(self, offset: Any, X: Any, n_rows: int) -> np.ndarray | None:
+        warn_of_other_order(X, offset=offset)
+        if offset is None and self._transform.has_offset:
+            raise ValueError(
+                "This model was fitted with an offset, and needs one to predict. Pass the rows' "
+                "offset, or offset=0 for one unit of exposure. Named scorers pass none: use "
+                "scoring=None with set_score_request(offset=True)."
+            )
+        return None if offset is None else read_offset(offset, n_rows, self._transform.link)
+
+    @property
+    def _transform(self) -> ValueTransform:
+        return cast(ValueTransform, self._fitted.target_transform)
 
     @property
     def _fitted_quantiles(self) -> Sequence[float]:
-        return ()
+        return self._transform.quantiles
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -140,9 +143,10 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         return self._score(X, y, sample_weight, offset)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
-        table, link = self._read(X), self._fitted.target_transform.link
-        values = read_offset(offset, len(table), link) if self._is_given(offset, X) else None
-        return predict_interval(self._fitted, table, coverage, values)
+        table = self._read(X)
+        return predict_interval(
+            self._fitted, table, coverage, self._read_offset(offset, X, len(table))
+        )
 
     predict_interval.__doc__ = PredictsValues.predict_interval.__doc__
 
@@ -157,10 +161,6 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         """
         self._partial_fit(X, y, sample_weight, offset=offset)
         return self
-
-    @property
-    def _fitted_quantiles(self) -> Sequence[float]:
-        return cast(ValueTransform, self._fitted.target_transform).quantiles
 
     def _task(self) -> Regression:
         loss = self.loss, self.quantile, self.tweedie_power, self.loss_units

@@ -149,6 +149,14 @@ class TableEstimator(BaseEstimator):
         listed = (step for step in encoder.steps if step.is_listed)
         return [feature.name for step in listed for feature in step.features(encoder.columns)]
 
+    def __dir__(self) -> list[str]:
+        """Hide importances that are not stored, since a notebook's display reads every name."""
+        is_stored = "_model" in vars(self) and self._fitted.importances is not None
+        names = (
+            name for name in object.__dir__(self) if is_stored or name != "feature_importances_"
+        )
+        return [name for name in names if hasattr(self, name)]
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
+from sktabembed._features.steps import MIN_STORED_ROWS
+
 N_QUANTILES, N_BACKGROUND_ROWS = 512, 512
 # The correlations are measured on this many rows at most.
 MAX_CORRELATED = 1024
@@ -19,22 +21,45 @@ class Background:
     """The distribution of a ``CellEncoder``'s cells. Each cell comes from one input column."""
 
     quantiles: np.ndarray
-    """The cells at evenly spaced ranks. Cells from one input column are taken from the same row."""
+    """The cells at evenly spaced ranks. Cells from one input column come from the same rows."""
     ranks: np.ndarray
     """Each background row's rank in each input column that has cells."""
 
     @classmethod
-    def fit(cls, cells: np.ndarray, owners: np.ndarray, rng: np.random.Generator) -> "Background":
+    def fit(
+        cls,
+        cells: np.ndarray,
+        owners: np.ndarray,
+        is_code: np.ndarray,
+        weights: np.ndarray,
+        rng: np.random.Generator,
+    ) -> "Background":
         """Fit on shuffled rows. ``owners`` gives each cell's input column, numbered from 0."""
-        n_rows, count = len(cells), min(N_QUANTILES, len(cells))
+        n_rows, shares = len(cells), weights / weights.sum()
         keys = cells[:, np.unique(owners, return_index=True)[1]]
         # Break ties at random. Breaking them by position would correlate all columns with ties.
         order = np.lexsort((rng.random(keys.shape), keys), axis=0)
-        picked = order[(2 * np.arange(count) + 1) * n_rows // (2 * count)]
-        scores = ndtri((order.argsort(axis=0)[:MAX_CORRELATED] + 0.5) / n_rows)
+        levels = shares[order].cumsum(axis=0) - shares[order] / 2
+        # A quantile is the mean of a set of neighbouring rows, so that it is no one row's value.
+        n_sets, count = max(1, n_rows // MIN_STORED_ROWS), min(N_QUANTILES, n_rows)
+        wanted = (np.arange(count) + 0.5) / count
+        places = np.reshape([own.searchsorted(wanted) for own in levels.T], (-1, count)).T.astype(
+            int
+        )
+        firsts = (places // MIN_STORED_ROWS).clip(max=n_sets - 1) * MIN_STORED_ROWS
+        rows = [np.take_along_axis(order, (firsts + i) % n_rows, 0) for i in range(MIN_STORED_ROWS)]
+        sets = np.stack([np.take_along_axis(cells, own[:, owners], 0) for own in rows])
+        is_exact = is_code | (sets == sets[0]).all(axis=0)
+        quantiles = np.where(is_exact, sets[1], (sets / len(sets)).sum(axis=0))
+        scores = ndtri(
+            np.take_along_axis(levels, order.argsort(axis=0), 0)[:MAX_CORRELATED].clip(
+                1e-9, 1 - 1e-9
+            )
+        )
+        scores *= np.sqrt(shares[:MAX_CORRELATED, None])
         mixed = rng.standard_normal((N_BACKGROUND_ROWS, len(scores))) @ scores
         ranks = mixed.argsort(axis=0).argsort(axis=0).astype(np.int16)
-        return cls(np.take_along_axis(cells, picked[:, owners], axis=0), ranks)
+        return cls(quantiles, ranks)
 
     def draw(self, weights: np.ndarray, owners: np.ndarray) -> np.ndarray:
         """Return a background row for each weight. The weighted columns match the quantiles."""

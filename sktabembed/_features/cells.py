@@ -5,8 +5,8 @@ import numpy as np
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.table import Table
 from sktabembed._features.background import N_QUANTILES, Background
-from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, Encoded, TableEncoder
-from sktabembed._features.steps import Feature, TypedTable
+from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.steps import Feature, TypedTable, features_of
 
 PARTS = ("numbers", "skip", "flags", "codes")
 # The most training rows, and the most cells, that a background is fitted on.
@@ -36,63 +36,49 @@ class CellEncoder:
         )
         """The positions of the columns that have cells, and each cell's index among them."""
 
-    def of(self, table: Table) -> np.ndarray:
-        return self._join(self.encoder.transform(table), TypedTable(self.encoder.columns, table))
+    def of(self, table: Table, folds: np.ndarray | None = None) -> np.ndarray:
+        return self.join(
+            self.encoder.transform(table, folds=folds), TypedTable(self.encoder.columns, table)
+        )
 
-    def background(self, encoded: Encoded, table: TypedTable) -> Background:
+    def background(self, encoded: Encoded, table: TypedTable, weights: np.ndarray) -> Background:
         """Fit a ``Background`` on the training rows, given both encoded and typed."""
         rng = np.random.default_rng(0)
         size = np.clip(MAX_CELLS // encoded.n_features, N_QUANTILES, MAX_SAMPLED_ROWS)
         rows = rng.choice(len(table), min(len(table), size), replace=False)
-        return Background.fit(self._join(encoded.take(rows), table, rows), self.owners, rng)
+        is_code = [part == "codes" for part in PARTS for _ in self.own[part]]
+        is_code += [isinstance(self.encoder.columns[j], CategoryColumn) for j in self.sources]
+        cells = self.join(encoded.take(rows), table, rows)
+        return Background.fit(cells, self.owners, np.array(is_code, bool), weights[rows], rng)
 
-    def encode(self, cells: np.ndarray) -> Encoded:
-        """Return what the encoder would give for rows with these cells."""
+    def encode(self, cells: np.ndarray, folds: np.ndarray | None = None) -> Encoded:
+        """Return what the encoder would give for rows with these cells, and these ``folds``."""
         encoded, start = self.encoder.blank(len(cells)), 0
         for part, own in self.own.items():
             getattr(encoded, part)[:, own] = cells[:, start : start + len(own)]
             start += len(own)
         if self.steps:
-            self._derive(dict(zip(self.sources, cells[:, start:].T, strict=True)), encoded)
+            self._derive(dict(zip(self.sources, cells[:, start:].T, strict=True)), folds, encoded)
         return encoded
 
-    def _join(
+    def join(
         self, encoded: Encoded, table: TypedTable, rows: np.ndarray | slice = slice(None)
     ) -> np.ndarray:
         parts = [getattr(encoded, part)[:, own] for part, own in self.own.items()]
         cells = np.column_stack([*parts, *(table[j][rows] for j in self.sources)])
         return cells.astype(np.float64 if self.sources else np.float32)
 
-    def _derive(self, values: dict[int, np.ndarray], encoded: Encoded) -> None:
+    def _derive(
+        self, values: dict[int, np.ndarray], folds: np.ndarray | None, encoded: Encoded
+    ) -> None:
         """Write the derived features of these columns' values into ``encoded``."""
         encoder = self.encoder
         for j in values:
             if isinstance(encoder.columns[j], CategoryColumn):
                 values[j] = values[j].astype(np.int64)
         table = TypedTable(encoder.columns, Table([], None), values)
-        made = {
-            feature: array
-            for step in self.steps
-            for feature, array in zip(
-                step.features(encoder.columns), step.transform(table, None), strict=True
-            )
-        }
-        for part, scaler, numbers, limit in (
-            ("numbers", "numbers", encoder.embedded, MAX_SCALED),
-            (
-                "skip",
-                "skip" if "skip" in encoder.scalers else "numbers",
-                encoder.embedded,
-                MAX_SCALED,
-            ),
-            ("flags", "binary", encoder.binary, MAX_FLAG),
-        ):
-            if where := [i for i, feature in enumerate(self.features[part]) if feature.is_derived]:
-                matrix = np.array([made[self.features[part][i]] for i in where], np.float64).T
-                matrix = np.where(np.isnan(matrix), encoder.medians[numbers][where], matrix)
-                if scaler in encoder.scalers:
-                    matrix = encoder.scalers[scaler]._only(where)._scale(matrix)
-                getattr(encoded, part)[:, where] = matrix.clip(-limit, limit)
+        for part, where, matrix in encoder.scale_features(features_of(self.steps, table, folds)):
+            getattr(encoded, part)[:, where] = matrix
 
 
 def _is_derived(features: list[Feature]) -> bool:

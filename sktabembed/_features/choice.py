@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sktabembed._columns.cells import is_missing, read_cells
+from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn
@@ -48,7 +48,7 @@ def choose_text_steps(table: TypedTable, text_features: Any) -> list[FeatureStep
             has_topics = bool(listed) or not texts or has_words(texts) or not has_parts(texts)
             steps.append(TextNumbers(j, TEXT_TOPICS * has_topics))
         elif isinstance(column, CategoryColumn) and column.is_text:
-            texts = [level for level in column.levels if not is_missing(level)]
+            texts = read_cells(table.raw.columns[j]).written
             if not (len(texts) >= MIN_LEVELS if listed is None else j in listed):
                 continue
             if listed or (has_words(texts) and share_words(texts)):

@@ -1,5 +1,6 @@
 """Turn a table into the arrays that a network reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -49,11 +50,10 @@ class Encoded(NamedTuple):
 
 @dataclass
 class TableEncoder:
-    """Everything learned about the columns at fit.
+    """Turns a table into numerical and categorical features, by what it learned at fit.
 
-    The columns, and the ``steps`` that read them, give *features*: numbers and categories, in the
-    order of their first source columns, the derived ones last. The lists of positions below count
-    the numbers only.
+    Features are in the order of their first source columns, with the derived ones last.
+    ``embedded``, ``binary`` and ``with_missing`` are positions among the numerical features.
     """
 
     columns: list[Column]
@@ -80,7 +80,7 @@ class TableEncoder:
         """Learn how to scale the features of the fitted ``steps``, and encode ``table``."""
         numbers, codes = self._read(table, folds)
         self.frequencies = [np.bincount(own[own != UNSEEN]) / len(own) for own in codes.T]
-        self._fit_numbers(numbers, scaling)
+        self._fit_numbers(numbers, scaling, table.min_rows)
         return self._encode(numbers, codes, dtype)
 
     def transform(
@@ -88,6 +88,23 @@ class TableEncoder:
     ) -> Encoded:
         """Encode more rows. Those that will be trained on need ``folds``."""
         return self._encode(*self._read(TypedTable(self.columns, table), folds), dtype)
+
+    def scale_features(
+        self, made: dict[Feature, np.ndarray]
+    ) -> Iterator[tuple[str, list[int], np.ndarray]]:
+        """Encode these features alone. Yield a part of ``Encoded``, positions in it, and values."""
+        skip, described = "skip" if "skip" in self.scalers else "numbers", self.numbers
+        for part, scaler, numbers, limit in (
+            ("numbers", "numbers", self.embedded, MAX_SCALED),
+            ("skip", skip, self.embedded, MAX_SCALED),
+            ("flags", "binary", self.binary, MAX_FLAG),
+        ):
+            if where := [i for i, number in enumerate(numbers) if described[number] in made]:
+                matrix = np.array([made[described[numbers[i]]] for i in where], np.float64).T
+                matrix = np.where(np.isnan(matrix), self.medians[numbers][where], matrix)
+                if scaler in self.scalers:
+                    matrix = self.scalers[scaler]._only(where)._scale(matrix)
+                yield part, where, matrix.clip(-limit, limit)
 
     def blank(self, n_rows: int) -> Encoded:
         """Return rows of zeros, for finding shapes."""
@@ -103,6 +120,7 @@ class TableEncoder:
     def direct_columns(self) -> list[int]:
         """The positions of the columns that are used directly as features."""
         replaced = {j for step in self.steps for j in step.replaced}
+        replaced |= {j for j, own in enumerate(self.columns) if getattr(own, "levels", None) == []}
         used = (j for j, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn))
         return [j for j in used if j not in replaced]
 
@@ -168,7 +186,7 @@ class TableEncoder:
         ]
         return direct + [feature for step in self.steps for feature in step.features(self.columns)]
 
-    def _fit_numbers(self, features: list[np.ndarray], scaling: str | None) -> None:
+    def _fit_numbers(self, features: list[np.ndarray], scaling: str | None, min_rows: int) -> None:
         self.medians = np.zeros(len(features))
         described, flagged = self.numbers, set()
         # Ranks lose distances, so the skip gets a robust scaling. Other scalings serve both.
@@ -187,7 +205,9 @@ class TableEncoder:
             self.medians[i] = np.quantile(known, 0.5, method="lower")
             for part in ["binary"] if two_valued else ["numbers", "skip"]:
                 if method := methods[part]:
-                    scales[part].append(FeatureScaler(method)._measure(known))
+                    scale = FeatureScaler(method)._measure(known)
+                    has_knots = isinstance(scale, np.ndarray)
+                    scales[part].append(_blurred(scale, known, min_rows) if has_knots else scale)
         for part, method in methods.items():
             if scales[part] and method:
                 self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
@@ -221,6 +241,26 @@ class TableEncoder:
     def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
         scaled = self.scalers[part]._scale(values) if part in self.scalers else values
         return scaled.clip(-limit, limit)
+
+
+def _blurred(knots: np.ndarray, values: np.ndarray, min_rows: int) -> np.ndarray:
+    """Replace the knots at values that few rows have by means of their neighbours.
+
+    Exact values of several columns, and of their ratio, would let a row be put together again.
+    The two ends stay, since they give the range.
+    """
+    values = np.sort(values)
+    counts = values.searchsorted(knots[0], "right") - values.searchsorted(knots[0])
+    is_rare = (counts > 0) & (counts < min_rows)
+    is_rare[[0, -1]] = False
+    # A run of such knots is cut into sets of ``min_rows``, and those left over are dropped.
+    place = np.arange(len(counts)) - np.maximum.accumulate(
+        np.where(is_rare, 0, np.arange(len(counts)))
+    )
+    last = np.flatnonzero(is_rare & (place % min_rows == 0))
+    means = sum(knots[:, last - i] / min_rows for i in range(min_rows))
+    joined = np.hstack([knots[:, ~is_rare], means])
+    return np.asarray(joined[:, np.unique(joined[0], return_index=True)[1]])
 
 
 def _thinned(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Target statistics for categories that have too many levels for one-hot encoding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,10 +25,9 @@ class LevelStatistics(FeatureStep):
     recodes: np.ndarray = field(default_factory=lambda: np.full(1, UNSEEN))
     """Each level's index among the frequent levels, or ``UNSEEN``."""
 
-    learns_from_stream = True  # A sample would miss most of the levels.
-
     def __post_init__(self) -> None:
         self._sums: LevelSums | None = None
+        self._n_streamed = np.zeros(0)
 
     @property
     def replaced(self) -> Sequence[int]:
@@ -39,17 +38,40 @@ class LevelStatistics(FeatureStep):
         return bool(self.recodes.max() != UNSEEN)
 
     def update(self, chunk: TypedTable, target: Supervision) -> None:
-        self._category(chunk).add_levels(chunk.raw.columns[self.column])
+        """Learn from rows that are not in memory, since a sample would miss most of the levels."""
+        category = self._category(chunk)
+        category.add_levels(chunk.raw.columns[self.column])
+        counts = _count_levels(chunk[self.column], len(category.levels))
+        self._n_streamed = counts + np.pad(
+            self._n_streamed, (0, len(counts) - len(self._n_streamed))
+        )
         self._add(chunk, target)
+
+    def drop_rare_levels(self, sample: TypedTable) -> None:
+        """Call it after the last ``update``, and before anything reads the ``sample``'s codes."""
+        category = self._category(sample)
+        counts = _count_levels(
+            category.codes(sample.raw.columns[self.column]), len(category.levels)
+        )
+        category.keep_levels(kept := counts + self._n_streamed >= sample.min_rows)
+        assert self._sums is not None
+        self._sums.totals, self._sums.sums = (
+            a.compress(kept, -1) for a in (self._sums.totals, self._sums.sums)
+        )
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         size = len(self._category(table).levels) + 1
-        counts = np.bincount(table[self.column], minlength=size)
+        counts = _count_levels(table[self.column], size)
         frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
         frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
         self.recodes = np.full(size, UNSEEN, dtype=np.int32)
         self.recodes[frequent] = np.arange(frequent.size)
         self.statistics = self._add(table, target).statistics() if target else np.zeros((size, 0))
+
+    def refitted(self, table: TypedTable, target: Supervision) -> "LevelStatistics":
+        twin = replace(self)
+        twin._add(table, target)
+        return twin
 
     def features(self, columns: list[Column]) -> list[Feature]:
         name, sources = columns[self.column].name, (self.column,)
@@ -105,11 +127,12 @@ class LevelSums:
             np.add.at(sums.reshape(-1), cells, (weights * values).astype(np.float64))
             squares += np.bincount(folds, weights * values**2, N_FOLDS)
 
-    def statistics(self, without: int | None = None) -> np.ndarray:
+    def statistics(self, without: int | None = None, prior: np.ndarray | None = None) -> np.ndarray:
         """Return each level's mean signal minus the overall mean, ignoring the fold ``without``.
 
         A level's mean is shrunk towards the overall mean, as in a random-effects model, so a column
-        that says nothing about the target gives values near 0.
+        that says nothing about the target gives values near 0. With a ``prior``, of shape
+        ``(n_levels, n_signals)``, it is shrunk towards that instead.
 
         Returns
         -------
@@ -124,7 +147,10 @@ class LevelSums:
             mean = sums.sum() / totals.sum()
             squares = self.squares[j, folds].sum() - mean * sums.sum()
             sums -= mean * totals
-            table[:-1, j] = sums / (totals + _prior_weight(squares, sums, totals))
+            expected = np.zeros(len(totals)) if prior is None else prior[:, j]
+            squares += totals @ expected**2 - 2 * expected @ sums
+            sums -= expected * totals
+            table[:-1, j] = expected + sums / (totals + _prior_weight(squares, sums, totals))
         return table
 
     def out_of_fold(self, codes: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -134,6 +160,10 @@ class LevelSums:
     @cached_property
     def _by_fold(self) -> np.ndarray:
         return np.stack([self.statistics(without=fold) for fold in range(N_FOLDS)])
+
+
+def _count_levels(codes: np.ndarray, n_levels: int) -> np.ndarray:
+    return np.bincount(codes[codes != UNSEEN], minlength=n_levels)
 
 
 def _prior_weight(squares: float, sums: np.ndarray, totals: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """The base class of feature steps, and the types that they work with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,15 +10,23 @@ from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import Table
 
 N_FOLDS = 10
+# What fewer rows have may identify a person, so a fitted model does not store it.
+MIN_STORED_ROWS = 3
 
 
 class TypedTable:
     """A table read by its columns' roles. Each column is parsed once, when it is first needed."""
 
     def __init__(
-        self, columns: list[Column], raw: Table, parsed: dict[int, np.ndarray] | None = None
+        self,
+        columns: list[Column],
+        raw: Table,
+        parsed: dict[int, np.ndarray] | None = None,
+        min_rows: int = MIN_STORED_ROWS,
     ) -> None:
         self.columns, self.raw, self._values = columns, raw, parsed or {}
+        self.min_rows = min_rows
+        """A step that is fitted on this table stores nothing that fewer rows have."""
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -63,9 +71,6 @@ class FeatureStep:
     ``_onnx.steps.WRITERS``.
     """
 
-    learns_from_stream = False
-    """Whether ``update`` should see the streamed rows, at the cost of one more pass over them."""
-
     is_listed = False
     """Whether ``derived_features_`` lists its features. A column's usual encoding is not listed."""
 
@@ -79,12 +84,16 @@ class FeatureStep:
         """The columns whose strings it reads, rather than their numbers or codes."""
         return ()
 
-    def update(self, chunk: TypedTable, target: Supervision) -> None:
-        """Learn from streamed rows that are not in memory. This comes before ``fit``."""
-
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         """Learn from the rows in memory, and fix the features. ``partial_fit`` gives no target."""
         raise NotImplementedError
+
+    def refitted(self, table: TypedTable, target: Supervision) -> "FeatureStep | None":
+        """Return a copy with the same features, learnt from other weights on the same rows.
+
+        A step whose features do not depend on the target returns ``None``.
+        """
+        return None
 
     def features(self, columns: list[Column]) -> list[Feature]:
         """Describe the arrays that ``transform`` returns."""
@@ -93,3 +102,15 @@ class FeatureStep:
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         """Return one array for each feature. Only rows that are trained on have ``folds``."""
         raise NotImplementedError
+
+
+def features_of(
+    steps: Iterable[FeatureStep], table: TypedTable, folds: np.ndarray | None
+) -> dict[Feature, np.ndarray]:
+    return {
+        feature: values
+        for step in steps
+        for feature, values in zip(
+            step.features(table.columns), step.transform(table, folds), strict=True
+        )
+    }

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.network import Network
@@ -28,8 +28,8 @@ def show_rows(architecture: Architecture, network: Network, rows: Prepared, seed
 def row_identities(rows: Prepared) -> np.ndarray:
     """Return an identity for each row or group. Rows that share one never retrieve each other."""
     identities = np.arange(len(rows.target))
-    if rows.given.groups is not None:
-        own = rows.given.groups[rows.origins[: rows.n_trained]]
+    if rows.given.units is not None:
+        own = rows.given.units[rows.origins[: rows.n_trained]]
         groups = np.unique(own, return_inverse=True)[1]
         # A member that trains on a single group would have no neighbours to learn from.
         if all(np.ptp(groups[split.train]) for split in rows.splits):

@@ -13,7 +13,7 @@ import numpy as np
 
 from sktabembed._data.digest import Digest
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import TABLES
 from sktabembed._nn.weights import weights_of
 from sktabembed._parameters import refuse
@@ -29,6 +29,9 @@ UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representatio
 SETTINGS = [
     "derived_features",
     "feature_steps",
+    "min_stored_rows",
+    "isolates_holdouts",
+    "combinations_fall_back",
     "holdouts",
     "batch_size",
     "learning_rate",

@@ -9,6 +9,7 @@ from sktabembed._clock import Deadline
 from sktabembed._data.splits import check_cv, check_member_count
 from sktabembed._features.derived.screening import check_kinds
 from sktabembed._features.monotone import check_constraints
+from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
 from sktabembed._parameters import check_choice, check_integer, check_number
@@ -58,6 +59,12 @@ class FitConfig:
     """Pairs of (most rows, number of distinct validation folds), for ``cv="auto"``."""
     feature_steps: Sequence[str] = STEP_KINDS
     """The kinds of feature step that the fit may use."""
+    min_stored_rows: int = MIN_STORED_ROWS
+    """A level, a word, a mean or an exact value is stored only if this many rows have it."""
+    isolates_holdouts: bool = True
+    """Whether copies of a validation row, and its target, are kept out of the member's training."""
+    combinations_fall_back: bool = True
+    """Whether a combination of levels that is rare or unseen gets the statistics of its parts."""
     cross_fits_epochs: bool = False
     """Whether a row's out-of-fold prediction is from an epoch that other rows chose."""
 

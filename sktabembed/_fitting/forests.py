@@ -3,6 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import config_context
+from sklearn.tree import ExtraTreeRegressor
 
 from sktabembed._model.trees import Forest
 
@@ -50,3 +52,21 @@ def join_trees(
         children.astype(np.int32),
         (share * nodes.values).astype(np.float32),
     )
+
+
+def fit_extra_trees(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    **options: Any,
+) -> list[Any]:
+    """Return the ``tree_`` of each of ``count`` extra trees. ``y`` has a column for each output.
+
+    ``ExtraTreesRegressor`` spends longer on cloning and joblib than on growing a small tree.
+    """
+    tree = ExtraTreeRegressor(random_state=np.random.RandomState(rng.integers(2**31)), **options)
+    X = np.asfortranarray(X, dtype=np.float32)
+    with config_context(skip_parameter_validation=True):
+        return [tree.fit(X, y, weights, check_input=False).tree_ for _ in range(count)]

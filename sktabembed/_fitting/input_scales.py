@@ -6,10 +6,10 @@ learnt to scale them down.
 
 import numpy as np
 import torch
-from sklearn.ensemble import ExtraTreesRegressor
 
 from sktabembed._features.derived.screening import FULL_SECONDS
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.forests import fit_extra_trees
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.network import Network
 
@@ -60,15 +60,14 @@ def importances(
     own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
     encoded, target = rows.encoded, rows.target[own]
     X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])
-    trees = ExtraTreesRegressor(
+    trees = fit_extra_trees(
+        X,
+        rows.target_transform.signal(target, target),
+        rows.weights[own],
         int(np.clip(effort * MAX_CELLS // X.size, MIN_TREES, MAX_TREES)),
+        rng,
         max_features=1 / 3,
         min_samples_leaf=max(MIN_LEAF, len(own) // MAX_LEAVES),
-        random_state=rng.integers(2**31),
-        n_jobs=1,
     )
-    signal = rows.target_transform.signal(target, target)
-    trees.fit(X, signal if signal.shape[1] > 1 else signal[:, 0], rows.weights[own])
-    with np.errstate(invalid="ignore"):  # They are 0 / 0 if no split explains anything.
-        found = np.nan_to_num(trees.feature_importances_).clip(min=0)
+    found = np.sum([tree.compute_feature_importances() for tree in trees], axis=0).clip(min=0)
     return np.asarray(found) if found.any() else np.ones(len(found))

@@ -1,13 +1,17 @@
 """How every fit begins: read the arguments, split the rows, and encode them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from sktabembed._data.checks import warn_of_copies
+from sktabembed._columns.roles import infer_roles
+from sktabembed._data.copies import find_copies
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import split_members
+from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
-from sktabembed._fitting.preparation import Prepared, prepare
+from sktabembed._fitting.preparation import prepare
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds
 
 
@@ -21,7 +25,7 @@ def open_fit(
 
     ``size_up`` decides, once the data is read, how many members and holdouts there are.
     """
-    given = read_fit_data(config.task, config.cv, seeds.sample, **arguments)
+    given = with_roles(config, read_fit_data(config.task, config.cv, seeds.sample, **arguments))
     config = size_up(config, given)
     splits = split_members(
         config.cv,
@@ -34,7 +38,16 @@ def open_fit(
             (int(n) for rows, n in config.holdouts if given.n_rows <= rows), None
         ),
     )
-    rows = prepare(config, given, splits, seeds.splits)
-    if rows.has_random_holdouts:
-        warn_of_copies(given.data, rows.encoder.columns)
-    return config, rows
+    return config, prepare(config, given, splits, seeds.splits)
+
+
+def with_roles(config: FitConfig, given: FitData) -> FitData:
+    """Infer the kind of each column, and find the copies among the rows."""
+    table, copies = given.data.table, None
+    signs = read_signs(config.monotonic_cst, table)
+    roles = infer_roles(table, config.categorical_features, config.text_features, signs)
+    # Whoever asks for neighbours expects new rows to repeat old ones.
+    if config.isolates_holdouts and given.groups is None and not config.n_neighbors:
+        pairs = zip(table.columns, roles, strict=True)
+        copies = find_copies([raw.values for raw, c in pairs if c.role != "ignored"], given.data.y)
+    return replace(given, roles=roles, copies=copies)

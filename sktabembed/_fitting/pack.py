@@ -14,7 +14,8 @@ from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.finishing.calibration import calibrate
 from sktabembed._fitting.finishing.finish import Fitted
 from sktabembed._fitting.input_scales import start_input_scales
-from sktabembed._fitting.preparation import Prepared, streamed_rows
+from sktabembed._fitting.preparation import streamed_rows
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
@@ -42,7 +43,15 @@ def fit_pack(
         config = replace(config, architecture=architecture)
         start_input_scales(architecture, network, rows, seeds.network, config.time_limit)
         identities = row_identities(rows) if network.retrieves else None
-        on_device = DeviceRows(rows.encoded, rows.target, rows.weights, config.device, identities)
+        on_device = DeviceRows(
+            rows.encoded,
+            rows.target,
+            rows.weights,
+            config.device,
+            identities,
+            rows.views,
+            [split.view for split in rows.splits],
+        )
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, rows.target_transform, huber_delta, config.device)
         holdout = _holdout(config, rows, on_device, row_loss)
@@ -175,4 +184,6 @@ def _holdout(
     held, transform = [split.held for split in rows.splits], rows.target_transform
     scoring = rows.scoring(config.scoring, held)
     factors = [split.held_factors for split in rows.splits]
-    return Holdout(on_device, held, transform, row_loss, scoring, config.task.calibrates, factors)
+    return Holdout(
+        on_device, held, transform, row_loss, scoring, config.task.calibrates, factors, rows.units
+    )

@@ -16,6 +16,7 @@ from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.finishing.finish import FitResult
+from sktabembed._fitting.opening import with_roles
 from sktabembed._fitting.pack import (
     new_network,
     report_of,
@@ -84,6 +85,9 @@ def fit_chunk(
         check_target_names(data.target_names, model.target_names)
         target = model.target_transform.encode(data.y[usable])
         _warn_of_other_scale(model, target)
+        if isinstance(transform := model.target_transform, ValueTransform) and transform.signs:
+            signs = data.target_signs(transform.link)
+            transform.signs = [a * (a == b) for a, b in zip(transform.signs, signs, strict=True)]
         if (huber_delta := progress.get("huber_delta")) is None:
             huber_delta = task.objective.huber_delta(target)
         encoded = model.encoder.transform(data.table.take(usable))
@@ -119,7 +123,9 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
     n_members = resolve_auto(config.n_members, config.architecture.defaults.n_members)
     splits = [Split(usable, usable[:0])] * n_members
     # No target statistics: they would leak the target when the same rows are seen again.
-    rows = prepare(config, FitData(data), splits, seeds.splits, use_target=False)
+    rows = prepare(
+        config, with_roles(config, FitData(data)), splits, seeds.splits, use_target=False
+    )
     transform = rows.target_transform
     if isinstance(transform, ValueTransform) and not transform.scale.all():
         raise ValueError(

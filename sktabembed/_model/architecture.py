@@ -197,6 +197,11 @@ class Architecture:
         return self._inputs(encoder, torch.Generator())[1]
 
     @property
+    def d_input(self) -> int:
+        """The width of each of the ``input_features``."""
+        return self._d_fused if self.reads_tokens else 1
+
+    @property
     def _d_fused(self) -> int:
         return self.d + self._d_position * (self.positional_embedding == "pre_concat")
 

@@ -1,4 +1,4 @@
-"""Shapley values and importances of the user's columns.
+"""Shapley values of the user's columns.
 
 Each permutation turns a background row into the row to explain, one column at a time, and credits
 each column with the change in the prediction. The mean over many permutations estimates the Shapley
@@ -13,7 +13,6 @@ from typing import Protocol
 import numpy as np
 
 from sktabembed._columns.table import Table
-from sktabembed._features.background import N_BACKGROUND_ROWS
 from sktabembed._features.cells import CellEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
 
@@ -29,72 +28,72 @@ class Averaged(Protocol):
     def encoder(self) -> TableEncoder: ...
     @property
     def member_weights(self) -> np.ndarray: ...
-    def member_shares(self, encoded: Encoded) -> np.ndarray:
-        """Split the rows evenly among the members; return their shares, ``(m, n, d_out)``."""
+    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+        """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
 
 
 class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another."""
 
-    def __init__(self, model: Averaged, n_rows: int) -> None:
+    def __init__(self, model: Averaged) -> None:
+        self.model, self.cells = model, CellEncoder(model.encoder)
+        self.n_members = len(model.member_weights)
+
+    def background(self, n_rows: int) -> np.ndarray:
         """Draw about ``n_rows`` background rows, split evenly among the members."""
-        if (background := model.encoder.background) is None:
+        if (background := self.model.encoder.background) is None:
             raise ValueError(
                 "This model was fitted by an earlier version of sktabembed, which kept no summary "
                 "of the columns. Refit it, to have explanations and importances."
             )
-        self.model, self.cells, m = model, CellEncoder(model.encoder), len(model.member_weights)
-        self.count = -(-n_rows // m)
-        drawn = background.draw(model.member_weights.repeat(self.count), self.cells.owners)
-        self.background = drawn.reshape(m, self.count, drawn.shape[1])
+        count = -(-n_rows // self.n_members)
+        drawn = background.draw(self.model.member_weights.repeat(count), self.cells.owners)
+        return drawn.reshape(self.n_members, count, drawn.shape[1])
 
     def pieces(self, *shape: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield all the indices into ``shape``, in batches small enough to mix at once."""
-        m, _, width = self.background.shape
-        size, total = max(1, min(MAX_MIXED, MAX_CELLS // max(width, 1)) // m), math.prod(shape)
+        size = max(1, min(MAX_MIXED, MAX_CELLS // max(len(self.cells.owners), 1)) // self.n_members)
+        total = math.prod(shape)
         for start in range(0, total, size):
             yield np.unravel_index(np.arange(start, min(start + size, total)), shape)
 
-    def predict(self, takes: np.ndarray, taken: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def predict(
+        self,
+        takes: np.ndarray,
+        taken: np.ndarray,
+        others: np.ndarray,
+        folds: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Predict rows with the columns in the mask ``takes`` from ``taken``, else ``others``."""
         mixed = np.where(takes[..., self.cells.owners], taken, others)
         m, n, width = mixed.shape
-        return self.model.member_shares(self.cells.encode(mixed.reshape(m * n, width)))
+        encoded = self.cells.encode(
+            mixed.reshape(m * n, width), None if folds is None else folds.ravel()
+        )
+        return self.model.predict_by_member(encoded)
 
 
 def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
-    mixer = RowMixer(model, N_PERMUTATIONS)
-    (m, count, _), used = mixer.background.shape, mixer.cells.columns
+    mixer = RowMixer(model)
+    background, used = mixer.background(N_PERMUTATIONS), mixer.cells.columns
+    (m, count, _), weights = background.shape, model.member_weights
     turns = _turns(m * count, len(used)).reshape(m, count, len(used))
-    d_out = mixer.predict(turns < 0, mixer.background, mixer.background).shape[2]
+    d_out = mixer.predict(turns < 0, background, background).shape[2]
     values = np.zeros((len(table), len(table.columns), d_out))
     bases, size = np.empty((len(table), d_out)), max(1, MAX_HELD // (turns.size * d_out + 1))
     for rows in (slice(start, start + size) for start in range(0, len(table), size)):
         cells = mixer.cells.of(table.take(rows))
         shape = (len(cells), count, len(used) + 1)
         parts = [
-            mixer.predict(turns[:, order] < step[:, None], cells[row], mixer.background[:, order])
+            mixer.predict(turns[:, order] < step[:, None], cells[row], background[:, order])
             for row, order, step in mixer.pieces(*shape)
         ]
         outputs = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, d_out)
         changes = np.take_along_axis(np.diff(outputs, axis=3), turns[:, None, :, :, None], axis=3)
-        values[rows, used] = changes.mean(2).sum(0)
-        bases[rows] = outputs[:, :, :, 0].mean(2).sum(0)
+        values[rows, used] = np.tensordot(weights, changes.mean(2), 1)
+        bases[rows] = np.tensordot(weights, outputs[:, :, :, 0].mean(2), 1)
     return values, bases
-
-
-def importances(model: Averaged) -> np.ndarray:
-    """Return the mean change in a background row's prediction when each column is shuffled."""
-    mixer = RowMixer(model, N_BACKGROUND_ROWS)
-    rows, used = mixer.background, mixer.cells.columns
-    others = np.roll(rows, (1, 1), axis=(0, 1))
-    before = mixer.predict(np.zeros(len(used), dtype=bool), others, rows)
-    totals = np.zeros(len(model.encoder.columns))
-    for column, row in mixer.pieces(len(used), mixer.count):
-        after = mixer.predict(column[:, None] == np.arange(len(used)), others[:, row], rows[:, row])
-        np.add.at(totals, used[column], np.abs(after - before[:, row]).sum((0, 2)))
-    return totals / mixer.count
 
 
 def _turns(n_permutations: int, n_columns: int) -> np.ndarray:

@@ -6,7 +6,6 @@ import numpy as np
 
 from sktabembed._features.encoder import Encoded
 from sktabembed._model.trees import Forest
-from sktabembed._targets.offsets import add_offset
 from sktabembed._targets.transforms import ValueTransform
 
 
@@ -17,7 +16,8 @@ class Intervals:
     floor: np.ndarray
     """Added to the sizes, so that none is zero. One for each target."""
     scores: np.ndarray
-    """The normalised validation errors, sorted, of shape (n_rows, n_targets)."""
+    """Evenly spaced quantiles of the normalised validation errors, one for each row's worth of
+    weight: shape (n_quantiles, n_targets)."""
     power: float
     """Under a log link, errors are first divided by the prediction to half this power."""
 
@@ -41,14 +41,14 @@ class Intervals:
         low, high = np.quantile(self.scores, tails, axis=0, method="weibull")
         reach = np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
         bounds = predicted[..., None] + (units * sizes)[..., None] * reach
-        return np.asarray(bounds.clip(min=0) if transform.link == "log" else bounds)
+        return transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
 
 
 def predictions_and_units(
     coded: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the predictions in the target's units, and the scale to divide their errors by."""
-    predicted = add_offset(transform.decode(coded), offset, transform.link).reshape(coded.shape)
+    predicted = transform.with_offset(transform.decode(coded), offset).reshape(coded.shape)
     scale = np.where(transform.scale > 0, transform.scale, 1)
     return predicted, scale * (predicted / scale) ** (power / 2)
 

@@ -37,10 +37,14 @@ class Model:
     intervals: Intervals | None = None
     leaderboard: list[dict[str, Any]] = field(default_factory=list)
     """For an ensemble, a record for each candidate, the dropped ones too."""
+    importances: np.ndarray | None = None
+    """For each column, how much the validation loss rose when it was shuffled."""
+    mean_prediction: np.ndarray | None = None
+    """The weighted mean of the coded predictions for the training rows."""
 
     @property
     def pack(self) -> Pack:
-        """The pack of networks, for a model that is not an ensemble."""
+        """The model's only predictor. It must be a pack of networks."""
         (pack,) = self.predictors.values()
         assert isinstance(pack, Pack)
         return pack

@@ -1,8 +1,10 @@
 """Prediction with a pack: networks of one shape, which are run side by side and averaged."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
+from itertools import count
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link
+from sktabembed._nn.monotone import D_EMBEDDING, WIDTHS
 from sktabembed._nn.network import Network
 from sktabembed._runtime import default_modes
 from sktabembed._targets.transforms import TargetTransform
@@ -49,33 +52,31 @@ class Pack:
 
     def average(self, batch: Batch) -> Tensor:
         """Return the weighted mean of the members' coded predictions."""
-        shares, votes = self._shares_and_votes(batch)
+        predictions, votes = self._predictions_and_votes(batch)
+        shares = predictions * predictions.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
         # One by one, since the order in which sum() adds depends on the number of rows.
         mean = reduce(torch.add, shares.unbind())
         return mean if self.neighbors is None else mean.lerp(votes.mean(0), self.neighbors.weight)
 
-    def member_shares(self, encoded: Encoded) -> np.ndarray:
-        """Split the rows evenly among the members, and return each one's share of the mean."""
+    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+        """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
         m, device, results = self.network.n_members, self.network.device, []
         with torch.no_grad(), default_modes(), explain_memory_errors():
             parts = (torch.from_numpy(part).to(device).unflatten(0, (m, -1)) for part in encoded)
             for piece in zip(*(part.split(rows_at_once(device), 1) for part in parts), strict=True):
-                shares, votes = self._shares_and_votes(Batch(*piece))
-                results.append(
-                    shares.lerp(votes / m, self.neighbors.weight) if self.neighbors else shares
-                )
+                own, votes = self._predictions_and_votes(Batch(*piece))
+                results.append(own.lerp(votes, self.neighbors.weight) if self.neighbors else own)
         return torch.cat(results, dim=1).cpu().numpy()
 
-    def _shares_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the members' weighted predictions and any neighbours' votes."""
+    def _predictions_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the members' predictions, and the votes of any neighbours."""
         network, transform = self.network, self.target_transform
         inputs = network.inputs(batch)
         outputs = network.outputs(batch, network.backbone.hidden(inputs)) / self.temperature
         linked = apply_link(outputs, transform.link, transform.n_quantiles).mean(2)
-        shares = linked * linked.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
         if self.neighbors is None:
-            return shares, shares[:0]
-        return shares, self.neighbors.predict(network, inputs, shares.shape[2])
+            return linked, linked[:0]
+        return linked, self.neighbors.predict(network, inputs, linked.shape[2])
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
         """Return the members' last hidden layers, or their inputs without the derived features.
@@ -103,20 +104,36 @@ class Pack:
         input_features = self.architecture.input_features(self.encoder)
         return [i for i, feature in enumerate(input_features) if not is_derived[feature]]
 
-    def width(self, representation: str) -> int:
-        row = self.encoder.blank(1)
-        return self.run(lambda batch: self.represent(batch, representation), row).shape[1]
+    def output_names(self, representation: str) -> list[str]:
+        """Name one member's part of what ``represent`` returns, without running the network."""
+        network, encoder = self.network, self.encoder
+        numbers, _, flags, categories = encoder.described
+        names = [feature.name for feature in numbers + flags + categories] or ["constant"]
+        signs = np.concatenate(encoder.feature_signs)
+        branch = [names[i] for i in np.flatnonzero(signs) for _ in range(D_EMBEDDING)]
+        if representation == "hidden":
+            head = getattr(network.backbone.head, "weight", None)
+            width = self.target_transform.n_outputs if head is None else head.shape[-2]
+            stems = ["hidden"] * (width + len(branch) + WIDTHS[-1] * bool(branch))
+        elif network.inputs.mixer is not None:
+            stems = ["embedding"] * (len(self.architecture.input_features(encoder)) + len(branch))
+        else:
+            is_derived, d = encoder.is_derived, self.architecture.d_input
+            features = self.architecture.input_features(encoder)
+            own = [names[i] for i in features if not is_derived[i] for _ in range(d)]
+            stems = [f"{name}_embedding" for name in own + branch]
+        counters: dict[str, Iterator[int]] = defaultdict(count)
+        return [f"{stem}{next(counters[stem])}" for stem in stems]
 
     def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> np.ndarray:
         """Apply ``function`` to the rows, a batch at a time."""
         device, n_rows, results = self.network.device, len(encoded.codes), []
         size = rows_at_once(device)
         for start in range(0, n_rows, size):
-            count = min(size, n_rows - start)
-            padded = -(-count // ROW_MULTIPLE) * ROW_MULTIPLE
-            rows = start + np.arange(padded) % count
+            n = min(size, n_rows - start)
+            rows = start + np.arange(-(-n // ROW_MULTIPLE) * ROW_MULTIPLE) % n
             with torch.no_grad(), default_modes(), explain_memory_errors():
                 parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
                 batch = Batch.for_all(self.network.n_members, parts)
-                results.append(function(batch)[:count].cpu().numpy())
+                results.append(function(batch)[:n].cpu().numpy())
         return np.concatenate(results)

@@ -71,11 +71,11 @@ class Trees:
     def member_weights(self) -> np.ndarray:
         return np.full(len(self.forests), 1 / len(self.forests))
 
-    def member_shares(self, encoded: Encoded) -> np.ndarray:
-        """Split the rows evenly among the forests, and return each one's share of the mean."""
+    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+        """Split the rows evenly among the forests, and return ``(m, n, d_out)``."""
         runs = np.arange(len(encoded.codes)).reshape(len(self.forests), -1)
         pairs = zip(self.forests, runs, strict=True)
-        return np.stack([forest.predict(encoded.take(run)) for forest, run in pairs]) / len(runs)
+        return np.stack([forest.predict(encoded.take(run)) for forest, run in pairs])
 
 
 def tree_inputs(encoded: Encoded, level_values: list[np.ndarray]) -> np.ndarray:

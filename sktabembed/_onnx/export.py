@@ -9,7 +9,7 @@ from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Trees
 from sktabembed._onnx.columns import encode
-from sktabembed._onnx.graph import Graph
+from sktabembed._onnx.graph import Graph, check_size
 from sktabembed._onnx.network import network_graph
 from sktabembed._onnx.trees import mean_of_forests
 from sktabembed._storage.places import Place, write_bytes
@@ -17,7 +17,9 @@ from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTrans
 
 
 def export(model: Model, path: Place) -> None:
-    graph = Graph()
+    graph, packs = Graph(), [one for one in model.predictors.values() if isinstance(one, Pack)]
+    # The weights are checked first, since exporting them takes long.
+    check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
     coded = _predict_coded(graph, model)
     if isinstance(model.target_transform, ClassTransform):
         _decode_classes(graph, coded, model.target_transform)
@@ -74,6 +76,11 @@ def _decode_values(graph: Graph, coded: str, transform: ValueTransform) -> None:
             values = graph.op("Mul", values, graph.op("Exp", offset))
         else:
             values = graph.op("Add", values, offset)
+    if any(transform.signs):
+        signs = np.repeat(transform.signs, transform.n_quantiles).astype(np.float64)
+        values = graph.op(
+            "Where", graph.op("Less", graph.op("Mul", values, signs), 0.0), 0.0, values
+        )
     shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
     graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
 

@@ -12,6 +12,15 @@ OPSET = 18
 ML_OPSET = 2
 RUNTIME_DOMAIN = "com.microsoft"
 IR_VERSION = 10
+MAX_BYTES = 2**31 - 2**24
+
+
+def check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ValueError(
+            f"The graph would take {n_bytes / 2**30:.1f} GiB, and an ONNX file holds 2 GiB. Fit "
+            "fewer or smaller members, or serve the model from save()."
+        )
 
 
 class Graph:
@@ -105,6 +114,7 @@ class Graph:
     def finish(self) -> onnx.ModelProto:
         for node in self.nodes:
             del node.metadata_props[:]  # torch's exporter leaves stack traces, with local paths.
+        check_size(sum(part.ByteSize() for parts in (self.nodes, self.constants) for part in parts))
         graph = helper.make_graph(self.nodes, "model", self.inputs, self.outputs, self.constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         if RUNTIME_DOMAIN in self._domains:

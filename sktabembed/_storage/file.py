@@ -21,7 +21,7 @@ DAMAGED = "it is damaged, as its checksum shows. Copy it again"
 
 def write_tree(place: Place, tree: dict[str, Any]) -> None:
     tensors: dict[str, np.ndarray] = {}
-    document = json.dumps(encode(tree, tensors))
+    document = json.dumps(encode(tree, tensors), allow_nan=False)
     tensors[DOCUMENT] = np.frombuffer(document.encode(), dtype=np.uint8)
     header = json.dumps({"format": FORMAT, "sha256": _digest(tensors, FORMAT)})
     write_bytes(place, safetensors.numpy.save(tensors, metadata={HEADER: header}))

@@ -25,6 +25,7 @@ MEMBERS: dict[str, list[float]] = {
 INPUT_SCALE_RATE = 12.0
 # Only the tanh MLP had more members than this by default, and they shared holdouts.
 USUAL_MEMBERS = 5
+SETTINGS = {"min_stored_rows": 1, "isolates_holdouts": False, "combinations_fall_back": False}
 FEATURE_STEPS = [
     *format1.FEATURE_STEPS,
     *["other_units", "level_ranks", "text_numbers", "string_parts"],
@@ -59,7 +60,7 @@ def upgrade_checkpoint(state: State) -> State:
             "text_features": None,
             "derived_features": (),
         }
-    return state | {"architecture": architecture, "settings": settings}
+    return state | {"architecture": architecture, "settings": SETTINGS | settings}
 
 
 def _upgrade_predictor(state: State) -> State:

@@ -25,7 +25,14 @@ from sktabembed._storage.records import (
 )
 from sktabembed._targets.transforms import TargetTransform
 
-MODEL = ["weights", "target_names", "n_fitted_rows", "leaderboard"]
+MODEL = [
+    "weights",
+    "target_names",
+    "n_fitted_rows",
+    "leaderboard",
+    "importances",
+    "mean_prediction",
+]
 PACK = ["member_weights", "temperature"]
 NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
 CONTEXT = ["targets", "row_weights", "allowed"]

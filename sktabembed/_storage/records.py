@@ -53,11 +53,23 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "date_cycles": (DateCycles, ["column", "cycles"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
-    "combinations": (Combinations, ["columns", "uses_target", "keys", "values"]),
+    "combinations": (
+        Combinations,
+        ["columns", "uses_target", "keys", "values", "parts", "part_weights", "ranges"],
+    ),
     "deviation": (Deviation, ["number", "category", "means"]),
     "values": (
         ValueTransform,
-        ["center", "scale", "link", "n_quantiles", "asinh_targets", "quantiles", "has_offset"],
+        [
+            "center",
+            "scale",
+            "link",
+            "n_quantiles",
+            "asinh_targets",
+            "quantiles",
+            "has_offset",
+            "signs",
+        ],
     ),
     "background": (Background, ["quantiles", "ranks"]),
     "intervals": (Intervals, ["forest", "floor", "scores", "power"]),
@@ -67,12 +79,8 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     ),
     "classes": (ClassTransform, ["classes", "multilabel"]),
 }
+_KINDS = {known: kind for kind, (known, _) in RECORDS.items()}
 STEP_KINDS = tuple(kind for kind, (known, _) in RECORDS.items() if issubclass(known, FeatureStep))
-# The kinds that may be the value of another record's key.
-INNER_RECORDS = {
-    kind: RECORDS[kind][0]
-    for kind in ("number_profile", "level_profile", "text_profile", "category", "forest")
-}
 # These are stored beside the keys that the functions below spell out.
 ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing", "signs"]
 SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
@@ -109,29 +117,25 @@ def items_of(state: State, keys: list[str]) -> State:
 
 
 def kind_of(record: Any) -> str:
-    return next(kind for kind, (known, _) in RECORDS.items() if type(record) is known)
+    return _KINDS[type(record)]
 
 
-def write_record(record: Any) -> State | None:
-    if record is None:
-        return None
-    kind = kind_of(record)
-    values = attributes_of(record, RECORDS[kind][1])
-    inner = {key: write_record(v) for key, v in values.items() if type(v) in INNER_RECORDS.values()}
-    return {"kind": kind} | values | inner
+def write_record(value: Any) -> Any:
+    """Turn a record, or a list of records, into plain data. Other values stay as they are."""
+    if isinstance(value, list) and value and type(value[0]) in _KINDS:
+        return list(map(write_record, value))
+    if (kind := _KINDS.get(type(value))) is None:
+        return value
+    return {"kind": kind} | {key: write_record(getattr(value, key)) for key in RECORDS[kind][1]}
 
 
-def read_record(state: State | None) -> Any:
-    if state is None:
-        return None
+def read_record(state: Any) -> Any:
+    if isinstance(state, list) and state and isinstance(state[0], dict):
+        return list(map(read_record, state))
+    if not isinstance(state, dict) or "kind" not in state:
+        return state
     kind, keys = RECORDS[state["kind"]]
-    values = items_of(state, keys)
-    inner = {
-        key: read_record(value)
-        for key, value in values.items()
-        if isinstance(value, dict) and value.get("kind") in INNER_RECORDS
-    }
-    return kind(**values | inner)
+    return kind(**{key: read_record(value) for key, value in items_of(state, keys).items()})
 
 
 def _read_scaler(state: State) -> FeatureScaler:

@@ -39,6 +39,7 @@ def save(path: Place, name: str, version: str, parameters: State, state: State) 
         "attributes": public_attributes(state),
         "model": state["_model"],
         "progress": state.get("_progress"),
+        "output": state.get("_sklearn_output_config"),
     }
     write_tree(path, tree)
 

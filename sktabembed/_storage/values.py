@@ -27,6 +27,7 @@ def _timestamp(text: str, unit: Any, zone: str | None) -> pd.Timestamp:
 # Other types that a label may have, each as (type, function to plain parts, function back). A
 # subclass comes before its base.
 SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
+    "float": (float, lambda v: [str(v)], float),
     "bytes": (bytes, lambda v: [v.hex()], bytes.fromhex),
     "decimal": (Decimal, lambda v: [str(v)], Decimal),
     "fraction": (Fraction, lambda v: [v.numerator, v.denominator], Fraction),
@@ -49,6 +50,8 @@ SCALARS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] 
 
 def encode(value: Any, tensors: dict[str, np.ndarray], where: tuple[str, ...] = ()) -> Any:
     """Return ``value`` as JSON data, and add its arrays to ``tensors``."""
+    if isinstance(value, float | np.floating) and not np.isfinite(value):
+        return {SCALAR: ["float", str(value)]}
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         return float(value) if isinstance(value, np.floating) else value.item()
     if value is None or isinstance(value, bool | int | float | str):

@@ -22,6 +22,8 @@ class TargetSummary:
     """The total weight of each class."""
     moments: tuple[np.ndarray, np.ndarray] | None = None
     """Stand-in values and weights that have the mean and variance of the whole target."""
+    extremes: np.ndarray | None = None
+    """Rows of values, among which are the lowest and the highest of each target."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from sktabembed._targets.offsets import add_offset
+
 MAX_CLASSES = 10_000
 # Feature steps see this many classes or targets at most: the most frequent, or the first.
 MAX_SIGNALS = 8
@@ -30,6 +32,8 @@ class ValueTransform:
     """The quantile levels that the outputs were trained for."""
     has_offset: bool = False
     """Whether the fit had an offset. The network's own predictions are for an offset of 0."""
+    signs: list[int] = field(default_factory=list)
+    """For each target, 1 if it was never negative, -1 if it was never positive, and else 0."""
 
     @classmethod
     def fit(
@@ -73,7 +77,18 @@ class ValueTransform:
         limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
         values[:, self.asinh_targets] = np.sinh(limited)
         values = values * self.scale[:, None] + self.center[:, None]
-        return values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
+        values = values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
+        return values if self.has_offset else self.with_signs(values)
+
+    def with_offset(self, decoded: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
+        return self.with_signs(add_offset(decoded, offset, self.link))
+
+    def with_signs(self, values: np.ndarray) -> np.ndarray:
+        """Put 0 in place of values of a sign that their target never had."""
+        if not any(self.signs):
+            return values
+        by_target = values.reshape(len(values), len(self.signs), -1)
+        return np.where(by_target * np.c_[self.signs] < 0, 0.0, by_target).reshape(values.shape)
 
     def signal(self, encoded: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Return the few targets that feature steps may look at."""

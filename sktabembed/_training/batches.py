@@ -1,6 +1,6 @@
 """Cut batches from tensors that stay on the device, with different rows for each member."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sktabembed._features.encoder import Encoded
+from sktabembed._features.views import Views
 from sktabembed._nn.inputs import Batch
 
 BATCHES_AT_ONCE = 64
@@ -31,17 +32,31 @@ class DeviceRows:
         weights: np.ndarray,
         device: torch.device,
         identities: np.ndarray | None = None,
+        views: Views | None = None,
+        member_views: Sequence[int] = (),
     ) -> None:
+        """With ``views``, member ``i`` gets some of its features from view ``member_views[i]``."""
         arrays = [*encoded, target, weights.astype(np.float32, copy=False)]
         arrays += [] if identities is None else [identities]
         self.device = device
         fits = sum(array.nbytes for array in arrays) < _room(device)
         self.home = device if fits else torch.device("cpu")
         self._tensors = [torch.from_numpy(array).to(self.home) for array in arrays]
+        self._replaced = [] if views is None else views.positions
+        self._views = [
+            torch.from_numpy(a).flatten(0, 1).to(self.home)
+            for a in ((views.numbers, views.skip) if views else ())
+        ]
+        self._view_starts = len(target) * torch.tensor(member_views, device=self.home)[:, None]
 
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
+        if self._replaced and index.ndim == 2:
+            for part, own in zip(
+                floats, self._gather(self._views, index + self._view_starts), strict=False
+            ):
+                part[:, :, self._replaced] = own
         inputs = Batch._make([*(part.float() for part in floats), codes])
         return TrainBatch(inputs, *self._gather(self._tensors[4:], index))
 
@@ -57,6 +72,13 @@ class DeviceRows:
         if self.device.type == "cuda":  # Only a copy from pinned memory lets the host run ahead.
             parts = [part.pin_memory() for part in parts]
         return [part.to(self.device, non_blocking=True) for part in parts]
+
+
+class BatchIndex(NamedTuple):
+    """A batch whose rows have not been gathered yet."""
+
+    rows: DeviceRows
+    positions: Tensor
 
 
 class Shuffled:
@@ -77,7 +99,7 @@ class Shuffled:
     def __len__(self) -> int:
         return self.n_batches
 
-    def __iter__(self) -> Iterator[TrainBatch]:
+    def __iter__(self) -> Iterator[BatchIndex]:
         # Shuffle in place and index a few batches at a time, since indices can outweigh the data.
         for own in self.members:
             own.sort()
@@ -90,7 +112,7 @@ class Shuffled:
             places = np.arange(edges[first], edges[last])
             order = np.stack([own[places % len(own)] for own in self.members])
             pieces = torch.from_numpy(order).to(self.rows.home).split(sizes[first:last].tolist(), 1)
-            yield from map(self.rows.take, pieces)
+            yield from (BatchIndex(self.rows, index) for index in pieces)
 
 
 def _room(device: torch.device) -> float:

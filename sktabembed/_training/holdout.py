@@ -54,6 +54,7 @@ class Holdout:
         scoring: Scoring | None,
         calibrate: bool,
         factors: Sequence[np.ndarray | None] = (),
+        units: np.ndarray | None = None,
     ) -> None:
         """A member's ``factors``, if it has any, multiply the weights of its rows."""
         self.rows, self.members, self.target_transform = rows, members, target_transform
@@ -63,6 +64,8 @@ class Holdout:
         longest = max(map(len, members))
         self.index = torch.from_numpy(np.stack([np.resize(own, longest) for own in members]))
         self.index = self.index.to(rows.home)
+        self.units = units
+        """A number that each row shares with those that are like it, such as its copies."""
         self.target, weights = rows.labels(self.index)
         real = np.arange(longest) < np.array([[len(own)] for own in members])
         real = real.astype(np.float32)

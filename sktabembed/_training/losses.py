@@ -64,7 +64,10 @@ def log_loss(outputs: Tensor, target: Tensor) -> Tensor:
 
 
 def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
-    """Call ``function(prediction, target)`` on plain rows, without a last axis of length one."""
+    """Return each row's loss from the user's ``function(prediction, target)``.
+
+    Its arguments have the shape ``(n_rows, n_outputs)``, or ``(n_rows,)`` for one output.
+    """
     shape = outputs.shape[:-1]
     arguments = (x.expand(*shape, -1).flatten(0, -2).squeeze(1) for x in (outputs, target))
     losses = function(*arguments)

@@ -9,7 +9,7 @@ import torch
 from skorch import NeuralNet
 from torch import Tensor
 
-from sktabembed._training.batches import TrainBatch
+from sktabembed._training.batches import BatchIndex
 from sktabembed._training.step import Step
 
 
@@ -79,12 +79,13 @@ class PackedNet(NeuralNet):
             return
         started, total, count = time.perf_counter(), torch.zeros((), device=self.module_.device), 0
         self.module_.train()
-        for batch in islice(iterator, self.n_skipped_, None):
+        for index in islice(iterator, self.n_skipped_, None):
+            batch = index.rows.take(index.positions) if self.observed else None
             self.notify("on_batch_begin", batch=batch, training=True)
-            step, count = step_fn(batch), count + 1
+            step, count = step_fn(index), count + 1
             if step["loss"] is not None:
                 total.add_(step["loss"])
-            if self.observed:
+            if batch is not None:
                 self.history.record_batch("train_loss", step["loss"].item())
                 self.history.record_batch("train_batch_size", batch.target.shape[1])
             self.notify("on_batch_end", batch=batch, training=True, **step)
@@ -95,7 +96,7 @@ class PackedNet(NeuralNet):
         self.history.record("train_batch_count", count)
         self.history.record("dur", time.perf_counter() - started)
 
-    def train_step(self, batch: TrainBatch, **fit_params: Any) -> dict[str, Tensor | None]:
+    def train_step(self, batch: BatchIndex, **fit_params: Any) -> dict[str, Tensor | None]:
         """Queue a step. Its loss is fetched only for the first step, or for user callbacks."""
         self.step(batch, self.rate_)
         loss = self.step.collect_loss() if self.observed or self.initial_loss_ is None else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sktabembed._features.encoder import Encoded
-from sktabembed._training.batches import DeviceRows, Shuffled, TrainBatch
+from sktabembed._training.batches import BatchIndex, DeviceRows, Shuffled
 
 BLOCK_BYTES = 1 << 25
 
@@ -89,7 +89,7 @@ class Streamed:
     def __len__(self) -> int:
         return self.n_batches
 
-    def __iter__(self) -> Iterator[TrainBatch]:
+    def __iter__(self) -> Iterator[BatchIndex]:
         for block in self.rng.permutation(self.spill.n_blocks + 1):
             yield from self.sample if block == self.spill.n_blocks else self._batches(block)
 

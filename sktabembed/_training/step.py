@@ -10,7 +10,7 @@ from torch import Tensor
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.members import member_gradients
 from sktabembed._nn.network import Network
-from sktabembed._training.batches import TrainBatch
+from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.losses import MemberLoss
 from sktabembed._training.replay import Replayed
 
@@ -43,7 +43,7 @@ class Step(Protocol):
     @property
     def optimizer(self) -> torch.optim.Optimizer: ...
 
-    def __call__(self, batch: TrainBatch, rate: float) -> None:
+    def __call__(self, batch: BatchIndex, rate: float) -> None:
         """Take a step at this learning rate."""
 
     def collect_loss(self) -> Tensor:
@@ -53,7 +53,7 @@ class Step(Protocol):
         """Move the average this share of the way to the network."""
 
     def predict(self, batch: Batch) -> Tensor:
-        """Return the average's outputs, without dropout."""
+        """Predict with the moving average of the network's weights, without dropout."""
 
     def wait(self) -> None: ...
 
@@ -111,10 +111,10 @@ class AutogradStep:
     def open(self) -> None:
         self._replayed = Replayed(self._descend, self.network.device) if self.replays else None
 
-    def __call__(self, batch: TrainBatch, rate: float) -> None:
+    def __call__(self, batch: BatchIndex, rate: float) -> None:
         if rate != self._rate:
             self._set_rate(rate)
-        self._total.add_((self._replayed or self._descend)(batch))
+        self._total.add_((self._replayed or self._descend)(batch.rows.take(batch.positions)))
 
     def collect_loss(self) -> Tensor:
         total, self._total = self._total, torch.zeros_like(self._total)

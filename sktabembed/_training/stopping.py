@@ -77,22 +77,25 @@ class CrossChoice:
     def __init__(self, holdout: Holdout, exact: bool) -> None:
         self.choices = [EpochChoice(len(holdout.members), holdout, exact) for _ in range(2)]
         self.outputs: Tensor | None = None
+        index = holdout.index.cpu().numpy()
+        units = index if holdout.units is None else holdout.units[index]
+        self.halves = np.stack([np.unique(own, return_inverse=True)[1] % 2 for own in units])
 
     def update(self, result: HoldoutResult, epoch: int) -> None:
         assert result.outputs is not None
         if self.outputs is None:
             self.outputs = result.outputs.clone()
         for half, choice in enumerate(self.choices):
-            chooses = np.arange(result.shares.shape[1]) % 2 == half
+            chooses = self.halves == half
             shares = result.shares * chooses
             shares /= shares.sum(1, keepdims=True).clip(min=1e-30)
             keep = choice.compare(replace(result, shares=shares, scores=None), epoch)
-            renewed = torch.from_numpy(np.outer(keep, ~chooses)).to(self.outputs.device)
+            renewed = torch.from_numpy(keep[:, None] & ~chooses).to(self.outputs.device)
             self.outputs[renewed] = result.outputs[renewed]
 
 
 class KeepBest(EpochChoice, Callback):
-    """After each epoch, validate ``network`` and copy its good members into ``self.kept``.
+    """After each epoch, copy into ``self.kept`` the members that ``EpochChoice`` would keep.
 
     Without a holdout, the last epoch is kept. ``forward`` gives the network's outputs.
     """

@@ -172,18 +172,22 @@ def test_a_model_of_format_1_says_that_it_must_be_refitted():
             use(X)
 
 
-def test_made_up_rows_keep_correlations_but_are_no_training_rows():
+def test_background_rows_keep_correlations_but_are_no_training_rows():
     rng, owners = np.random.default_rng(0), np.arange(5)
     rows = rng.normal(size=(300, 5))
     rows[:, 1] += 2 * rows[:, 0]
-    made_up = Background.fit(rows, owners, rng).draw(np.ones(500), owners)
-    np.testing.assert_allclose(np.corrcoef(made_up.T), np.corrcoef(rows.T), atol=0.15)
-    assert not (made_up[:, None] == rows).all(axis=2).any()
+    background = Background.fit(rows, owners, owners < 0, np.ones(len(rows)), rng).draw(
+        np.ones(500), owners
+    )
+    np.testing.assert_allclose(np.corrcoef(background.T), np.corrcoef(rows.T), atol=0.15)
+    assert not (background[:, None] == rows).all(axis=2).any()
 
 
 @given(st.lists(st.floats(0.1, 1), min_size=60, max_size=200))
-def test_under_any_weights_a_made_up_column_has_the_training_mean(weights):
+def test_under_any_weights_a_background_column_has_the_training_mean(weights):
     rng, owners = np.random.default_rng(0), np.arange(2)
     rows = rng.random((400, 2))
-    made_up = Background.fit(rows, owners, rng).draw(np.array(weights), owners)
-    np.testing.assert_allclose(np.average(made_up, 0, weights), rows.mean(axis=0), atol=0.01)
+    background = Background.fit(rows, owners, owners < 0, np.ones(len(rows)), rng).draw(
+        np.array(weights), owners
+    )
+    np.testing.assert_allclose(np.average(background, 0, weights), rows.mean(axis=0), atol=0.01)

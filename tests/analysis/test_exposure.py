@@ -57,7 +57,8 @@ def test_under_the_squared_error_an_offset_is_subtracted_and_added_back(policies
     X, y, offset = policies
     model, plain = (TanhEmbedMLPRegressor(**quick) for _ in range(2))
     found = model.fit(X, y, offset=100 * offset).predict(X, offset=100 * offset)
-    np.testing.assert_allclose(found, plain.fit(X, y - 100 * offset).predict(X) + 100 * offset)
+    expected = plain.fit(X, y - 100 * offset).predict(X) + 100 * offset
+    np.testing.assert_allclose(found, expected.clip(min=0))
     np.testing.assert_allclose(served(model, X.assign(offset=100 * offset)), found, atol=0.01)
 
 
@@ -69,7 +70,7 @@ def test_onnx_takes_the_offset_and_no_exposure_gives_no_claims(policies, quick, 
     found = model.predict(X, offset=offset)
     assert (found == 0).sum() == 5
     np.testing.assert_allclose(served(model, X.assign(offset_=offset)), found, rtol=1e-4)
-    with pytest.warns(UserWarning, match="fitted with an offset and is given none"):
+    with pytest.raises(ValueError, match="fitted with an offset.*offset=0"):
         model.predict(X)
 
 

@@ -67,7 +67,7 @@ def test_bounds_are_the_scores_order_statistics(model, monkeypatch):
     )
     low, high = model.predict_interval(X, 0.8)[0] - model.predict(X)
     assert high / low == pytest.approx(13 / -3)  # The 2nd and the 18th of 19.
-    with pytest.warns(UserWarning, match="19 held-out rows can vouch for a coverage of 0.9 at"):
+    with pytest.raises(ValueError, match="coverage=0.99 takes about 200.*had 19. Ask for 0.9 at"):
         model.predict_interval(X, 0.99)
 
 

@@ -141,7 +141,7 @@ def test_no_row_of_x_val_is_retrieved(lookups):
 @pytest.mark.parametrize(("size", "cv"), [(10, 3), (60, None)])
 def test_a_row_retrieves_from_other_groups_if_there_are_any(lookups, size, cv):
     indexed_fit(60, TabR(**SMALL), cv, groups=np.arange(60) // size)
-    _, _, row, neighbor = lookups()
+    _, _, row, neighbor = (found := lookups())[:, found[0] == 1]
     assert (row != neighbor).all()
     assert (row // size == neighbor // size).any() == (size == 60)
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from sktabembed._columns.roles import assign_roles
+from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.steps import TypedTable
@@ -15,7 +15,7 @@ MOMENTS = pd.date_range("2019-01-01", periods=60, freq="24593min")
 
 def typed(values):
     table = read_table(pd.DataFrame({"v": values}))
-    return TypedTable(assign_roles(table, "auto", table), table)
+    return TypedTable(learn_columns(infer_roles(table, "auto"), table, [1]), table)
 
 
 def read(table, texts):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from sktabembed._columns.roles import assign_roles
+from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 
 VALUES = np.arange(1, 41) * 37.5
@@ -14,7 +14,7 @@ def table_of(values):
 
 
 def role_of(values):
-    return assign_roles(table := table_of(values), "auto", table)[0]
+    return learn_columns(infer_roles(table := table_of(values), "auto"), table, [1])[0]
 
 
 def read(role, values):

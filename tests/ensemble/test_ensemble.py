@@ -166,7 +166,7 @@ def test_scoring_moves_the_weights():
 def test_a_candidate_that_the_scorer_refuses_loses_no_fit(orders):
     own = [("low", DummyRegressor(strategy="constant", constant=-50)), ("mean", DummyRegressor())]
     model = regressor(estimators=own, scoring="neg_mean_squared_log_error")
-    board = model.fit(orders[0], orders[1].abs()).leaderboard_
+    board = model.fit(orders[0], orders[1].abs() - 0.9).leaderboard_
     assert board["name"][board["score"].isna()].tolist() == ["low"]
     assert model.weights_.to_dict() == {"mean": 1}
 

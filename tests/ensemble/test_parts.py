@@ -62,7 +62,12 @@ def test_stored_boosting_predicts_as_scikit_learn_does(task, only, orders, monke
 
 
 def test_a_held_row_gets_the_epoch_that_the_other_half_chose():
-    choice = CrossChoice(SimpleNamespace(members=[None], target_transform=None), exact=True)
+    choice = CrossChoice(
+        SimpleNamespace(
+            members=[None], target_transform=None, index=torch.arange(4)[None], units=None
+        ),
+        exact=True,
+    )
     first = HoldoutResult(np.full((1, 4), 2.0), np.full((1, 4), 0.25), 1.0, None)
     # Rows 0 and 2 are best in epoch 2, and rows 1 and 3 in epoch 3.
     for epoch, losses in enumerate([[2, 2, 2, 2], [1, 3, 1, 3], [4, 0, 4, 0]], 1):

@@ -69,7 +69,7 @@ def test_stacking_and_calibration_take_a_mixed_frame(orders):
 
 @pytest.mark.parametrize(
     ("representation", "first"),
-    [("hidden", "member0_hidden0"), ("embeddings", "member0_embedding0")],
+    [("hidden", "member0_hidden0"), ("embeddings", "member0_weight_embedding0")],
 )
 @pytest.mark.usefixtures("compiled")
 def test_the_representation_feeds_a_linear_model(orders, representation, first):

@@ -216,13 +216,6 @@ def test_a_transformer_names_a_column_of_text(orders):
         FeatureScaler().fit(orders[0])
 
 
-def test_copied_rows_get_a_warning(orders, quick):
-    rows = np.tile(np.arange(200), 2)
-    X, y = orders[0].iloc[rows].assign(id=range(400)), orders[1].iloc[rows]
-    with pytest.warns(UserWarning, match="50% of the rows are copies.*groups"):
-        TanhEmbedMLPRegressor(**quick).fit(X, y)
-
-
 @pytest.mark.filterwarnings("error")
 def test_rows_that_are_grouped_or_alike_by_chance_get_none(orders, quick):
     model, rows = TanhEmbedMLPRegressor(**quick), np.tile(np.arange(200), 2)

@@ -74,11 +74,7 @@ MODES = {
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_callers_mode_changes_no_fit_load_or_prediction(quick, mode, each_step, request):
-    if (mode, each_step) == ("device", "compiled"):
-        reason = "the compiled step makes its optimizer's state on the caller's default device"
-        request.applymarker(pytest.mark.xfail(raises=TypeError, reason=reason, strict=True))
-
+def test_a_callers_mode_changes_no_fit_load_or_prediction(quick, mode, each_step):
     def predictions():
         model = TanhEmbedMLPRegressor(**quick).fit(X, Y).partial_fit(X, Y)
         return pickle.loads(pickle.dumps(model)).predict(X)

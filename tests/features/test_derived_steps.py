@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto
 
-from sktabembed._columns.roles import assign_roles
+from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._features.derived import combinations
 from sktabembed._features.derived.arithmetic import Arithmetic
@@ -24,7 +24,12 @@ NAN = np.nan
 def fitted(step, columns, y=None, weights=None):
     """Return the table that the step was fitted on. Row ``i`` is in fold ``i mod 10``."""
     raw = read_table(pd.DataFrame(columns))
-    table, n = TypedTable(assign_roles(raw, "auto", raw), raw), len(raw)
+    table, n = (
+        TypedTable(
+            learn_columns(infer_roles(raw, "auto"), raw, [1] * len(raw.columns)), raw, min_rows=1
+        ),
+        len(raw),
+    )
     signal = np.zeros((n, 1)) if y is None else np.array(y, dtype=float)[:, None]
     weights = np.ones(n) if weights is None else np.array(weights, dtype=float)
     step.fit(table, Supervision(signal, weights, np.arange(n) % N_FOLDS))

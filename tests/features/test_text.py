@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._columns.roles import TextColumn, assign_roles
+from sktabembed._columns.roles import TextColumn, infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import MAX_CHARACTERS, fold
 from sktabembed._features.steps import Supervision, TypedTable
@@ -46,7 +46,7 @@ def reviews(n, script="latin"):
 
 def role_of(values, text_features="auto"):
     table = read_table(pd.DataFrame({"a": values, "b": np.arange(len(values)) % 7}))
-    return assign_roles(table, "auto", table, text_features)[0].role
+    return learn_columns(infer_roles(table, "auto", text_features), table, [1])[0].role
 
 
 def typed(texts):
@@ -169,14 +169,14 @@ def test_a_listed_column_may_have_no_words(quick, values):
 
 
 def test_terms_are_words_pairs_and_runs_that_two_rows_have():
-    terms = find_terms(["Red fox!", "red FOX", "red, hen"], np.ones(3))
+    terms = find_terms(["Red fox!", "red FOX", "red, hen"], np.ones(3), 2)
     runs = {f" {w[:2]}" for w in ("red", "fox")} | {"red", "ed ", "fox", "ox "}
     assert set(terms) == runs | {" red", "red ", " red ", " fox", "fox ", " fox ", " red fox "}
 
 
 @given(st.lists(st.text("abA ,\n好差👍ß", max_size=20), min_size=1, max_size=5))
 def test_a_term_is_counted_as_often_as_it_is_a_substring(texts):
-    terms = find_terms([*texts, "a b"], np.full(len(texts) + 1, 2))
+    terms = find_terms([*texts, "a b"], np.full(len(texts) + 1, 3), 3)
     counts = TermCounter(terms).count(texts).toarray()
     for text, row in zip((f" {fold(text)} " for text in texts), counts, strict=True):
         substrings = Counter(text[i:j] for j in range(len(text) + 1) for i in range(j))

@@ -196,7 +196,8 @@ def test_the_scale_of_a_long_column_keeps_its_ends_and_its_median(quick, monkeyp
     X = np.random.default_rng(0).permutation(1001)[:, None] ** 2.0
     before = X.copy()
     encoder = TanhEmbedMLPRegressor(**quick).fit(X, X[:, 0])._model.encoder
-    assert encoder.scalers["numbers"].knots_[0][0].tolist() == [x**2 for x in range(0, 1001, 10)]
+    means = np.mean(np.arange(10, 1000, 10).reshape(33, 3) ** 2, axis=1)
+    np.testing.assert_allclose(encoder.scalers["numbers"].knots_[0][0], [0, *means, 1000**2])
     assert encoder.medians[0] == 500**2
     np.testing.assert_array_equal(X, before)
 

@@ -70,7 +70,7 @@ def make_messy_rows():
 
 
 def rows_for(name):
-    return (make_messy_rows if name == "messy" else make_rows)()[0]
+    return (make_messy_rows if name in ("messy", "levels") else make_rows)()[0]
 
 
 def outputs(model, X):
@@ -167,6 +167,11 @@ def fit_models(X, y):
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
+    wide = {"categorical_features": ["branch"], "text_features": None, "derived_features": None}
+    yield (
+        "levels",
+        sktabembed.TanhEmbedMLPRegressor(**wide, **sizes, **small).fit(*make_messy_rows()),
+    )
     constrained = sktabembed.TanhEmbedMLPRegressor(
         loss="tweedie",
         monotonic_cst={"size": 1, "open": -1},
@@ -180,11 +185,11 @@ def fit_models(X, y):
     candidates = [
         Networks("neighbors", tiny, narrow, n_members=2, settings=settings),
         Boosting("boosting", max_leaves=3, learning_rate=0.02),
-        ExtraTrees("extra_trees", min_leaf_rows=30, max_features=0.5, n_batches=1),
+        ExtraTrees("extra_trees", max_features=0.5, n_batches=1),
     ]
     with (
         mock.patch.multiple(portfolio, USUAL=candidates, IF_CHEAP=[]),
-        mock.patch.object(trees, "MAX_ROUNDS", 12),
+        mock.patch.multiple(trees, MAX_ROUNDS=12, MAX_LEAVES=4),
         mock.patch.object(weights, "RIDGE", 1e3),  # So that none is dropped.
     ):
         for task, target in (("Regressor", y), ("Classifier", classes)):

@@ -20,7 +20,7 @@ FILES = sorted([*HERE.glob("format*/*.pickle.gz"), *HERE.glob("format*/*.safeten
 HELPERS = runpy.run_path(str(HERE / "stored_models.py"))
 FITS = runpy.run_path(str(HERE / "stored_checkpoint.py"))["FITS"]
 # The model "partial_fit" began on rows whose id had fewer values.
-pytestmark = pytest.mark.filterwarnings("ignore:Column 'id' runs from")
+pytestmark = pytest.mark.filterwarnings("ignore:Column '(id|shop)'")
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -14,13 +14,12 @@ from skorch.callbacks import Callback, Checkpoint, GradientNormClipping
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
-from sktabembed._nn.inputs import Batch
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
 from sktabembed._training import choice
-from sktabembed._training.batches import TrainBatch
+from sktabembed._training.batches import BatchIndex, DeviceRows
 from sktabembed._training.compiled.layout import views_of
 from sktabembed._training.compiled.step import CompiledStep
 from sktabembed._training.losses import MemberLoss, row_loss_of
@@ -77,13 +76,13 @@ def problems(draw, dropout=0.0):
     row_loss = row_loss_of(objective, None, np.full(d_out, 0.3), torch.device("cpu"))
 
     def batch(n):
-        floats = [rng.uniform(-1.1, 1.1, (m, n, width)) for width in (k, k, encoder.n_flags)]
-        codes = rng.integers(-1, n_levels or 0, (m, n, len(n_levels)), dtype=np.int32)
-        target = torch.tensor(rng.integers(2, size=(m, n, d_out))).float()
+        floats = [rng.uniform(-1.1, 1.1, (m * n, w)).astype("f4") for w in (k, k, encoder.n_flags)]
+        codes = rng.integers(-1, n_levels or 0, (m * n, len(n_levels)), dtype=np.int32)
+        target = rng.integers(2, size=(m * n, d_out)).astype("f4")
         if loss == "classes":
-            target = torch.tensor(rng.integers(d_out, size=(m, n, 1)))
-        inputs = Batch(*(torch.tensor(part).float() for part in floats), torch.tensor(codes))
-        return TrainBatch(inputs, target, torch.tensor(rng.uniform(0, 2, (m, n))).float())
+            target = rng.integers(d_out, size=(m * n, 1))
+        rows = DeviceRows(Encoded(*floats, codes), target, rng.uniform(0, 2, m * n), network.device)
+        return BatchIndex(rows, torch.arange(m * n).view(m, n))
 
     return network, row_loss, [batch(draw(st.integers(1, 40))) for _ in range(3)]
 
@@ -94,6 +93,7 @@ def compiled(network, row_loss, averaged=None, settings=SETTINGS):
 
 def gradients_of(step):
     """After one step, Adam's first moment is a tenth of the gradient."""
+    step.wait()
     return views_of(10 * step.moments[:, 0], step.network)
 
 
@@ -101,7 +101,9 @@ def gradients_of(step):
 def test_outputs_losses_and_gradients_are_those_of_autograd(problem):
     network, row_loss, (batch, *_) = problem
     step = compiled(copy.deepcopy(network), row_loss)
+    assert step.optimizer  # As a callback would, which makes the step keep its outputs.
     step(batch, 0.01)
+    batch = batch.rows.take(batch.positions)
     outputs = network(batch.inputs)
     losses = MemberLoss(row_loss)(outputs, batch.target, batch.weights)
     losses.sum().backward()
@@ -137,11 +139,12 @@ def test_updates_and_the_average_are_those_of_torch(problem):
         for batch, rate in zip(batches, (0.01, 0.02, 0.005), strict=True):
             step(batch, rate)
             step.update_average(0.4)
+        step.wait()
     for a, b in zip(fast, slow, strict=True):
         torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=1e-3, atol=5e-5)
     torch.testing.assert_close(*(step.state() for step in steps), rtol=1e-2, atol=1e-4)
     with torch.no_grad():
-        outputs = [step.predict(batches[0].inputs) for step in steps]
+        outputs = [step.predict(batch.rows.take(batch.positions).inputs) for step in steps]
     torch.testing.assert_close(*outputs, rtol=1e-3, atol=2e-4)
 
 
@@ -150,14 +153,16 @@ def test_the_gradient_goes_through_the_dropout_mask_of_the_forward_pass(problem)
     network, row_loss, (batch, *_) = problem
     step = compiled(copy.deepcopy(network), row_loss)
     step(batch, 0.01)
-    n, widths = batch.weights.shape[1], step.sizes.widths[1:-1]
-    kept = np.stack([tape.slopes[: n * widths.sum()] != 0 for tape in step.tapes])
+    batch = batch.rows.take(batch.positions)
+    (m, n), widths = batch.weights.shape, step.shape["widths"][1:-1]
+    starts = [hash((0, 1, member)) % (len(step.noise) // 2) for member in range(m)]
+    kept = np.stack([step.noise[at : at + n * widths.sum()] >= int(0.3 * 2**16) for at in starts])
     masks = iter(torch.tensor(kept / 0.7).float().split((n * widths).tolist(), dim=1))
     network.backbone.dropout.forward = lambda x: x * next(masks).view(x.shape)
     MemberLoss(row_loss)(network(batch.inputs), batch.target, batch.weights).sum().backward()
     for found, parameter in zip(gradients_of(step), network.parameters(), strict=True):
         torch.testing.assert_close(found, parameter.grad, rtol=1e-3, atol=1e-4)
-    if kept.size > 1000 and network.backbone.activation != "relu":
+    if kept.size > 1000:
         assert kept.mean() == pytest.approx(0.7, abs=0.06)
 
 
@@ -203,7 +208,7 @@ def test_without_numba_autograd_trains(orders, quick, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     package = "sktabembed._training.compiled"
     monkeypatch.delattr(f"{package}.kernels")
-    for module in ("step", "kernels", "machine", "products"):
+    for module in ("step", "kernels", "embedding", "losses", "machine", "products"):
         monkeypatch.delitem(sys.modules, f"{package}.{module}")
     assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
 

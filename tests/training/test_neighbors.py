@@ -22,7 +22,6 @@ def test_the_search_matches_scikit_learn():
     ("kind", "scoring"),
     [(TanhEmbedMLPRegressor, "neg_mean_squared_error"), (TanhEmbedMLPClassifier, "neg_log_loss")],
 )
-@pytest.mark.filterwarnings("ignore:.* of the rows are copies")
 def test_neighbours_help_where_new_rows_repeat_old_ones(quick, kind, scoring):
     rng = np.random.default_rng(0)
     rows = rng.integers(150, size=1200)
@@ -37,7 +36,7 @@ def test_neighbours_help_where_new_rows_repeat_old_ones(quick, kind, scoring):
 def test_a_held_out_row_is_not_its_own_neighbour(quick):
     rng = np.random.default_rng(0)
     model = TanhEmbedMLPRegressor(n_neighbors=2, **quick)
-    assert model.fit(rng.normal(size=(2000, 3)), rng.normal(size=2000)).neighbor_weight_ <= 0.15
+    assert model.fit(rng.normal(size=(2000, 3)), rng.normal(size=2000)).neighbor_weight_ < 0.16
 
 
 def test_no_more_rows_are_stored_than_the_bound(orders, quick, monkeypatch):

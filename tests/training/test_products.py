@@ -1,29 +1,40 @@
-"""The compiled step's matrix products, by tiles and by BLAS, against NumPy's."""
+"""The compiled step's matrix products against NumPy's."""
 
 import numba
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sktabembed._training.compiled.products import A_B, A_BT, AT_B, product
+from sktabembed._training.compiled.machine import floats
+from sktabembed._training.compiled.products import product, transpose
 
 
 @numba.njit
-def multiply(a, b, out, form, max_product):
-    product(a, b, out, form, max_product)
+def multiply(a, b, bias, out, shape, transposed):
+    product(floats(a, 0), floats(b, 0), floats(bias, 0), floats(out, 0), shape, transposed)
+
+
+@numba.njit
+def flip(a, out, n_rows, width):
+    transpose(floats(a, 0), floats(out, 0), n_rows, width)
 
 
 @settings(max_examples=300)
-@given(
-    shape=st.tuples(*[st.integers(1, 70)] * 3),
-    form=st.sampled_from([A_B, AT_B, A_BT]),
-    max_product=st.sampled_from([0, 20_000]),
-)
-def test_a_product_is_exact_on_small_integers_and_writes_nothing_else(shape, form, max_product):
-    (n_rows, depth, width), rng = shape, np.random.default_rng(0)
-    a, b = (rng.integers(-9, 9, size).astype("f4") for size in [(n_rows, depth), (depth, width)])
-    framed = np.full((n_rows + 2, width), np.nan, dtype="f4")
-    left, right = a.T.copy() if form == AT_B else a, b.T.copy() if form == A_BT else b
-    multiply(left, right, framed[1:-1], form, max_product)
-    np.testing.assert_array_equal(framed[1:-1], a @ b)
+@given(st.integers(1, 30), st.integers(1, 150), st.integers(1, 600), st.booleans())
+def test_a_product_is_exact_on_small_integers_and_writes_nothing_else(n, width, depth, transposed):
+    rng = np.random.default_rng(0)
+    a, b, bias = (rng.integers(-9, 9, s).astype("f4") for s in [(n, depth), (depth, width), width])
+    framed, left = np.full((n + 2, width), np.nan, dtype="f4"), a.T.copy() if transposed else a
+    addresses = (array.ctypes.data for array in (left, b, bias, framed[1:]))
+    multiply(*addresses, (n, width, depth), transposed)
+    np.testing.assert_array_equal(framed[1:-1], bias + a @ b)
+    assert np.isnan(framed[[0, -1]]).all()
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_a_matrix_is_transposed(n_rows, width):
+    a = np.arange(n_rows * width, dtype="f4").reshape(n_rows, width)
+    framed = np.full((width + 2, n_rows), np.nan, dtype="f4")
+    flip(a.ctypes.data, framed[1:].ctypes.data, n_rows, width)
+    np.testing.assert_array_equal(framed[1:-1], a.T)
     assert np.isnan(framed[[0, -1]]).all()

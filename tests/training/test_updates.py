@@ -1,6 +1,7 @@
 """Clipping, weight decay, the learning rate and the moving average, against worked values."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from sktabembed._nn.backbone import BackboneSpec
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.network import Network
-from sktabembed._training.batches import TrainBatch
+from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.losses import MemberLoss
 from sktabembed._training.step import AutogradStep, OptimizerSettings
 from sktabembed.backbones import MLP
@@ -31,10 +32,11 @@ def take_step(network, slopes, rate, on_gradients=None, **settings):
     """Each member's loss is its output times its slope."""
     ones = torch.ones(2, 1, 1)
     batch = TrainBatch(Batch(*[ones] * 4), torch.tensor(slopes).view(2, 1, 1), ones[..., 0])
+    index = BatchIndex(SimpleNamespace(take=lambda _: batch), None)
     defaults = {"embedding_rate": 3.0, "weight_decay": 0, "beta_2": 0.95, "max_gradient_norm": None}
     loss = MemberLoss(lambda outputs, target: (outputs * target).sum(-1))
     settings = OptimizerSettings(**defaults | settings)
-    AutogradStep(network, network, loss, settings, on_gradients=on_gradients)(batch, rate)
+    AutogradStep(network, network, loss, settings, on_gradients=on_gradients)(index, rate)
 
 
 def test_each_members_gradient_is_clipped_on_its_own():

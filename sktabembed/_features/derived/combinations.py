@@ -1,16 +1,19 @@
 """Counts and target statistics for the combinations of some columns' levels."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.optimize import nnls
 
+from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import Column
 from sktabembed._features.level_statistics import LevelSums
 from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
 
 MAX_COMBINATIONS = 100_000
 MAX_STATISTICS = 3
+FIRST_YEAR, LAST_YEAR = 1900, 2100
 # A polynomial hash modulo a prime, in which int64 never overflows and float64 holds every key.
 MODULUS, MULTIPLIER = 2**40 - 87, 7_654_321
 # Larger numbers, fractions and missing values all share the level OTHER.
@@ -31,28 +34,45 @@ class Combinations(FeatureStep):
     """The sorted hashes of the most frequent combinations."""
     values: np.ndarray = field(default_factory=lambda: np.zeros((1, 1)))
     """For each key its count, then its statistics. A last row of zeros is for any other key."""
+    parts: list["Combinations"] = field(default_factory=list)
+    """The statistics of each column alone. Those of any other key are a weighted sum of these."""
+    part_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
+    """The lowest and highest value of each column that counts time, so next year is this year."""
 
     is_listed = True
 
     def __post_init__(self) -> None:
         self._by_fold: np.ndarray | None = None
 
+    def fall_back(self, columns: list[Column]) -> None:
+        """Before ``fit``, give it the ``parts`` and ``ranges`` that unseen keys fall back on."""
+        for j in self.columns:
+            own = column.profile if isinstance(column := columns[j], NumberColumn) else None
+            if own and (own.ascends or FIRST_YEAR <= own.low <= own.high <= LAST_YEAR):
+                self.ranges[j] = own.low, own.high
+        if len(self.columns) > 1:
+            self.parts = [Combinations([j], ranges=self.ranges) for j in self.columns]
+
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         assert target is not None
-        hashes = hash_rows(table[j] for j in self.columns)
-        keys, counts = np.unique(hashes, return_counts=True)
-        self.keys = np.sort(keys[np.argsort(-counts, kind="stable")[:MAX_COMBINATIONS]])
-        signal = target.signal[:, : MAX_STATISTICS * self.uses_target]
-        sums = LevelSums(signal.shape[1])
-        sums.add(len(self.keys), self._find(hashes), signal, target.weights, target.folds)
-        by_fold = np.pad(sums.totals, [(0, 0), (0, 1)])
-        self.values = np.column_stack([by_fold.sum(0), sums.statistics()]).astype(np.float32)
-        # Counts are out of fold too, so that training meets unseen combinations.
-        self._by_fold = np.empty((N_FOLDS, *self.values.shape), dtype=np.float32)
-        for fold, out in enumerate(self._by_fold):
-            others = np.delete(by_fold, fold, axis=0).sum(0)
-            out[:, 0] = others * by_fold.sum() / (others.sum() or 1)
-            out[:, 1:] = sums.statistics(without=fold)
+        keys, counts = np.unique(self._hashes(table), return_counts=True)
+        frequent = np.argsort(-counts, kind="stable")[:MAX_COMBINATIONS]
+        self.keys = np.sort(keys[frequent[counts[frequent] >= table.min_rows]])
+        self.keys = self.keys if self.keys.size else np.array([MODULUS])  # No row has this.
+        for part in self.parts:
+            part.fit(table, target)
+        if self.parts:  # Columns that say the same thing must not count twice.
+            known = [np.ravel(part.transform(table, target.folds)[1:]) for part in self.parts]
+            signal = target.signal[:, :MAX_STATISTICS]
+            weights = nnls(np.column_stack(known), (signal - signal.mean(0)).T.ravel())[0]
+            self.part_weights = weights.clip(max=1)
+        self._tabulate(table, target)
+
+    def refitted(self, table: TypedTable, target: Supervision) -> "Combinations":
+        twin = replace(self, parts=[part.refitted(table, target) for part in self.parts])
+        twin._tabulate(table, target)
+        return twin
 
     def features(self, columns: list[Column]) -> list[Feature]:
         cross = " & ".join(columns[j].name for j in self.columns)
@@ -62,10 +82,48 @@ class Combinations(FeatureStep):
         return [Feature(name, tuple(self.columns), is_derived=True) for name in names]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        found = self._find(hash_rows(table[j] for j in self.columns))
+        found = self._find(self._hashes(table))
+        values = self._look_up(found, folds)
+        if self.parts and (is_unseen := found < 0).any():
+            pairs = zip(self.part_weights, self.parts, strict=True)
+            total = sum(w * np.transpose(part.transform(table, folds)[1:]) for w, part in pairs)
+            values[:, 1:] = np.where(is_unseen[:, None], total, values[:, 1:])
+        return list(values.T)
+
+    def _tabulate(self, table: TypedTable, target: Supervision) -> None:
+        """Set the ``values``, and the same without each fold."""
+        found = self._find(self._hashes(table))
+        signal = target.signal[:, : MAX_STATISTICS * self.uses_target]
+        sums = LevelSums(signal.shape[1])
+        sums.add(len(self.keys), found, signal, target.weights, target.folds)
+        examples = np.zeros(len(self.keys) + 1, dtype=int)  # A row that has each key.
+        examples[found] = np.arange(len(found))
+        in_parts = [part._find(part._hashes(table))[examples[:-1]] for part in self.parts]
+
+        def statistics(fold: int | None) -> np.ndarray:
+            prior = np.zeros((len(self.keys), signal.shape[1]))
+            for weight, part, own in zip(self.part_weights, self.parts, in_parts, strict=True):
+                prior += weight * part._look_up(own, fold)[:, 1:]
+            return sums.statistics(fold, prior)
+
+        by_fold = np.pad(sums.totals, [(0, 0), (0, 1)])
+        self.values = np.column_stack([by_fold.sum(0), statistics(None)]).astype(np.float32)
+        # Counts are out of fold too, so that training meets unseen combinations.
+        self._by_fold = np.empty((N_FOLDS, *self.values.shape), dtype=np.float32)
+        for fold, out in enumerate(self._by_fold):
+            others = np.delete(by_fold, fold, axis=0).sum(0)
+            out[:, 0] = others * by_fold.sum() / (others.sum() or 1)
+            out[:, 1:] = statistics(fold)
+
+    def _look_up(self, found: np.ndarray, folds: np.ndarray | int | None) -> np.ndarray:
         if folds is None or self._by_fold is None:
-            return list(self.values[found].T)
-        return list(self._by_fold[folds, found].T)
+            return np.asarray(self.values[found])
+        return np.asarray(self._by_fold[folds, found])
+
+    def _hashes(self, table: TypedTable) -> np.ndarray:
+        return hash_rows(
+            table[j].clip(*self.ranges[j]) if j in self.ranges else table[j] for j in self.columns
+        )
 
     def _find(self, hashes: np.ndarray) -> np.ndarray:
         positions = np.searchsorted(self.keys, hashes).clip(max=len(self.keys) - 1)

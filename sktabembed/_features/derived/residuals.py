@@ -36,7 +36,9 @@ class Proposal:
 
 
 class Residuals:
-    """Predictions for a sample whose first rows select features and whose other rows confirm them.
+    """Tests whether a proposed feature explains what a baseline model gets wrong.
+
+    The first ``n_choosing`` rows choose among the proposals, and the others confirm them.
 
     Parameters
     ----------

@@ -15,51 +15,78 @@ PENALTIES = (10.0, 3.0, 1.0, 0.3)
 MIN_EVIDENCE = 2.0
 
 
-def fit_ridges(
-    vectors: sparse.csr_matrix, positions: np.ndarray, target: Supervision
-) -> tuple[np.ndarray, float]:
-    """Regress each signal on the vectors. Ridge ``i`` leaves out the folds ``i mod N_RIDGES``.
+class Ridges:
+    """Regressions of the target's signals on ``vectors``. Ridge ``i`` leaves out some folds.
 
-    ``positions`` says which vector each row has, or is -1 for a row to leave out altogether.
-
-    Returns
-    -------
-    coefficients : ndarray of shape (N_RIDGES, n_terms, n_kept)
-        For those signals that the vectors predict.
-    explained : float
-        The highest share of a signal's variance that they explain, out of fold.
+    Those are the folds ``i mod N_RIDGES``. ``positions`` says which vector each row has, or is -1
+    for a row to leave out altogether.
     """
-    kept, explained = [np.empty((N_RIDGES, vectors.shape[1], 0), dtype=np.float32)], 0.0
-    rows = (positions >= 0) & (target.weights > 0)
-    positions, folds = positions[rows], target.folds[rows] % N_RIDGES
-    if np.unique(folds).size < 2:
-        return kept[0], explained
-    weights = target.weights[rows] / target.weights[rows].mean()
-    signals = target.signal[rows] - np.average(target.signal[rows], axis=0, weights=weights)
 
-    def solve(signal: np.ndarray, fold: int, penalty: float) -> np.ndarray:
-        """Fit one ridge. Rows with the same vector are merged into one weighted row."""
-        own = np.where(folds == fold, 0, weights)
-        totals = np.bincount(positions, own, vectors.shape[0])
-        means = np.bincount(positions, own * signal, len(totals)) / np.maximum(totals, 1e-12)
-        return _ridge(vectors, means, totals, penalty)
+    def __init__(self, vectors: sparse.csr_matrix, positions: np.ndarray) -> None:
+        self.vectors, self.positions = vectors, positions
+        self.signals: list[int] = []
+        """The signals that the vectors predict."""
+        self.penalty = PENALTIES[-1]
 
-    @cache
-    def error(penalty: float) -> float:
-        predictions = (vectors @ solve(signals[:, 0], folds.min(), penalty))[positions]
-        return float((weights * (predictions - signals[:, 0]) ** 2)[folds == folds.min()].sum())
+    def choose(self, target: Supervision) -> tuple[np.ndarray, float]:
+        """Choose the penalty and the signals.
 
-    # A weaker penalty takes longer to solve, so stop at the first that does not help.
-    penalty = next((a for a, b in pairwise(PENALTIES) if error(a) <= error(b)), PENALTIES[-1])
-    for signal in signals.T:
-        coefficients = np.stack([solve(signal, fold, penalty) for fold in range(N_RIDGES)])
-        predictions = (vectors @ coefficients.T)[positions, folds]
-        products = weights * signal * predictions
-        if products.sum() > MIN_EVIDENCE * np.linalg.norm(products):
-            kept.append(coefficients[..., None])
-            unexplained = weights @ (signal - predictions) ** 2 / (weights @ signal**2)
-            explained = max(explained, float(1 - unexplained))
-    return np.concatenate(kept, axis=2), explained
+        Returns
+        -------
+        coefficients : ndarray of shape (N_RIDGES, n_terms, n_signals)
+        explained : float
+            The highest share of a signal's variance that they explain, out of fold.
+        """
+        weights, folds = self._weights(target), target.folds % N_RIDGES
+        if np.unique(folds[weights > 0]).size < 2:
+            return self.fit(target), 0.0
+        signals = target.signal - np.average(target.signal, axis=0, weights=weights)
+        first = folds == folds[weights > 0].min()
+
+        @cache
+        def error(penalty: float) -> float:
+            solution = self._solve(signals[:, 0], weights * ~first, penalty)
+            return float(
+                (weights * first) @ ((self.vectors @ solution)[self.positions] - signals[:, 0]) ** 2
+            )
+
+        # A weaker penalty takes longer to solve, so stop at the first that does not help.
+        self.penalty = next(
+            (a for a, b in pairwise(PENALTIES) if error(a) <= error(b)), self.penalty
+        )
+        self.signals = list(range(signals.shape[1]))
+        coefficients, self.signals, explained = self.fit(target), [], 0.0
+        for j, signal in enumerate(signals.T):
+            predictions = (self.vectors @ coefficients[..., j].T)[self.positions, folds]
+            products = weights * signal * predictions
+            if products.sum() > MIN_EVIDENCE * np.linalg.norm(products):
+                self.signals.append(j)
+                unexplained = weights @ (signal - predictions) ** 2 / (weights @ signal**2)
+                explained = max(explained, float(1 - unexplained))
+        return coefficients[..., self.signals], explained
+
+    def fit(self, target: Supervision) -> np.ndarray:
+        """Return the coefficients for the chosen signals."""
+        weights, folds = self._weights(target), target.folds % N_RIDGES
+        coefficients = np.empty((N_RIDGES, self.vectors.shape[1], len(self.signals)), np.float32)
+        for j, signal in enumerate(target.signal[:, self.signals].T):
+            centred = signal - weights @ signal / (weights.sum() or 1)
+            for fold in range(N_RIDGES):
+                coefficients[fold, :, j] = self._solve(
+                    centred, weights * (folds != fold), self.penalty
+                )
+        return coefficients
+
+    def _weights(self, target: Supervision) -> np.ndarray:
+        weights = np.where(self.positions >= 0, target.weights, 0)
+        return np.asarray(weights * np.count_nonzero(weights) / (weights.sum() or 1))
+
+    def _solve(self, signal: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
+        """Rows with the same vector count as one, with their total weight and mean signal."""
+        positions, count = self.positions.clip(min=0), self.vectors.shape[0]
+        totals = np.bincount(positions, weights, count)
+        means = np.bincount(positions, weights * signal, count) / np.maximum(totals, 1e-12)
+        return _ridge(self.vectors, means, totals, penalty)
 
 
 def _ridge(X: sparse.csr_matrix, y: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:

@@ -24,7 +24,7 @@ MIN_CHARACTERS = 50
 N_CODE_POINTS = 0x110000
 
 
-def find_terms(texts: list[str], n_rows: np.ndarray) -> list[str]:
+def find_terms(texts: list[str], n_rows: np.ndarray, min_rows: int) -> list[str]:
     """Return the commonest terms of the first texts, which stand for ``n_rows`` rows each."""
     first, of_word = next(chunks(texts)), cache(_terms_of_word)
 
@@ -39,8 +39,8 @@ def find_terms(texts: list[str], n_rows: np.ndarray) -> list[str]:
         n_texts.update(terms)
         if n > 1:
             n_repeats.update(dict.fromkeys(terms, n - 1))
-    # A term that occurs in only one row cannot generalise, and may be private.
-    shared = sorted(term for term, n in n_texts.items() if n > 1 or term in n_repeats)
+    min_rows = max(min_rows, 2)  # A term of one row says nothing about another.
+    shared = sorted(term for term, n in n_texts.items() if n + n_repeats[term] >= min_rows)
     shared.sort(key=lambda term: (-n_texts[term], -n_repeats[term]))
     return sorted(shared[:MAX_TERMS])
 

@@ -1,5 +1,6 @@
 """A few numbers that sum up the words of a text."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +13,7 @@ from sklearn.utils.extmath import randomized_svd
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import MAX_CHARACTERS
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
-from sktabembed._features.text.ridges import N_RIDGES, fit_ridges
+from sktabembed._features.text.ridges import N_RIDGES, Ridges
 from sktabembed._features.text.strings import read_strings
 from sktabembed._features.text.terms import TermCounter, chunks, find_terms
 from sktabembed._warnings import warn
@@ -48,6 +49,7 @@ class TextNumbers(FeatureStep):
 
     def __post_init__(self) -> None:
         self._by_fold: np.ndarray | None = None
+        self._ridges: Ridges | None = None
 
     @property
     def string_columns(self) -> Sequence[int]:
@@ -59,7 +61,7 @@ class TextNumbers(FeatureStep):
         order = np.random.default_rng(0).permutation(len(texts))
         order = order[next(chunks([texts[i] for i in order], SAMPLE_CHARACTERS))]
         sample, n_rows = [texts[i] for i in order], np.bincount(codes)[order]
-        self.terms = find_terms(sample, n_rows)
+        self.terms = find_terms(sample, n_rows, table.min_rows)
         if not self.terms:
             self.n_topics = 0
             return
@@ -70,7 +72,10 @@ class TextNumbers(FeatureStep):
         if target is not None:
             positions = np.full(len(texts), -1)
             positions[order] = np.arange(len(order))
-            self._by_fold, explained = fit_ridges(vectors, positions[codes], target)
+            ridges = Ridges(vectors, positions[codes])
+            self._by_fold, explained = ridges.choose(target)
+            # Only where texts repeat can a network tell which rows a score was learnt from.
+            self._ridges = ridges if len(texts) < len(codes) / 2 else None
             # The topics of a text that says little about the target are mostly noise.
             self.n_topics = round(self.n_topics * min(max(2 * explained**2, 1 / 8), 1))
         self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
@@ -79,6 +84,13 @@ class TextNumbers(FeatureStep):
             self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
         if not self.directions.size:  # The text gave nothing, so its terms need not be stored.
             self.terms, self.weights, self.directions = [], self.weights[:0], self.directions[:0]
+
+    def refitted(self, table: TypedTable, target: Supervision) -> "TextNumbers | None":
+        if self._ridges is None or not self._ridges.signals:
+            return None
+        twin = copy.copy(self)
+        twin._by_fold = self._ridges.fit(target)
+        return twin
 
     def features(self, columns: list[Column]) -> list[Feature]:
         name, n_scores = columns[self.column].name, self.directions.shape[1] - self.n_topics

@@ -6,7 +6,7 @@ from sktabembed._clock import Deadline
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.scores import Scorer, truth_of
 from sktabembed._fitting.finishing.weights import mean_weights
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 
 # The validation rows are split into this many parts, each blended with weights from the others.
 N_PARTS = 4

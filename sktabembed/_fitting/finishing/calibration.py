@@ -8,7 +8,7 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.neighbors import fit_neighbors
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.finishing.weights import mean_weights
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.pack import Pack
 from sktabembed._nn.links import apply_link, average_heads
 from sktabembed._training.holdout import TEMPERATURES, Holdout
@@ -18,7 +18,7 @@ AVERAGING_EFFECT = 1.4
 # The fewest validation rows on which members are weighted. With fewer, the weights stay equal.
 MIN_COMPARED_ROWS = 200
 # The standard errors needed for a significant gain over the mean, and for a rank correlation.
-CLEAR_GAIN, CLEAR_ORDER = 1.0, 3.0
+CLEAR_GAIN, CLEAR_ORDER = 2.0, 3.0
 
 
 def calibrate(

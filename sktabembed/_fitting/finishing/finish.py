@@ -8,11 +8,16 @@ import numpy as np
 from sktabembed._columns.table import Table
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.blending import blend
+from sktabembed._fitting.finishing.importances import measure_importances
 from sktabembed._fitting.finishing.intervals import fit_intervals
-from sktabembed._fitting.finishing.totals import balanced
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.finishing.totals import balanced, mean_prediction
+from sktabembed._fitting.prepared import Prepared
+from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model, Predictor
 from sktabembed._storage.models import rebuilt
+
+# The base of the explanations is measured on this many rows at most.
+MAX_AVERAGED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -55,4 +60,9 @@ def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitR
     if objective.link == "log":
         model.target_transform = balanced(model, rows)
     model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
+    pairs = zip(model.weights, model.predictors.values(), strict=True)
+    ours: list[Any] = [(weight, one) for weight, one in pairs if not isinstance(one, ForeignModels)]
+    if len(ours) == len(kept) and config.deadline.seconds_left > 0:
+        model.importances = measure_importances(rows, ours)
+        model.mean_prediction = mean_prediction(model, rows, rows.weights, MAX_AVERAGED_ROWS)
     return FitResult(rebuilt(model, config.device), rows.given.data.table, out_of_fold)

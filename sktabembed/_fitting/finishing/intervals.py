@@ -1,12 +1,9 @@
 """Fit prediction intervals from a regressor's errors on the validation rows."""
 
-import warnings
-
 import numpy as np
-from sklearn.ensemble import ExtraTreesRegressor
 
-from sktabembed._fitting.forests import averaged_nodes, join_trees
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.forests import Nodes, averaged_nodes, fit_extra_trees, join_trees
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.intervals import Intervals, predictions_and_units, with_predictions
 from sktabembed._model.trees import tree_inputs
 from sktabembed._targets.offsets import add_offset
@@ -47,21 +44,37 @@ def fit_intervals(
     # Fit the errors' square roots, so that a few outliers cannot dominate.
     roots = np.sqrt(np.abs(errors))
     roots = roots.clip(max=MAX_ROOT * np.quantile(roots, 0.75, axis=0).clip(max=MAX_ROOT))
-    trees = ExtraTreesRegressor(
-        N_TREES,
-        min_samples_leaf=max(MIN_LEAF, round(len(held) ** 0.5 / 2)),
-        max_features=min(MAX_FEATURES, X.shape[1]),
-        bootstrap=True,
-        oob_score=True,
-        n_jobs=1,
-        random_state=0,
+    weights = source.given_weights[origins]
+    nodes, sizes = _fit_trees(
+        X, roots, weights, np.unique(rows.units[held], return_inverse=True)[1]
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-        trees.fit(X, roots if roots.shape[1] > 1 else roots[:, 0])
-    # Each row is judged by the trees that did not see it.
-    sizes = trees.oob_prediction_.reshape(roots.shape) ** 2
-    floor = np.maximum(FLOOR * sizes.mean(axis=0), np.finfo(np.float32).tiny)
-    nodes = [averaged_nodes(tree.tree_) for tree in trees.estimators_]
+    floor = np.maximum(FLOOR * np.mean(sizes**2, axis=0), np.finfo(np.float32).tiny)
     forest = join_trees(levels, "identity", np.zeros(roots.shape[1]), nodes, 1 / N_TREES)
-    return Intervals(forest, floor, np.sort(errors / (sizes + floor), axis=0), power)
+    return Intervals(forest, floor, weighted_quantiles(errors / (sizes**2 + floor), weights), power)
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return as many quantiles of each column as the weights are worth rows of equal weight."""
+    count = round(weights.sum() ** 2 / np.sum(weights**2))
+    levels, order = (np.arange(count) + 0.5) / count, values.argsort(axis=0)
+    places = [(weights[own].cumsum() / weights.sum()).searchsorted(levels) for own in order.T]
+    return np.take_along_axis(np.sort(values, axis=0), np.transpose(places), axis=0)
+
+
+def _fit_trees(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, units: np.ndarray
+) -> tuple[list[Nodes], np.ndarray]:
+    """Fit each tree on a random half of the ``units``, and predict each row by the other trees."""
+    rng, totals = np.random.default_rng(0), np.zeros(y.shape)
+    nodes: list[Nodes] = []
+    units = units if units.any() else np.arange(len(y))
+    leaf, features = max(MIN_LEAF, round(len(y) ** 0.5 / 2)), min(MAX_FEATURES, X.shape[1])
+    for _ in range(N_TREES // 2):
+        half = (rng.permutation(units.max() + 1) % 2 == 0)[units]
+        for own in (half, ~half):
+            (tree,) = fit_extra_trees(
+                X[own], y[own], weights[own], 1, rng, min_samples_leaf=leaf, max_features=features
+            )
+            totals[~own] += tree.predict(X[~own]).reshape(-1, y.shape[1])
+            nodes.append(averaged_nodes(tree))
+    return nodes, totals / (N_TREES / 2)

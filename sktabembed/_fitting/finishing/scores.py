@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._targets.transforms import MIN_PROBABILITY, TargetTransform, ValueTransform
 
 

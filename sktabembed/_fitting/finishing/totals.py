@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sktabembed._fitting.preparation import Prepared
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.model import Model
 from sktabembed._targets.transforms import ValueTransform
 
@@ -25,13 +25,21 @@ def balanced(model: Model, rows: Prepared) -> ValueTransform:
         exposure = exposure * np.exp(data.offset[origins])
     # The scale of a stream's target is its mean over all the rows.
     wanted = 1 if rows.given.n_streamed else np.average(rows.target[:n_rows], 0, exposure)
-    chosen, counts = np.arange(n_rows), exposure
-    if n_rows > MAX_PREDICTED_ROWS:
-        draws = np.random.default_rng(0).choice(
-            n_rows, MAX_PREDICTED_ROWS, p=exposure / exposure.sum()
+    predicted = mean_prediction(model, rows, exposure, MAX_PREDICTED_ROWS)
+    return replace(transform, scale=transform.scale * wanted / predicted)
+
+
+def mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: int) -> np.ndarray:
+    """Return the weighted mean coded prediction for the training rows, from ``limit`` at most."""
+    chosen = np.arange(rows.n_trained)
+    counts: np.ndarray = weights[chosen].astype(np.float64)
+    if rows.n_trained > limit:
+        # Evenly spaced by the first target, which makes the sample's mean far more precise.
+        order = np.argsort(rows.target[chosen, 0], kind="stable")
+        places = (counts[order].cumsum() / counts.sum()).searchsorted(
+            (np.arange(limit) + 0.5) / limit
         )
-        chosen, counts = np.unique(draws, return_counts=True)
-    predicted = model.predict_coded(
-        data.table.take(origins[chosen]), rows.encoded.take(chosen).as_float32()
-    )
-    return replace(transform, scale=transform.scale * wanted / np.average(predicted, 0, counts))
+        chosen, counts = np.unique(order[places], return_counts=True)
+    table = rows.given.data.table.take(rows.origins[chosen])
+    predicted = model.predict_coded(table, rows.encoded.take(chosen).as_float32())
+    return np.asarray(np.average(predicted, 0, counts))

@@ -1,6 +1,6 @@
-"""Which networks the kernels can train, and how their tensors are laid out for them."""
+"""Which networks the kernel can train, and the record that tells it where everything lies."""
 
-from typing import NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,58 +13,31 @@ from sktabembed._nn.tanh import TanhSteps
 
 ACTIVATIONS = ("silu", "relu", "tanh")
 SILU, RELU, TANH = range(3)
-# Arrays are aligned to this many floats (a cache line), which makes products a quarter faster.
+# Arrays start at a multiple of this many floats, a cache line. Products are a quarter faster so.
 ALIGNMENT = 16
 
-
-class Sizes(NamedTuple):
-    """The network's shape, and where each tensor starts among a member's flat parameters."""
-
-    groups: np.ndarray
-    """For each embedded feature, the table that it reads."""
-    knots: np.ndarray
-    n_units: int
-    """The tanh and periodic units of one feature."""
-    d: int
-    embedding_starts: np.ndarray
-    n_skip: int
-    level_starts: np.ndarray
-    """Where each category's one-hot inputs start, and where the last one's end."""
-    level_shares: np.ndarray
-    scale_start: int
-    """Where the input scale starts, or -1 if there is none."""
-    is_sparse: bool
-    widths: np.ndarray
-    """The widths of the inputs, the hidden layers and the outputs."""
-    layer_starts: np.ndarray
-    """Where each layer's weight and bias start."""
-    activation: int
-    max_product: int
-    """The most multiplications in one call of BLAS; 0 means that our own tiles are quicker."""
-
-
-class Tape(NamedTuple):
-    """What one member's forward pass keeps for its backward pass."""
-
-    n_tanh: int
-    """How many of this member's units are tanh; the others are periodic."""
-    units: np.ndarray
-    table: np.ndarray
-    scaled_weight: np.ndarray
-    inputs: np.ndarray
-    values: np.ndarray
-    """The hidden layers, one matrix after the other."""
-    slopes: np.ndarray
-    """The derivative of each hidden layer's activation and dropout."""
-
-
-class Scratch(NamedTuple):
-    """Buffers for a backward pass. ``grad_x`` is the loss's gradient with respect to ``x``."""
-
-    gradient: np.ndarray
-    grad_values: np.ndarray
-    grad_table: np.ndarray
-    grad_units: np.ndarray
+# One call of the kernel, for one member. An array is given by its address.
+JOB = np.dtype(
+    [
+        (name, np.int64)
+        for names in (
+            # The network, as `describe` gives it.
+            "n_features n_groups n_knots n_units d n_skip n_flags n_codes n_layers n_outputs",
+            "groups knots level_starts level_shares widths layer_starts embedding_starts",
+            "scale_start is_sparse activation edges n_parts",
+            # Room to work in, as `new_room` gives it.
+            "units table scaled_weight values slopes gradient grad_a grad_b grad_table grad_units",
+            "transposed zeros",
+            # The member, and how it is trained.
+            "parameters averages means squares n_tanh factors loss loss_parameters n_targets",
+            # The rows, cut into steps at `row_edges`. To predict them, `outputs` is not 0.
+            "numbers skip flags codes target weights outputs n_steps row_edges earlier_steps",
+            "rates average_shares noise noise_starts",
+        )
+        for name in names.split()
+    ]
+    + [(name, np.float64) for name in ("dropout", "beta_1", "beta_2", "total_loss")]
+)
 
 
 def is_supported(network: Network) -> bool:
@@ -98,66 +71,82 @@ def views_of(flat: np.ndarray, network: Network) -> list[torch.Tensor]:
 
 def flatten(network: Network) -> np.ndarray:
     """Move the parameters into one array with a row for each member, which they then share."""
-    flat = floats(network.n_members, parameter_edges(network)[-1])
+    flat = zeros(network.n_members, parameter_edges(network)[-1])
     for parameter, view in zip(network.parameters(), views_of(flat, network), strict=True):
         parameter.data = view.copy_(parameter.data)
     return flat
 
 
-def sizes_of(network: Network, max_product: int) -> Sizes:
-    mlp, plain = cast(PackedMLP, network.backbone), network.inputs.plain
-    starts = dict(zip(network.parameters(), parameter_edges(network).tolist(), strict=False))
+def describe(network: Network) -> dict[str, Any]:
+    """Return the fields of ``JOB`` that give the network's shape."""
+    mlp, plain, edges = (
+        cast(PackedMLP, network.backbone),
+        network.inputs.plain,
+        parameter_edges(network),
+    )
+    starts = dict(zip(network.parameters(), edges.tolist(), strict=False))
     layers = cast(list[Dense], [*mlp.layers, mlp.head])
-    weights = [layer.weight for layer in layers]
-    groups, knots, shape, embedding_starts = [], torch.empty(0), (0, 0), []
+    widths = [layers[0].weight.shape[1], *(layer.weight.shape[2] for layer in layers)]
+    groups, n_knots, shape, embedding_starts = [], 0, (0, 0, 0), []
     if isinstance(embedding := network.embedding, TanhSteps):
-        groups, knots = embedding.groups.tolist(), torch.linspace(-1, 1, embedding.n_knots or 0)
-        shape = embedding.mix.shape[2], embedding.mix.shape[3]
+        groups, n_knots = embedding.groups.tolist(), embedding.n_knots or 0
+        shape = embedding.mix.shape[1], embedding.mix.shape[2], embedding.mix.shape[3]
         parts = embedding.weight, embedding.bias, embedding.mix, embedding.mix_bias
         embedding_starts = [starts[part] for part in parts]
     one_hot = cast(OneHot, plain["codes"]) if "codes" in plain else None
-    return Sizes(
-        groups=np.array(groups, dtype=np.int64),
-        knots=knots.float().numpy(),
-        n_units=shape[0],
-        d=shape[1],
-        embedding_starts=np.array(embedding_starts, dtype=np.int64),
-        n_skip=len(groups) * ("skip" in plain),
-        level_starts=np.cumsum([0, *(one_hot.widths if one_hot else ())], dtype=np.int64),
-        level_shares=one_hot.shares.numpy() if one_hot else np.empty(0, np.float32),
-        scale_start=-1 if mlp.input_scale is None else starts[mlp.input_scale],
-        is_sparse=bool(mlp.sparse),
-        widths=np.array([weights[0].shape[1], *(w.shape[2] for w in weights)], dtype=np.int64),
-        layer_starts=np.array([[starts[a.weight], starts[a.bias]] for a in layers], dtype=np.int64),
-        activation=ACTIVATIONS.index(mlp.activation),
-        max_product=max_product,
-    )
+    level_counts, n_skip = one_hot.widths if one_hot else [], len(groups) * ("skip" in plain)
+    return dict(zip(("n_groups", "n_units", "d"), shape, strict=True)) | {
+        "n_features": len(groups),
+        "n_knots": n_knots,
+        "n_skip": n_skip,
+        "n_flags": widths[0] - len(groups) * shape[2] - n_skip - sum(level_counts),
+        "n_codes": len(level_counts),
+        "n_layers": len(layers),
+        "n_outputs": widths[-1],
+        "groups": np.array(groups, dtype=np.int64),
+        "knots": np.linspace(-1, 1, n_knots, dtype=np.float32),
+        "level_starts": np.cumsum([0, *level_counts], dtype=np.int64),
+        "level_shares": one_hot.shares.numpy() if one_hot else zeros(0),
+        "widths": np.array(widths, dtype=np.int64),
+        "layer_starts": np.array([[starts[a.weight], starts[a.bias]] for a in layers], np.int64),
+        "embedding_starts": np.array(embedding_starts, dtype=np.int64),
+        "scale_start": -1 if mlp.input_scale is None else starts[mlp.input_scale],
+        "is_sparse": bool(mlp.sparse),
+        "activation": ACTIVATIONS.index(mlp.activation),
+        "edges": edges,
+        "n_parts": len(starts),
+    }
 
 
-def new_tape(sizes: Sizes, n_rows: int, n_periodic: int) -> Tape:
-    n_groups, n_knots, widths = len(set(sizes.groups)), len(sizes.knots), sizes.widths
-    return Tape(
-        n_tanh=sizes.n_units - n_periodic,
-        units=floats(n_groups, sizes.n_units, n_knots),
-        table=floats(n_groups, n_knots, sizes.d),
-        scaled_weight=floats(widths[0], widths[1]),
-        inputs=floats(n_rows, widths[0]),
-        values=floats(n_rows * widths[1:-1].sum()),
-        slopes=floats(n_rows * widths[1:-1].sum()),
-    )
+def new_room(shape: dict[str, Any], n_rows: int) -> dict[str, np.ndarray]:
+    """Return the arrays that one thread works in. ``grad_x`` is the loss's gradient by ``x``."""
+    n_groups, n_units, n_knots, d = (shape[key] for key in ("n_groups", "n_units", "n_knots", "d"))
+    widths = shape["widths"]
+    return {
+        "units": zeros(n_groups, n_units, n_knots),
+        "table": zeros(n_groups, n_knots, d),
+        "scaled_weight": zeros(widths[0], widths[1]),
+        # The inputs, the hidden layers and the outputs, and the derivative of each activation.
+        "values": zeros(n_rows * widths.sum() + ALIGNMENT * len(widths)),
+        "slopes": zeros(n_rows * widths[1:].sum()),
+        "gradient": zeros(shape["edges"][-1]),
+        "grad_a": zeros(n_rows, widths.max()),
+        "grad_b": zeros(n_rows, widths.max()),
+        "grad_table": zeros(n_groups, n_knots, d),
+        "grad_units": zeros(n_units, n_knots),
+        "transposed": zeros(max(n_knots * d, *(widths[:-1] * widths[1:]))),
+        "zeros": zeros(max(n_knots, d, *widths)),
+    }
 
 
-def new_scratch(sizes: Sizes, n_rows: int, n_values: int) -> Scratch:
-    return Scratch(
-        gradient=floats(n_values),
-        grad_values=floats(2, _aligned(n_rows * sizes.widths.max())),
-        grad_table=floats(len(set(sizes.groups)), len(sizes.knots), sizes.d),
-        grad_units=floats(sizes.n_units, len(sizes.knots)),
-    )
+def fill(job: np.ndarray, fields: dict[str, Any]) -> None:
+    """Set fields of a ``JOB``. The caller keeps the arrays, which are contiguous, alive."""
+    for name, value in fields.items():
+        job[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
 
 
-def floats(*shape: int) -> np.ndarray:
-    """Return aligned zeros."""
+def zeros(*shape: int) -> np.ndarray:
+    """Return aligned float32 zeros."""
     size = int(np.prod(shape))
     room = np.zeros(size + ALIGNMENT, dtype=np.float32)
     start = -room.ctypes.data // room.itemsize % ALIGNMENT

@@ -1,147 +1,150 @@
-"""The kernels' matrix products: by BLAS, or by tiles where BLAS would mostly be copying.
+"""The kernels' matrix products, in tiles whose sums stay in the processor's registers.
 
-Without AVX-512, the tiles save a tenth to a fifth of a fit. They are compiled once, as a C
-function, and not again inside each kernel that calls them.
+These matrices are small, so BLAS would spend much of its time copying them: a fit takes a tenth to
+a half longer with it.
 """
 
-from functools import partial
 from typing import Any
 
 import numba
-import numpy as np
-from llvmlite import binding, ir
-from numba.core import cgutils
-from numba.extending import get_cython_function_address
-from numpy import float32, ndarray
+from llvmlite import ir
+from numba.core import cgutils, codegen
 
 from sktabembed._training.compiled.machine import (
-    address,
+    Floats,
     broadcast,
-    cached,
-    helper,
+    exact_helper,
+    floats,
     intrinsic,
     load,
     store,
 )
 
-# The forms of a product; T marks the transposed factor.
-A_B, AT_B, A_BT = np.arange(3)  # Python integers would each trigger a separate compilation.
-# A tile's sums fill twelve of AVX2's sixteen registers.
-TILE_ROWS, TILE_WIDTH = 6, 16
-# A left factor with more values than this does not stay in the cache, and is left to BLAS.
-MAX_TILED = 1 << 18
+_FEATURES = getattr(numba.config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
+# The floats in a vector register, and the vectors in a row of the widest tile.
+LANES, N_VECTORS = (16, 4) if "+avx512f" in _FEATURES else (8, 2)
+WIDE_ROWS, NARROW_ROWS = 6, 10
+# Longer sums are taken in parts, so that the right factor stays in the cache.
+MAX_DEPTH = 256
+# A matrix is transposed in squares of this side.
+SIDE = 8
 
 
-def _c_function(name: str, start: int, n_arguments: int) -> Any:
-    """Register a C function of integers by name, so that the code that calls it can be cached."""
-    binding.add_symbol(name, start)
-    return numba.types.ExternalFunction(name, numba.void(*[numba.intp] * n_arguments))
+def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Any:
+    """Return a function that writes one tile of ``start + a @ b``, for ``product``."""
+    vector = ir.VectorType(ir.FloatType(), LANES)
+
+    @intrinsic
+    def tile(context: Any, pointers: Any, sizes: Any) -> Any:
+        def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            a, b, start, out = cgutils.unpack_tuple(builder, arguments[0])
+            sizes = cgutils.unpack_tuple(builder, arguments[1])
+            a_row, a_depth, start_row, width, depth, last_row, n_columns = sizes
+            number, mask = width.type, None
+            if is_masked:
+                lanes = ir.VectorType(number, LANES)(list(range(LANES)))
+                mask = builder.icmp_signed("<", lanes, broadcast(builder, n_columns, LANES))
+
+            def row_of(pointer: Any, row: Any, stride: Any) -> list[Any]:
+                first = builder.gep(pointer, [builder.mul(row, stride)])
+                return [builder.gep(first, [number(LANES * j)]) for j in range(n_vectors)]
+
+            def read(pointer: Any) -> Any:
+                return load(builder, pointer, number(0), vector, mask)
+
+            # Beyond the matrix's end, a tile repeats the last row.
+            rows = [number(i) for i in range(n_rows)]
+            rows = [
+                builder.select(builder.icmp_signed("<", i, last_row), i, last_row) for i in rows
+            ]
+            sums = [
+                [cgutils.alloca_once_value(builder, read(p)) for p in row_of(start, i, start_row)]
+                for i in rows
+            ]
+            lefts = [builder.gep(a, [builder.mul(i, a_row)]) for i in rows]
+            with cgutils.for_range(builder, depth) as loop:
+                rights, k = (
+                    map(read, row_of(b, loop.index, width)),
+                    builder.mul(loop.index, a_depth),
+                )
+                pairs = list(zip(rights, zip(*sums, strict=True), strict=True))
+                for i, pointer in enumerate(lefts):
+                    left = broadcast(builder, builder.load(builder.gep(pointer, [k])), LANES)
+                    for right, totals in pairs:
+                        term = builder.fmul(left, right, flags=["contract"])
+                        total = builder.fadd(builder.load(totals[i]), term, flags=["contract"])
+                        builder.store(total, totals[i])
+            for i, own in zip(rows, sums, strict=True):
+                for pointer, total in zip(row_of(out, i, width), own, strict=True):
+                    store(builder, pointer, number(0), builder.load(total), mask)
+
+        return numba.void(pointers, sizes), emit
+
+    return tile
 
 
-_sgemm = _c_function(
-    "sktabembed_sgemm", get_cython_function_address("scipy.linalg.cython_blas", "sgemm"), 13
-)
+_wide, _narrow = _tile(WIDE_ROWS, N_VECTORS, False), _tile(NARROW_ROWS, 1, True)
 
 
-@intrinsic
-def _tile(
-    context: Any,
-    a: Any,
-    row_stride: Any,
-    depth_stride: Any,
-    panel: Any,
-    depth: Any,
-    out: Any,
-    out_stride: Any,
-) -> Any:
-    """Write one tile of a product, keeping its sums in registers. Strides are in bytes."""
-    vector = ir.VectorType(ir.FloatType(), TILE_WIDTH)
-
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a, row_stride, depth_stride, panel, depth, out, out_stride = arguments
-
-        def at(start: Any, index: Any, stride: Any) -> Any:
-            return builder.add(start, builder.mul(index, stride))
-
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(TILE_ROWS)]
-        with cgutils.for_range(builder, depth) as loop:
-            right = load(builder, at(panel, loop.index, a.type(4 * TILE_WIDTH)), vector)
-            first = at(a, loop.index, depth_stride)
-            for i, total in enumerate(sums):
-                left = load(builder, at(first, a.type(i), row_stride), ir.FloatType())
-                term = builder.fmul(broadcast(builder, left, vector), right, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for i, total in enumerate(sums):
-            store(builder, at(out, a.type(i), out_stride), builder.load(total))
-
-    return numba.void(*[numba.intp] * 7), emit
-
-
-@intrinsic
-def _copy_row(context: Any, out: Any, source: Any, stride: Any) -> Any:
-    """Copy a tile's width of floats that lie ``stride`` bytes apart."""
-
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, source, stride = arguments
-        row = ir.VectorType(ir.FloatType(), TILE_WIDTH)(None)
-        with builder.if_else(builder.icmp_signed("==", stride, stride.type(4))) as (dense, apart):
-            with dense:
-                store(builder, out, load(builder, source, row.type))
-            with apart:
-                for j in range(TILE_WIDTH):
-                    start = builder.add(source, builder.mul(stride, stride.type(j)))
-                    value = load(builder, start, ir.FloatType())
-                    row = builder.insert_element(row, value, ir.IntType(32)(j))
-                store(builder, out, row)
-
-    return numba.void(*[numba.intp] * 3), emit
-
-
-def _multiply(
-    a: int, b: int, out: int, n_rows: int, width: int, depth: int, form: int, max_product: int
+@exact_helper
+def product(
+    a: Floats, b: Floats, bias: Floats, out: Floats, shape: tuple[int, int, int], transposed: bool
 ) -> None:
-    """Multiply dense, row-major matrices that are given by their addresses."""
-    a_row, a_depth = (4, 4 * n_rows) if form == AT_B else (4 * depth, 4)
-    has_tiles = n_rows >= TILE_ROWS and width >= TILE_WIDTH
-    if has_tiles and not max_product and n_rows * depth <= MAX_TILED:
-        b_column, b_depth = (4 * depth, 4) if form == A_BT else (4, 4 * width)
-        panel = np.empty((depth, TILE_WIDTH), float32)
-        # The last tiles overlap their neighbours, so that all are whole.
-        for column in range(0, width, TILE_WIDTH):
-            column = min(column, width - TILE_WIDTH)
-            for k in range(depth):
-                source = b + column * b_column + k * b_depth
-                _copy_row(address(panel) + 4 * TILE_WIDTH * k, source, b_column)
-            for row in range(0, n_rows, TILE_ROWS):
-                row = min(row, n_rows - TILE_ROWS)
-                corner = out + 4 * (row * width + column)
-                _tile(a + row * a_row, a_row, a_depth, address(panel), depth, corner, 4 * width)
+    """Write ``bias + a @ b`` to ``out``, or with ``transposed`` write ``bias + a.T @ b``.
+
+    ``shape`` is the rows and the columns of ``out``, then the rows of ``b``.
+    """
+    n_rows, width, depth = shape
+    a_row, a_depth = (1, n_rows) if transposed else (depth, 1)
+    for k in range(0, depth, MAX_DEPTH):
+        start, start_row, column = (out, width, 0) if k else (bias, 0, 0)
+        while column < width:
+            is_wide = width - column >= N_VECTORS * LANES
+            for row in range(0, n_rows, WIDE_ROWS if is_wide else NARROW_ROWS):
+                pointers = (
+                    floats(a, row * a_row + k * a_depth),
+                    floats(b, k * width + column),
+                    floats(start, row * start_row + column),
+                    floats(out, row * width + column),
+                )
+                part = min(depth - k, MAX_DEPTH)
+                sizes = a_row, a_depth, start_row, width, part, n_rows - 1 - row, width - column
+                if is_wide:
+                    _wide(pointers, sizes)
+                else:
+                    _narrow(pointers, sizes)
+            column += N_VECTORS * LANES if is_wide else LANES
+
+
+@intrinsic
+def _transpose_square(context: Any, a: Any, a_row: Any, out: Any, out_row: Any) -> Any:
+    vector = ir.VectorType(ir.FloatType(), SIDE)
+
+    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        a, a_row, out, out_row = arguments
+        rows = [load(builder, a, builder.mul(a_row, a_row.type(i)), vector) for i in range(SIDE)]
+        # Each round swaps the off-diagonal blocks of one size.
+        for size in (1, 2, 4):
+            low = [j + (SIDE - size) * bool(j & size) for j in range(SIDE)]
+            picks = [ir.VectorType(ir.IntType(32), SIDE)([j + s for j in low]) for s in (0, size)]
+            rows = [
+                builder.shuffle_vector(rows[i & ~size], rows[i | size], picks[bool(i & size)])
+                for i in range(SIDE)
+            ]
+        for i, row in enumerate(rows):
+            store(builder, out, builder.mul(out_row, out_row.type(i)), row)
+
+    return numba.void(a, numba.intp, out, numba.intp), emit
+
+
+@exact_helper
+def transpose(a: Floats, out: Floats, n_rows: int, width: int) -> None:
+    if n_rows < SIDE or width < SIDE:
+        for i in range(n_rows * width):
+            out[i % width * n_rows + i // width] = a[i]
         return
-    block = max_product // (depth * width) // 8 * 8
-    if block < 8 or form == A_BT:
-        block = n_rows
-    # Fortran takes every argument by its address, and sees each matrix transposed.
-    letters, numbers, scalars = np.empty(2, np.uint8), np.empty(5, np.int32), np.empty(2, float32)
-    letters[0], letters[1] = 84 if form == A_BT else 78, 84 if form == AT_B else 78  # T or N
-    numbers[0], numbers[2] = width, depth
-    numbers[3], numbers[4] = depth if form == A_BT else width, n_rows if form == AT_B else depth
-    scalars[0], scalars[1] = 1, 0
-    for row in range(0, n_rows, block):
-        numbers[1] = min(block, n_rows - row)
-        letter, number, scalar = address(letters), address(numbers), address(scalars)
-        _sgemm(
-            letter, letter + 1, number, number + 4, number + 8,
-            scalar, b, number + 12, a + row * a_row, number + 16,
-            scalar + 4, out + 4 * row * width, number,
-        )  # fmt: skip
-
-
-_COMPILED = cached(partial(numba.cfunc, numba.void(*[numba.intp] * 8)), _multiply)
-_c_multiply = _c_function("sktabembed_multiply", _COMPILED.address, 8)
-
-
-@helper
-def product(a: ndarray, b: ndarray, out: ndarray, form: int, max_product: int) -> None:
-    """Write ``a @ b``, ``a.T @ b`` or ``a @ b.T`` to ``out``. See ``Sizes.max_product``."""
-    (n_rows, width), depth = out.shape, a.shape[0 if form == AT_B else 1]
-    _c_multiply(address(a), address(b), address(out), n_rows, width, depth, form, max_product)
+    # The last squares overlap their neighbours, so that all are whole.
+    for row in range(0, n_rows, SIDE):
+        for column in range(0, width, SIDE):
+            i, j = min(row, n_rows - SIDE), min(column, width - SIDE)
+            _transpose_square(floats(a, i * width + j), width, floats(out, j * n_rows + i), n_rows)

@@ -1,7 +1,7 @@
-"""The ``Step`` that runs the kernels, with a thread for each group of members."""
+"""The ``Step`` that runs the kernel, with a thread for each group of members."""
 
 from functools import cached_property, partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,24 +10,21 @@ from torch import Tensor
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
-from sktabembed._training.batches import TrainBatch
-from sktabembed._training.compiled import kernels, layout
-from sktabembed._training.compiled.threads import Lanes, small_gemm_limit
+from sktabembed._training.batches import BatchIndex
+from sktabembed._training.compiled import kernels, layout, losses
+from sktabembed._training.compiled.threads import Lanes
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.step import BETA_1, OptimizerSettings, State, adamw_for
 
-# The loss is taken on a multiple of this many rows. torch rounds a remainder differently, which
-# would let a member's gradient depend on how many members share its thread.
-ROW_MULTIPLE = 32
-# A row's gradient below this is dropped, since its products would be slow denormal numbers.
-MIN_GRADIENT = 1e-12
+# Steps are collected up to this many multiplications for a member, or this many cells in all.
+# A member then takes them in one call, while its weights stay in the processor's cache.
+MAX_PRODUCTS, MAX_CELLS = 2e8, 4e6
 
 
 class CompiledStep:
-    """A step that queues its work, as a GPU does, so that threads do not wait for each other.
+    """Steps are queued, as on a GPU: a thread goes on to its next batches without the others.
 
-    Only the loss's gradient with respect to the outputs comes from autograd. ``max_rows`` is the
-    largest batch to train on or to predict.
+    ``max_rows`` is the most rows of a batch to train on or to predict.
     """
 
     name = "compiled"
@@ -46,22 +43,31 @@ class CompiledStep:
         self.network, self.row_loss, self.settings, self.seed = network, row_loss, settings, seed
         self.values = layout.flatten(network)
         self.averages = self.values if averaged is network else layout.flatten(averaged)
-        self.moments = layout.floats(m, 2, self.values.shape[1])
-        self.sizes = layout.sizes_of(network, small_gemm_limit())
-        self.edges = layout.parameter_edges(network)
-        self.factors = _factors(network, settings)
-        self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m).astype(float)
-        n_periodic = getattr(network.embedding, "n_periodic", [0] * m)
-        self.tapes = [layout.new_tape(self.sizes, max_rows, count) for count in n_periodic]
+        self.moments = layout.zeros(m, 2, self.values.shape[1])
+        self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m)
+        self.n_periodic = getattr(network.embedding, "n_periodic", [0] * m)
         self.lanes = Lanes(min(m, torch.get_num_threads()))
         self.members = np.array_split(np.arange(m), self.lanes.count)
-        """The members that each thread trains."""
-        self.scratches = [
-            layout.new_scratch(self.sizes, max_rows, self.values.shape[1]) for _ in self.members
-        ]
-        # Dropout masks are slices of this noise, as in ``_nn.layers.Dropout``.
-        size = 2 * len(self.tapes[0].slopes) + 4096
+        """Those of each lane."""
+        self.shape = layout.describe(network)
+        # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
+        size = 2 * max_rows * self.shape["widths"][1:-1].sum() + 4096
         self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
+        shared = {"factors": _factors(network, settings), "noise": self.noise}
+        shared |= {"beta_1": BETA_1, "beta_2": settings.beta_2}
+        self.fields = [
+            self.shape | shared | layout.new_room(self.shape, max_rows) for _ in self.members
+        ]
+        self.jobs = [np.zeros(1, layout.JOB) for _ in self.members]
+        for job, fields in zip(self.jobs, self.fields, strict=True):
+            layout.fill(job, fields)
+        n_features = sum(self.shape[key] for key in ("n_features", "n_skip", "n_flags", "n_codes"))
+        self.max_queued_rows = min(MAX_PRODUCTS / self.values.shape[1], MAX_CELLS / m / n_features)
+        self.batches: list[BatchIndex] = []
+        """Those that are queued, with their ``rates``."""
+        self.rates: list[float] = []
+        self.shares = [0.0]
+        """How far the average moves before the first of them, and after each."""
         self.losses, self.n_steps = np.zeros(m), 0
         self.outputs: Tensor | None = None
         self._is_closed = False
@@ -77,52 +83,34 @@ class CompiledStep:
         self._is_closed = False
         self.lanes.open()
 
-    def __call__(self, batch: TrainBatch, rate: float) -> None:
-        self.n_steps += 1
-        m, n = batch.weights.shape
-        rows = -(-n // ROW_MULTIPLE) * ROW_MULTIPLE
-        outputs = np.zeros((m, rows, self.sizes.widths[-1]), dtype=np.float32)
-        target = np.zeros((m, rows, batch.target.shape[2]), dtype=batch.target.numpy().dtype)
-        shares = np.zeros((m, rows), dtype=np.float32)
-        target[:, :n], shares[:, :n] = batch.target.numpy(), batch.weights.numpy() / n
-        self.outputs = torch.from_numpy(outputs[:, :n, None])
-        inputs = _arrays(batch.inputs)
-        self.lanes.run(partial(self._descend, inputs, target, shares, outputs, rate, self.n_steps))
-        if "optimizer" in vars(self):
+    def __call__(self, batch: BatchIndex, rate: float) -> None:
+        is_full = len(self.batches) * batch.positions.shape[1] >= self.max_queued_rows
+        if self.batches and (is_full or batch.rows is not self.batches[0].rows):
+            self._start_queued()
+        if "optimizer" in vars(self):  # A callback watches.
+            self.outputs = self._predict(batch.rows.take(batch.positions).inputs, self.values)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
             for moments in self.optimizer.state.values():
-                moments["step"].fill_(self.n_steps)
+                moments["step"].fill_(self.n_steps + 1)
+        self.batches.append(batch)
+        self.rates.append(rate)
+        self.shares.append(0.0)
 
     def collect_loss(self) -> Tensor:
-        self.lanes.wait()
+        self.wait()
         total = self.losses.mean()
         self.losses[:] = 0
         return torch.tensor(total)
 
     def update_average(self, share: float) -> None:
-        def move(lane: int) -> None:
-            for i in self.members[lane]:
-                kernels.move_towards(self.averages[i], self.values[i], share)
-
-        self.lanes.run(move)
+        self.shares[-1] = 1 - (1 - share) * (1 - self.shares[-1])
 
     def predict(self, batch: Batch) -> Tensor:
-        inputs = _arrays(batch)
-        outputs = np.empty((*batch.codes.shape[:2], self.sizes.widths[-1]), dtype=np.float32)
-
-        def run(lane: int) -> None:
-            for i in self.members[lane]:
-                rows, tape = tuple(part[i] for part in inputs), self.tapes[i]
-                kernels.forward(
-                    self.averages[i], self.sizes, rows, self.noise, 0.0, tape, outputs[i]
-                )
-
-        self.lanes.run(run)
-        self.wait()
-        return torch.from_numpy(outputs[:, :, None])
+        return self._predict(batch, self.averages)
 
     def wait(self) -> None:
+        self._start_queued()
         self.lanes.wait()
 
     def state(self) -> State:
@@ -148,53 +136,61 @@ class CompiledStep:
         """Return each parameter's state in the form that torch's AdamW has."""
         means, squares = (layout.views_of(self.moments[:, i], self.network) for i in (0, 1))
         return [
-            {"step": torch.tensor(float(self.n_steps)).float(), "exp_avg": a, "exp_avg_sq": b}
+            {
+                "step": torch.tensor(self.n_steps, dtype=torch.float32, device="cpu"),
+                "exp_avg": a,
+                "exp_avg_sq": b,
+            }
             for a, b in zip(means, squares, strict=True)
         ]
 
-    def _descend(
-        self,
-        inputs: list[np.ndarray],
-        target: np.ndarray,
-        shares: np.ndarray,
-        outputs: np.ndarray,
-        rate: float,
-        n_steps: int,
-        lane: int,
-    ) -> None:
-        """Take one step for each of a lane's members."""
-        members, scratch, n = self.members[lane].tolist(), self.scratches[lane], inputs[0].shape[1]
-        for i in members:
-            start = hash((self.seed, n_steps, i)) % (len(self.noise) // 2)
-            rows, noise, tape = tuple(part[i] for part in inputs), self.noise[start:], self.tapes[i]
-            kernels.forward(
-                self.values[i], self.sizes, rows, noise, self.dropout[i], tape, outputs[i, :n]
+    def _start_queued(self) -> None:
+        if not self.batches and not self.shares[0]:
+            return
+        sizes = [batch.positions.shape[1] for batch in self.batches]
+        steps, half = range(self.n_steps + 1, self.n_steps + len(sizes) + 1), len(self.noise) // 2
+        starts = [[hash((self.seed, n, i)) % half for n in steps] for i in range(len(self.values))]
+        shared = {
+            "outputs": 0,
+            "row_edges": np.cumsum([0, *sizes], dtype=np.int64),
+            "earlier_steps": self.n_steps,
+            "rates": np.array(self.rates, dtype=np.float32),
+            "average_shares": np.array(self.shares, dtype=np.float32),
+        }
+        own = {"parameters": self.values, "averages": self.averages, "dropout": self.dropout}
+        own |= {"means": self.moments[:, 0], "squares": self.moments[:, 1]}
+        own |= {"noise_starts": np.array(starts, dtype=np.int64)}
+        if self.batches:
+            rows = self.batches[0].rows.take(torch.cat([b.positions for b in self.batches], dim=1))
+            shared |= _loss_fields(self.row_loss, rows.target)
+            own |= _arrays(
+                **rows.inputs._asdict(), target=rows.target.float(), weights=rows.weights
             )
-        own = slice(members[0], members[-1] + 1)
-        losses, grad_outputs = self._differentiate(outputs[own], target[own], shares[own])
-        self.losses[own] += losses
-        betas = BETA_1, self.settings.beta_2
-        # Backwards, since the last member's tape is the one that is still in the cache.
-        for i, grad_own in zip(members[::-1], grad_outputs[::-1], strict=True):
+        self.batches, self.rates, self.shares = [], [], [0.0]
+        self.n_steps += len(sizes)
+        self.lanes.run(partial(self._run, shared, own))
+
+    def _predict(self, batch: Batch, parameters: np.ndarray) -> Tensor:
+        self._start_queued()
+        m, n = batch.codes.shape[:2]
+        outputs = np.empty((m, n, self.shape["n_outputs"]), dtype=np.float32)
+        shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
+        own = _arrays(**batch._asdict()) | {"parameters": parameters, "outputs": outputs}
+        self.lanes.run(partial(self._run, shared | {"dropout": 0}, own))
+        self.lanes.wait()
+        return torch.from_numpy(outputs[:, :, None])
+
+    def _run(self, shared: dict[str, Any], own: dict[str, np.ndarray], lane: int) -> None:
+        """Run the kernel for each of a lane's members. ``own`` has a row for each member."""
+        job = self.jobs[lane]
+        layout.fill(job, shared | {"n_steps": len(shared["row_edges"]) - 1})
+        for i in self.members[lane]:
             if self._is_closed:
                 return
-            values, factors = self.values[i], self.factors
-            kernels.backward(values, self.sizes, inputs[0][i], self.tapes[i], grad_own[:n], scratch)
-            kernels.adamw(
-                values, scratch.gradient, self.moments[i], self.edges, factors, rate, betas, n_steps
-            )
-
-    def _differentiate(
-        self, outputs: np.ndarray, target: np.ndarray, shares: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each member's loss, and its gradient with respect to the outputs."""
-        leaf = torch.from_numpy(outputs).requires_grad_()
-        row_losses = self.row_loss(leaf, torch.from_numpy(target))
-        gradient = torch.autograd.grad(row_losses, leaf, torch.from_numpy(shares))[0].numpy()
-        with np.errstate(all="ignore"):  # A loss that is not finite is reported after the epoch.
-            losses = (row_losses.detach().numpy() * shares).sum(1)
-        gradient = np.where(np.abs(gradient) < MIN_GRADIENT, np.float32(0), gradient)
-        return losses, np.ascontiguousarray(gradient)
+            member = {"n_tanh": self.shape["n_units"] - self.n_periodic[i], "total_loss": 0}
+            layout.fill(job, member | {name: array[i] for name, array in own.items()})
+            kernels.run.ctypes(job.ctypes.data)
+            self.losses[i] += job["total_loss"][0]
 
 
 def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
@@ -204,8 +200,20 @@ def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
         for group in network.parameter_groups(settings.embedding_rate)
         for parameter in group["params"]
     }
-    return np.array([factors[parameter] for parameter in network.parameters()], dtype=float)
+    return np.array([factors[parameter] for parameter in network.parameters()], dtype=np.float32)
 
 
-def _arrays(batch: Batch) -> list[np.ndarray]:
-    return [np.ascontiguousarray(part.numpy()) for part in batch]
+def _loss_fields(row_loss: RowLoss, target: Tensor) -> dict[str, Any]:
+    """Describe one of the functions in ``_training.losses``, with its parameter if it has one."""
+    name, n_targets = getattr(row_loss, "func", row_loss).__name__, target.shape[2]
+    if name in losses.NAMES:
+        loss = losses.NAMES.index(name)
+    else:
+        loss = losses.LOGISTIC if target.is_floating_point() else losses.SOFTMAX
+    parameters = np.ravel([*getattr(row_loss, "keywords", {}).values()] or 0).astype(np.float32)
+    parameters = np.resize(parameters, max(parameters.size, n_targets))
+    return {"loss": loss, "loss_parameters": parameters, "n_targets": n_targets}
+
+
+def _arrays(**tensors: Tensor) -> dict[str, np.ndarray]:
+    return {name: np.ascontiguousarray(tensor.numpy()) for name, tensor in tensors.items()}

@@ -1,26 +1,23 @@
 """Threads that each work through their own jobs in order, without waiting for each other."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import cache
-from typing import Any
 
-import scipy.linalg.cython_blas  # noqa: F401  The kernels' BLAS must be loaded to be limited.
 import torch
 from threadpoolctl import ThreadpoolController
 
-# The most jobs queued for a thread. More evens out the threads' speeds, but takes more memory.
-MAX_WAITING = 8
+# How many jobs a thread may be behind. More evens out their paces, and holds more batches.
+MAX_WAITING = 2
 
 
 class Lanes:
-    """Worker threads, or *lanes*: ``run(job)`` calls ``job(i)`` in lane ``i``.
+    """``run(job)`` has lane ``i`` call ``job(i)``. A single lane is the caller's own thread.
 
-    A single lane runs in the caller's thread. While the lanes are open, BLAS and OpenMP use one
-    thread each, or their own pools would compete for the cores.
+    While it is open, torch uses one thread in the caller: its own pool would fight the lanes for
+    the cores, and spin while it waits.
     """
 
     def __init__(self, count: int) -> None:
@@ -30,10 +27,10 @@ class Lanes:
         self._executors: list[ThreadPoolExecutor] = []
 
     def open(self) -> None:
-        self._exit.enter_context(_BLAS.limited())
-        self._exit.enter_context(_limit_openmp())
+        torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
+        self._exit.enter_context(_openmp().limit(limits=1))
         for _ in range(self.count if self.count > 1 else 0):
-            self._executors.append(ThreadPoolExecutor(1, "sktabembed", _limit_openmp))
+            self._executors.append(ThreadPoolExecutor(1, "sktabembed"))
             self._exit.callback(self._executors[-1].shutdown, cancel_futures=True)
 
     def run(self, job: Callable[[int], None]) -> None:
@@ -44,7 +41,7 @@ class Lanes:
         self.wait(MAX_WAITING * self.count)
 
     def wait(self, n_left: int = 0) -> None:
-        """Wait until at most ``n_left`` jobs are pending, and re-raise any job's exception."""
+        """Wait until no more than ``n_left`` jobs are undone, and raise what any of them raised."""
         while len(self._waiting) > n_left:
             self._waiting.popleft().result()
 
@@ -55,42 +52,6 @@ class Lanes:
         self._executors.clear()
 
 
-class _BlasLimit:
-    """Limits BLAS to one thread. The setting is process-wide, so the last fit restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._n_users = threading.Lock(), 0
-
-    @contextmanager
-    def limited(self) -> Iterator[None]:
-        with self._lock:
-            if not self._n_users:
-                self._limit = _libraries().select(user_api="blas").limit(limits=1)
-            self._n_users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._n_users -= 1
-                if not self._n_users:
-                    self._limit.restore_original_limits()
-
-
-_BLAS = _BlasLimit()
-
-
-def small_gemm_limit() -> int:
-    """Return the size up to which BLAS multiplies matrices without first copying them, or 0."""
-    with_avx512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names.
-    return 100**3 if _libraries().select(architecture=with_avx512).lib_controllers else 0
-
-
-def _limit_openmp() -> Any:
-    """Limit OpenMP to one thread. The setting applies to the calling thread only."""
-    torch.get_num_threads()  # torch sets it on its first use in a thread, so that must come first.
-    return _libraries().select(user_api="openmp").limit(limits=1)
-
-
 @cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")

@@ -1,0 +1,132 @@
+"""The encoded rows that predictors are trained and validated on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sktabembed._data.data import Data
+from sktabembed._data.indexing import as_indexable
+from sktabembed._data.reading import FitData
+from sktabembed._data.splits import Split, out_of_fold_mean, positions
+from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.views import Views
+from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed._training.scoring import Scoring, find_scorer, with_classes
+from sktabembed.embeddings import EmbeddingInfo
+from sktabembed.embeddings._base import Sample
+
+MAX_SAMPLE = 100_000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Encoded rows: first those that some member trains on, then those that are only held out."""
+
+    given: FitData
+    encoder: TableEncoder
+    target_transform: TargetTransform
+    encoded: Encoded
+    target: np.ndarray
+    weights: np.ndarray
+    weight_unit: float
+    """What the weights were divided by, to have a mean of 1."""
+    origins: np.ndarray
+    """Each row's position in the table that it came from."""
+    splits: list[Split]
+    """Each member's split, as positions among these rows."""
+    n_trained: int
+    has_random_holdouts: bool
+    """Whether the validation rows were drawn at random, rather than by group or by the user."""
+    folds: np.ndarray
+    """For the rows that are trained on, the folds of the features that use the target."""
+    views: Views | None = None
+
+    @property
+    def n_all_trained(self) -> int:
+        """The number of rows that are trained on, the streamed ones included."""
+        return self.n_trained + self.given.n_streamed
+
+    @property
+    def given_splits(self) -> list[Split]:
+        """The splits, as positions in the original ``X``."""
+        held = slice(None if self.given.holdout is None else 0)
+        return [
+            replace(split, train=self.origins[split.train], held=self.origins[split.held[held]])
+            for split in self.splits
+        ]
+
+    @property
+    def has_holdout(self) -> bool:
+        return bool(self.splits[0].held.size)
+
+    @property
+    def units(self) -> np.ndarray:
+        """A number for each row, which it shares with the rest of its group or with its copies."""
+        units = self.given.units
+        return self.origins if units is None or self.given.holdout else units[self.origins]
+
+    def seen_by(self, split: Split, index: np.ndarray) -> Encoded:
+        """Return some rows, with target statistics of the split's training rows alone."""
+        if self.views is None:
+            return self.encoded.take(index)
+        return self.views.apply(self.encoded, split.view, index)
+
+    def encode(
+        self, data: Data, folds: np.ndarray | None = None
+    ) -> tuple[Encoded, np.ndarray, np.ndarray]:
+        """Return the inputs, targets and weights of more rows; those to train on have ``folds``."""
+        encoded = self.encoder.transform(data.table, self.encoded.numbers.dtype, folds)
+        weights = (data.weights / self.weight_unit).astype(np.float32)
+        return encoded, self.target_transform.encode(data.y), weights
+
+    def out_of_fold(
+        self, predictions: Sequence[np.ndarray], weights: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Average each split's coded predictions for its holdout, giving NaN to the other rows."""
+        holdouts = [split.held for split in self.splits]
+        return out_of_fold_mean(len(self.target), holdouts, predictions, weights)
+
+    def scoring(self, scoring: Any, holdouts: list[np.ndarray]) -> Scoring | None:
+        """Return a ``Scoring`` for these sets of validation rows, or ``None`` without a scorer."""
+        if (scorer := find_scorer(scoring)) is None:
+            return None
+        source = self.given.holdout or self.given.data
+        weights = source.given_weights if source.is_weighted else None
+        X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
+        scorer, rows = (
+            with_classes(scorer, scoring, self.target_transform),
+            [self.origins[own] for own in holdouts],
+        )
+        return Scoring(scorer, X, source.y, weights, rows, source.offset)
+
+    def sample(self, scaling: str | None, seed: int) -> Sample:
+        """Return the rows that an embedding may look at."""
+        rows = positions(self.n_trained)
+        if self.n_trained > MAX_SAMPLE:
+            rows = np.sort(np.random.default_rng(seed).choice(rows, MAX_SAMPLE, replace=False))
+        classes = isinstance(self.target_transform, ClassTransform)
+        info = EmbeddingInfo(
+            n_features=len(self.encoder.embedded),
+            X=self.encoded.numbers[rows].astype(np.float32, copy=False),
+            y=self.target[rows],
+            is_classification=classes,
+        )
+        numbers = self.encoder.numbers
+        own = self.encoder.embedded[: self.encoder.n_own_embedded]
+        columns = np.array([numbers[i].sources[0] for i in own], dtype=int)
+        return Sample(
+            info,
+            [np.flatnonzero(marks_of([s.train], len(self.target))[rows]) for s in self.splits],
+            seed,
+            bounded=scaling == "quantile",
+            columns=(columns, len(self.encoder.columns)),
+        )
+
+
+def marks_of(parts: list[np.ndarray], n_rows: int) -> np.ndarray:
+    marks = np.zeros(n_rows, dtype=bool)
+    for rows in parts:
+        marks[rows] = True
+    return marks

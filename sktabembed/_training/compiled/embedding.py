@@ -1,0 +1,179 @@
+"""The inputs of the MLP, and the gradient of the tanh embedding, for the kernel."""
+
+from typing import Any
+
+import numpy as np
+from numpy import float32
+
+from sktabembed._training.compiled.machine import (
+    Floats,
+    blend_four,
+    codes,
+    floats,
+    helper,
+    integers,
+)
+from sktabembed._training.compiled.products import product, transpose
+
+ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
+
+
+@helper
+def tanh(z: float32) -> float32:
+    """Lambert's continued fraction, up to where it reaches 1. The error is below 1e-5."""
+    limit = float32(6.297)
+    z = limit if z > limit else -limit if z < -limit else z
+    s = z * z
+    above = (((s + float32(990)) * s + float32(135135)) * s + float32(4729725)) * s
+    below = (((float32(45) * s + float32(13860)) * s + float32(945945)) * s + float32(16216200)) * s
+    return z * (above + float32(34459425)) / (below + float32(34459425))
+
+
+@helper
+def _sine(z: float32) -> float32:
+    """Taylor's series, on the angle folded into [-pi/2, pi/2]. The error is below 1e-5."""
+    turns = z * float32(0.5 / np.pi) + float32(0.25)
+    x = (abs(turns - np.floor(turns + HALF)) - float32(0.25)) * float32(2 * np.pi)
+    s = x * x
+    tail = (float32(1 / 362880) * s - float32(1 / 5040)) * s + float32(1 / 120)
+    return x + x * s * (tail * s - float32(1 / 6))
+
+
+@helper
+def _locate(value: float32, n_knots: int) -> tuple[int, float32]:
+    """Return the knot below ``value``, and how far it is on the way to the next."""
+    inside = ONE if value > ONE else value if value > -ONE else -ONE
+    position = (inside + ONE) * float32((n_knots - 1) / 2)
+    cell = min(int(position), n_knots - 2)
+    return cell, position - float32(cell)
+
+
+@helper
+def _parts(job: Any, flat: int, group: int) -> tuple[Floats, ...]:
+    """Return the weight, the bias, the mix and the mix's bias of one group of features."""
+    t, d, starts = job.n_units, job.d, integers(job.embedding_starts, 0)
+    return (
+        floats(flat, starts[0] + group * t),
+        floats(flat, starts[1] + group * t),
+        floats(flat, starts[2] + group * t * d),
+        floats(flat, starts[3] + group * d),
+    )
+
+
+@helper
+def sum_rows(matrix: Floats, total: Floats, n_rows: int, width: int) -> None:
+    for j in range(width):
+        total[j] = ZERO
+    for i in range(n_rows):
+        for j in range(width):
+            total[j] += matrix[i * width + j]
+
+
+@helper
+def tabulate(job: Any) -> None:
+    """Evaluate each group's embedding at the knots."""
+    knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
+    for group in range(job.n_groups):
+        weight, bias, mix, mix_bias = _parts(job, job.parameters, group)
+        units = floats(job.units, group * n_units * n_knots)
+        for t in range(n_units):
+            w, b, unit = weight[t], bias[t], floats(units, t * n_knots)
+            if t < job.n_tanh:
+                for i in range(n_knots):
+                    unit[i] = tanh(w * knots[i] + b)
+            else:
+                for i in range(n_knots):
+                    unit[i] = _sine(w * knots[i] + b)
+        table = floats(job.table, group * n_knots * d)
+        product(units, mix, mix_bias, table, (n_knots, d, n_units), np.bool_(True))
+        for i in range(n_knots * d):
+            table[i] = ZERO if table[i] < ZERO else table[i]
+
+
+@helper
+def gather(job: Any, first: int, n: int) -> None:
+    """Write ``n`` rows of inputs: embeddings, the skip, flags and centred one-hot columns."""
+    k, d, n_knots, width = job.n_features, job.d, job.n_knots, integers(job.widths, 0)[0]
+    n_skip, n_flags, n_codes = job.n_skip, job.n_flags, job.n_codes
+    starts, shares = integers(job.level_starts, 0), floats(job.level_shares, 0)
+    numbers, x = floats(job.numbers, first * k), floats(job.values, 0)
+    for f in range(k):
+        table = floats(job.table, integers(job.groups, 0)[f] * n_knots * d)
+        for i in range(n):
+            cell, up = _locate(numbers[i * k + f], n_knots)
+            out, low = floats(x, i * width + f * d), floats(table, cell * d)
+            for j in range(0, d - 3, 4):
+                blend_four(floats(out, j), floats(low, j), ONE - up, floats(low, d + j), up)
+            for j in range(d - d % 4, d):
+                out[j] = (ONE - up) * low[j] + up * low[d + j]
+    for i in range(n):
+        out, row = floats(x, i * width + k * d), first + i
+        skip, flags = floats(job.skip, row * n_skip), floats(job.flags, row * n_flags)
+        for j in range(n_skip):
+            out[j] = skip[j]
+        for j in range(n_flags):
+            out[n_skip + j] = flags[j]
+        levels, own = floats(out, n_skip + n_flags), codes(job.codes, row * n_codes)
+        for j in range(starts[n_codes]):
+            levels[j] = -shares[j]
+        for c in range(n_codes):
+            if own[c] >= 0:
+                levels[starts[c] + own[c]] += ONE
+            else:
+                for j in range(starts[c], starts[c + 1]):
+                    levels[j] = ZERO
+
+
+@helper
+def through_table(job: Any, first: int, n: int, grad_x: Floats) -> None:
+    """From the gradient by the embedded numbers, find that by the tables, before their ReLU."""
+    k, d, n_knots = job.n_features, job.d, job.n_knots
+    numbers, size = floats(job.numbers, first * k), job.n_groups * n_knots * d
+    grad_table, table = floats(job.grad_table, 0), floats(job.table, 0)
+    for i in range(size):
+        grad_table[i] = ZERO
+    for f in range(k):
+        own = floats(grad_table, integers(job.groups, 0)[f] * n_knots * d)
+        for i in range(n):
+            cell, up = _locate(numbers[i * k + f], n_knots)
+            source, low = floats(grad_x, (i * k + f) * d), floats(own, cell * d)
+            for j in range(0, d - 3, 4):
+                blend_four(floats(low, j), floats(low, j), ONE, floats(source, j), ONE - up)
+                blend_four(floats(low, d + j), floats(low, d + j), ONE, floats(source, j), up)
+            for j in range(d - d % 4, d):
+                low[j] += (ONE - up) * source[j]
+                low[d + j] += up * source[j]
+    for i in range(size):
+        grad_table[i] = grad_table[i] if table[i] > ZERO else ZERO
+
+
+@helper
+def through_units(job: Any) -> None:
+    """From the gradient by the tables, find that by the embedding's parameters."""
+    knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
+    grad_units, transposed = floats(job.grad_units, 0), floats(job.transposed, 0)
+    zeros, plain = floats(job.zeros, 0), np.bool_(False)
+    for group in range(job.n_groups):
+        weight, bias, mix, _ = _parts(job, job.parameters, group)
+        grad_weight, grad_bias, grad_mix, grad_mix_bias = _parts(job, job.gradient, group)
+        units = floats(job.units, group * n_units * n_knots)
+        grad_table = floats(job.grad_table, group * n_knots * d)
+        sum_rows(grad_table, grad_mix_bias, n_knots, d)
+        product(units, grad_table, zeros, grad_mix, (n_units, d, n_knots), plain)
+        transpose(grad_table, transposed, n_knots, d)
+        product(mix, transposed, zeros, grad_units, (n_units, n_knots, d), plain)
+        for t in range(n_units):
+            unit, grad_unit = floats(units, t * n_knots), floats(grad_units, t * n_knots)
+            by_bias, by_weight = ZERO, ZERO
+            if t < job.n_tanh:
+                for i in range(n_knots):
+                    grad_z = grad_unit[i] * (ONE - unit[i] * unit[i])
+                    by_bias += grad_z
+                    by_weight += grad_z * knots[i]
+            else:
+                w, b = weight[t], bias[t] + float32(np.pi / 2)
+                for i in range(n_knots):
+                    grad_z = grad_unit[i] * _sine(w * knots[i] + b)
+                    by_bias += grad_z
+                    by_weight += grad_z * knots[i]
+            grad_weight[t], grad_bias[t] = by_weight, by_bias
