@@ -11,7 +11,6 @@ import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.table import Table
 from sktabembed._data.data import read_data, with_offset
 from sktabembed._data.sources.opening import open_source
@@ -246,7 +245,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
             read_data(X, y, sample_weight, config.task), offset, config.task.objective
         )
         if old is not None:
-            warn_of_changes(old.encoder.columns, self._check_columns(data.table), learns=True)
+            self._check_columns(data.table)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
         result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
         self._adopt(result, first=old is None)

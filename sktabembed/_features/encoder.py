@@ -1,15 +1,19 @@
 """Turn a table into the arrays that a network reads."""
 
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
-from sktabembed._columns.table import Table
+from sktabembed._columns.table import RawColumn, Table
 from sktabembed._features.background import Background
 from sktabembed._features.steps import Feature, FeatureStep, TypedTable
 from sktabembed.preprocessing import FeatureScaler
@@ -21,8 +25,12 @@ MAX_FLAG = 3.0
 CHUNK_CELLS = 1 << 17
 MIN_CHUNK_ROWS = 1024
 MAX_SCALED_ROWS = 500_000
+# An ignored column is constant or nearly all distinct, and this many rows show which.
+MAX_COMPARED_ROWS = 1000
 
 Item = TypeVar("Item")
+# A feature, and which of its inputs in one part of ``Encoded`` is meant. Most features have one.
+Identity = tuple[Feature, int]
 
 
 class Encoded(NamedTuple):
@@ -54,6 +62,7 @@ class TableEncoder:
 
     Features are in the order of their first source columns, with the derived ones last.
     ``embedded``, ``binary`` and ``with_missing`` are positions among the numerical features.
+    After ``partial_fit``, a number may be both binary and embedded, or embedded more than once.
     """
 
     columns: list[Column]
@@ -73,6 +82,11 @@ class TableEncoder:
     """For each column, its monotone constraint: -1, 0 or 1. It is empty if there is none."""
     background: Background | None = None
     """The background rows for explanations, if the model has them."""
+    constants: dict[int, np.ndarray | None] = field(default_factory=dict)
+    """For an ignored or text column, an array of its only value, or of none if it was empty.
+
+    It is ``None`` if the column had many values, and absent if that is not known.
+    """
 
     def fit_transform(
         self, table: TypedTable, scaling: str | None, dtype: DTypeLike, folds: np.ndarray | None
@@ -80,7 +94,12 @@ class TableEncoder:
         """Learn how to scale the features of the fitted ``steps``, and encode ``table``."""
         numbers, codes = self._read(table, folds)
         self.frequencies = [np.bincount(own[own != UNSEEN]) / len(own) for own in codes.T]
-        self._fit_numbers(numbers, scaling, table.min_rows)
+        self.medians = np.full(len(numbers), np.nan)
+        self.add_missing_flags(numbers)
+        self.add_numbers(dict(enumerate(numbers)), scaling, table.min_rows)
+        for j, column in enumerate(self.columns):
+            if isinstance(column, IgnoredColumn):
+                self.note_constant(j, table.raw.columns[j], table.min_rows)
         return self._encode(numbers, codes, dtype)
 
     def transform(
@@ -88,6 +107,56 @@ class TableEncoder:
     ) -> Encoded:
         """Encode more rows. Those that will be trained on need ``folds``."""
         return self._encode(*self._read(TypedTable(self.columns, table), folds), dtype)
+
+    def read_features(self, table: TypedTable) -> dict[Feature, np.ndarray]:
+        """Return each feature's values, before any scaling."""
+        return dict(zip(self._features(), self._values(table, None), strict=True))
+
+    def add_missing_flags(self, numbers: list[np.ndarray]) -> None:
+        """Give an indicator to each column that has none, if its ``numbers`` have gaps."""
+        features = self.numbers
+        flagged = {features[i].sources[0] for i in self.with_missing}
+        for i, (feature, values) in enumerate(zip(features, numbers, strict=True)):
+            source = feature.sources[0]
+            if source not in flagged and not feature.is_derived and np.isnan(values).any():
+                self.with_missing.append(i)
+                flagged.add(source)
+
+    def add_numbers(self, added: dict[int, np.ndarray], scaling: str | None, min_rows: int) -> None:
+        """Add an input for each number at these positions, scaled by these values."""
+        # Ranks lose distances, so the skip gets a robust scaling. Other scalings serve both.
+        methods = {"numbers": scaling, "skip": "robust" if scaling == "quantile" else None}
+        if self.embedded:
+            methods = {part: getattr(self.scalers.get(part), "method", None) for part in methods}
+        methods["binary"] = "minmax"
+        scales = {part: _scales(self.scalers.get(part)) for part in methods}
+        for i, values in added.items():
+            known = values[~np.isnan(values)]
+            two_valued = ((known == known.min()) | (known == known.max())).all()
+            positions = self.binary if two_valued else self.embedded
+            positions.insert(place := bisect(positions, i), i)
+            known = _thinned(known).astype(np.float64)
+            if np.isnan(self.medians[i]):
+                self.medians[i] = np.quantile(known, 0.5, method="lower")
+            for part in ["binary"] if two_valued else ["numbers", "skip"]:
+                if method := methods[part]:
+                    scale = FeatureScaler(method)._measure(known)
+                    if isinstance(scale, np.ndarray):
+                        scale = _blurred(scale, known, min_rows)
+                    scales[part].insert(place, scale)
+        for part, method in methods.items():
+            if scales[part] and method:
+                self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
+
+    def note_constant(self, j: int, column: RawColumn, min_rows: int) -> None:
+        """Record the entry of ``constants``, so that ``partial_fit`` can notice another value."""
+        written = read_cells(column.take(slice(MAX_COMPARED_ROWS))).written
+        if len(written) > 1:
+            self.constants[j] = None
+        elif column.values.dtype != object:
+            self.constants[j] = column.values[: len(written)].copy()
+        elif not written or len(column.values) >= min_rows:
+            self.constants[j] = np.array(written, dtype=object)
 
     def scale_features(
         self, made: dict[Feature, np.ndarray]
@@ -128,6 +197,27 @@ class TableEncoder:
     def numbers(self) -> list[Feature]:
         """The numerical features, in their order."""
         return self.arrange(self._features())[0]
+
+    @property
+    def categories(self) -> list[Feature]:
+        """The categorical features, in their order."""
+        return self.arrange(self._features())[1]
+
+    @property
+    def identities(self) -> dict[str, list[Identity]]:
+        """For each part of ``Encoded``, a key for each column that growth does not change."""
+
+        def numbered(features: list[Feature]) -> list[Identity]:
+            counters: dict[Feature, Iterator[int]] = defaultdict(count)
+            return [(feature, next(counters[feature])) for feature in features]
+
+        return dict(zip(Encoded._fields, map(numbered, self.described), strict=True))
+
+    @property
+    def input_widths(self) -> list[int]:
+        """How many inputs there are of each kind, and how many levels each category has."""
+        kinds = self.embedded, self.binary, self.with_missing
+        return [*map(len, kinds), *map(len, self.frequencies)]
 
     @property
     def described(self) -> list[list[Feature]]:
@@ -186,37 +276,14 @@ class TableEncoder:
         ]
         return direct + [feature for step in self.steps for feature in step.features(self.columns)]
 
-    def _fit_numbers(self, features: list[np.ndarray], scaling: str | None, min_rows: int) -> None:
-        self.medians = np.zeros(len(features))
-        described, flagged = self.numbers, set()
-        # Ranks lose distances, so the skip gets a robust scaling. Other scalings serve both.
-        skip = "robust" if scaling == "quantile" else None
-        methods = {"numbers": scaling, "skip": skip, "binary": "minmax"}
-        scales: dict[str, list[Any]] = {part: [] for part in methods}
-        for i, values in enumerate(features):
-            known = values[~np.isnan(values)]
-            source = described[i].sources[0]
-            if known.size < values.size and source not in flagged and not described[i].is_derived:
-                self.with_missing.append(i)
-                flagged.add(source)
-            two_valued = ((known == known.min()) | (known == known.max())).all()
-            (self.binary if two_valued else self.embedded).append(i)
-            known = _thinned(known).astype(np.float64)
-            self.medians[i] = np.quantile(known, 0.5, method="lower")
-            for part in ["binary"] if two_valued else ["numbers", "skip"]:
-                if method := methods[part]:
-                    scale = FeatureScaler(method)._measure(known)
-                    has_knots = isinstance(scale, np.ndarray)
-                    scales[part].append(_blurred(scale, known, min_rows) if has_knots else scale)
-        for part, method in methods.items():
-            if scales[part] and method:
-                self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
+    def _values(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        made = [values for step in self.steps for values in step.transform(table, folds)]
+        return [table[j] for j in self.direct_columns] + made
 
     def _read(
         self, table: TypedTable, folds: np.ndarray | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
-        made = [values for step in self.steps for values in step.transform(table, folds)]
-        numbers, codes = self.arrange([table[j] for j in self.direct_columns] + made)
+        numbers, codes = self.arrange(self._values(table, folds))
         return numbers, np.array(codes, dtype=np.int32).reshape(-1, len(table)).T.copy()
 
     def _encode(self, features: list[np.ndarray], codes: np.ndarray, dtype: DTypeLike) -> Encoded:
@@ -241,6 +308,15 @@ class TableEncoder:
     def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
         scaled = self.scalers[part]._scale(values) if part in self.scalers else values
         return scaled.clip(-limit, limit)
+
+
+def _scales(scaler: FeatureScaler | None) -> list[Any]:
+    """Return each column's scale, as ``FeatureScaler._adopt`` takes them."""
+    if scaler is None:
+        return []
+    if hasattr(scaler, "knots_"):
+        return list(scaler.knots_)
+    return list(zip(scaler.center_, scaler.scale_, strict=True))
 
 
 def _blurred(knots: np.ndarray, values: np.ndarray, min_rows: int) -> np.ndarray:

@@ -60,13 +60,22 @@ class LevelStatistics(FeatureStep):
         )
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        assert target is not None
         size = len(self._category(table).levels) + 1
         counts = _count_levels(table[self.column], size)
         frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
         frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
         self.recodes = np.full(size, UNSEEN, dtype=np.int32)
         self.recodes[frequent] = np.arange(frequent.size)
-        self.statistics = self._add(table, target).statistics() if target else np.zeros((size, 0))
+        self.statistics = self._add(table, target).statistics()
+
+    def with_codes_for(self, levels: np.ndarray, n_levels: int) -> "LevelStatistics":
+        """Return a copy in which these ``levels`` are frequent. New levels' statistics are 0."""
+        more, levels = n_levels + 1 - len(self.recodes), np.unique(levels[levels != UNSEEN])
+        recodes = np.pad(self.recodes, (0, more), constant_values=UNSEEN)
+        recodes[levels] = self.recodes.max() + 1 + np.arange(len(levels))
+        statistics = np.pad(self.statistics, [(0, more), (0, 0)])
+        return replace(self, statistics=statistics, recodes=recodes)
 
     def refitted(self, table: TypedTable, target: Supervision) -> "LevelStatistics":
         twin = replace(self)

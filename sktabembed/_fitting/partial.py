@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from sktabembed._clock import Deadline
+from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import MIN_ROWS
+from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.growth.columns import Reading
+from sktabembed._features.growth.grow import grow_encoder
+from sktabembed._features.growth.pending import PendingLevels
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.finishing.finish import FitResult
@@ -26,9 +30,9 @@ from sktabembed._fitting.pack import (
 )
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.seeds import Seeds, draw_entropy
+from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
-from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._storage.architectures import network_parameters
 from sktabembed._storage.models import rebuilt
 from sktabembed._targets.objective import Objective
@@ -74,12 +78,17 @@ def fit_chunk(
     rng = np.random.default_rng([seeds.network, len(history)])
     seeds.network = int(rng.integers(2**31))
     config = with_rates(config, len(usable))
+    table = data.table.take(usable)
+    pending = PendingLevels(progress.get("pending", {}), table, data.y[usable])
     with training_context():
-        model = (
-            _continued(config, old, data.table, seeds)
-            if old
-            else _started(config, data, usable, seeds)
-        )
+        if old:
+            _check_unchanged(config, old, table)
+            _warn_of_changed_values(old.encoder, data.table)
+            encoder = _grown_encoder(config, old, pending)
+            model, progress = _continued(config, old, encoder, progress, seeds)
+        else:
+            model = _started(config, data, usable, seeds)
+            _grown_encoder(config, model, pending)  # Only to count the rare levels.
         pack = model.pack
         config = replace(config, architecture=pack.architecture)
         check_target_names(data.target_names, model.target_names)
@@ -90,7 +99,7 @@ def fit_chunk(
             transform.signs = [a * (a == b) for a, b in zip(transform.signs, signs, strict=True)]
         if (huber_delta := progress.get("huber_delta")) is None:
             huber_delta = task.objective.huber_delta(target)
-        encoded = model.encoder.transform(data.table.take(usable))
+        encoded = model.encoder.transform(table)
         weights = data.weights[usable] * (data.weight_unit / unit)
         rows = DeviceRows(encoded, target, weights, config.device)
         members = [np.arange(len(usable)) for _ in range(pack.network.n_members)]
@@ -115,6 +124,7 @@ def fit_chunk(
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
     pack.network = trained.network
     progress = trainer.optimizer_state() | {"weight_unit": float(unit), "huber_delta": huber_delta}
+    progress["pending"] = pending.keys
     report = report_of(config, pack, trained)
     return FitResult(rebuilt(model, config.device), data.table, report=report, progress=progress)
 
@@ -123,6 +133,8 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
     n_members = resolve_auto(config.n_members, config.architecture.defaults.n_members)
     splits = [Split(usable, usable[:0])] * n_members
     # No target statistics: they would leak the target when the same rows are seen again.
+    steps = [kind for kind in config.feature_steps if kind != "level_statistics"]
+    config = replace(config, feature_steps=steps)
     rows = prepare(
         config, with_roles(config, FitData(data)), splits, seeds.splits, use_target=False
     )
@@ -132,23 +144,34 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
             "The first call of partial_fit fixes the scale of y, and y is constant here. "
             "Start with a larger chunk, drawn at random from all the rows."
         )
-    _warn_of_lost_columns(rows.encoder)
+    is_wide = any(len(shares) > MAX_GROWN_ONE_HOT for shares in rows.encoder.frequencies)
+    if is_wide and config.architecture.category_encoding == "auto":
+        architecture = replace(config.architecture, category_encoding="lookup")
+        config = replace(config, architecture=architecture)
     architecture, network = new_network(config, rows, seeds.network)
     pack = Pack(rows.encoder, transform, architecture, network)
     return Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
 
 
-def _continued(config: FitConfig, old: Model, table: Table, seeds: Seeds) -> Model:
-    _check_unchanged(config, old, table)
-    architecture, transform = old.pack.architecture, old.target_transform
-    network = architecture.build(old.encoder, transform.n_outputs, seeds.network).float()
-    load_weights(network, weights_of(old.pack.network))
-    network.autocasts = config.allows_bfloat16
+def _continued(
+    config: FitConfig, old: Model, encoder: TableEncoder, progress: dict[str, Any], seeds: Seeds
+) -> tuple[Model, dict[str, Any]]:
+    transform = old.target_transform
     if isinstance(transform, ValueTransform):
         transform = replace(transform, quantiles=list(config.task.objective.quantiles))
-    # Drop the temperature, member weights and intervals, which were tuned for the old network.
-    pack = Pack(old.encoder, transform, architecture, network.to(config.device))
-    return replace(old, target_transform=transform, predictors={"networks": pack}, intervals=None)
+    pack, progress = grow_pack(old.pack, encoder, progress, seeds.network)
+    pack.target_transform = transform
+    pack.network.to(config.device).autocasts = config.allows_bfloat16
+    # The intervals, the importances and the mean prediction described the old network.
+    model = Model(encoder, transform, {"networks": pack}, np.ones(1), old.target_names)
+    return replace(model, n_fitted_rows=old.n_fitted_rows), progress
+
+
+def _grown_encoder(config: FitConfig, model: Model, pending: PendingLevels) -> TableEncoder:
+    encoding = config.architecture.category_encoding
+    reading = Reading(config.categorical_features, config.text_features, encoding, config.scaling)
+    # A user's module cannot grow, and a wider range is not worth an error.
+    return grow_encoder(model.encoder, pending, reading, widens=not model.pack.architecture.custom)
 
 
 def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
@@ -177,6 +200,12 @@ def _suits(objective: Objective, transform: ValueTransform) -> bool:
     return same and (objective.is_robust or not transform.asinh_targets)
 
 
+def _warn_of_changed_values(encoder: TableEncoder, table: Table) -> None:
+    """Report a sign of another unit, say. New levels are ordinary, so categories are left out."""
+    columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in encoder.columns]
+    warn_of_changes(columns, table)
+
+
 def _warn_of_other_scale(model: Model, target: np.ndarray) -> None:
     if not isinstance(model.target_transform, ValueTransform) or len(target) < MIN_ROWS:
         return
@@ -185,19 +214,4 @@ def _warn_of_other_scale(model: Model, target: np.ndarray) -> None:
             "Most of y lies far from the values that the model started with, which fixed its "
             "scale. If its unit has changed, convert it back; if not, start afresh with a chunk "
             "drawn at random from all the rows."
-        )
-
-
-def _warn_of_lost_columns(encoder: TableEncoder) -> None:
-    if ignored := [column.name for column in encoder.columns if column.role == "ignored"]:
-        warn(
-            f"The first call of partial_fit fixes the columns, and {ignored} will be ignored, as "
-            "constant or as identifiers. If that is wrong, start with a larger chunk, drawn at "
-            "random from all the rows."
-        )
-    steps = [step for step in encoder.steps if isinstance(step, LevelStatistics)]
-    if wide := [encoder.columns[step.column].name for step in steps]:
-        warn(
-            f"partial_fit tells apart only the frequent levels of {wide}. To "
-            "keep every level of the first chunk, use category_encoding='lookup'."
         )

@@ -14,6 +14,7 @@ from sktabembed._model.custom import build_backbones, build_embeddings, is_built
 from sktabembed._nn import categories, meta
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
+from sktabembed._nn.first_levels import FirstLevels
 from sktabembed._nn.inputs import Inputs, Mixer
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.linear import LinearLines
@@ -63,6 +64,8 @@ class Architecture:
     is_classification: bool = False
     n_targets: int = 1
     """The coded target's width. Only RealMLP and TabR read this and ``is_classification``."""
+    n_one_hot: int = 0
+    """How many levels of each category keep their one-hot inputs beside the lookup table."""
 
     @property
     def n_members(self) -> int:
@@ -254,6 +257,8 @@ class Architecture:
         elif sizes:
             kind = categories.OneHot if self.category_encoding == "onehot" else categories.Codes
             plain["codes"] = kind([shares.tolist() for shares in encoder.frequencies])
+        if self.n_one_hot:
+            plain["codes"] = FirstLevels(encoder.frequencies, self.n_one_hot)
 
         input_features = [feature for part in tokens for feature in features[part]]
         types = [meta.NUMERICAL] * k + [meta.BINARY] * n_flags

@@ -21,6 +21,7 @@ KEYS = [
     "custom",
     "is_classification",
     "n_targets",
+    "n_one_hot",
 ]
 
 

@@ -83,6 +83,7 @@ _KINDS = {known: kind for kind, (known, _) in RECORDS.items()}
 STEP_KINDS = tuple(kind for kind, (known, _) in RECORDS.items() if issubclass(known, FeatureStep))
 # These are stored beside the keys that the functions below spell out.
 ENCODER = ["labelled", "frequencies", "medians", "embedded", "binary", "with_missing", "signs"]
+ENCODER += ["constants"]
 SCALER = ["center_", "scale_", "knots_", "n_features_in_"]
 
 State = dict[str, Any]

@@ -1,0 +1,197 @@
+"""Carry a pack's weights, and the optimiser's state, over to a network with more inputs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from sktabembed._features.encoder import Identity, TableEncoder
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.axes import Axis, axes_of, places_in
+from sktabembed._model.custom import is_built_in
+from sktabembed._model.pack import Pack
+from sktabembed._nn.monotone import Rising
+from sktabembed._nn.realmlp import ScaledDense
+from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed.embeddings import EmbeddingInfo
+from sktabembed.embeddings._base import Plan, Sample
+
+# A category's one-hot inputs stop growing here. A lookup table tells its further levels apart.
+MAX_GROWN_ONE_HOT = 256
+# The weights that read a new input start at this share of their usual size. They must not be 0,
+# which a sparse first layer takes for a missing link.
+SMALL = 0.01
+# What lowers a new positive weight of the monotone branch, before its softplus.
+LOW_START = 3.0
+N_GRID_ROWS = 1000
+MIXER = "inputs.mixer.dense.weight"
+FIRST_LAYERS = ("backbone.layers.0.weight", "backbone.first.weight", MIXER)
+
+Weights = dict[str, np.ndarray]
+
+
+def grow_pack(
+    pack: Pack, encoder: TableEncoder, state: dict[str, Any], seed: int
+) -> tuple[Pack, dict[str, Any]]:
+    """Return a trainable copy of ``pack`` that reads the grown ``encoder``, and its ``state``.
+
+    ``state`` may have the optimiser's ``"weights"`` and ``"moments"``. The copy drops the
+    temperature and the members' weights, which were tuned for the old network.
+    """
+    architecture = _grown_architecture(pack.architecture, pack.encoder, encoder)
+    network = architecture.build(encoder, pack.target_transform.n_outputs, seed).float()
+    grown = Pack(encoder, pack.target_transform, architecture, network)
+    if encoder.input_widths == pack.encoder.input_widths:
+        load_weights(network, weights_of(pack.network))
+        return grown, state
+    transfer = Transfer(pack, grown)
+    load_weights(network, transfer.weights(weights_of(pack.network)))
+    if "weights" in state:
+        weights, moments = transfer.weights(state["weights"]), transfer.moments(state["moments"])
+        state = state | {"weights": weights, "moments": moments}
+    return grown, state
+
+
+def _grown_architecture(
+    architecture: Architecture, old: TableEncoder, new: TableEncoder
+) -> Architecture:
+    architecture = replace(architecture)
+    before, after = old.identities["numbers"], new.identities["numbers"]
+    if architecture.embeds_each_feature and before != after:
+        if not is_built_in(architecture.embedding):
+            _refuse("embedding", new, [key for key in after if key not in before])
+        architecture.plan = _grown_plan(architecture, old, new)
+    limit = max([MAX_GROWN_ONE_HOT, *map(len, old.frequencies)])
+    is_too_wide = any(len(shares) > limit for shares in new.frequencies)
+    if architecture.category_encoding == "onehot" and is_too_wide:
+        architecture.category_encoding, architecture.n_one_hot = "lookup", limit
+    return architecture
+
+
+def _grown_plan(architecture: Architecture, old: TableEncoder, new: TableEncoder) -> Plan:
+    """Give each new number an embedding of its own, with any bins evenly spaced over [-1, 1]."""
+    before, after = old.identities["numbers"], new.identities["numbers"]
+    grid = np.linspace(-1, 1, N_GRID_ROWS, dtype=np.float32)[:, None]
+    sample = Sample(
+        EmbeddingInfo(n_features=len(after), X=grid.repeat(len(after), axis=1), y=grid),
+        [slice(None)] * architecture.n_members,
+        seed=0,
+        bounded="skip" in new.scalers,
+        members=architecture.members,
+    )
+    fresh: Plan = architecture.embedding._plan(sample)
+    if not before:
+        return fresh
+    plan, groups = (
+        dict(architecture.plan),
+        dict(zip(before, architecture.plan["groups"], strict=True)),
+    )
+    for key in after:
+        groups.setdefault(key, max(groups.values()) + 1)
+    plan["groups"] = [groups[key] for key in after]
+    if "edges" in plan:
+        sizes = plan["edges"].shape[2], fresh["edges"].shape[2]
+        edges = np.full((architecture.n_members, len(after), max(sizes)), np.inf, np.float32)
+        is_old = np.array([key in before for key in after])
+        edges[:, is_old, : sizes[0]] = plan["edges"]
+        edges[:, ~is_old, : sizes[1]] = fresh["edges"][:, ~is_old]
+        plan["edges"] = edges
+    return plan
+
+
+class Transfer:
+    """Copies tensors into their wider successors, so that predictions hardly move."""
+
+    def __init__(self, old: Pack, new: Pack) -> None:
+        self.old_encoder, self.network = old.encoder, new.network
+        self.before, self.after, self.fresh = axes_of(old), axes_of(new), weights_of(new.network)
+        before, after = (own["backbone."] | own[MIXER] for own in (self.before, self.after))
+        if "backbone" in new.architecture.custom and before != after:
+            _refuse(
+                "backbone", new.encoder, [key[1] for key in after if after[key] != before.get(key)]
+            )
+
+    def weights(self, old: Weights) -> Weights:
+        return {name: self._weight(name, old.get(name)) for name in self.fresh}
+
+    def moments(self, old: dict[str, Weights]) -> dict[str, Weights]:
+        step, moments = next(iter(old.values()))["step"], {}
+        for name, _ in self.network.named_parameters():
+            own = old.get(name, {})
+            moments[name] = {"step": own.get("step", step)} | {
+                key: self._placed(name, own.get(key), np.zeros_like(self.fresh[name]))
+                for key in ("exp_avg", "exp_avg_sq")
+            }
+        return moments
+
+    def _weight(self, name: str, old: np.ndarray | None) -> np.ndarray:
+        start = self.fresh[name].copy()
+        if old is not None and old.shape == start.shape:
+            return old
+        layer = self.network.get_submodule(name.rpartition(".")[0])
+        if name.startswith("inputs.tokens.codes."):  # A new level starts as an unknown one.
+            start *= 0
+        elif name in FIRST_LAYERS:
+            start *= SMALL
+        elif isinstance(layer, Rising):
+            start -= LOW_START
+        if old is None:
+            return start
+        # These two layers divide by the number of their inputs, or by its root.
+        if isinstance(layer, ScaledDense):
+            old = old * (start.shape[1] / old.shape[1]) ** 0.5
+        elif isinstance(layer, Rising):
+            positive = np.logaddexp(0, old) * (start.shape[1] / old.shape[1])
+            old = positive + np.log(-np.expm1(-positive))
+        self._placed(name, old, start)
+        if moved := self._moved_axis(name, old):
+            axis, before, after = moved
+            self._start_levels(np.moveaxis(start, axis, -1), before, after, name in FIRST_LAYERS)
+        return start
+
+    def _placed(self, name: str, old: np.ndarray | None, start: np.ndarray) -> np.ndarray:
+        """Write ``old`` into ``start``, each entry at the place that stands for the same thing."""
+        if old is None:
+            return start
+        index = [np.arange(size) for size in old.shape]
+        if moved := self._moved_axis(name, old):
+            axis, before, after = moved
+            if not before.keys() <= after.keys():  # A table without features had a constant input.
+                return start
+            places = places_in(after)
+            index[axis] = np.concatenate([places[key][:size] for key, size in before.items()])
+        start[np.ix_(*index)] = old
+        return start
+
+    def _start_levels(self, values: np.ndarray, before: Axis, after: Axis, is_weight: bool) -> None:
+        """Start each new one-hot level as its category's mean level, which an unknown one is.
+
+        On the last axis of ``values`` are the first layer's weights, or else factors on them.
+        """
+        encoder, places = self.old_encoder, places_in(after)
+        for feature, shares in zip(encoder.identities["codes"], encoder.frequencies, strict=True):
+            size = before.get(key := ("plain codes", feature), 0)
+            if total := shares[:size].sum():
+                known, added = np.split(places[key], [size])
+                mean = (values[..., known] @ shares[:size])[..., None]
+                values[..., added] = values[..., added] + mean if is_weight else mean / total
+
+    def _moved_axis(self, name: str, old: np.ndarray) -> tuple[int, Axis, Axis] | None:
+        """Return the tensor's axis that follows the table, if it has grown, and its blocks."""
+        shapes = list(zip(old.shape, self.fresh[name].shape, strict=True))
+        for prefix, before in self.before.items():
+            sizes = sum(before.values()), sum(self.after[prefix].values())
+            if name.startswith(prefix) and sizes[0] != sizes[1] and sizes in shapes:
+                return shapes.index(sizes), before, self.after[prefix]
+        return None
+
+
+def _refuse(part: str, encoder: TableEncoder, features: Iterable[Identity]) -> NoReturn:
+    names = list(dict.fromkeys(encoder.columns[f.sources[0]].name for f, _ in features))
+    raise ValueError(
+        f"The columns {names} have new levels, missing values or other values that need more "
+        f"inputs, and your own {part}'s module has a fixed number. Start afresh with a chunk that "
+        f"shows them all, or use a built-in {part}. With category_encoding='lookup', new levels "
+        "need no more inputs."
+    )
