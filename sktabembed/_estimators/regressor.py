@@ -155,9 +155,9 @@ class Regressor(PredictsValues, EmbeddingEstimator):
     ) -> Self:
         """Train on one chunk of rows.
 
-        The first call fixes the columns' roles and scaling, so give it a random sample of the
-        whole. Each call is one pass, with no holdout, and goes on from the last call or from
-        ``fit``. The learning rate falls slowly to a tenth, unless ``schedule="constant"``.
+        Each call is one pass, with no holdout, and goes on from the last call or from ``fit``. The
+        model grows for new levels, missing values, wider ranges and columns that begin to vary.
+        The learning rate falls slowly to a tenth, unless ``schedule="constant"``.
         """
         self._partial_fit(X, y, sample_weight, offset=offset)
         return self

@@ -150,8 +150,8 @@ class TableEncoder:
 
     def note_constant(self, j: int, column: RawColumn, min_rows: int) -> None:
         """Record the entry of ``constants``, so that ``partial_fit`` can notice another value."""
-        written = read_cells(column.take(slice(MAX_COMPARED_ROWS))).written
-        if len(written) > 1:
+        cells = read_cells(column.take(slice(MAX_COMPARED_ROWS)))
+        if (written := cells.written) and len(cells.texts) > 1:
             self.constants[j] = None
         elif column.values.dtype != object:
             self.constants[j] = column.values[: len(written)].copy()

@@ -7,7 +7,6 @@ import numpy as np
 
 from sktabembed._clock import Deadline
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.profiles import MIN_ROWS
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
@@ -15,6 +14,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.growth.columns import Reading
+from sktabembed._features.growth.earlier import count_novel_rows
 from sktabembed._features.growth.grow import grow_encoder
 from sktabembed._features.growth.pending import PendingLevels
 from sktabembed._features.monotone import read_signs
@@ -30,6 +30,7 @@ from sktabembed._fitting.pack import (
 )
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.seeds import Seeds, draw_entropy
+from sktabembed._fitting.target_scale import rescale_target, wider_scale
 from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
@@ -39,13 +40,14 @@ from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.losses import row_loss_of
-from sktabembed._training.schedule import FULL_DECAY_STEPS
+from sktabembed._training.schedule import FLAT_STEPS, FULL_DECAY_STEPS
 from sktabembed._training.trainer import Trainer
-from sktabembed._warnings import warn
 from sktabembed.backbones import TabR
 
-# Warn if a chunk's median coded target is this many standard deviations (for counts, means) away.
-FAR_TARGET = 20
+# The schedule starts afresh if this share of a chunk's rows need new inputs.
+RESTART_SHARE = 1 / 3
+# A smaller chunk counts as this many rows, or a few rows could undo what was learnt.
+MIN_RESTART_ROWS = 256
 
 
 def fit_chunk(
@@ -83,17 +85,15 @@ def fit_chunk(
     with training_context():
         if old:
             _check_unchanged(config, old, table)
+            check_target_names(data.target_names, old.target_names)
             _warn_of_changed_values(old.encoder, data.table)
-            encoder = _grown_encoder(config, old, pending)
-            model, progress = _continued(config, old, encoder, progress, seeds)
+            model, progress = _continued(config, old, pending, progress, seeds)
         else:
             model = _started(config, data, usable, seeds)
             _grown_encoder(config, model, pending)  # Only to count the rare levels.
         pack = model.pack
         config = replace(config, architecture=pack.architecture)
-        check_target_names(data.target_names, model.target_names)
         target = model.target_transform.encode(data.y[usable])
-        _warn_of_other_scale(model, target)
         if isinstance(transform := model.target_transform, ValueTransform) and transform.signs:
             signs = data.target_signs(transform.link)
             transform.signs = [a * (a == b) for a, b in zip(transform.signs, signs, strict=True)]
@@ -107,7 +107,7 @@ def fit_chunk(
             train_settings(config, seeds.network),
             schedule="constant" if config.schedule == "constant" else "endless",
             deadline=Deadline(),
-            earlier_steps=progress.get("n_steps", 0),
+            earlier_steps=progress["n_steps"] if "weights" in progress else 0,
         )
         row_loss = row_loss_of(task.objective, model.target_transform, huber_delta, config.device)
         batches = Shuffled(rows, members, int(config.batch_size), rng)
@@ -115,10 +115,7 @@ def fit_chunk(
         if "weights" in progress:
             trainer.load_optimizer_state(progress)
         elif old:
-            # After fit, the peak rate would undo much of what was learnt, so start later in the
-            # schedule: the more so, the more rows fit had compared with this chunk.
-            share = min(1, (old.n_fitted_rows or len(usable)) / len(usable))
-            trainer.start_at_step(round(share * FULL_DECAY_STEPS))
+            trainer.start_at_step(progress["n_steps"])
         trained = trainer.run()
     history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
@@ -154,16 +151,26 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
 
 
 def _continued(
-    config: FitConfig, old: Model, encoder: TableEncoder, progress: dict[str, Any], seeds: Seeds
+    config: FitConfig, old: Model, pending: PendingLevels, progress: dict[str, Any], seeds: Seeds
 ) -> tuple[Model, dict[str, Any]]:
-    transform = old.target_transform
+    """Return a trainable copy of the model that has grown to suit the chunk, and its progress."""
+    table, transform = pending.table, old.target_transform
     if isinstance(transform, ValueTransform):
         transform = replace(transform, quantiles=list(config.task.objective.quantiles))
+    encoder, scale = _grown_encoder(config, old, pending), wider_scale(transform, pending.y)
+    n_novel = count_novel_rows(old.encoder, encoder, table) if scale is None else len(table)
+    # After fit, the peak rate would undo much of what was learnt, so start later in the schedule:
+    # the more so, the more rows fit had compared with this chunk.
+    share = min(1, (old.n_fitted_rows or len(table)) / len(table))
+    n_steps = progress.get("n_steps", round(share * FULL_DECAY_STEPS))
+    progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
     pack, progress = grow_pack(old.pack, encoder, progress, seeds.network)
     pack.target_transform = transform
+    if scale is not None:
+        progress = rescale_target(pack, progress, scale)
     pack.network.to(config.device).autocasts = config.allows_bfloat16
     # The intervals, the importances and the mean prediction described the old network.
-    model = Model(encoder, transform, {"networks": pack}, np.ones(1), old.target_names)
+    model = Model(encoder, pack.target_transform, {"networks": pack}, np.ones(1), old.target_names)
     return replace(model, n_fitted_rows=old.n_fitted_rows), progress
 
 
@@ -172,6 +179,14 @@ def _grown_encoder(config: FitConfig, model: Model, pending: PendingLevels) -> T
     reading = Reading(config.categorical_features, config.text_features, encoding, config.scaling)
     # A user's module cannot grow, and a wider range is not worth an error.
     return grow_encoder(model.encoder, pending, reading, widens=not model.pack.architecture.custom)
+
+
+def _rewound(n_steps: int, n_novel: int, n_rows: int) -> int:
+    """Go back in the schedule, whose late rate is too low for new inputs that many rows need."""
+    if not n_novel or n_steps <= FLAT_STEPS:
+        return n_steps
+    share = n_novel / max(n_rows, MIN_RESTART_ROWS)
+    return min(n_steps, round(FLAT_STEPS * max(0, (RESTART_SHARE / share) ** 2 - 1)))
 
 
 def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
@@ -204,14 +219,3 @@ def _warn_of_changed_values(encoder: TableEncoder, table: Table) -> None:
     """Report a sign of another unit, say. New levels are ordinary, so categories are left out."""
     columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in encoder.columns]
     warn_of_changes(columns, table)
-
-
-def _warn_of_other_scale(model: Model, target: np.ndarray) -> None:
-    if not isinstance(model.target_transform, ValueTransform) or len(target) < MIN_ROWS:
-        return
-    if (np.abs(np.median(target, axis=0)) > FAR_TARGET).any():
-        warn(
-            "Most of y lies far from the values that the model started with, which fixed its "
-            "scale. If its unit has changed, convert it back; if not, start afresh with a chunk "
-            "drawn at random from all the rows."
-        )

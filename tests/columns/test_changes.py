@@ -109,14 +109,12 @@ def test_the_chunks_of_a_dataset_are_judged_together(model):
     model.predict(ds.dataset([*chunks[:1], *pa.table(shipments(100, 1)).to_batches(25)]))
 
 
-def test_partial_fit_says_that_it_cannot_add_a_level():
+def test_partial_fit_reports_another_scale():
     X = shipments(100, 0)[["kilos", "mode"]]
     model = TanhEmbedMLPRegressor(n_members=1).partial_fit(X, X["kilos"])
-    with pytest.warns(UserWarning, match="'mode' has levels.*partial_fit cannot add"):
-        model.partial_fit(X.assign(mode=X["mode"].mask(X.index % 4 == 0, "rail")), X["kilos"])
     with pytest.warns(UserWarning, match="'kilos' runs from"):
         model.partial_fit(X.assign(kilos=1000 * X["kilos"]), X["kilos"])
-    with pytest.warns(UserWarning, match="Most of y lies far"):
+    with pytest.warns(UserWarning, match="Much of y lies far"):
         model.partial_fit(X, 1000 * X["kilos"])
 
 

@@ -59,7 +59,7 @@ def test_training_goes_on_unchanged_through_a_pickle_and_a_file(chunks, quick, t
 
 
 @pytest.mark.filterwarnings("ignore:Column .distance. runs from")
-def test_the_first_chunk_fixes_scales_and_levels_but_not_classes(trips, quick):
+def test_the_first_chunk_keeps_its_scaling_and_need_not_have_every_class(trips, quick):
     low, top = (trips[trips["band"] == band] for band in ("low", "top"))
     model = TanhEmbedMLPClassifier(**quick).partial_fit(low[FEATURES], low["band"], BANDS[::-1])
     for _ in range(3):
@@ -92,18 +92,6 @@ def test_it_goes_on_from_fit_and_fit_starts_afresh(orders):
     assert not hasattr(model, "_progress")
 
 
-def test_repeated_rows_do_not_give_their_targets_away_through_a_wide_category(quick):
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"shop": rng.integers(300, size=900).astype(str), "x": rng.random(900) < 0.5})
-    y = rng.normal(size=300)[X["shop"].astype(int)]
-    model = TanhEmbedMLPRegressor(categorical_features=["shop"], **quick)
-    with pytest.warns(UserWarning, match=r"frequent levels of \['shop'\]"):
-        model.partial_fit(X, y)
-    for _ in range(3):
-        model.partial_fit(X, y)
-    assert model.score(X, y) < 0.05
-
-
 def test_a_faulty_call_is_explained_and_changes_nothing(chunks, quick):
     X, y = chunks[0][FEATURES], chunks[0]["band"]
     model = TanhEmbedMLPClassifier(**quick)
@@ -133,21 +121,18 @@ def test_targets_may_not_change_places(orders, quick):
         model.partial_fit(X, targets[["items", "weight"]])
 
 
-def test_a_first_chunk_that_shows_too_little_is_reported(orders, quick):
-    X, y = orders
+def test_a_first_chunk_with_one_target_is_refused(orders, quick):
     with pytest.raises(ValueError, match="y is constant"):
-        TanhEmbedMLPRegressor(**quick).partial_fit(X[:1], y[:1])
-    with pytest.warns(UserWarning, match=r"\['city'\] will be ignored"):
-        TanhEmbedMLPRegressor(**quick).partial_fit(X.assign(city="Oslo"), y)
+        TanhEmbedMLPRegressor(**quick).partial_fit(orders[0][:1], orders[1][:1])
 
 
 def test_the_first_chunk_fixes_where_hubers_loss_bends(quick):
     X = np.arange(40.0).reshape(-1, 1)
     model = TanhEmbedMLPRegressor(**quick, loss="huber", learning_rate=1e-9)
     model.partial_fit(X, np.tile([-1.0, 1.0], 20))
-    model.partial_fit(X, np.tile([-100.0, 100.0], 20))
-    # A bend at 1 gives an error of 100 the loss 99.5; one at 100 would give it 5,000.
-    assert model.history_[-1]["train_loss"] == pytest.approx(99.5, abs=1)
+    model.partial_fit(X, np.tile([-10.0, 10.0], 20))
+    # A bend at 1 gives an error of 10 the loss 9.5; one at 10 would give it 50.
+    assert model.history_[-1]["train_loss"] == pytest.approx(9.5, abs=0.5)
 
 
 @pytest.mark.usefixtures("compiled")

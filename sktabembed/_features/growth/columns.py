@@ -39,7 +39,7 @@ def reread_column(
     """
     table, constant = pending.table, encoder.constants.get(j)
     raw = table.columns[j]
-    sample = raw if constant is None else _with_constant(raw, constant)
+    sample = raw if constant is None else with_constant(raw, constant)
     if constant is not None and len(read_cells(sample).texts) == 1:
         return {}
     cells = read_cells(raw)
@@ -53,8 +53,12 @@ def reread_column(
     declared = reading.categorical_features, reading.text_features, encoder.signs
     role = infer_roles(_alone(table, j, counted), *declared)[j]
     (column,) = learn_columns([role], Table([counted], None), [MIN_STORED_ROWS])
+    if constant is not None and not constant.size and (profile := getattr(column, "profile", None)):
+        profile.missing = 1.0  # Whole chunks had no value, so another one is no surprise.
     made = _add_column(encoder, j, column, _alone(table, j, sample), reading)
-    if made or column.role == "ignored":
+    if made:
+        encoder.constants[j] = None
+    elif column.role == "ignored":
         encoder.note_constant(j, counted, MIN_STORED_ROWS)
     return made
 
@@ -82,7 +86,7 @@ def _add_column(
     return made
 
 
-def _with_constant(column: RawColumn, constant: np.ndarray) -> RawColumn:
+def with_constant(column: RawColumn, constant: np.ndarray) -> RawColumn:
     """Append a few rows with the value that the column had so far."""
     if not constant.size:  # Missing values, in the column's own dtype.
         constant = pd.api.extensions.take(column.values, [-1], allow_fill=True)

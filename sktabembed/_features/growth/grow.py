@@ -57,14 +57,15 @@ def grow_encoder(
 def _add_levels(encoder: TableEncoder, j: int, old: CategoryColumn, pending: PendingLevels) -> None:
     """Give a code to each level that had none, once it has enough rows."""
     raw, steps = pending.table.columns[j], encoder.steps
-    codes = old.codes(raw)
+    codes = own_codes = old.codes(raw)
     for step in steps:
         if isinstance(step, LevelStatistics) and step.column == j:
             codes = step.recodes[codes]
     if not (rows := pending.count(j, codes == UNSEEN)).size:
         return
     encoder.columns[j] = column = replace(old, levels=[*old.levels])
-    column.add_levels(raw.take(rows[old.codes(raw)[rows] == UNSEEN]))
+    if (unseen := rows[own_codes[rows] == UNSEEN]).size:
+        column.add_levels(raw.take(unseen))
     for i, step in enumerate(steps):
         if isinstance(step, LevelStatistics) and step.column == j:
             steps[i] = step.with_codes_for(column.codes(raw)[rows], len(column.levels))
