@@ -53,7 +53,7 @@ def run(folder: Path, table: str) -> Record:
     }
 
     def worth(row: np.ndarray, others: np.ndarray, known: np.ndarray) -> float:
-        pooled = model.pack.predict(cells.encode(np.where(known[cells.owners], row, others)))
+        pooled = model.packs[0].predict(cells.encode(np.where(known[cells.owners], row, others)))
         return float(model.target_transform.decode(pooled).mean())
 
     rows = cells.of(estimator._read(split.X_test[:N_EXPLAINED]))

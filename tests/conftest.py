@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from sktabembed._ensemble import portfolio, trees
 from sktabembed._ensemble.networks import Networks
+from sktabembed._fitting import mix, recipes
 from sktabembed._training import choice
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -94,8 +95,8 @@ def quick(compiled):
 
 @pytest.fixture
 def few_members(monkeypatch):
-    """``n_members="auto"`` comes to two."""
-    monkeypatch.setattr("sktabembed._fitting.fit.auto_members", lambda *_: 2)
+    """``n_members="auto"`` comes to two packs of two."""
+    monkeypatch.setattr(mix, "mix_for", lambda *size: (2, recipes.mix_for(*size)[1][:2]))
 
 
 @pytest.fixture

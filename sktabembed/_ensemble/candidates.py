@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.prepared import Prepared
 
 

@@ -16,8 +16,9 @@ from sktabembed._ensemble.candidates import Candidate, Job
 from sktabembed._ensemble.portfolio import choose_candidates
 from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, run_candidates
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.finishing.finish import FitResult, Fitted, finish
+from sktabembed._fitting.finishing.finish import FitResult, finish
 from sktabembed._fitting.finishing.scores import Scorer
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.opening import open_fit
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.prepared import Prepared
@@ -72,7 +73,7 @@ def fit_ensemble(
         assert attempt.out_of_fold is not None
         encoder = rows_for(candidates[attempt.name].uses_derived).encoder
         predictor = read_predictor(attempt.state, encoder, rows.target_transform, config.device)
-        fitted[attempt.name] = Fitted(predictor, attempt.out_of_fold)
+        fitted[attempt.name] = Fitted(predictor, attempt.out_of_fold, attempt.splits)
     result = finish(config, rows, fitted)
     shares = dict(zip(result.model.predictors, result.model.weights.tolist(), strict=True))
     result.model.leaderboard = [

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from sktabembed._clock import now
 from sktabembed._ensemble.candidates import Job
-from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._model.foreign import ForeignModels, OriginalColumns, fit_keyword
 
 
@@ -38,7 +38,11 @@ class ForeignEstimator:
             if split.held.size:
                 X = columns.transform(source.table.take(rows.origins[split.held]))
                 predictions[n_done] = ForeignModels(columns, transform, [estimator]).predict(X)
-        return Fitted(ForeignModels(columns, transform, estimators), rows.out_of_fold(predictions))
+        return Fitted(
+            ForeignModels(columns, transform, estimators),
+            rows.out_of_fold(predictions),
+            rows.splits,
+        )
 
     def _keywords(self, job: Job, own: np.ndarray) -> dict[str, np.ndarray]:
         given, keywords = job.rows.given, {}

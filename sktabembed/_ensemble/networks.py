@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sktabembed._ensemble.candidates import Job
-from sktabembed._fitting.finishing.finish import Fitted
-from sktabembed._fitting.pack import fit_pack
+from sktabembed._fitting.fitted import Fitted
+from sktabembed._fitting.pack import fit_packs
 from sktabembed._fitting.seeds import Seeds
+from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
 
 
@@ -26,11 +27,16 @@ class Networks:
         folds = job.rows.splits * max(1, round(self.n_members / len(job.rows.splits)))
         # Copies, since training reorders them.
         splits = [replace(split, train=split.train.copy()) for split in folds]
+        architecture = Architecture(
+            self.embedding, self.backbone, members=first_members(len(splits))
+        )
         config = replace(
             job.config,
-            architecture=Architecture(self.embedding, self.backbone),
+            architecture=architecture,
+            packs=[architecture],
             time_limit=max(job.seconds_left, 1e-3) if job.has_deadline else None,
             cross_fits_epochs=True,
             **self.settings,
         )
-        return fit_pack(config, replace(job.rows, splits=splits), Seeds(job.seed))
+        (fitted,), _ = fit_packs(config, replace(job.rows, splits=splits), Seeds(job.seed))
+        return fitted

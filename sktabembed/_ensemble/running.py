@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from sktabembed._clock import Deadline, now
+from sktabembed._data.splits import Split
 from sktabembed._ensemble.candidates import Candidate, Job, OutOfTime
 from sktabembed._model.devices import choose_device
 from sktabembed._storage.models import write_predictor
@@ -33,6 +34,7 @@ class Attempt:
     state: dict[str, Any] | None = None
     """The predictor as plain data, which can leave a worker and its GPU."""
     out_of_fold: np.ndarray | None = None
+    splits: list[Split] = field(default_factory=list)
 
 
 def run_candidates(
@@ -91,4 +93,6 @@ def _run(
         status = f"failed with {type(error).__name__}: {error}"
         return Attempt(candidate.name, status, now() - started)
     state = write_predictor(fitted.predictor)
-    return Attempt(candidate.name, FITTED, now() - started, state, fitted.out_of_fold)
+    return Attempt(
+        candidate.name, FITTED, now() - started, state, fitted.out_of_fold, fitted.splits
+    )

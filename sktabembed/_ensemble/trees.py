@@ -16,8 +16,8 @@ from sktabembed._data.splits import Split
 from sktabembed._ensemble.candidates import Job
 from sktabembed._features.level_statistics import LevelSums
 from sktabembed._features.steps import MIN_STORED_ROWS
-from sktabembed._fitting.finishing.finish import Fitted
 from sktabembed._fitting.finishing.scores import row_losses, truth_of
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.forests import (
     Nodes,
     averaged_nodes,
@@ -242,7 +242,7 @@ def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
 def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
     pairs = zip(rows.splits, forests, strict=True)
     predictions = [forest.predict(rows.seen_by(split, split.held)) for split, forest in pairs]
-    return Fitted(Trees(rows.encoder, forests), rows.out_of_fold(predictions))
+    return Fitted(Trees(rows.encoder, forests), rows.out_of_fold(predictions), rows.splits)
 
 
 def _count_threads(rows: Prepared) -> int:

@@ -1,4 +1,4 @@
-"""The base class of the estimators that train one pack of networks."""
+"""The base class of the estimators that train networks alone."""
 
 import os
 from collections.abc import Sequence
@@ -194,14 +194,17 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the outputs: ``member<i>_hidden<j>``, or ``member<i>_<column>_embedding<j>``."""
-        pack = self._fitted.pack
+        packs = self._fitted.packs
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
-        names, members = pack.output_names(self._representation), range(pack.network.n_members)
-        return np.array([f"member{i}_{name}" for i in members for name in names], dtype=object)
+        members: list[list[str]] = []
+        for pack in packs:
+            members += [pack.output_names(self._representation)] * pack.network.n_members
+        names = [f"member{i}_{name}" for i, own in enumerate(members) for name in own]
+        return np.array(names, dtype=object)
 
     @property
     def device_(self) -> str:
-        return str(self._fitted.pack.network.device)
+        return str(self._fitted.packs[0].network.device)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -252,9 +255,9 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
 
     def _represent(self, table: Table) -> np.ndarray:
         model, kind = self._fitted, self._representation
-        represent = partial(model.pack.represent, representation=kind)
+        runs = [partial(p.run, partial(p.represent, representation=kind)) for p in model.packs]
         pieces = (model.encoder.transform(table.take(rows)) for rows in model.pieces(table))
-        return np.concatenate([model.pack.run(represent, encoded) for encoded in pieces])
+        return np.concatenate([np.hstack([run(encoded) for run in runs]) for encoded in pieces])
 
     def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
         if method == "_represent":

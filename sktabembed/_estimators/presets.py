@@ -1,16 +1,21 @@
 """The tanh embedding in front of each backbone, with flat parameters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from sktabembed._estimators.base import EmbeddingEstimator
 from sktabembed._estimators.classifier import Classifier
 from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import Regressor
+from sktabembed._fitting.config import FitConfig
 from sktabembed._model.architecture import Architecture
 from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import TanhEmbedding
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -32,10 +37,13 @@ class Preset(EmbeddingEstimator):
     learning_rate_factor: float = TanhEmbedding.learning_rate_factor
 
     _descriptions: ClassVar[tuple[type, type]]
+    _mixed: ClassVar[tuple[str, ...]] = ()
+    """The parameters that may be ``"auto"`` here, though not in the descriptions."""
 
     def _architecture(self) -> Architecture:
+        skipped = {name for name in self._mixed if _is_auto(getattr(self, name))}
         embedding, backbone = (
-            kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
+            kind(**{f.name: getattr(self, f.name) for f in fields(kind) if f.name not in skipped})
             for kind in self._descriptions
         )
         return Architecture(embedding, backbone, self.category_encoding)
@@ -43,13 +51,21 @@ class Preset(EmbeddingEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MLPPreset(Preset):
-    hidden_layer_sizes: Sequence[int] = MLP.hidden_layer_sizes
-    activation: str = MLP.activation
+    hidden_layer_sizes: Sequence[int] | str = "auto"
+    activation: str = "auto"
     dropout: float | str = MLP.dropout
     input_scale: bool = MLP.input_scale
-    sparse_first_layer: bool = MLP.sparse_first_layer
+    sparse_first_layer: bool | str = "auto"
 
     _descriptions = (TanhEmbedding, MLP)
+    _mixed = ("hidden_layer_sizes", "activation", "sparse_first_layer")
+
+    def _config(self) -> FitConfig:
+        config = super()._config()
+        if (self.layers, self.init, self.scaling) != ("LTLR", "grid", "quantile"):
+            return config  # The recipes are made for thresholds on a grid of ranks.
+        names = (name for name, value in self.get_params(deep=False).items() if _is_auto(value))
+        return replace(config, automatic=frozenset(names))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,12 +1,6 @@
 """The values of ``"auto"`` parameters for a table of a given size."""
 
-import math
-
-from sktabembed._model.architecture import Architecture
-from sktabembed._training.choice import MIN_COMPILED_ROWS
-from sktabembed.backbones import MLP
 from sktabembed.backbones._base import BackboneDefaults
-from sktabembed.embeddings import TanhEmbedding
 
 # Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
 USUAL_ROWS = 4500
@@ -18,37 +12,6 @@ MAX_SMALL_EPOCHS = 80
 # member has seen MAX_ROWS_SEEN rows.
 MAX_GROWTH, MAX_LARGE_GROWTH = 8, 4
 MAX_ROWS_SEEN = 20_000_000
-# Pairs of (most rows, number of members). A table wider than USUAL_COLUMNS counts as longer.
-MEMBERS = ((5000, 24), (30_000, 12), (200_000, 6))
-# Members that share a holdout can be weighed against each other, if it is large enough for that.
-FEW_HOLDOUTS, MANY_HOLDOUTS = 2, 12
-USUAL_COLUMNS = 50
-# Below TINY_ROWS the compiled step is not used, so members cost more and there are fewer.
-TINY_ROWS, TINY_MEMBERS = MIN_COMPILED_ROWS * 9 // 8, 8
-# Below this time limit no members are added, since each would get too few steps.
-UNHURRIED_SECONDS = 120
-
-
-def auto_members(
-    architecture: Architecture, n_rows: int, n_columns: int, time_limit: float | None
-) -> int:
-    """Return the number of members. The tanh MLP, which trains fast, gets more on small tables."""
-    usual = architecture.defaults.n_members
-    if (type(architecture.embedding), type(architecture.backbone)) != (TanhEmbedding, MLP):
-        return usual
-    if time_limit is not None and time_limit < UNHURRIED_SECONDS:
-        return usual
-    if n_rows < TINY_ROWS:
-        return TINY_MEMBERS
-    size = n_rows * max(1, n_columns / USUAL_COLUMNS)
-    return next((count for limit, count in MEMBERS if size <= limit), usual)
-
-
-def auto_holdouts(architecture: Architecture, n_members: int) -> list[list[float]]:
-    """Return pairs of (most rows, number of distinct validation folds)."""
-    if n_members == architecture.defaults.n_members:
-        return [[math.inf, n_members]]
-    return [[MEMBERS[0][0], min(n_members, MANY_HOLDOUTS)], [math.inf, FEW_HOLDOUTS]]
 
 
 def auto_batch_size(n_rows: int) -> int:

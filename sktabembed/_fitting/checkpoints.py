@@ -25,7 +25,7 @@ from sktabembed._training.trainer import Trainer
 NAME = "checkpoint.safetensors"
 # Parameters that do not change what is learnt, and so may differ when a fit resumes.
 UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
-# What a checkpoint keeps of the ``FitConfig``, besides the architecture.
+# What a checkpoint keeps of the ``FitConfig``, besides the packs.
 SETTINGS = [
     "derived_features",
     "feature_steps",
@@ -70,8 +70,8 @@ class Checkpoint:
         """Return the ``config`` with the choices that the stored fit made."""
         if "training" not in self.state:
             return config
-        architecture = read_architecture(self.state["architecture"], config.architecture)
-        return replace(config, architecture=architecture, **self.state["settings"])
+        packs = [read_architecture(own, config.architecture) for own in self.state["packs"]]
+        return replace(config, packs=packs, **self.state["settings"])
 
     def claim(self, rows: Prepared) -> None:
         """Tie the checkpoint to these rows and splits, or refuse it if it belongs to others."""
@@ -82,13 +82,13 @@ class Checkpoint:
             )
 
     def record(self, config: FitConfig) -> None:
-        """Store the architecture and the settings of a ``config`` whose ``"auto"`` is resolved."""
-        stored = write_architecture(config.architecture)
+        """Store the packs and the settings of a ``config`` whose ``"auto"`` is resolved."""
+        self.state["packs"] = list(map(write_architecture, config.packs))
         # A user's own modules cannot be stored, and are built again. The feature steps need the
         # category_encoding as it was given.
-        for key in ("custom", "category_encoding", *(p for p in TABLES if "own" in stored[p])):
-            del stored[key]
-        self.state["architecture"] = stored
+        for stored in self.state["packs"]:
+            for key in ("custom", "category_encoding", *(p for p in TABLES if "own" in stored[p])):
+                del stored[key]
         self.state["settings"] = attributes_of(config, SETTINGS)
 
     def resume(self, trainer: Trainer) -> None:

@@ -55,6 +55,10 @@ class FitConfig:
     checkpoint_dir: Any
     time_limit: float | None
     deadline: Deadline
+    automatic: frozenset[str] | None = None
+    """If the model is a mix of packs, the parameters that each pack may set for itself."""
+    packs: Sequence[Architecture] = ()
+    """What the ``architecture`` comes to, once the data is known."""
     holdouts: Sequence[Sequence[float]] = ()
     """Pairs of (most rows, number of distinct validation folds), for ``cv="auto"``."""
     feature_steps: Sequence[str] = STEP_KINDS

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.mix import with_members
 from sktabembed._fitting.opening import open_fit
-from sktabembed._fitting.pack import fit_pack
+from sktabembed._fitting.pack import fit_packs
 from sktabembed._fitting.seeds import Seeds, draw_entropy
 from sktabembed._model.pack import Pack
 
@@ -35,7 +36,8 @@ def cross_fit(
     }
     seeds = Seeds(draw_entropy(config.random_state))
     config, rows = open_fit(config, seeds, arguments | {"in_memory": True}, lambda own, _: own)
-    pack, result = fit_pack(config, rows, seeds).predictor, fitted.copy()
+    config = with_members(config, N_FOLDS)
+    pack, result = fit_packs(config, rows, seeds)[0][0].predictor, fitted.copy()
     assert isinstance(pack, Pack)
     represent = partial(pack.represent, representation=representation)
     for member, split in enumerate(rows.splits if rows.has_holdout else ()):

@@ -4,6 +4,8 @@ A network that starts with all features alike fits the noise in the useless ones
 learnt to scale them down.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -11,7 +13,7 @@ from sktabembed._features.derived.screening import FULL_SECONDS
 from sktabembed._fitting.forests import fit_extra_trees
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import Architecture
-from sktabembed._nn.network import Network
+from sktabembed._nn.group import NetworkGroup
 
 LOWEST, HIGHEST = 0.05, 4.0
 # A member's trees read this many rows at most, and there are fewer trees if the rows are wide.
@@ -21,36 +23,41 @@ MIN_LEAF, MAX_LEAVES = 5, 150
 
 
 def start_input_scales(
-    architecture: Architecture,
-    network: Network,
+    packs: Sequence[Architecture],
+    group: NetworkGroup,
     rows: Prepared,
     seed: int,
     time_limit: float | None,
 ) -> None:
-    """Set the backbone's ``input_scale``, if it has one, from each member's own training rows."""
-    scales = getattr(network.backbone, "input_scale", None)
-    if not isinstance(scales, torch.Tensor) or network.inputs.mixer is not None:
-        return
-    features = np.array(architecture.input_features(rows.encoder))
-    n_numbers = len(rows.encoder.embedded)
-    is_skip = np.zeros(len(features), dtype=bool)
-    if "skip" in network.inputs.plain:
-        is_skip[np.flatnonzero(features < n_numbers)[-n_numbers:]] = True
+    """Set each backbone's ``input_scale``, if it has one, from its members' own training rows."""
+    rng, effort = np.random.default_rng(seed), min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
     # The backbone does not see the constrained features.
-    hidden = np.flatnonzero(np.concatenate(rows.encoder.feature_signs))
-    rng = np.random.default_rng(seed)
-    effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
-    for member, split in enumerate(rows.splits):
-        settings = architecture.members[member]
-        found = importances(rows, split.train, effort, rng)
-        if np.delete(found, hidden).any():
-            found[hidden] = 0
-        # The more features there are, the more of them are likely to be useless.
-        gains = found ** (settings.importance_power * np.log2(len(found) + 1) / 5)
-        gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)[features]
-        gains[is_skip] *= settings.skip_scale
-        gains[features >= n_numbers] *= settings.level_scale
-        scales.data[member, :, 0] = torch.from_numpy(gains).to(scales)
+    hidden, known = np.flatnonzero(np.concatenate(rows.encoder.feature_signs)), {}
+    for architecture, network, own in zip(packs, group.networks, group.slices, strict=True):
+        scales = getattr(network.backbone, "input_scale", None)
+        if not isinstance(scales, torch.Tensor) or network.inputs.mixer is not None:
+            continue
+        features, n_numbers = (
+            np.array(architecture.input_features(rows.encoder)),
+            len(rows.encoder.embedded),
+        )
+        is_level = (features >= n_numbers) & (features < rows.encoded.n_features)
+        is_skip = np.zeros(len(features), dtype=bool)
+        if "skip" in network.inputs.plain:
+            is_skip[np.flatnonzero(features < n_numbers)[-n_numbers:]] = True
+        for scale, settings, split in zip(
+            scales.data, architecture.members, rows.splits[own], strict=True
+        ):
+            if (key := split.held.tobytes()) not in known:
+                known[key] = found = importances(rows, split.train, effort, rng)
+                found[hidden if np.delete(found, hidden).any() else []] = 0
+            # The more features there are, the more of them are likely to be useless.
+            gains = known[key] ** (settings.importance_power * np.log2(len(known[key]) + 1) / 5)
+            gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)
+            gains = np.append(gains, np.ones(architecture.n_components))[features]
+            gains[is_skip] *= settings.skip_scale
+            gains[is_level] *= settings.level_scale
+            scale[:, 0] = torch.from_numpy(gains).to(scale)
 
 
 def importances(

@@ -33,7 +33,7 @@ def open_fit(
         seeds.splits,
         stratify=config.task.has_classes,
         n_members=resolve_auto(config.n_members, None),
-        default_members=config.architecture.n_members or 1,
+        default_members=sum(pack.n_members for pack in config.packs) or 1,
         default_holdouts=next(
             (int(n) for rows, n in config.holdouts if given.n_rows <= rows), None
         ),

@@ -10,18 +10,19 @@ from sktabembed._data.sources.base import named_in_errors
 from sktabembed._fitting import auto
 from sktabembed._fitting.backbone_rows import row_identities, show_rows
 from sktabembed._fitting.checkpoints import Checkpoint
+from sktabembed._fitting.components import start_components
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.finishing.calibration import calibrate
-from sktabembed._fitting.finishing.finish import Fitted
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.input_scales import start_input_scales
 from sktabembed._fitting.preparation import streamed_rows
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds
-from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import count_trained
-from sktabembed._nn.network import Network
 from sktabembed._runtime import default_modes
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.holdout import Holdout
@@ -32,34 +33,30 @@ from sktabembed._training.step import OptimizerSettings
 from sktabembed._training.trainer import Trainer, TrainResult
 
 
-def fit_pack(
+def fit_packs(
     config: FitConfig, rows: Prepared, seeds: Seeds, checkpoint: Checkpoint | None = None
-) -> Fitted:
-    """Build a network, and train each member on its own split of ``rows``."""
+) -> tuple[list[Fitted], dict[str, Any]]:
+    """Train the ``config.packs`` side by side, each member on its own split of ``rows``.
+
+    Also return the fitted attributes that tell how training went.
+    """
     objective, config = config.task.objective, with_rates(config, rows.n_all_trained)
     members = [split.train for split in rows.splits]
     with training_context():
-        architecture, network = new_network(config, rows, seeds.network)
-        config = replace(config, architecture=architecture)
-        start_input_scales(architecture, network, rows, seeds.network, config.time_limit)
-        identities = row_identities(rows) if network.retrieves else None
+        config, group = new_networks(config, rows, seeds.network)
+        start_input_scales(config.packs, group, rows, seeds.network, config.time_limit)
+        identities = row_identities(rows) if group.networks[0].retrieves else None
         on_device = DeviceRows(
-            rows.encoded,
-            rows.target,
-            rows.weights,
-            config.device,
-            identities,
-            rows.views,
-            [split.view for split in rows.splits],
-        )
+            rows.encoded, rows.target, rows.weights, config.device, identities, rows.views
+        ).for_members([split.view for split in rows.splits])
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, rows.target_transform, huber_delta, config.device)
-        holdout = _holdout(config, rows, on_device, row_loss)
+        holdout = _holdout(config, rows, on_device, row_loss, group.slices)
         in_memory = Shuffled(on_device, members, int(config.batch_size), seeds.batches)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
             can_grow = holdout is not None and config.schedule == "trapezoid"
             first, longest = auto.auto_epochs(
-                architecture.defaults, rows.n_all_trained, len(batches), can_grow
+                config.architecture.defaults, rows.n_all_trained, len(batches), can_grow
             )
             settings = replace(
                 train_settings(config, seeds.network),
@@ -69,16 +66,24 @@ def fit_pack(
                 cross_fits_epochs=config.cross_fits_epochs,
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )
-            trainer = Trainer(network, batches, holdout, row_loss, settings)
+            trainer = Trainer(group, batches, holdout, row_loss, settings)
             if checkpoint is not None:
                 checkpoint.record(config)
                 checkpoint.resume(trainer)
             trained = trainer.run()
-        pack = Pack(rows.encoder, rows.target_transform, architecture, trained.network.freeze())
-        out_of_fold = calibrate(
-            pack, config, rows, holdout, trained.validation_outputs, seeds.batches
-        )
-    return Fitted(pack, out_of_fold, report_of(config, pack, trained))
+        fitted, crossed = [], trained.validation_outputs
+        for architecture, network, own in zip(
+            config.packs, trained.network.networks, group.slices, strict=True
+        ):
+            pack = Pack(rows.encoder, rows.target_transform, architecture, network.freeze())
+            own_rows = replace(rows, splits=rows.splits[own])
+            holdout = _holdout(
+                replace(config, scoring=None), own_rows, on_device, row_loss, [slice(None)]
+            )
+            outputs = None if crossed is None else crossed[own]
+            out_of_fold = calibrate(pack, config, own_rows, holdout, outputs, seeds.batches)
+            fitted.append(Fitted(pack, out_of_fold, own_rows.splits))
+    return fitted, report_of(config, trained)
 
 
 @contextmanager
@@ -102,19 +107,24 @@ def with_rates(config: FitConfig, n_rows: int) -> FitConfig:
     )
 
 
-def new_network(config: FitConfig, rows: Prepared, seed: int) -> tuple[Architecture, Network]:
-    """Return a copy of the architecture with its sizes decided for these rows, and its network."""
-    architecture = replace(config.architecture, custom={})
-    sample = rows.sample(config.scaling, seed)
-    network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample)
-    show_rows(architecture, network.float(), rows, seed)
-    network.autocasts = config.allows_bfloat16
-    return architecture, network.to(config.device, torch.float32)
+def new_networks(config: FitConfig, rows: Prepared, seed: int) -> tuple[FitConfig, NetworkGroup]:
+    """Return the config with its packs' sizes decided for these rows, and their networks."""
+    packs, networks, start = [], [], 0
+    for number, given in enumerate(config.packs):
+        own = replace(rows, splits=rows.splits[start : (start := start + given.n_members)])
+        packs.append(architecture := replace(given, custom={}))
+        sample = own.sample(config.scaling, seed + 10 * number)
+        network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample).float()
+        show_rows(architecture, network, own, seed)
+        start_components(network, own, seed)
+        network.autocasts = config.allows_bfloat16
+        networks.append(network.to(config.device, torch.float32))
+    return replace(config, packs=packs), NetworkGroup(networks)
 
 
 def train_settings(config: FitConfig, seed: int) -> TrainSettings:
     """Return the settings for one epoch. ``config`` must have been through ``with_rates``."""
-    architecture, defaults = config.architecture, config.architecture.defaults
+    architecture, defaults = config.packs[0], config.architecture.defaults
     return TrainSettings(
         n_epochs=1,
         max_epochs=1,
@@ -138,7 +148,7 @@ def train_settings(config: FitConfig, seed: int) -> TrainSettings:
     )
 
 
-def report_of(config: FitConfig, pack: Pack, trained: TrainResult) -> dict[str, Any]:
+def report_of(config: FitConfig, trained: TrainResult) -> dict[str, Any]:
     """Return the fitted attributes: the training record and the resolved ``"auto"`` values."""
     is_compiled = trained.step == "compiled"
     return {
@@ -146,11 +156,9 @@ def report_of(config: FitConfig, pack: Pack, trained: TrainResult) -> dict[str, 
         "best_epochs_": np.array(trained.kept_epochs),
         "n_iter_": len(trained.history),
         "stop_reason_": trained.stop_reason,
-        "member_weights_": pack.member_weights.copy(),
-        "neighbor_weight_": pack.neighbors.weight if pack.neighbors else 0.0,
-        "n_parameters_": count_trained(pack.network),
-        "n_members_": pack.network.n_members,
-        "d_embedding_": pack.architecture.d,
+        "n_parameters_": count_trained(trained.network),
+        "n_members_": trained.network.n_members,
+        "d_embedding_": config.packs[0].d,
         "max_epochs_": trained.n_epochs,
         "batch_size_": config.batch_size,
         "learning_rate_": config.learning_rate,
@@ -177,7 +185,7 @@ def _with_streamed_rows(
 
 
 def _holdout(
-    config: FitConfig, rows: Prepared, on_device: DeviceRows, row_loss: RowLoss
+    config: FitConfig, rows: Prepared, on_device: DeviceRows, row_loss: RowLoss, packs: list[slice]
 ) -> Holdout | None:
     if not rows.has_holdout:
         return None
@@ -185,5 +193,26 @@ def _holdout(
     scoring = rows.scoring(config.scoring, held)
     factors = [split.held_factors for split in rows.splits]
     return Holdout(
-        on_device, held, transform, row_loss, scoring, config.task.calibrates, factors, rows.units
+        on_device.for_members([split.view for split in rows.splits]),
+        held,
+        transform,
+        row_loss,
+        scoring,
+        config.task.calibrates,
+        factors,
+        rows.units,
+        packs,
     )
+
+
+def pack_names(count: int) -> list[str]:
+    return ["networks", *(f"networks {number}" for number in range(2, count + 1))]
+
+
+def weights_report(model: Model) -> dict[str, Any]:
+    """Return the fitted attributes that tell how a model's members are weighted."""
+    pairs = list(zip(model.weights, model.packs, strict=True))
+    return {
+        "member_weights_": np.concatenate([w * pack.member_weights for w, pack in pairs]),
+        "neighbor_weight_": float(sum(w * p.neighbors.weight for w, p in pairs if p.neighbors)),
+    }

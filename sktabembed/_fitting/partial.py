@@ -20,12 +20,14 @@ from sktabembed._features.growth.pending import PendingLevels
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.finishing.finish import FitResult
+from sktabembed._fitting.mix import with_members
 from sktabembed._fitting.opening import with_roles
 from sktabembed._fitting.pack import (
-    new_network,
+    new_networks,
     report_of,
     train_settings,
     training_context,
+    weights_report,
     with_rates,
 )
 from sktabembed._fitting.preparation import prepare
@@ -34,6 +36,7 @@ from sktabembed._fitting.target_scale import rescale_target, wider_scale
 from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._storage.architectures import network_parameters
 from sktabembed._storage.models import rebuilt
 from sktabembed._targets.objective import Objective
@@ -48,6 +51,7 @@ from sktabembed.backbones import TabR
 RESTART_SHARE = 1 / 3
 # A smaller chunk counts as this many rows, or a few rows could undo what was learnt.
 MIN_RESTART_ROWS = 256
+TENSORS = ("weights", "moments")
 
 
 def fit_chunk(
@@ -91,8 +95,8 @@ def fit_chunk(
         else:
             model = _started(config, data, usable, seeds)
             _grown_encoder(config, model, pending)  # Only to count the rare levels.
-        pack = model.pack
-        config = replace(config, architecture=pack.architecture)
+        group = NetworkGroup(pack.network for pack in model.packs)
+        config = replace(config, packs=[pack.architecture for pack in model.packs])
         target = model.target_transform.encode(data.y[usable])
         if isinstance(transform := model.target_transform, ValueTransform) and transform.signs:
             signs = data.target_signs(transform.link)
@@ -102,7 +106,7 @@ def fit_chunk(
         encoded = model.encoder.transform(table)
         weights = data.weights[usable] * (data.weight_unit / unit)
         rows = DeviceRows(encoded, target, weights, config.device)
-        members = [np.arange(len(usable)) for _ in range(pack.network.n_members)]
+        members = [np.arange(len(usable)) for _ in range(group.n_members)]
         settings = replace(
             train_settings(config, seeds.network),
             schedule="constant" if config.schedule == "constant" else "endless",
@@ -111,7 +115,7 @@ def fit_chunk(
         )
         row_loss = row_loss_of(task.objective, model.target_transform, huber_delta, config.device)
         batches = Shuffled(rows, members, int(config.batch_size), rng)
-        trainer = Trainer(pack.network, batches, None, row_loss, settings)
+        trainer = Trainer(group, batches, None, row_loss, settings)
         if "weights" in progress:
             trainer.load_optimizer_state(progress)
         elif old:
@@ -119,10 +123,11 @@ def fit_chunk(
         trained = trainer.run()
     history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
-    pack.network = trained.network
+    for pack, network in zip(model.packs, trained.network.networks, strict=True):
+        pack.network = network
     progress = trainer.optimizer_state() | {"weight_unit": float(unit), "huber_delta": huber_delta}
     progress["pending"] = pending.keys
-    report = report_of(config, pack, trained)
+    report = report_of(config, trained) | weights_report(model)
     return FitResult(rebuilt(model, config.device), data.table, report=report, progress=progress)
 
 
@@ -145,8 +150,8 @@ def _started(config: FitConfig, data: Data, usable: np.ndarray, seeds: Seeds) ->
     if is_wide and config.architecture.category_encoding == "auto":
         architecture = replace(config.architecture, category_encoding="lookup")
         config = replace(config, architecture=architecture)
-    architecture, network = new_network(config, rows, seeds.network)
-    pack = Pack(rows.encoder, transform, architecture, network)
+    config, group = new_networks(with_members(config, n_members), rows, seeds.network)
+    pack = Pack(rows.encoder, transform, config.packs[0], group.networks[0])
     return Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
 
 
@@ -164,21 +169,44 @@ def _continued(
     share = min(1, (old.n_fitted_rows or len(table)) / len(table))
     n_steps = progress.get("n_steps", round(share * FULL_DECAY_STEPS))
     progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
-    pack, progress = grow_pack(old.pack, encoder, progress, seeds.network)
-    pack.target_transform = transform
-    if scale is not None:
-        progress = rescale_target(pack, progress, scale)
-    pack.network.to(config.device).autocasts = config.allows_bfloat16
-    # The intervals, the importances and the mean prediction described the old network.
-    model = Model(encoder, pack.target_transform, {"networks": pack}, np.ones(1), old.target_names)
+    packs, states = {}, []
+    for number, (name, known) in enumerate(zip(old.predictors, old.packs, strict=True)):
+        pack, state = grow_pack(known, encoder, _state_of(progress, number), seeds.network)
+        pack.target_transform = transform
+        if scale is not None:
+            state = rescale_target(pack, state, scale)
+        pack.network.to(config.device).autocasts = config.allows_bfloat16
+        packs[name] = pack
+        states.append(state)
+    progress = states[0] | {
+        part: {
+            f"packs.{i}.{k}": v for i, state in enumerate(states) for k, v in state[part].items()
+        }
+        for part in TENSORS
+        if part in progress
+    }
+    # The intervals, the importances and the mean prediction described the old networks.
+    model = Model(encoder, pack.target_transform, dict(packs), old.weights, old.target_names)
     return replace(model, n_fitted_rows=old.n_fitted_rows), progress
+
+
+def _state_of(progress: dict[str, Any], number: int) -> dict[str, Any]:
+    """Return the ``progress`` with the tensors of one pack alone, under their names there."""
+    prefix = f"packs.{number}."
+    return progress | {
+        part: {k.removeprefix(prefix): v for k, v in progress[part].items() if k.startswith(prefix)}
+        for part in TENSORS
+        if part in progress
+    }
 
 
 def _grown_encoder(config: FitConfig, model: Model, pending: PendingLevels) -> TableEncoder:
     encoding = config.architecture.category_encoding
     reading = Reading(config.categorical_features, config.text_features, encoding, config.scaling)
     # A user's module cannot grow, and a wider range is not worth an error.
-    return grow_encoder(model.encoder, pending, reading, widens=not model.pack.architecture.custom)
+    return grow_encoder(
+        model.encoder, pending, reading, widens=not model.packs[0].architecture.custom
+    )
 
 
 def _rewound(n_steps: int, n_novel: int, n_rows: int) -> int:
@@ -190,11 +218,13 @@ def _rewound(n_steps: int, n_novel: int, n_rows: int) -> int:
 
 
 def _check_unchanged(config: FitConfig, old: Model, table: Table) -> None:
-    architecture = old.pack.architecture
-    before, now = map(network_parameters, (architecture, config.architecture))
+    before = [network_parameters(pack.architecture) for pack in old.packs]
+    now, automatic = network_parameters(config.architecture), config.automatic or ()
     # "auto" stands for whatever the fitted network has.
-    changed = [name for name, value in now.items() if value not in (before.get(name), "'auto'")]
-    if resolve_auto(config.n_members, architecture.n_members) != architecture.n_members:
+    given = [name for name, value in now.items() if value != "'auto'" and name not in automatic]
+    changed = [name for name in given if any(own.get(name) != now[name] for own in before)]
+    count = sum(pack.architecture.n_members for pack in old.packs)
+    if resolve_auto(config.n_members, count) != count:
         changed.append("n_members")
     signs = read_signs(config.monotonic_cst, table)
     if signs != (old.encoder.signs or [0] * len(signs)):

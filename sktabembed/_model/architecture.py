@@ -1,6 +1,7 @@
 """Assemble a packed network from an embedding, a backbone and the shape of the table."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import nn
 
 from sktabembed import backbones, embeddings
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._members import MemberSettings, first_members
+from sktabembed._members import MemberSettings
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
 from sktabembed._nn import categories, meta
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
@@ -55,6 +56,11 @@ class Architecture:
     positional_embedding: str | None = None
     d_pos: int | str = "auto"
     members: list[MemberSettings] = field(default_factory=list)
+    n_components: int = 0
+    """Learnt linear combinations of the numbers to embed too, for thresholds across columns."""
+    rate_factor: float = 1.0
+    decay_factor: float = 1.0
+    """Factors on the fit's learning rate and weight decay."""
     input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""
@@ -134,8 +140,6 @@ class Architecture:
 
         Settings that are already decided, such as by a checkpoint, are kept.
         """
-        if self.n_members != len(sample.member_rows):
-            self.members = first_members(len(sample.member_rows))
         sample = replace(sample, members=self.members)
         assert sample.info.y is not None
         self.is_classification = sample.info.is_classification
@@ -146,6 +150,9 @@ class Architecture:
         if self.defaults.d_token and isinstance(d, str):
             d = self.defaults.d_token
         self.d = self.d or choose_width(d, len(encoder.embedded))
+        self.n_components = min(self.n_components, len(encoder.embedded)) * (
+            len(encoder.embedded) > 1
+        )
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
                 self.plan = self.embedding._plan(sample) | self.plan
@@ -171,13 +178,14 @@ class Architecture:
         if "backbone" in self.custom:
             backbone: PackedBackbone = WrappedBackbone(self._custom("backbone"))
         else:
+            n_tokens = len(encoder.embedded) + self.n_components
             spec = BackboneSpec(
                 torch.Generator().manual_seed(seed + 1),
                 self.n_members,
                 input_features,
                 d_out,
                 d_token=self._d_fused,
-                n_embedded=len(encoder.embedded) * self._d_fused * (self.embedding is not None),
+                n_embedded=n_tokens * self._d_fused * (self.embedding is not None),
                 position=self._position("post"),
                 d_position=self._d_position,
                 is_classification=self.is_classification,
@@ -188,6 +196,7 @@ class Architecture:
         network = Network(inputs, backbone, self.n_members)
         network.input_rate = self.defaults.input_rate
         network.input_scale_rate = self.input_scale_rate
+        network.rate_factor, network.decay_factor = self.rate_factor, self.decay_factor
         if (constraints := Constraints(*encoder.feature_signs, len(encoder.frequencies))).count:
             inputs.constraints = constraints
             width = backbone.get_parameter("head.weight").shape[-2]
@@ -223,8 +232,12 @@ class Architecture:
         """Return the input module, and the feature that each token or flat input comes from."""
         m, d, k, n_flags = self.n_members, self.d, len(encoder.embedded), encoder.n_flags
         sizes = [len(shares) for shares in encoder.frequencies]
-        features = {
-            "numbers": range(k),
+        features: dict[str, Sequence[int]] = {
+            # Components are numbered after all the features.
+            "numbers": [
+                *range(k),
+                *(k + n_flags + len(sizes) + j for j in range(self.n_components)),
+            ],
             "skip": range(k),
             "flags": range(k, k + n_flags),
             "codes": range(k + n_flags, k + n_flags + len(sizes)),
@@ -241,7 +254,9 @@ class Architecture:
         elif k and "embedding" in self.custom:
             tokens["numbers"] = self._custom("embedding")
         elif k:
-            spec = EmbeddingSpec(rng, m, self.plan["groups"], d)
+            groups = self.plan["groups"]
+            groups = [*groups, *(max(groups) + 1 + j for j in range(self.n_components))]
+            spec = EmbeddingSpec(rng, m, groups, d)
             tokens["numbers"] = self.embedding._pack(spec, self.plan)
         if k and getattr(self.embedding, "skip", False):
             if self.reads_tokens:
@@ -263,8 +278,10 @@ class Architecture:
         input_features = [feature for part in tokens for feature in features[part]]
         types = [meta.NUMERICAL] * k + [meta.BINARY] * n_flags
         types += [meta.BINARY if size == 2 else meta.CATEGORICAL for size in sizes]
-        fusions = self._fusions(rng, [types[feature] for feature in input_features])
+        fusions = self._fusions(rng, [types[f] for f in input_features if f < len(types)])
         inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
+        if self.n_components:
+            inputs.projection = Dense(rng, m, k, self.n_components)
         if self.reads_tokens:
             return inputs, input_features
         input_features = [feature for feature in input_features for _ in range(self._d_fused)]

@@ -14,7 +14,7 @@ Axis = dict[tuple[str, Any], int]
 def axes_of(pack: Pack) -> dict[str, Axis]:
     """Return each such axis, by the start of the names of the tensors that may have it.
 
-    An embedding's axis of groups and a mixer's outputs are left out, since they grow at the end.
+    An axis that only grows at its end, such as a mixer's outputs, is left out.
     """
     encoder, inputs = pack.encoder, pack.network.inputs
     keys: dict[str, list[Any]] = encoder.identities
@@ -24,7 +24,10 @@ def axes_of(pack: Pack) -> dict[str, Axis]:
         pairs = zip(keys[part], widths or [1] * len(keys[part]), strict=True)
         return {(name or part, key): width for key, width in pairs}
 
-    tokens = {key: 1 for part in inputs.tokens for key in blocks(part)}
+    components = {("components", j): 1 for j in range(pack.architecture.n_components)}
+    tokens: Axis = {}
+    for part in inputs.tokens:
+        tokens |= blocks(part) | (components if part == "numbers" else {})
     flat = dict.fromkeys(tokens, pack.architecture._d_fused)
     for part, module in inputs.plain.items():
         flat |= blocks(part, f"plain {part}", getattr(module, "widths", None))
@@ -32,7 +35,10 @@ def axes_of(pack: Pack) -> dict[str, Axis]:
     features = zip(blocks("numbers") | blocks("flags"), signs, strict=True)
     constrained = {key: 1 for key, sign in features if sign}
     rising = dict.fromkeys(constrained, D_EMBEDDING)
+    n_groups = max(pack.architecture.plan.get("groups", [0])) + 1
     return {
+        "inputs.tokens.numbers.": {("groups", None): n_groups} | components if components else {},
+        "inputs.projection.weight": blocks("skip"),
         "inputs.tokens.flags.": blocks("flags"),
         "inputs.tokens.codes.table": blocks("codes", widths=list(map(len, encoder.frequencies))),
         "inputs.tokens.codes.bias": blocks("codes"),

@@ -43,11 +43,9 @@ class Model:
     """The weighted mean of the coded predictions for the training rows."""
 
     @property
-    def pack(self) -> Pack:
-        """The model's only predictor. It must be a pack of networks."""
-        (pack,) = self.predictors.values()
-        assert isinstance(pack, Pack)
-        return pack
+    def packs(self) -> list[Pack]:
+        """The predictors that are networks: all of them, unless this is an ensemble."""
+        return [one for one in self.predictors.values() if isinstance(one, Pack)]
 
     @property
     def foreign_names(self) -> list[str]:

@@ -95,10 +95,16 @@ class Pack:
             x = torch.cat([x, own], dim=-1)
         return (x.mean(2) if is_hidden else x).transpose(0, 1).flatten(1)
 
+    @property
+    def _is_derived(self) -> np.ndarray:
+        return np.append(
+            self.encoder.is_derived, np.ones(self.architecture.n_components, dtype=bool)
+        )
+
     @cached_property
     def _own_inputs(self) -> list[int] | None:
         """The positions of the inputs that are not derived, or ``None`` to keep all of them."""
-        is_derived = self.encoder.is_derived
+        is_derived = self._is_derived
         if not is_derived.any() or self.network.inputs.mixer is not None:
             return None
         input_features = self.architecture.input_features(self.encoder)
@@ -118,7 +124,7 @@ class Pack:
         elif network.inputs.mixer is not None:
             stems = ["embedding"] * (len(self.architecture.input_features(encoder)) + len(branch))
         else:
-            is_derived, d = encoder.is_derived, self.architecture.d_input
+            is_derived, d = self._is_derived, self.architecture.d_input
             features = self.architecture.input_features(encoder)
             own = [names[i] for i in features if not is_derived[i] for _ in range(d)]
             stems = [f"{name}_embedding" for name in own + branch]

@@ -39,6 +39,8 @@ class Inputs(nn.Module):
     flat : bool
     """
 
+    projection: nn.Module | None
+
     def __init__(
         self,
         tokens: dict[str, nn.Module],
@@ -51,12 +53,17 @@ class Inputs(nn.Module):
         self.tokens, self.plain = nn.ModuleDict(tokens), nn.ModuleDict(plain)
         self.skip_line, self.fusions, self.flat = skip_line, nn.Sequential(*fusions), flat
         self.mixer: nn.Module | None = None
+        self.projection = None
+        """A linear layer from the skip to *components*, which are embedded after the numbers."""
         self.constraints: Any = None
         """With monotone constraints, the ``Constraints`` that hide their features."""
 
     def forward(self, batch: Batch) -> Tensor:
         if self.constraints is not None:
             batch = self.constraints.hide(batch)
+        if self.projection is not None:
+            components = self.projection(batch.skip).tanh()
+            batch = batch._replace(numbers=torch.cat([batch.numbers, components], dim=2))
         tokens = [embed(getattr(batch, part)) for part, embed in self.tokens.items()]
         if self.skip_line is not None:
             tokens[0] = tokens[0] + self.skip_line(batch.skip)

@@ -21,6 +21,8 @@ class Network(nn.Module):
 
     input_scale_rate = 12.0
     """The learning rate of an MLP's input scale, as a multiple of the others'."""
+    rate_factor = decay_factor = 1.0
+    """Factors on the learning rate and on the weight decay of the whole network."""
     input_rate = 1.0
     """A factor on the learning rates of all the ``inputs``, the embedding's included."""
 
@@ -101,6 +103,10 @@ class Network(nn.Module):
         for parameter in self.parameters():
             groups[rates.get(id(parameter), 1.0), id(parameter) in decaying].append(parameter)
         return [
-            {"params": parameters, "factor": factor, "decays": decays}
+            {
+                "params": parameters,
+                "factor": factor * self.rate_factor,
+                "decays": decays * self.decay_factor,
+            }
             for (factor, decays), parameters in groups.items()
         ]

@@ -26,6 +26,8 @@ INPUT_SCALE_RATE = 12.0
 # Only the tanh MLP had more members than this by default, and they shared holdouts.
 USUAL_MEMBERS = 5
 SETTINGS = {"min_stored_rows": 1, "isolates_holdouts": False, "combinations_fall_back": False}
+# The defaults of these have become "auto". A checkpoint's weights still have to fit their values.
+NOW_AUTO = ("hidden_layer_sizes", "activation", "sparse_first_layer")
 FEATURE_STEPS = [
     *format1.FEATURE_STEPS,
     *["other_units", "level_ranks", "text_numbers", "string_parts"],
@@ -41,6 +43,8 @@ def upgrade_estimator(state: State) -> State:
         model = model | {"encoders": [model["encoder"]], "members": {"networks": pack}}
         model["weights"] = np.ones(1)
     predictors = {name: _upgrade_predictor(own) for name, own in model["members"].items()}
+    if "_progress" in state:
+        state = state | {"_progress": _in_first_pack(state["_progress"])}
     return state | {"_model": {"intervals": None} | model | {"predictors": predictors}}
 
 
@@ -60,7 +64,21 @@ def upgrade_checkpoint(state: State) -> State:
             "text_features": None,
             "derived_features": (),
         }
-    return state | {"architecture": architecture, "settings": SETTINGS | settings}
+    hashes = {name: own for name, own in state["parameters"].items() if name not in NOW_AUTO}
+    return state | {
+        "packs": [architecture],
+        "settings": SETTINGS | settings,
+        "parameters": hashes,
+        "training": _in_first_pack(state["training"]),
+    }
+
+
+def _in_first_pack(training: State) -> State:
+    """Rename the tensors of a training state, which used to be that of a single pack."""
+    parts = training.keys() & {"weights", "averaged", "kept", "moments"}
+    return training | {
+        part: {f"packs.0.{name}": own for name, own in training[part].items()} for part in parts
+    }
 
 
 def _upgrade_predictor(state: State) -> State:

@@ -1,5 +1,6 @@
 """Cut batches from tensors that stay on the device, with different rows for each member."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,9 +34,7 @@ class DeviceRows:
         device: torch.device,
         identities: np.ndarray | None = None,
         views: Views | None = None,
-        member_views: Sequence[int] = (),
     ) -> None:
-        """With ``views``, member ``i`` gets some of its features from view ``member_views[i]``."""
         arrays = [*encoded, target, weights.astype(np.float32, copy=False)]
         arrays += [] if identities is None else [identities]
         self.device = device
@@ -47,12 +46,18 @@ class DeviceRows:
             torch.from_numpy(a).flatten(0, 1).to(self.home)
             for a in ((views.numbers, views.skip) if views else ())
         ]
-        self._view_starts = len(target) * torch.tensor(member_views, device=self.home)[:, None]
+        self._view_starts: Tensor | None = None
+
+    def for_members(self, views: Sequence[int]) -> "DeviceRows":
+        """Return the same rows, with some features of member ``i`` from the view ``views[i]``."""
+        twin = copy.copy(self)
+        twin._view_starts = len(self._tensors[0]) * torch.tensor(views, device=self.home)[:, None]
+        return twin
 
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
-        if self._replaced and index.ndim == 2:
+        if self._replaced and self._view_starts is not None and index.ndim == 2:
             for part, own in zip(
                 floats, self._gather(self._views, index + self._view_starts), strict=False
             ):

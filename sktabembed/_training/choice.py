@@ -7,7 +7,7 @@ from collections.abc import Callable
 from skorch.callbacks import Callback
 
 from sktabembed._model.pack import rows_at_once
-from sktabembed._nn.network import Network
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._training.batches import TrainBatch
 from sktabembed._training.compiled.layout import is_supported
 from sktabembed._training.losses import MemberLoss
@@ -19,16 +19,15 @@ from sktabembed._training.step import AutogradStep, Step
 # Below this many steps, summed over the members, compiling would cost more than it saves. The
 # choice ignores whether the kernels are cached, or one seed would give two different models.
 MIN_COMPILED_STEPS = 1000
-# A table of fewer rows is often someone's first try, so its fit has to be this many times longer.
-MIN_COMPILED_ROWS, TINY_FACTOR = 400, 8
+
 # With fewer seconds left than this, autograd is used unless the kernels are already loaded.
-MIN_COMPILING_SECONDS = 30
+MIN_COMPILING_SECONDS = 15
 COMPILED = "sktabembed._training.compiled.step"
 
 
 def choose_step(
-    network: Network,
-    averaged: Network,
+    network: NetworkGroup,
+    averaged: NetworkGroup,
     loss: MemberLoss,
     batches: Batches,
     settings: TrainSettings,
@@ -56,25 +55,24 @@ def choose_step(
         loss,
         settings.optimizer,
         replays=network.device.type == "cuda"
-        and not (settings.runs_users_code or settings.callbacks or network.retrieves),
+        and not (settings.runs_users_code or settings.callbacks or network.networks[0].retrieves),
         on_gradients=on_gradients if settings.callbacks else None,
     )
 
 
-def _can_compile(network: Network, settings: TrainSettings) -> bool:
+def _can_compile(network: NetworkGroup, settings: TrainSettings) -> bool:
     hooks = (callback_class(item).on_grad_computed for item in settings.callbacks)
     return (
         network.device.type == "cpu"
-        and is_supported(network)
+        and all(map(is_supported, network.networks))
         and not (settings.needs_bfloat16 or settings.runs_users_code)
         and settings.optimizer.max_gradient_norm is None
         and all(hook is Callback.on_grad_computed for hook in hooks)
     )
 
 
-def _pays_to_compile(network: Network, batches: Batches, settings: TrainSettings) -> bool:
+def _pays_to_compile(network: NetworkGroup, batches: Batches, settings: TrainSettings) -> bool:
     if settings.deadline.seconds_left < MIN_COMPILING_SECONDS and COMPILED not in sys.modules:
         return False
     n_steps = settings.earlier_steps + settings.n_epochs * len(batches)
-    factor = TINY_FACTOR if batches.n_rows < MIN_COMPILED_ROWS else 1
-    return network.n_members * n_steps >= factor * MIN_COMPILED_STEPS
+    return network.n_members * n_steps >= MIN_COMPILED_STEPS

@@ -29,7 +29,7 @@ class HoldoutResult:
     row_losses: np.ndarray
     shares: np.ndarray
     """Each row's share of its member's loss; like ``row_losses``, of shape ``(m, n)``."""
-    temperature: float
+    temperatures: np.ndarray
     scores: np.ndarray | None
     outputs: Tensor | None = None
     """The members' raw outputs, from ``Holdout.outputs``."""
@@ -55,6 +55,7 @@ class Holdout:
         calibrate: bool,
         factors: Sequence[np.ndarray | None] = (),
         units: np.ndarray | None = None,
+        packs: Sequence[slice] = (slice(None),),
     ) -> None:
         """A member's ``factors``, if it has any, multiply the weights of its rows."""
         self.rows, self.members, self.target_transform = rows, members, target_transform
@@ -64,6 +65,8 @@ class Holdout:
         longest = max(map(len, members))
         self.index = torch.from_numpy(np.stack([np.resize(own, longest) for own in members]))
         self.index = self.index.to(rows.home)
+        self.packs = packs
+        """The members of each pack, which share a temperature."""
         self.units = units
         """A number that each row shares with those that are like it, such as its copies."""
         self.target, weights = rows.labels(self.index)
@@ -96,16 +99,17 @@ class Holdout:
 
     def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
-        # Share one temperature, since a small holdout without mistakes would always choose 1.
-        best = int((rows * self.shares).sum((1, 2)).argmin())
-        row_losses = rows[best].nan_to_num(nan=FLOAT32_MAX)
-        temperature, scores = float(self.temperatures[best]), None
+        # One temperature for a whole pack: a small holdout with no mistakes would ask for none.
+        totals, best = (rows * self.shares).sum(2).cpu().numpy(), np.zeros(len(outputs), dtype=int)
+        for own in self.packs:
+            best[own] = totals[:, own].sum(1).argmin()
+        row_losses = rows[best.tolist(), range(len(outputs))].nan_to_num(nan=FLOAT32_MAX)
+        temperatures, scores = self.temperatures[best], None
         if scored and self.scoring is not None:
-            scores = self.scoring.scores(
-                self._predictions(outputs / temperature), self.target_transform
-            )
+            softened = outputs / outputs.new_tensor(temperatures).view(-1, 1, 1, 1)
+            scores = self.scoring.scores(self._predictions(softened), self.target_transform)
         losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
-        return HoldoutResult(losses, shares, temperature, scores, outputs)
+        return HoldoutResult(losses, shares, temperatures, scores, outputs)
 
     def losses(self, outputs: Tensor) -> Tensor:
         return (self.row_losses(outputs) * self.shares).sum(1)

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.members import member_gradients
-from sktabembed._nn.network import Network
 from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.losses import MemberLoss
 from sktabembed._training.replay import Replayed
@@ -69,7 +69,7 @@ class Step(Protocol):
 
 
 def adamw_for(
-    network: Network, settings: OptimizerSettings, *, replays: bool = False
+    network: NetworkGroup, settings: OptimizerSettings, *, replays: bool = False
 ) -> torch.optim.Optimizer:
     device, groups = network.device, network.parameter_groups(settings.embedding_rate)
     for group in groups:
@@ -90,8 +90,8 @@ class AutogradStep:
 
     def __init__(
         self,
-        network: Network,
-        averaged: Network,
+        network: NetworkGroup,
+        averaged: NetworkGroup,
         loss: MemberLoss,
         settings: OptimizerSettings,
         *,
@@ -162,9 +162,9 @@ class AutogradStep:
     def _descend(self, batch: TrainBatch) -> Tensor:
         outputs = self.network(batch.inputs, batch.identities)
         losses = self.loss(outputs, batch.target, batch.weights)
-        penalties = self.network.penalty(outputs.shape[1])
+        penalty = self.network.penalty(outputs.shape[1])
         # A sum, so that each member gets the gradient that it would get alone.
-        (losses if penalties is None else losses + penalties).sum().backward()
+        (losses.sum() if penalty is None else losses.sum() + penalty).backward()
         if self.settings.max_gradient_norm is not None:
             self._clip_gradients(self.settings.max_gradient_norm)
         if self.on_gradients is not None:
@@ -175,7 +175,7 @@ class AutogradStep:
         return losses.detach().mean()
 
     def _clip_gradients(self, limit: float) -> None:
-        for member in range(self.network.n_members):
-            gradients = member_gradients(self.network, member)
+        for member in self.network.members:
+            gradients = member_gradients(*member)
             norm = torch.stack(torch._foreach_norm(gradients)).norm()
             torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))

@@ -10,8 +10,8 @@ import torch
 from skorch.callbacks import Callback
 from torch import Tensor
 
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.members import member_state
-from sktabembed._nn.network import Network
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._training.holdout import Forward, Holdout, HoldoutResult
 from sktabembed._training.schedule import Schedule
@@ -101,13 +101,20 @@ class KeepBest(EpochChoice, Callback):
     """
 
     def __init__(
-        self, network: Network, forward: Forward, holdout: Holdout | None, settings: TrainSettings
+        self,
+        network: NetworkGroup,
+        forward: Forward,
+        holdout: Holdout | None,
+        settings: TrainSettings,
     ) -> None:
         m, exact = network.n_members, settings.keeps_best_epoch
         super().__init__(m, holdout, exact)
         self.forward, self.kept = forward, copy.deepcopy(network)
         self.kept_epochs_ = np.zeros(m, dtype=int)
-        self.views_ = [[member_state(n, i) for n in (self.kept, network)] for i in range(m)]
+        self.views_ = [
+            (member_state(*kept), member_state(*live))
+            for kept, live in zip(self.kept.members, network.members, strict=True)
+        ]
         self.crossed = (
             CrossChoice(holdout, exact) if holdout and settings.cross_fits_epochs else None
         )

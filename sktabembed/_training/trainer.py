@@ -8,8 +8,8 @@ from typing import Any
 from skorch.history import History
 from torch import Tensor
 
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import BatchNorm
-from sktabembed._nn.network import Network
 from sktabembed._nn.weights import load_weights, weights_of
 from sktabembed._runtime import global_seed
 from sktabembed._training.averaging import Averaging
@@ -44,7 +44,7 @@ RESUMED = {
 
 @dataclass(frozen=True)
 class TrainResult:
-    network: Network
+    network: NetworkGroup
     n_epochs: int
     history: list[dict[str, float]]
     kept_epochs: list[int]
@@ -60,7 +60,7 @@ class Trainer:
 
     def __init__(
         self,
-        network: Network,
+        network: NetworkGroup,
         batches: Batches,
         holdout: Holdout | None,
         row_loss: RowLoss,
@@ -105,7 +105,8 @@ class Trainer:
         seed = self.settings.seed + self.schedule.step_
         try:
             self.step.open()
-            with global_seed(seed, network.device) if network.needs_global_seed else nullcontext():
+            draws_globally = any(own.needs_global_seed for own in network.networks)
+            with global_seed(seed, network.device) if draws_globally else nullcontext():
                 self.net.partial_fit(self.batches)
         finally:
             self.step.close()

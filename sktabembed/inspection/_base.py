@@ -1,15 +1,17 @@
 """What the analyses share: access to one member's embedding, and a Display's axes."""
 
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 
 from sktabembed._extras import require
 from sktabembed._features.encoder import MAX_SCALED
-from sktabembed._model.pack import Pack
-from sktabembed._parameters import refuse, suggestion
+from sktabembed._model.model import Model
+from sktabembed._nn.group import NetworkGroup
+from sktabembed._nn.layers import Dense
+from sktabembed._parameters import check_integer, refuse, suggestion
 from sktabembed._runtime import default_modes
 
 Self = TypeVar("Self", bound="Display")
@@ -36,23 +38,27 @@ def check_ours(estimator: Any) -> None:
         )
 
 
-def fitted_pack(estimator: Any) -> Pack:
+def fitted_networks(estimator: Any) -> Model:
     check_ours(estimator)
     if (model := estimator._fitted).leaderboard:
         raise TypeError(
             f"{type(estimator).__name__} blends several models, and this looks inside one. Fit a "
             "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier for it."
         )
-    return model.pack
+    return cast(Model, model)
 
 
 class Embedded:
     """One member's embedding of the non-derived numerical features, in their original units."""
 
     def __init__(self, estimator: Any, member: int) -> None:
-        self.estimator, self.member = estimator, member
-        model = fitted_pack(estimator)
-        self.encoder, self.network = model.encoder, model.network
+        model = fitted_networks(estimator)
+        members = NetworkGroup(pack.network for pack in model.packs).members
+        check_integer("member", member, 0)
+        if member >= len(members):
+            refuse("member", member, f"from 0 to {len(members) - 1}")
+        self.estimator, self.encoder = estimator, model.encoder
+        self.network, self.member = members[member]
         if self.network.embedding is None:
             raise ValueError(
                 "This model embeds no feature on its own: its embedding is 'none' or 'dense', or "
@@ -64,8 +70,6 @@ class Embedded:
                 "a model without it, or use sklearn.inspection.PartialDependenceDisplay."
             )
         self.module = self.network.embedding
-        if not isinstance(member, Integral) or not 0 <= member < self.network.n_members:
-            refuse("member", member, f"from 0 to {self.network.n_members - 1}")
         numbers = self.encoder.numbers
         self.own: list[int] = self.encoder.embedded[: self.encoder.n_own_embedded]
         self.names: list[str] = [numbers[i].name for i in self.own]
@@ -112,6 +116,8 @@ class Embedded:
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Embed values ``(n, k)``, given in their original units, as ``(n, k, d)``."""
         scaled = torch.tensor(self._scale_all(values), dtype=torch.float32).to(self.network.device)
+        if isinstance(projection := self.network.inputs.projection, Dense):
+            scaled = torch.nn.functional.pad(scaled, (0, projection.weight.shape[2]))
         pieces = (piece.expand(self.network.n_members, -1, -1) for piece in scaled.split(512))
         vectors = torch.cat([self.module(piece)[self.member].cpu() for piece in pieces])
         return vectors[:, : len(self.own)].numpy()

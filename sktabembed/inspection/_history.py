@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktabembed.inspection._base import Display, fitted_pack
+from sktabembed.inspection._base import Display, fitted_networks
 
 
 class TrainingCurveDisplay(Display):
@@ -23,7 +23,7 @@ class TrainingCurveDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> "TrainingCurveDisplay":
         """Draw a fitted estimator's curves; a ``scoring`` gets an axis of its own."""
-        fitted_pack(estimator)
+        fitted_networks(estimator)
         history = pd.DataFrame(estimator.history_).set_index("epoch")
         return cls(history=history, best_epochs=estimator.best_epochs_).plot(ax)
 

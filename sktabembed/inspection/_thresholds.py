@@ -8,7 +8,7 @@ import pandas as pd
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import check_integer
 from sktabembed._targets.transforms import ClassTransform
-from sktabembed.inspection._base import Display, Embedded, fitted_pack
+from sktabembed.inspection._base import Display, Embedded, fitted_networks
 
 # For each column of learned_thresholds, the value of w * x + b, taking w as positive.
 EXTENTS = {"outer_low": -1.0, "low": -0.5, "threshold": 0.0, "high": 0.5, "outer_high": 1.0}
@@ -86,7 +86,7 @@ class ThresholdDisplay(Display):
         position = embedded.position(feature)
         values = pd.Series(embedded.values(X)[:, position])
         target = estimator._task().read(y, len(values), "y").reshape(len(values), -1)[:, 0]
-        label, transform = "Mean target", fitted_pack(estimator).target_transform
+        label, transform = "Mean target", fitted_networks(estimator).target_transform
         if isinstance(transform, ClassTransform) and not transform.multilabel:
             label, target = (
                 f"Share of class {transform.classes[-1]}",

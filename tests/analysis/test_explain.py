@@ -60,7 +60,7 @@ def test_values_are_close_to_exact_shapley_values_from_the_training_rows(steps):
 
 def test_unequal_members_do_not_bias_the_values(steps, monkeypatch):
     model, X, _ = steps
-    monkeypatch.setattr(model._model.pack, "member_weights", np.array([0.95, 0.05]))
+    monkeypatch.setattr(model._model.packs[0], "member_weights", np.array([0.95, 0.05]))
     found = model.explain(X[:50])["values"][:, 0]
     assert np.median(np.abs(found - 20 * ((X["a"][:50] > 0.5) - 0.25))) < 1
 

@@ -33,7 +33,7 @@ def models(small):
     options = small | {"monotonic_cst": SIGNS, "max_epochs": 3}
     regressor = TanhEmbedMLPRegressor(**options).fit(X, y)
     scrambled, rng = copy.deepcopy(regressor), torch.Generator().manual_seed(0)
-    for parameter in scrambled._model.pack.network.parameters():
+    for parameter in scrambled._model.packs[0].network.parameters():
         parameter.copy_(torch.randn(parameter.shape, generator=rng))
     quantiles = options | {"loss": "quantile", "quantile": [0.2, 0.8], "scaling": None}
     classifier = TanhEmbedMLPClassifier(**options).fit(X, y > 1)

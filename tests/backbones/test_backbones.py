@@ -93,7 +93,7 @@ def test_the_mlp_equals_torchs_own_layers():
 
 def test_a_sparse_first_layer_stays_sparse_in_whole_features(orders, quick):
     model = TabEmbedRegressor(embedding=TanhEmbedding(d_embedding=2), **quick).fit(*orders)
-    linked = model._model.pack.network.backbone.layers[0].weight != 0
+    linked = model._model.packs[0].network.backbone.layers[0].weight != 0
     assert torch.equal(linked[:, 0:6:2], linked[:, 1:6:2])
     assert 0.5 < linked[:, :6].float().mean() < 0.9
     assert linked[:, 6:].all()

@@ -45,7 +45,7 @@ def test_a_hidden_unit_starts_with_a_deviation_of_one_and_its_zero_among_the_row
     (X, y), seen = orders, []
     backbone = Wrapped(**SMALL.get_params()) if is_wrapped else SMALL
     model = TabEmbedRegressor(backbone=backbone, cv=None, n_members=1, **UNTRAINED).fit(X, y)
-    for part in model._model.pack.network.modules():
+    for part in model._model.packs[0].network.modules():
         if isinstance(part, ScaledDense):
             part.register_forward_hook(lambda _, __, z: seen.append(z.flatten(0, -2)))
     model.predict(X)
@@ -66,9 +66,11 @@ def test_a_layer_whose_input_is_constant_keeps_its_weights():
 
 def test_the_rates_are_those_of_the_specification(orders):
     model = TabEmbedRegressor(backbone=SMALL, **UNTRAINED).fit(*orders)
-    network = model._model.pack.network
+    network = model._model.packs[0].network
     names = {id(parameter): name for name, parameter in network.named_parameters()}
-    groups = network.parameter_groups(model._model.pack.architecture.embedding.learning_rate_factor)
+    groups = network.parameter_groups(
+        model._model.packs[0].architecture.embedding.learning_rate_factor
+    )
     found = {names[id(p)]: (g["factor"], g["decays"]) for g in groups for p in g["params"]}
     assert found["backbone.scale"] == (6, True)
     assert found["backbone.layers.0.weight"] == found["backbone.head.weight"] == (1, True)
@@ -83,7 +85,7 @@ def test_the_rates_are_those_of_the_specification(orders):
 def test_the_task_decides_the_activation_and_the_rate(orders, kind, activation, rate):
     X, y = orders
     model = kind(backbone=SMALL, max_epochs=1).fit(X, y > 4)
-    assert model._model.pack.network.backbone.activations[0].activation == activation
+    assert model._model.packs[0].network.backbone.activations[0].activation == activation
     assert model.learning_rate_ == rate
 
 

@@ -78,7 +78,7 @@ def test_bins_groups_features_with_similar_numbers_of_bins():
 def test_labels_may_be_given_for_every_column_of_a_mixed_frame(orders, quick):
     embedding = LinearEmbedding(sharing=["a", "b", "a", None, None])
     model = TabEmbedRegressor(embedding=embedding, **quick).fit(*orders)
-    assert model._model.pack.network.embedding.groups.tolist() == [0, 1, 0]
+    assert model._model.packs[0].network.embedding.groups.tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,10 @@ def test_target_aware_bins_never_see_a_members_held_out_targets(quick):
     halves = np.flatnonzero(even), np.flatnonzero(~even)
     embedding = PiecewiseLinearEmbedding(n_bins=2, strategy="target")
     model = TabEmbedRegressor(embedding=embedding, scaling=None, cv=[halves, halves[::-1]], **quick)
-    assert model.fit(X, y)._model.pack.network.embedding.inner_edges.ravel().tolist() == [51, 150]
+    assert model.fit(X, y)._model.packs[0].network.embedding.inner_edges.ravel().tolist() == [
+        51,
+        150,
+    ]
 
 
 @pytest.mark.parametrize("family", ["MLP", "ResNet", "FTTransformer", "TabM"])

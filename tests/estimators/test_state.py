@@ -43,7 +43,7 @@ def test_folds_score_their_quantiles(quick):
 def test_partial_fit_drops_what_the_holdout_chose(quick):
     model = TanhEmbedMLPClassifier(**quick).fit(X, Y > 1)
     softened = pickle.loads(pickle.dumps(model))
-    softened._model.pack.temperature, softened._model.pack.member_weights = (
+    softened._model.packs[0].temperature, softened._model.packs[0].member_weights = (
         5.0,
         np.array([0.9, 0.1]),
     )

@@ -122,7 +122,7 @@ def test_sharing_takes_labels_for_the_given_columns_alone(loans, labels):
     model = TanhEmbedMLPRegressor(**QUICK | {"max_epochs": 1}, sharing=labels).fit(*loans)
     own = list(range(2, 2 + len(model.derived_features_)))
     assert own
-    assert model._fitted.pack.architecture.plan["groups"] == [0, 0, 1, 1, *own]
+    assert model._fitted.packs[0].architecture.plan["groups"] == [0, 0, 1, 1, *own]
 
 
 def test_partial_fit_derives_nothing_but_keeps_what_fit_derived(model, loans):

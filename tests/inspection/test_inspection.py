@@ -42,7 +42,7 @@ def test_thresholds_match_the_worked_example_in_the_columns_units(quick):
     model = TanhEmbedMLPRegressor(layers="LT", d_embedding=2, scaling="minmax", **quick).fit(
         X, [0, 1, 2]
     )
-    steps = model._model.pack.network.embedding
+    steps = model._model.packs[0].network.embedding
     steps.weight[1, 0, 0, 0], steps.weight[1, 0, 0, 1], steps.bias[1] = 4, 0, -1
     (unit,) = inspection.learned_thresholds(model, "kg", member=1).to_numpy()
     assert unit.tolist() == [100, 112.5, 125, 137.5, 150, 4]
@@ -133,7 +133,7 @@ def test_the_probe_recovers_a_line_but_not_what_a_relu_cut_off(quick):
     X = np.random.default_rng(0).uniform(-1, 1, (3000, 2))
     embedding = LinearEmbedding(d_embedding=2, layers="L0R")
     model = TabEmbedRegressor(embedding=embedding, scaling=None, **quick).fit(X[:50], X[:50, 0])
-    weight = model._model.pack.network.embedding.weight
+    weight = model._model.packs[0].network.embedding.weight
     weight[:], weight[0, 0, 1] = 1, -1  # The second feature loses its negative half.
     errors = inspection.ReconstructionDisplay.from_estimator(model, X[:2000], X[2000:]).errors
     assert errors["x0"] < 0.01

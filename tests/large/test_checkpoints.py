@@ -142,7 +142,7 @@ def test_new_defaults_do_not_change_a_fit_that_has_begun(orders, tmp_path, monke
     with pytest.raises(KeyboardInterrupt):
         model.fit(*orders)
     monkeypatch.setattr(_members, "MEMBERS", _members.MEMBERS[::-1])
-    monkeypatch.setattr("sktabembed._fitting.auto.TINY_MEMBERS", 3)
+    monkeypatch.setattr("sktabembed._fitting.mix.mix_for", lambda *_: (3, []))
     monkeypatch.setattr("sktabembed._fitting.auto.auto_batch_size", lambda n_rows: 16)
     monkeypatch.setattr(MLP, "_defaults", replace(MLP._defaults, learning_rate=1e-4))
     model.set_params(callbacks=None).fit(*orders)

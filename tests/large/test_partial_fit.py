@@ -7,7 +7,7 @@ from skorch.callbacks import Callback
 
 import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
-from sktabembed._fitting.pack import new_network
+from sktabembed._fitting.pack import new_networks
 
 FEATURES = ["distance", "wait", "zone", "start"]
 BANDS = ["low", "middle", "top"]
@@ -33,8 +33,8 @@ def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     """With all rows in one batch and no dropout, the order of the rows cannot matter."""
     for module in ("pack", "partial"):
         monkeypatch.setattr(
-            f"sktabembed._fitting.{module}.new_network",
-            lambda config, rows, seed: new_network(config, rows, 0),
+            f"sktabembed._fitting.{module}.new_networks",
+            lambda config, rows, seed: new_networks(config, rows, 0),
         )
     monkeypatch.setattr("sktabembed._fitting.pack.start_input_scales", lambda *arguments: None)
     X, y = orders

@@ -17,10 +17,10 @@ from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRe
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
 from sktabembed._training import choice
 from sktabembed._training.batches import BatchIndex, DeviceRows
-from sktabembed._training.compiled.layout import views_of
 from sktabembed._training.compiled.step import CompiledStep
 from sktabembed._training.losses import MemberLoss, row_loss_of
 from sktabembed._training.step import AutogradStep, OptimizerSettings
@@ -34,13 +34,7 @@ LOSSES = [*VALUE_LOSSES, *COUNT_LOSSES, "binary", "classes"]
 
 
 @st.composite
-def problems(draw, dropout=0.0):
-    """A network of random shape, a loss, and a few batches."""
-    rng = np.random.default_rng(draw(st.integers(0, 1000)))
-    m, k, n_flags, d_out = (draw(st.integers(low, 3)) for low in (1, 0, 0, 1))
-    n_levels = draw(st.lists(st.integers(2, 5), max_size=2))
-    frequencies = [rng.dirichlet(np.ones(size)) for size in n_levels]
-    encoder = TableEncoder([], False, [], frequencies, np.empty(0), [0] * k, [0] * n_flags)
+def architectures(draw, k, dropout):
     embedding = TanhEmbedding(
         n_thresholds=draw(st.integers(1, 9)),
         n_knots=draw(st.integers(2, 40)),
@@ -58,17 +52,32 @@ def problems(draw, dropout=0.0):
         "bounded": True,
         "waves": draw(st.sampled_from([[(0, 0.0)], [(1, 2.0), (0, 0.0)], [(9, 0.5)]])),
     }
-    architecture = Architecture(
+    return Architecture(
         embedding,
         backbone,
         "onehot",
-        members=first_members(m),
+        members=first_members(draw(st.integers(1, 2))),
+        n_components=draw(st.integers(0, 2)) * (k > 1),
+        rate_factor=draw(st.sampled_from([1, 0.5])),
+        decay_factor=draw(st.sampled_from([1, 3])),
         d=draw(st.integers(1, 18)),
         plan=plan,
     )
+
+
+@st.composite
+def problems(draw, dropout=0.0):
+    """Networks of random shapes, a loss, and a few batches."""
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    k, n_flags, d_out = (draw(st.integers(low, 3)) for low in (0, 0, 1))
+    n_levels = draw(st.lists(st.integers(2, 5), max_size=2))
+    frequencies = [rng.dirichlet(np.ones(size)) for size in n_levels]
+    encoder = TableEncoder([], False, [], frequencies, np.empty(0), [0] * k, [0] * n_flags)
+    packs = draw(st.lists(architectures(k, dropout), min_size=1, max_size=2))
+    m = sum(pack.n_members for pack in packs)
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
-    network = architecture.build(encoder, d_out * (len(quantiles) or 1), seed=0)
+    network = NetworkGroup(p.build(encoder, d_out * (len(quantiles) or 1), seed=0) for p in packs)
     if loss in ("binary", "classes"):
         objective = Objective("log_loss")
     else:
@@ -91,10 +100,15 @@ def compiled(network, row_loss, averaged=None, settings=SETTINGS):
     return CompiledStep(network, averaged or network, row_loss, settings, max_rows=40, seed=0)
 
 
+def moments_of(step):
+    state = step.state()
+    return [torch.from_numpy(state[name]["exp_avg"]) for name, _ in step.network.named_parameters()]
+
+
 def gradients_of(step):
     """After one step, Adam's first moment is a tenth of the gradient."""
     step.wait()
-    return views_of(10 * step.moments[:, 0], step.network)
+    return [own / np.float32(0.1) for own in moments_of(step)]
 
 
 @given(problems())
@@ -130,10 +144,9 @@ def test_updates_and_the_average_are_those_of_torch(problem):
         }
         for name, p in network.named_parameters()
     }
-    if network.backbone.sparse:  # A missing link has never had a gradient.
-        warm["backbone.layers.0.weight"]["exp_avg"] *= (
-            network.backbone.layers[0].weight.detach().numpy() != 0
-        )
+    for i, own in enumerate(network.networks):  # A missing link has never had a gradient.
+        is_linked = own.backbone.layers[0].weight.detach().numpy() != 0
+        warm[f"packs.{i}.backbone.layers.0.weight"]["exp_avg"] *= is_linked
     for step in steps:
         step.load(warm)
         for batch, rate in zip(batches, (0.01, 0.02, 0.005), strict=True):
@@ -223,7 +236,7 @@ def test_neither_threads_nor_callbacks_change_the_model(orders, set_threads, tmp
         model = TanhEmbedMLPClassifier(max_epochs=3, n_members=5, random_state=0, **parameters)
         assert model.fit(X, y > 4).training_step_ == "compiled"
         assert (threadpool_info(), threading.active_count()) == before
-        return model._model.pack.network.state_dict()
+        return model._model.packs[0].network.state_dict()
 
     expected = fit(1)
     for weights in (fit(2), fit(3), fit(2, callbacks=[Checkpoint(None, dirname=tmp_path)])):

@@ -5,41 +5,14 @@ import pytest
 import torch
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._fitting.auto import auto_epochs, auto_members
+from sktabembed._fitting.auto import auto_epochs
 from sktabembed._fitting.finishing.weights import mean_weights
-from sktabembed._model.architecture import Architecture
 from sktabembed._nn.layers import Dropout
 from sktabembed._training.schedule import worthwhile_gain
-from sktabembed.backbones import MLP, ResNet
-from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
+from sktabembed.backbones import MLP
 from sktabembed.inspection import learned_thresholds
 
 FROZEN = {"max_epochs": 1, "learning_rate": 1e-9, "random_state": 0, "derived_features": None}
-
-
-@pytest.mark.parametrize(
-    ("n_rows", "n_columns", "time_limit", "expected"),
-    [
-        (150, 4, None, 8),
-        (1000, 20, None, 24),
-        (10_000, 20, None, 12),
-        (1000, 500, None, 12),
-        (100_000, 20, None, 6),
-        (1_000_000, 20, None, 5),
-        (1000, 20, 10, 5),
-        (1000, 20, 600, 24),
-    ],
-)
-def test_the_tanh_mlp_has_more_members_where_they_are_cheap(
-    n_rows, n_columns, time_limit, expected
-):
-    default = Architecture(TanhEmbedding(), MLP())
-    assert auto_members(default, n_rows, n_columns, time_limit) == expected
-
-
-@pytest.mark.parametrize("parts", [(PeriodicEmbedding(), MLP()), (TanhEmbedding(), ResNet())])
-def test_other_networks_keep_their_backbones_count(parts):
-    assert auto_members(Architecture(*parts), 1000, 20, None) == parts[1]._defaults.n_members
 
 
 @pytest.mark.parametrize(
@@ -58,7 +31,7 @@ def test_members_differ_unless_an_argument_says_otherwise(orders):
     def settings(**parameters):
         model = TanhEmbedMLPRegressor(n_members=4, **FROZEN, **parameters).fit(*orders)
         units = [learned_thresholds(model, "weight", member=i) for i in range(4)]
-        rates = np.resize(model._model.pack.network.backbone.dropout.rate, 4)
+        rates = np.resize(model._model.packs[0].network.backbone.dropout.rate, 4)
         return [len(own) for own in units], [round(own["slope"].median()) for own in units], rates
 
     n_thresholds, slopes, rates = settings()
@@ -90,7 +63,7 @@ def test_each_member_drops_its_own_share_and_keeps_its_mean():
 
 def starting_scales(X, y, **parameters):
     model = TabEmbedRegressor(embedding="none", **FROZEN, **parameters).fit(X, y)
-    return model._model.pack.network.backbone.input_scale[..., 0].numpy()
+    return model._model.packs[0].network.backbone.input_scale[..., 0].numpy()
 
 
 def test_a_useful_column_starts_on_a_larger_scale_than_noise_in_every_member():

@@ -11,6 +11,7 @@ from skorch.callbacks import Callback
 from sktabembed import TabEmbedRegressor
 from sktabembed._nn.backbone import BackboneSpec
 from sktabembed._nn.featurewise import EmbeddingSpec
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.network import Network
 from sktabembed._training.batches import BatchIndex, TrainBatch
@@ -36,7 +37,8 @@ def take_step(network, slopes, rate, on_gradients=None, **settings):
     defaults = {"embedding_rate": 3.0, "weight_decay": 0, "beta_2": 0.95, "max_gradient_norm": None}
     loss = MemberLoss(lambda outputs, target: (outputs * target).sum(-1))
     settings = OptimizerSettings(**defaults | settings)
-    AutogradStep(network, network, loss, settings, on_gradients=on_gradients)(index, rate)
+    group = NetworkGroup([network])
+    AutogradStep(group, group, loss, settings, on_gradients=on_gradients)(index, rate)
 
 
 def test_each_members_gradient_is_clipped_on_its_own():
@@ -118,7 +120,9 @@ def test_the_kept_weights_are_the_moving_average(decay, retained):
     expected = live.values[0]
     for share, value in zip(retained, live.values[1:], strict=True):
         expected = share * expected + (1 - share) * value
-    assert model._model.pack.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)
+    assert model._model.packs[0].network.backbone.head.bias.item() == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_within_an_epoch_the_average_takes_every_fourth_step():
@@ -126,4 +130,6 @@ def test_within_an_epoch_the_average_takes_every_fourth_step():
     model = fit(max_epochs=1, batch_size=1, learning_rate=0.05, callbacks=[live])
     retained = 4 / 14 * 5 / 15 * 6 / 16 * 7 / 17
     expected = retained * live.values[3] + (1 - retained) * live.values[7]
-    assert model._model.pack.network.backbone.head.bias.item() == pytest.approx(expected, rel=1e-5)
+    assert model._model.packs[0].network.backbone.head.bias.item() == pytest.approx(
+        expected, rel=1e-5
+    )

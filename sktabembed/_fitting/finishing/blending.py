@@ -3,9 +3,11 @@
 import numpy as np
 
 from sktabembed._clock import Deadline
+from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.scores import Scorer, truth_of
 from sktabembed._fitting.finishing.weights import mean_weights
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.prepared import Prepared
 
 # The validation rows are split into this many parts, each blended with weights from the others.
@@ -18,15 +20,19 @@ MIN_SHARE = 0.1
 N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
 
 
-def blend(
-    config: FitConfig, rows: Prepared, predictions: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
+def blend(config: FitConfig, rows: Prepared, fitted: list[Fitted]) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights, and out-of-fold predictions blended with cross-fitted weights."""
-    if len(predictions) == 1:
-        return np.ones(1), predictions[0]
+    predictions = [one.out_of_fold for one in fitted]
+    is_held = np.isfinite(np.stack([one[:, 0] for one in predictions]))
+    if len(fitted) == 1 or (is_held != is_held[0]).any():  # Then they cannot be compared.
+        weights = np.array([len(one.splits) for one in fitted], dtype=np.float64)
+        weights, holdouts = weights / weights.sum(), list(map(np.flatnonzero, is_held))
+        known = [one[own] for one, own in zip(predictions, holdouts, strict=True)]
+        return weights, out_of_fold_mean(len(rows.target), holdouts, known, weights)
     parts = np.full(len(rows.target), -1)
-    for fold, split in enumerate(rows.splits):
-        parts[split.held] = (fold if len(rows.splits) > 1 else np.arange(len(split.held))) % N_PARTS
+    folds = list({split.held.tobytes(): split.held for split in rows.splits}.values())
+    for number, held in enumerate(folds):
+        parts[held] = (number if len(folds) > 1 else np.arange(len(held))) % N_PARTS
     index, blended = np.flatnonzero(parts >= 0), np.full(predictions[0].shape, np.nan)
     chosen = _choose(config, rows, predictions, index)
     for part in np.unique(parts[index]):
@@ -49,7 +55,8 @@ def _choose(
     weights = mean_weights(stacked - truth_of(transform, rows.target[index]), rows.weights[index])
     if config.scoring is not None and config.deadline.seconds_left > 0:
         weights = _climb(weights, stacked, Scorer(rows, config.scoring, index), config.deadline)
-    weights[weights < MIN_SHARE / count] = 0
+    # Packs that trained together all stay, since they are also the model's ``transform``.
+    weights[weights < MIN_SHARE / count] = MIN_SHARE / count if config.packs else 0
     return np.asarray(weights / weights.sum())
 
 

@@ -75,7 +75,7 @@ def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
     if shrinks:
         single = _shrinkage(holdout, outputs)
     else:
-        single = holdout.evaluate(outputs, scored=False).temperature
+        single = holdout.evaluate(outputs, scored=False).temperatures[0]
     return max(1.0, float(single / AVERAGING_EFFECT ** (1 - 1 / m)))
 
 

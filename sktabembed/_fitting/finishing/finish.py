@@ -11,23 +11,13 @@ from sktabembed._fitting.finishing.blending import blend
 from sktabembed._fitting.finishing.importances import measure_importances
 from sktabembed._fitting.finishing.intervals import fit_intervals
 from sktabembed._fitting.finishing.totals import balanced, mean_prediction
+from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.prepared import Prepared
-from sktabembed._model.foreign import ForeignModels
-from sktabembed._model.model import Model, Predictor
+from sktabembed._model.model import Model
 from sktabembed._storage.models import rebuilt
 
 # The base of the explanations is measured on this many rows at most.
 MAX_AVERAGED_ROWS = 2000
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A trained predictor, ready for ``finish``."""
-
-    predictor: Predictor
-    out_of_fold: np.ndarray
-    """A coded prediction for each prepared row, or NaN if no split holds the row out."""
-    report: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -44,7 +34,7 @@ class FitResult:
 
 def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitResult:
     """Make a model of the predictors, leaving out those that get no weight."""
-    weights, out_of_fold = blend(config, rows, [one.out_of_fold for one in fitted.values()])
+    weights, out_of_fold = blend(config, rows, list(fitted.values()))
     kept = {
         name: one.predictor for (name, one), w in zip(fitted.items(), weights, strict=True) if w
     }
@@ -60,9 +50,10 @@ def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitR
     if objective.link == "log":
         model.target_transform = balanced(model, rows)
     model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
-    pairs = zip(model.weights, model.predictors.values(), strict=True)
-    ours: list[Any] = [(weight, one) for weight, one in pairs if not isinstance(one, ForeignModels)]
-    if len(ours) == len(kept) and config.deadline.seconds_left > 0:
+    ours: list[Any] = [
+        (w, one.predictor, one.splits) for w, one in zip(weights, fitted.values(), strict=True) if w
+    ]
+    if not model.foreign_names and config.deadline.seconds_left > 0:
         model.importances = measure_importances(rows, ours)
         model.mean_prediction = mean_prediction(model, rows, rows.weights, MAX_AVERAGED_ROWS)
     return FitResult(rebuilt(model, config.device), rows.given.data.table, out_of_fold)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sktabembed._data.splits import Split
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.explaining import Averaged, RowMixer
@@ -13,8 +14,10 @@ MIN_PAIRS, MAX_PAIRS, MAX_CELLS = 128, 2000, 6_000_000
 PAIRS_PER_ROW = 4
 
 
-def measure_importances(rows: Prepared, predictors: list[tuple[float, Averaged]]) -> np.ndarray:
-    """Return each column's rise in the loss. ``predictors`` come with their weights.
+def measure_importances(
+    rows: Prepared, predictors: list[tuple[float, Averaged, list[Split]]]
+) -> np.ndarray:
+    """Return each column's rise in the loss. ``predictors`` come with weights and splits.
 
     Each member shuffles rows that it held out or, without a holdout, rows that it trained on.
     """
@@ -32,10 +35,9 @@ def measure_importances(rows: Prepared, predictors: list[tuple[float, Averaged]]
         return index[drawn], 1 / tilt[drawn]
 
     totals = np.zeros(len(rows.encoder.columns))
-    for weight, predictor in predictors:
+    for weight, predictor, splits in predictors:
         mixer = RowMixer(predictor)
         m, count = mixer.n_members, int(np.ceil(weight * n_pairs / mixer.n_members))
-        splits = (rows.splits[member % len(rows.splits)] for member in range(m))
         pairs = [draw(split.held if split.held.size else split.train, (count,)) for split in splits]
         index, factors = map(np.stack, zip(*pairs, strict=True))
         donors, donor_factors = draw(trained, index.shape)

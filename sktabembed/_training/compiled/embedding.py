@@ -91,16 +91,57 @@ def tabulate(job: Any) -> None:
 
 
 @helper
+def _values_of(job: Any, first: int, feature: int) -> tuple[Floats, int]:
+    """Return an embedded feature's first value, and the distance from each row's to the next."""
+    k = job.n_features - job.n_components
+    if feature < k:
+        return floats(job.numbers, first * k + feature), k
+    return floats(job.components, feature - k), job.n_components
+
+
+@helper
+def project(job: Any, first: int, n: int) -> None:
+    """Write the components of ``n`` rows."""
+    k, starts = job.n_features - job.n_components, integers(job.projection_starts, 0)
+    weight, bias = floats(job.parameters, starts[0]), floats(job.parameters, starts[1])
+    out, shape = floats(job.components, 0), (n, job.n_components, k)
+    product(floats(job.skip, first * k), weight, bias, out, shape, np.bool_(False))
+    for i in range(n * job.n_components):
+        out[i] = tanh(out[i])
+
+
+@helper
+def through_projection(job: Any, first: int, n: int, grad_x: Floats) -> None:
+    """From the gradient by the embedded numbers, find that by the projection's parameters."""
+    c, d, n_knots = job.n_components, job.d, job.n_knots
+    k, starts = job.n_features - c, integers(job.projection_starts, 0)
+    values, grad_z = floats(job.components, 0), floats(job.grad_components, 0)
+    for f in range(c):
+        table = floats(job.table, integers(job.groups, k)[f] * n_knots * d)
+        for i in range(n):
+            value, total = values[i * c + f], ZERO
+            low = floats(table, _locate(value, n_knots)[0] * d)
+            source = floats(grad_x, (i * job.n_features + k + f) * d)
+            for j in range(d):
+                total += source[j] * (low[d + j] - low[j])
+            grad_z[i * c + f] = total * float32((n_knots - 1) / 2) * (ONE - value * value)
+    skip, grad_weight = floats(job.skip, first * k), floats(job.gradient, starts[0])
+    product(skip, grad_z, floats(job.zeros, 0), grad_weight, (k, c, n), np.bool_(True))
+    sum_rows(grad_z, floats(job.gradient, starts[1]), n, c)
+
+
+@helper
 def gather(job: Any, first: int, n: int) -> None:
     """Write ``n`` rows of inputs: embeddings, the skip, flags and centred one-hot columns."""
     k, d, n_knots, width = job.n_features, job.d, job.n_knots, integers(job.widths, 0)[0]
     n_skip, n_flags, n_codes = job.n_skip, job.n_flags, job.n_codes
     starts, shares = integers(job.level_starts, 0), floats(job.level_shares, 0)
-    numbers, x = floats(job.numbers, first * k), floats(job.values, 0)
+    x = floats(job.values, 0)
     for f in range(k):
+        numbers, stride = _values_of(job, first, f)
         table = floats(job.table, integers(job.groups, 0)[f] * n_knots * d)
         for i in range(n):
-            cell, up = _locate(numbers[i * k + f], n_knots)
+            cell, up = _locate(numbers[i * stride], n_knots)
             out, low = floats(x, i * width + f * d), floats(table, cell * d)
             for j in range(0, d - 3, 4):
                 blend_four(floats(out, j), floats(low, j), ONE - up, floats(low, d + j), up)
@@ -128,14 +169,15 @@ def gather(job: Any, first: int, n: int) -> None:
 def through_table(job: Any, first: int, n: int, grad_x: Floats) -> None:
     """From the gradient by the embedded numbers, find that by the tables, before their ReLU."""
     k, d, n_knots = job.n_features, job.d, job.n_knots
-    numbers, size = floats(job.numbers, first * k), job.n_groups * n_knots * d
+    size = job.n_groups * n_knots * d
     grad_table, table = floats(job.grad_table, 0), floats(job.table, 0)
     for i in range(size):
         grad_table[i] = ZERO
     for f in range(k):
+        numbers, stride = _values_of(job, first, f)
         own = floats(grad_table, integers(job.groups, 0)[f] * n_knots * d)
         for i in range(n):
-            cell, up = _locate(numbers[i * k + f], n_knots)
+            cell, up = _locate(numbers[i * stride], n_knots)
             source, low = floats(grad_x, (i * k + f) * d), floats(own, cell * d)
             for j in range(0, d - 3, 4):
                 blend_four(floats(low, j), floats(low, j), ONE, floats(source, j), ONE - up)

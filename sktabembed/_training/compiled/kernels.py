@@ -15,9 +15,11 @@ from sktabembed._training.compiled.embedding import (
     ONE,
     ZERO,
     gather,
+    project,
     sum_rows,
     tabulate,
     tanh,
+    through_projection,
     through_table,
     through_units,
 )
@@ -142,6 +144,8 @@ def _run(address: Any) -> None:
             tabulate(job)
             _scale_first_weight(job)
         n, x, at = end - first, floats(job.values, 0), 0
+        if job.n_components:
+            project(job, first, n)
         gather(job, first, n)
         for layer in range(job.n_layers):
             d_in, d_out = widths[layer], widths[layer + 1]
@@ -181,6 +185,8 @@ def _run(address: Any) -> None:
                     grad_x[i] *= slopes[i]
             grad_z, grad_x = grad_x, grad_z
         _through_scale(job)
+        if job.n_components:
+            through_projection(job, first, n, grad_z)
         through_table(job, first, n, grad_z)
         through_units(job)
         _adamw(job, step)

@@ -24,10 +24,10 @@ JOB = np.dtype(
             # The network, as `describe` gives it.
             "n_features n_groups n_knots n_units d n_skip n_flags n_codes n_layers n_outputs",
             "groups knots level_starts level_shares widths layer_starts embedding_starts",
-            "scale_start is_sparse activation edges n_parts",
+            "scale_start is_sparse activation edges n_parts n_components projection_starts",
             # Room to work in, as `new_room` gives it.
             "units table scaled_weight values slopes gradient grad_a grad_b grad_table grad_units",
-            "transposed zeros",
+            "transposed zeros components grad_components",
             # The member, and how it is trained.
             "parameters averages means squares n_tanh factors loss loss_parameters n_targets",
             # The rows, cut into steps at `row_edges`. To predict them, `outputs` is not 0.
@@ -94,7 +94,12 @@ def describe(network: Network) -> dict[str, Any]:
         parts = embedding.weight, embedding.bias, embedding.mix, embedding.mix_bias
         embedding_starts = [starts[part] for part in parts]
     one_hot = cast(OneHot, plain["codes"]) if "codes" in plain else None
-    level_counts, n_skip = one_hot.widths if one_hot else [], len(groups) * ("skip" in plain)
+    projection = (
+        [] if network.inputs.projection is None else [*network.inputs.projection.parameters()]
+    )
+    n_components = projection[0].shape[2] if projection else 0
+    level_counts = one_hot.widths if one_hot else []
+    n_skip = (len(groups) - n_components) * ("skip" in plain)
     return dict(zip(("n_groups", "n_units", "d"), shape, strict=True)) | {
         "n_features": len(groups),
         "n_knots": n_knots,
@@ -115,6 +120,8 @@ def describe(network: Network) -> dict[str, Any]:
         "activation": ACTIVATIONS.index(mlp.activation),
         "edges": edges,
         "n_parts": len(starts),
+        "n_components": n_components,
+        "projection_starts": np.array([starts[part] for part in projection], dtype=np.int64),
     }
 
 
@@ -136,6 +143,8 @@ def new_room(shape: dict[str, Any], n_rows: int) -> dict[str, np.ndarray]:
         "grad_units": zeros(n_units, n_knots),
         "transposed": zeros(max(n_knots * d, *(widths[:-1] * widths[1:]))),
         "zeros": zeros(max(n_knots, d, *widths)),
+        "components": zeros(n_rows, shape["n_components"]),
+        "grad_components": zeros(n_rows, shape["n_components"]),
     }
 
 

@@ -1,20 +1,20 @@
 """The ``Step`` that runs the kernel, with a thread for each group of members."""
 
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.mlp import PackedMLP
-from sktabembed._nn.network import Network
 from sktabembed._training.batches import BatchIndex
-from sktabembed._training.compiled import kernels, layout, losses
+from sktabembed._training.compiled import losses
+from sktabembed._training.compiled.packs import FlatPack
 from sktabembed._training.compiled.threads import Lanes
 from sktabembed._training.losses import RowLoss
-from sktabembed._training.step import BETA_1, OptimizerSettings, State, adamw_for
+from sktabembed._training.step import OptimizerSettings, State, adamw_for
 
 # Steps are collected up to this many multiplications for a member, or this many cells in all.
 # A member then takes them in one call, while its weights stay in the processor's cache.
@@ -31,38 +31,26 @@ class CompiledStep:
 
     def __init__(
         self,
-        network: Network,
-        averaged: Network,
+        network: NetworkGroup,
+        averaged: NetworkGroup,
         row_loss: RowLoss,
         settings: OptimizerSettings,
         *,
         max_rows: int,
         seed: int,
     ) -> None:
-        m = network.n_members
         self.network, self.row_loss, self.settings, self.seed = network, row_loss, settings, seed
-        self.values = layout.flatten(network)
-        self.averages = self.values if averaged is network else layout.flatten(averaged)
-        self.moments = layout.zeros(m, 2, self.values.shape[1])
-        self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m)
-        self.n_periodic = getattr(network.embedding, "n_periodic", [0] * m)
+        pairs = zip(network.networks, averaged.networks, strict=True)
+        packs = [FlatPack(live, mean, settings, max_rows, seed) for live, mean in pairs]
+        self.packs, m = packs, network.n_members
+        self.members = [(pack, i) for pack in packs for i in range(len(pack.values))]
         self.lanes = Lanes(min(m, torch.get_num_threads()))
-        self.members = np.array_split(np.arange(m), self.lanes.count)
-        """Those of each lane."""
-        self.shape = layout.describe(network)
-        # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
-        size = 2 * max_rows * self.shape["widths"][1:-1].sum() + 4096
-        self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
-        shared = {"factors": _factors(network, settings), "noise": self.noise}
-        shared |= {"beta_1": BETA_1, "beta_2": settings.beta_2}
-        self.fields = [
-            self.shape | shared | layout.new_room(self.shape, max_rows) for _ in self.members
-        ]
-        self.jobs = [np.zeros(1, layout.JOB) for _ in self.members]
-        for job, fields in zip(self.jobs, self.fields, strict=True):
-            layout.fill(job, fields)
-        n_features = sum(self.shape[key] for key in ("n_features", "n_skip", "n_flags", "n_codes"))
-        self.max_queued_rows = min(MAX_PRODUCTS / self.values.shape[1], MAX_CELLS / m / n_features)
+        costs = [pack.values.shape[1] for pack, _ in self.members]
+        self.lane_members = _share_out(costs, self.lanes.count)
+        n_cells = sum(
+            packs[0].fields[key] for key in ("n_features", "n_skip", "n_flags", "n_codes")
+        )
+        self.max_queued_rows = min(MAX_PRODUCTS / max(costs), MAX_CELLS / m / n_cells)
         self.batches: list[BatchIndex] = []
         """Those that are queued, with their ``rates``."""
         self.rates: list[float] = []
@@ -88,7 +76,7 @@ class CompiledStep:
         if self.batches and (is_full or batch.rows is not self.batches[0].rows):
             self._start_queued()
         if "optimizer" in vars(self):  # A callback watches.
-            self.outputs = self._predict(batch.rows.take(batch.positions).inputs, self.values)
+            self.outputs = self._predict(batch.rows.take(batch.positions).inputs, averaged=False)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
             for moments in self.optimizer.state.values():
@@ -107,7 +95,7 @@ class CompiledStep:
         self.shares[-1] = 1 - (1 - share) * (1 - self.shares[-1])
 
     def predict(self, batch: Batch) -> Tensor:
-        return self._predict(batch, self.averages)
+        return self._predict(batch, averaged=True)
 
     def wait(self) -> None:
         self._start_queued()
@@ -133,23 +121,17 @@ class CompiledStep:
         self.lanes.close()
 
     def _moments(self) -> list[dict[str, Tensor]]:
-        """Return each parameter's state in the form that torch's AdamW has."""
-        means, squares = (layout.views_of(self.moments[:, i], self.network) for i in (0, 1))
-        return [
-            {
-                "step": torch.tensor(self.n_steps, dtype=torch.float32, device="cpu"),
-                "exp_avg": a,
-                "exp_avg_sq": b,
-            }
-            for a, b in zip(means, squares, strict=True)
-        ]
+        return [state for pack in self.packs for state in pack.adam_states(self.n_steps)]
 
     def _start_queued(self) -> None:
         if not self.batches and not self.shares[0]:
             return
         sizes = [batch.positions.shape[1] for batch in self.batches]
-        steps, half = range(self.n_steps + 1, self.n_steps + len(sizes) + 1), len(self.noise) // 2
-        starts = [[hash((self.seed, n, i)) % half for n in steps] for i in range(len(self.values))]
+        steps = range(self.n_steps + 1, self.n_steps + len(sizes) + 1)
+        starts = [
+            [hash((self.seed, n, i)) % (len(pack.noise) // 2) for n in steps]
+            for i, (pack, _) in enumerate(self.members)
+        ]
         shared = {
             "outputs": 0,
             "row_edges": np.cumsum([0, *sizes], dtype=np.int64),
@@ -157,9 +139,7 @@ class CompiledStep:
             "rates": np.array(self.rates, dtype=np.float32),
             "average_shares": np.array(self.shares, dtype=np.float32),
         }
-        own = {"parameters": self.values, "averages": self.averages, "dropout": self.dropout}
-        own |= {"means": self.moments[:, 0], "squares": self.moments[:, 1]}
-        own |= {"noise_starts": np.array(starts, dtype=np.int64)}
+        own = {"noise_starts": np.array(starts, dtype=np.int64)}
         if self.batches:
             rows = self.batches[0].rows.take(torch.cat([b.positions for b in self.batches], dim=1))
             shared |= _loss_fields(self.row_loss, rows.target)
@@ -168,39 +148,35 @@ class CompiledStep:
             )
         self.batches, self.rates, self.shares = [], [], [0.0]
         self.n_steps += len(sizes)
-        self.lanes.run(partial(self._run, shared, own))
+        self.lanes.run(partial(self._run, shared, own, False))
 
-    def _predict(self, batch: Batch, parameters: np.ndarray) -> Tensor:
+    def _predict(self, batch: Batch, *, averaged: bool) -> Tensor:
         self._start_queued()
         m, n = batch.codes.shape[:2]
-        outputs = np.empty((m, n, self.shape["n_outputs"]), dtype=np.float32)
+        outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
         shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
-        own = _arrays(**batch._asdict()) | {"parameters": parameters, "outputs": outputs}
-        self.lanes.run(partial(self._run, shared | {"dropout": 0}, own))
+        own = _arrays(**batch._asdict()) | {"outputs": outputs}
+        self.lanes.run(partial(self._run, shared | {"dropout": 0}, own, averaged))
         self.lanes.wait()
         return torch.from_numpy(outputs[:, :, None])
 
-    def _run(self, shared: dict[str, Any], own: dict[str, np.ndarray], lane: int) -> None:
+    def _run(
+        self, shared: dict[str, Any], own: dict[str, np.ndarray], averaged: bool, lane: int
+    ) -> None:
         """Run the kernel for each of a lane's members. ``own`` has a row for each member."""
-        job = self.jobs[lane]
-        layout.fill(job, shared | {"n_steps": len(shared["row_edges"]) - 1})
-        for i in self.members[lane]:
+        for i in self.lane_members[lane]:
             if self._is_closed:
                 return
-            member = {"n_tanh": self.shape["n_units"] - self.n_periodic[i], "total_loss": 0}
-            layout.fill(job, member | {name: array[i] for name, array in own.items()})
-            kernels.run.ctypes(job.ctypes.data)
-            self.losses[i] += job["total_loss"][0]
+            (pack, member), fields = self.members[i], {name: rows[i] for name, rows in own.items()}
+            self.losses[i] += pack.run(lane, member, shared | fields, averaged=averaged)
 
 
-def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
-    """Return each parameter's factor on the learning rate, and its weight decay."""
-    factors = {
-        parameter: (group["factor"], settings.weight_decay * group["decays"])
-        for group in network.parameter_groups(settings.embedding_rate)
-        for parameter in group["params"]
-    }
-    return np.array([factors[parameter] for parameter in network.parameters()], dtype=np.float32)
+def _share_out(costs: list[int], n_lanes: int) -> list[list[int]]:
+    """Give each member, the most costly first, to the lane that has least to do."""
+    lanes: list[list[int]] = [[] for _ in range(n_lanes)]
+    for i in np.argsort(np.negative(costs), kind="stable").tolist():
+        min(lanes, key=lambda own: sum(costs[j] for j in own)).append(i)
+    return lanes
 
 
 def _loss_fields(row_loss: RowLoss, target: Tensor) -> dict[str, Any]:

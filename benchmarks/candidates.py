@@ -1,0 +1,69 @@
+"""The recipes that ``benchmarks.portfolio`` chooses from."""
+
+from typing import Any
+
+from sktabembed._fitting.recipes import Recipe
+from sktabembed._members import MEMBERS, MemberSettings
+
+
+def recipe(
+    name: str,
+    widths: list[int],
+    sizes: tuple[int, int, int] | None,
+    slopes: tuple[float, float],
+    *,
+    periodic: float = 0,
+    frequencies: tuple[float, float] = (0.5, 2),
+    dropouts: tuple[float, float] = (0.05, 0.15),
+    powers: tuple[float, float] = (0.5, 0.75),
+    activation: str = "silu",
+    sparse: bool = True,
+    **others: Any,
+) -> Recipe:
+    """``sizes`` are the thresholds, the knots and the width of the embedding. Pairs alternate."""
+    members = [
+        MemberSettings(
+            slopes[i], periodic, frequencies[i], dropouts[i], powers[i], (3, 1)[i], (2, 1)[i]
+        )
+        for i in range(2)
+    ]
+    parameters = {
+        "hidden_layer_sizes": widths,
+        "activation": activation,
+        "sparse_first_layer": sparse,
+    }
+    parameters |= dict(zip(("n_thresholds", "n_knots", "d_embedding"), sizes or (), strict=False))
+    return Recipe(name, members, parameters, **others)
+
+
+TINY, SMALL, SMOOTH, FINE, WAVY = (8, 16, 2), (16, 32, 4), (8, 32, 4), (32, 96, 8), (32, 128, 8)
+DENSE: dict[str, Any] = {"activation": "relu", "sparse": False}
+
+RECIPES = [
+    Recipe("reference", MEMBERS),
+    recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
+    recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
+    recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
+    recipe("narrow_components", [64], SMALL, (0.25, 1), n_components=8, decay_factor=3),
+    recipe("medium", [64, 64], FINE, (0.75, 4), periodic=0.25),
+    recipe("medium_plain", [64, 64], SMALL, (0.5, 2)),
+    recipe("medium_strong", [64, 64], SMALL, (0.5, 2), dropouts=(0.3, 0.4), decay_factor=5),
+    recipe("medium_components", [128, 64], SMALL, (0.5, 2), n_components=16),
+    recipe("medium_sharp", [64, 64], FINE, (4, 9), powers=(1, 1), activation="relu"),
+    recipe("periodic", [256, 128, 128], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.4, **DENSE),
+    recipe("periodic_medium", [128, 64], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.5, **DENSE),
+    recipe(
+        "smooth", [128, 128, 64], SMOOTH, (0.3, 0.7), powers=(0, 0.25), rate_factor=0.5, **DENSE
+    ),
+    recipe(
+        "smooth_components",
+        [128, 128, 64],
+        SMOOTH,
+        (0.3, 0.7),
+        powers=(0, 0.25),
+        n_components=16,
+        **DENSE,
+    ),
+    recipe("fine_components", [128, 128, 64], FINE, (0.75, 2), periodic=0.25, n_components=8),
+    recipe("deep", [64, 64, 64, 64], FINE, (0.75, 2), periodic=0.25, dropouts=(0, 0.03)),
+]

@@ -1,0 +1,58 @@
+"""Packed networks of different shapes, trained side by side as if they were one."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from sktabembed._nn.inputs import Batch
+from sktabembed._nn.network import Network
+
+
+class NetworkGroup(nn.Module):
+    """Its members are those of the first network, then those of the second, and so on."""
+
+    def __init__(self, networks: Iterable[Network]) -> None:
+        super().__init__()
+        self.packs = nn.ModuleList(networks)
+        edges = [0, *accumulate(network.n_members for network in self.networks)]
+        self.n_members = edges[-1]
+        self.slices = [slice(*pair) for pair in pairwise(edges)]
+        """Each network's members."""
+
+    @property
+    def networks(self) -> list[Network]:
+        return cast(list[Network], list(self.packs))
+
+    @property
+    def members(self) -> list[tuple[Network, int]]:
+        """Each member's network, and its position there."""
+        return [(network, i) for network in self.networks for i in range(network.n_members)]
+
+    @property
+    def device(self) -> torch.device:
+        return self.networks[0].device
+
+    def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
+        outputs = [
+            network(
+                Batch._make(part[own] for part in batch),
+                None if identities is None else identities[own],
+            )
+            for network, own in zip(self.networks, self.slices, strict=True)
+        ]
+        return torch.cat(outputs)
+
+    def penalty(self, n_rows: int) -> Tensor | None:
+        """Return the sum of the members' penalties, if any has one."""
+        found = [
+            own.sum() for network in self.networks if (own := network.penalty(n_rows)) is not None
+        ]
+        return torch.stack(found).sum() if found else None
+
+    def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
+        return [
+            own for network in self.networks for own in network.parameter_groups(embedding_rate)
+        ]

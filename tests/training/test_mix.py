@@ -1,0 +1,72 @@
+"""The default model is a mix of unlike packs, which acts as one model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sktabembed import TanhEmbedMLPRegressor, load
+from sktabembed._fitting import mix
+from sktabembed._fitting.recipes import Recipe
+from sktabembed._members import MEMBERS
+from sktabembed.inspection import learned_thresholds
+
+RECIPES = [
+    Recipe("narrow", MEMBERS, {"hidden_layer_sizes": [8], "d_embedding": 2}),
+    Recipe("across", MEMBERS, {"hidden_layer_sizes": [32, 16], "d_embedding": 4}, n_components=2),
+]
+
+
+@pytest.fixture(autouse=True)
+def two_packs(monkeypatch, compiled):
+    monkeypatch.setattr(mix, "mix_for", lambda *_: (3, RECIPES))
+
+
+def fitted(X, y, **parameters):
+    return TanhEmbedMLPRegressor(**{"max_epochs": 3, "random_state": 0} | parameters).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "widths"),
+    [
+        ({}, [8, 8, 8, 16, 16, 16]),
+        ({"hidden_layer_sizes": [5]}, [5] * 6),
+        ({"n_members": 5}, [8, 8, 8, 16, 16]),
+        ({"cv": 4}, [8, 8, 16, 16]),
+        ({"time_limit": 60}, [8, 8, 16, 16]),
+    ],
+)
+def test_members_are_shared_out_and_a_given_value_holds_for_all(orders, parameters, widths):
+    model = fitted(*orders, **parameters)
+    members = pd.Series(model.get_feature_names_out()).str.extract(r"member(\d+)")[0]
+    assert members.value_counts(sort=False).tolist() == widths
+    assert model.transform(orders[0]).shape == (400, sum(widths))
+    assert model.member_weights_.shape == model.best_epochs_.shape == (len(widths),)
+    assert model.member_weights_.sum() == pytest.approx(1)
+    assert model.training_step_ == "compiled"
+
+
+def test_a_mix_is_stored_explained_and_inspected(orders, tmp_path):
+    model, X = fitted(*orders), orders[0][:20]
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
+    result = model.explain(X)
+    np.testing.assert_allclose(result.base_values + result.values.sum(1), model.predict(X), 1e-3)
+    assert learned_thresholds(model, "weight", member=5)["threshold"].between(-20, 60).any()
+
+
+def test_components_follow_a_direction_across_correlated_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 1)) + 0.03 * rng.normal(size=(1500, 2))
+    y = np.sign(X[:, 0] - X[:, 1])
+    model = fitted(X[:1000], y[:1000], derived_features=None, max_epochs=10)
+    assert model.member_weights_[3:].sum() > 0.8
+    assert model.score(X[1000:], y[1000:]) > 0.8
+
+
+def test_partial_fit_grows_every_pack_and_keeps_what_they_learnt(orders):
+    X, y = orders
+    model = fitted(X.assign(fee=0.0), y, max_epochs=20).set_params(learning_rate=1e-9)
+    before = model.predict(X.assign(fee=0.0))
+    model.partial_fit(X.assign(fee=np.linspace(-1, 1, len(X))), y)
+    assert model.column_roles_["fee"] == "number"
+    np.testing.assert_allclose(model.predict(X.assign(fee=0.0)), before, atol=0.1 * y.std())
