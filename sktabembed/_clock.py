@@ -27,3 +27,7 @@ class Deadline:
     @property
     def seconds_left(self) -> float:
         return self.end - now()
+
+    def share(self, share: float) -> "Deadline":
+        """Return the time when this share of the time left will have passed."""
+        return Deadline(self.end - (1 - share) * max(self.seconds_left, 0)) if self.is_set else self

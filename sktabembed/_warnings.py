@@ -10,6 +10,7 @@ from contextvars import ContextVar
 LIBRARIES = ("sktabembed", "sklearn", "joblib", "contextlib")
 
 _given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
+_is_silent = ContextVar("is_silent", default=False)
 
 
 @contextmanager
@@ -22,10 +23,20 @@ def each_warning_once() -> Iterator[None]:
         _given.reset(token)
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Give no warnings in this context, which repeats some work on a part of the rows."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning, *, about: Hashable = None) -> None:
     """Warn at the user's line. Warnings with the same ``about`` key count as repeats."""
     given = _given.get(set())
-    if (about or message) in given:
+    if _is_silent.get() or (about or message) in given:
         return
     given.add(about or message)
     frame, level = inspect.currentframe(), 1

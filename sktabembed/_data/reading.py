@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._columns.roles import Column
+from sktabembed._columns.cells import read_cells
+from sktabembed._columns.roles import Column, column_position
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
 from sktabembed._data.indexing import warn_of_other_order
 from sktabembed._data.sources.memmap import MemmapSource
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import SLACK, Stream, sample_size
+from sktabembed._data.timeline import Timeline
 from sktabembed._targets.reading import read_groups
 from sktabembed._targets.task import Task
 
@@ -31,6 +33,7 @@ class FitData:
     """What kind of column each of those of ``X`` is."""
     copies: np.ndarray | None = None
     """A number that each row shares with its copies, if there are any, and no ``groups``."""
+    timeline: Timeline | None = None
 
     @property
     def units(self) -> np.ndarray | None:
@@ -90,6 +93,9 @@ def read_fit_data(
         holdout = with_class_weights(holdout, task, data)
     warn_of_other_order(X, groups=groups)
     data = with_class_weights(data, task)
+    if isinstance(groups, str | Integral):
+        column = data.table.columns[column_position("groups", groups, data.table)]
+        groups = read_cells(column).codes  # The rows with no label form one group.
     return FitData(
         data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
     )

@@ -1,9 +1,9 @@
 """An ensemble's ``fit``: prepare the rows, fit the candidates on the same folds, and blend."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,25 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.splits import MIN_ROWS, Split
 from sktabembed._ensemble.candidates import Candidate, Job
+from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.portfolio import choose_candidates
 from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, run_candidates
+from sktabembed._fitting.backtest import run_backtest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import FitResult, finish
+from sktabembed._fitting.finishing.later import forward_scorer
 from sktabembed._fitting.finishing.scores import Scorer
-from sktabembed._fitting.fitted import Fitted
+from sktabembed._fitting.fitted import Fitted, Forecasts
+from sktabembed._fitting.new_groups import prepare_for_new_groups, time_share
 from sktabembed._fitting.opening import open_fit
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds, draw_entropy
+from sktabembed._model.model import Model
 from sktabembed._storage.models import read_predictor
 from sktabembed._warnings import each_warning_once, warn
 
-N_FOLDS = 8
-# This share of a time limit is left for blending.
-RESERVE = 0.04
+N_FOLDS, N_BACKTEST_FOLDS = 8, 2
 
 
 @each_warning_once()
@@ -43,49 +46,19 @@ def fit_ensemble(
         )
     seeds = Seeds(draw_entropy(config.random_state))
     config, rows = open_fit(config, seeds, arguments | {"in_memory": True}, _size_up)
-    folds = _distinct(rows.splits)
-    rows, score = replace(rows, splits=folds), _out_of_fold_scorer(rows, config.scoring)
-
-    @cache
-    def rows_for(uses_derived: bool) -> Prepared:
-        if uses_derived or not rows.encoder.is_derived.any():
-            return rows
-        return prepare(
-            replace(config, derived_features=()), rows.given, rows.given_splits, seeds.splits
-        )
-
-    def job_for(candidate: Candidate) -> Job:
-        # Seed by name, so that a candidate does not depend on which others there are.
-        seed = seeds.network + zlib.crc32(candidate.name.encode())
-        # No scorer: on a small fold, it would pick a network's epoch more noisily than the loss.
-        return Job(replace(config, verbose=0, scoring=None), rows_for(candidate.uses_derived), seed)
-
-    wanted, spare = choose_candidates(estimators, rows, has_limit=config.deadline.is_set)
-    candidates = {candidate.name: candidate for candidate in wanted + spare}
-    deadline = Deadline(config.deadline.end - RESERVE * (config.time_limit or 0))
-    running = run_candidates(wanted + spare, job_for, deadline, device=device, n_jobs=n_jobs)
-    if config.verbose:
-        running = _reported(running, score, len(candidates), deadline)
-    found = {c.name: Attempt(c.name, OUT_OF_TIME) for c in wanted} | {a.name: a for a in running}
-    attempts, fitted = [found[name] for name in candidates if name in found], {}
-    for attempt in _survivors(attempts):
-        assert attempt.state is not None
-        assert attempt.out_of_fold is not None
-        encoder = rows_for(candidates[attempt.name].uses_derived).encoder
-        predictor = read_predictor(attempt.state, encoder, rows.target_transform, config.device)
-        fitted[attempt.name] = Fitted(predictor, attempt.out_of_fold, attempt.splits)
-    result = finish(config, rows, fitted)
-    shares = dict(zip(result.model.predictors, result.model.weights.tolist(), strict=True))
-    result.model.leaderboard = [
-        {
-            "name": attempt.name,
-            "score": score(attempt.out_of_fold),
-            "weight": shares.get(attempt.name, 0.0),
-            "seconds": attempt.seconds,
-            "status": attempt.status,
-        }
-        for attempt in attempts
-    ]
+    rows = replace(rows, splits=_distinct(rows.splits))
+    score = _out_of_fold_scorer(rows, config.scoring)
+    wanted, spare = choose_candidates(estimators, config, rows)
+    run = partial(_fit_candidates, device=device, n_jobs=n_jobs)
+    train = partial(run, wanted=_lightened(wanted))
+    forecasts = run_backtest(config, rows, seeds, N_BACKTEST_FOLDS, lambda *job: train(*job)[1])
+    training = replace(config, deadline=config.deadline.share(time_share(rows)))
+    factors = {} if forecasts is None else forecasts.schedule_factors
+    attempts, fitted = run(training, rows, seeds, wanted, spare, factors, score)
+    _check_attempts(attempts)
+    result = finish(config, rows, fitted, forecasts)
+    result.model.leaderboard = _leaderboard(config, rows, result.model, attempts, score, forecasts)
+    prepare_for_new_groups(config, rows, result.model, seeds)
     blended = result.out_of_fold
     if rows.has_holdout and np.isnan(score(blended)):
         raise ValueError(
@@ -94,6 +67,80 @@ def fit_ensemble(
         )
     report = {"oof_prediction_": _by_given_row(rows, blended), "oof_score_": score(blended)}
     return replace(result, report=report)
+
+
+def _fit_candidates(
+    config: FitConfig,
+    rows: Prepared,
+    seeds: Seeds,
+    wanted: Sequence[Candidate],
+    spare: Sequence[Candidate] = (),
+    schedule_factors: Mapping[str, float | None] = {},
+    score: Callable[[Any], float] | None = None,
+    *,
+    device: Any,
+    n_jobs: int | None,
+) -> tuple[list[Attempt], dict[str, Fitted]]:
+    """Fit the ``wanted`` candidates, and the ``spare`` ones while there is time."""
+
+    @cache
+    def rows_for(uses_derived: bool) -> Prepared:
+        if uses_derived or not rows.encoder.is_derived.any():
+            return rows
+        plain, transform = replace(config, derived_features=()), rows.target_transform
+        return prepare(plain, rows.given, rows.given_splits, seeds.splits, transform=transform)
+
+    def job_for(candidate: Candidate) -> Job:
+        # Seed by name, so that a candidate does not depend on which others there are.
+        seed = seeds.network + zlib.crc32(candidate.name.encode())
+        factor = schedule_factors.get(candidate.name, 1 if schedule_factors else None)
+        # No scorer: on a small fold, it would pick a network's epoch more noisily than the loss.
+        own = replace(config, verbose=0, scoring=None, schedule_factor=factor)
+        return Job(own, rows_for(candidate.uses_derived), seed)
+
+    candidates = {candidate.name: candidate for candidate in (*wanted, *spare)}
+    running = run_candidates(
+        list(candidates.values()), job_for, config.deadline, device=device, n_jobs=n_jobs
+    )
+    if config.verbose and score is not None:
+        running = _reported(running, score, len(candidates), config.deadline)
+    found = {c.name: Attempt(c.name, OUT_OF_TIME) for c in wanted} | {a.name: a for a in running}
+    attempts, fitted = [found[name] for name in candidates if name in found], {}
+    for one in attempts:
+        if one.state is not None and one.out_of_fold is not None:
+            encoder = rows_for(candidates[one.name].uses_derived).encoder
+            predictor = read_predictor(one.state, encoder, rows.target_transform, config.device)
+            fitted[one.name] = Fitted(predictor, one.out_of_fold, one.splits, one.schedule_factor)
+    return attempts, fitted
+
+
+def _lightened(candidates: list[Candidate]) -> list[Candidate]:
+    """Give the networks one member for each of the backtest's folds."""
+    return [replace(c, n_members=1) if isinstance(c, Networks) else c for c in candidates]
+
+
+def _leaderboard(
+    config: FitConfig,
+    rows: Prepared,
+    model: Model,
+    attempts: list[Attempt],
+    score: Callable[[Any], float],
+    forecasts: Forecasts | None,
+) -> list[dict[str, Any]]:
+    weights = dict(zip(model.predictors, model.weights.tolist(), strict=True))
+    records: list[dict[str, Any]] = [
+        {"name": one.name, "score": score(one.out_of_fold), "weight": weights.get(one.name, 0.0)}
+        for one in attempts
+    ]
+    if model.later is not None and forecasts is not None:
+        weights = dict(zip(model.predictors, model.later.weights.tolist(), strict=True))
+        forward = forward_scorer(config, rows, forecasts)
+        for record in records:
+            coded = forecasts.predictions.get(record["name"])
+            record["forward_score"] = np.nan if coded is None else forward.or_nan(coded)
+            record["forward_weight"] = weights.get(record["name"], 0.0)
+    pairs = zip(records, attempts, strict=True)
+    return [record | {"seconds": one.seconds, "status": one.status} for record, one in pairs]
 
 
 def _size_up(config: FitConfig, given: FitData) -> FitConfig:
@@ -110,14 +157,19 @@ def _distinct(splits: list[Split]) -> list[Split]:
 def _out_of_fold_scorer(rows: Prepared, scoring: Any) -> Callable[[np.ndarray | None], float]:
     """Return a function that scores out-of-fold predictions, and gives NaN where there are none."""
     index = np.unique(np.concatenate([split.held for split in rows.splits]))
-    scorer = Scorer(rows, scoring, index)
     if index.size:  # A scorer that does not suit these rows should fail before anything is fitted.
-        scorer(np.full((index.size, rows.target_transform.n_outputs), 0.5))
-    return lambda coded: np.nan if coded is None or not index.size else scorer.or_nan(coded[index])
+        Scorer(rows, scoring, index)(np.full((index.size, rows.target_transform.n_outputs), 0.5))
+
+    def score(coded: np.ndarray | None) -> float:
+        if coded is None or not (known := np.flatnonzero(np.isfinite(coded[:, 0]))).size:
+            return np.nan
+        return Scorer(rows, scoring, known).or_nan(coded[known])
+
+    return score
 
 
-def _survivors(attempts: list[Attempt]) -> list[Attempt]:
-    """Return the attempts that were fitted, and warn about those that failed."""
+def _check_attempts(attempts: list[Attempt]) -> None:
+    """Warn about the attempts that failed, and raise if they all did."""
     fitted = [attempt for attempt in attempts if attempt.status == FITTED]
     if not fitted:
         reasons = "; ".join(f"{attempt.name!r}: {attempt.status}" for attempt in attempts[:5])
@@ -127,7 +179,6 @@ def _survivors(attempts: list[Attempt]) -> list[Attempt]:
     for attempt in attempts:
         if attempt.status not in (FITTED, OUT_OF_TIME):
             warn(f"The ensemble goes on without {attempt.name!r}, which {attempt.status}")
-    return fitted
 
 
 def _by_given_row(rows: Prepared, coded: Any) -> np.ndarray:

@@ -22,13 +22,17 @@ class Networks:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the ``FitConfig`` that differ from the default network's."""
     uses_derived: bool = True
+    is_recent: bool = False
 
     def fit(self, job: Job) -> Fitted:
         folds = job.rows.splits * max(1, round(self.n_members / len(job.rows.splits)))
         # Copies, since training reorders them.
         splits = [replace(split, train=split.train.copy()) for split in folds]
         architecture = Architecture(
-            self.embedding, self.backbone, members=first_members(len(splits))
+            self.embedding,
+            self.backbone,
+            members=first_members(len(splits)),
+            is_recent=self.is_recent,
         )
         config = replace(
             job.config,

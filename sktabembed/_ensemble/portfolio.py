@@ -7,6 +7,8 @@ from sktabembed._ensemble.candidates import Candidate
 from sktabembed._ensemble.foreign import ForeignEstimator
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed._fitting.backtest import can_backtest
+from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.prepared import Prepared
 from sktabembed.backbones import MLP, RealMLP, ResNet
 from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
@@ -60,6 +62,13 @@ FURTHER: list[BuiltIn] = [
     Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
     Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
 ]
+# This is for later rows, so it is fitted only if there is a time column.
+RECENT = Networks(
+    "recent_mlp",
+    TanhEmbedding(n_thresholds=16, d_embedding=4),
+    MLP(hidden_layer_sizes=[64, 64]),
+    is_recent=True,
+)
 # This stores training rows, so it is fitted only if it is asked for by name.
 NEIGHBORS = Networks(
     "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False
@@ -71,20 +80,23 @@ def built_in() -> dict[str, BuiltIn]:
 
 
 def is_built_in(name: str) -> bool:
-    return name.partition(" #")[0] in built_in()
+    return name.partition(" #")[0] in [*built_in(), RECENT.name]
 
 
 def choose_candidates(
-    estimators: list[Any], rows: Prepared, *, has_limit: bool
+    estimators: list[Any], config: FitConfig, rows: Prepared
 ) -> tuple[list[Candidate], list[Candidate]]:
     """Return the requested candidates, and the extra ones to try if a time limit leaves room."""
     names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIOS]
     has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
+    has_limit = config.deadline.is_set
     is_cheap = rows.n_trained <= CHEAP_ROWS
     usual, further = (
         [c for c in part if names and (has_trees or isinstance(c, Networks))]
         for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
     )
+    if names and can_backtest(config, rows.given):
+        usual.append(RECENT)
     if any(rows.encoder.signs):
         usual, further = (
             [c for c in part if _can_be_monotone(c, rows)] for part in (usual, further)

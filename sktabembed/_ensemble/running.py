@@ -35,6 +35,7 @@ class Attempt:
     """The predictor as plain data, which can leave a worker and its GPU."""
     out_of_fold: np.ndarray | None = None
     splits: list[Split] = field(default_factory=list)
+    schedule_factor: float | None = None
 
 
 def run_candidates(
@@ -94,5 +95,11 @@ def _run(
         return Attempt(candidate.name, status, now() - started)
     state = write_predictor(fitted.predictor)
     return Attempt(
-        candidate.name, FITTED, now() - started, state, fitted.out_of_fold, fitted.splits
+        candidate.name,
+        FITTED,
+        now() - started,
+        state,
+        fitted.out_of_fold,
+        fitted.splits,
+        fitted.schedule_factor,
     )

@@ -57,6 +57,11 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         By column name, or one for each column: 1 if the prediction may only rise with it, -1 if it
         may only fall, and 0 if it is free. This holds for every input. For two classes it is about
         the probability of the second; more are refused.
+    time_feature : "auto", name, position or None, default="auto"
+        The column that holds each row's time. A backtest on the latest fifth of the rows then sets
+        the weights, trend, probabilities and intervals of later rows. ``"auto"`` finds it among
+        the dates, or in a counter that never falls. If you name it, the epochs and the derived
+        features are chosen for later rows too. ``None`` runs no backtest.
     scaling : {"quantile", "minmax", "normal", "robust"} or None, default="quantile"
         The method of :class:`~sktabembed.preprocessing.FeatureScaler`. Use ``None`` after a
         scaler of your own; thresholds start in [-1, 1].
@@ -78,7 +83,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
         a fold, usually a twelfth of the rows, stratified or in whole ``groups``. ``None`` holds out
-        nothing.
+        nothing. A ``TimeSeriesSplit`` declares the time, and its last split is the backtest's.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.
     patience : int, "auto" or None, default="auto"
@@ -88,8 +93,8 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         Seconds for the whole of ``fit``. The schedule is shortened to end in time.
     n_members : int or "auto", default="auto"
         Networks to train side by side and average. ``"auto"`` is the number of splits of a given
-        ``cv``, and otherwise depends on the backbone. The MLP has 5, and with the tanh embedding
-        6 to 24 on up to 200,000 rows, unless ``time_limit`` is under two minutes.
+        ``cv``, and otherwise depends on the backbone. The MLP has 5, and ``TanhEmbedMLP…``
+        has a few in each of several unlike packs. With a time column, one more pack is added.
     n_neighbors : int, default=0
         If positive (try 16), blend in the targets of the nearest training rows in the learned
         representation, by a weight chosen on the held-out rows. **The model, its pickle and its
@@ -125,6 +130,11 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         ``"ignored"``.
     derived_features_ : list of str
         The features that were made from the columns, such as ``"debt / assets"``.
+    time_feature_ : str or None
+        The name of the time column.
+    backtest_ : Bunch or None
+        The ``start`` and ``end`` of the period that was held out, its ``n_rows``, and the ``score``
+        on it: by ``scoring``, or else the negative RMSE or log loss.
     feature_importances_ : ndarray of shape (n_features,)
         Each column's share of the rise in the validation loss when it is shuffled.
     member_weights_ : ndarray of shape (n_members,)
@@ -148,6 +158,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     text_features: Any = "auto"
     category_encoding: str = "auto"
     monotonic_cst: Any = None
+    time_feature: Any = "auto"
     scaling: str | None = "quantile"
     max_epochs: int | str = "auto"
     batch_size: int | str = "auto"

@@ -38,7 +38,7 @@ class Ensemble(TableEstimator):
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that ranks the candidates and chooses among blends. ``None`` is the
         negative RMSE or log loss.
-    categorical_features, text_features : default="auto"
+    categorical_features, text_features, time_feature : default="auto"
         As in :class:`TanhEmbedMLPRegressor`.
     monotonic_cst : dict, array-like or None, default=None
         As in :class:`TanhEmbedMLPRegressor`. Only built-in candidates that support it are fitted.
@@ -55,14 +55,18 @@ class Ensemble(TableEstimator):
     ----------
     leaderboard_ : DataFrame
         A row for each candidate, best first: its ``name``, out-of-fold ``score``, ``weight``,
-        ``seconds`` and ``status``, which says why it was not fitted.
+        ``seconds`` and ``status``, which says why it was not fitted. After a backtest it also has
+        ``forward_score`` and ``forward_weight``, which are those for later rows.
     weights_ : Series
         The shares of the candidates that the model keeps, by name.
     oof_prediction_ : ndarray of shape (n_rows, ...)
         Values or probabilities for the rows of ``X``, from models, epochs and weights that other
         rows chose. A row that no fold holds out gets NaN.
     oof_score_ : float
-        Their score; with ``X_val``, that of its rows.
+        Their score; with ``X_val``, that of its rows. If the time is declared, both are the
+        backtest's.
+    time_feature_, backtest_
+        As in :class:`TanhEmbedMLPRegressor`.
     column_roles_ : dict
         What each column became.
     derived_features_ : list of str
@@ -81,6 +85,7 @@ class Ensemble(TableEstimator):
     categorical_features: Any = "auto"
     text_features: Any = "auto"
     monotonic_cst: Any = None
+    time_feature: Any = "auto"
     n_jobs: int | None = None
     device: Any = "auto"
     random_state: Any = None

@@ -17,19 +17,30 @@ class NoImportancesError(AttributeError, ValueError):
 
 
 def explain(model: Model, table: Table) -> Bunch:
+    values, bases = _coded_values(model, table)
+    if model.later is not None and (rows := np.flatnonzero(model.horizons(table))).size:
+        # What a later row gets beyond the same row inside the period is due to its time.
+        rest = model.predict_coded(table.take(rows)) - bases[rows] - values[rows].sum(axis=1)
+        (bases if model.later.column is None else values[:, model.later.column])[rows] += rest
+    if isinstance(transform := model.target_transform, ValueTransform):
+        values, bases = _in_target_units(values, bases, transform)
+    if values.shape[2] == 1:
+        values, bases = values[..., 0], bases[..., 0]
+    return Bunch(values=values, base_values=bases, data=_cells(table), feature_names=table.names)
+
+
+def _coded_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
     values = np.zeros((len(table), len(table.columns), model.target_transform.n_outputs))
     bases = np.zeros_like(values[:, 0])
     for weight, own in _weighted_models(model, "explain"):
         own_values, own_bases = shapley_values(own, table)
         values += weight * own_values
         bases += weight * own_bases
-    if model.mean_prediction is not None:
-        values, bases = _from_the_mean(values, bases, model.mean_prediction)
-    if isinstance(transform := model.target_transform, ValueTransform):
-        values, bases = _in_target_units(values, bases, transform)
-    if values.shape[2] == 1:
-        values, bases = values[..., 0], bases[..., 0]
-    return Bunch(values=values, base_values=bases, data=_cells(table), feature_names=table.names)
+    for rows, fallback in model.new_groups(table):
+        values[rows], bases[rows] = _coded_values(fallback, table.take(rows))
+    if model.mean_prediction is None:
+        return values, bases
+    return _from_the_mean(values, bases, model.mean_prediction)
 
 
 def feature_importances(model: Model) -> np.ndarray:

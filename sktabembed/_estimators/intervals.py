@@ -1,8 +1,11 @@
 """Prediction intervals, or the reason why a model has none."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from sktabembed._columns.table import Table
+from sktabembed._features.encoder import Encoded
+from sktabembed._model.intervals import predictions_and_units
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
 from sktabembed._targets.transforms import ValueTransform
@@ -34,8 +37,34 @@ def predict_interval(
     parts = []
     for rows in model.pieces(table):
         encoded = model.encoder.transform(piece := table.take(rows))
-        coded = model.predict_coded(piece, encoded)
-        own = None if offset is None else offset[rows]
-        parts.append(intervals.bounds(encoded, coded, transform, own, coverage))
+        coded, own = model.predict_coded(piece, encoded), None if offset is None else offset[rows]
+        predicted, units = predictions_and_units(coded, transform, own, intervals.power)
+        reach = np.sqrt(_squared_reach(model, piece, encoded, coded, coverage)) * [-1, 1]
+        parts.append(predicted[..., None] + units[..., None] * reach)
     bounds = np.concatenate(parts)
+    bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds
+
+
+def _squared_reach(
+    model: Model, table: Table, encoded: Encoded, coded: np.ndarray, coverage: float
+) -> np.ndarray:
+    """Return how far the bounds are from the prediction, squared: shape (n_rows, n_targets, 2).
+
+    What an unknown level and a later time add is summed, as independent variances are.
+    """
+    assert model.intervals is not None
+    usual = (
+        model.intervals.sizes(encoded, coded)[..., None] * model.intervals.tails(coverage)
+    ) ** 2
+    squares = usual.copy()
+    for rows, own in model.new_groups(table):
+        if own.intervals is not None:
+            part = table.take(rows)
+            wider = _squared_reach(own, part, own.encoder.transform(part), coded[rows], coverage)
+            squares[rows] = np.maximum(usual[rows], wider)
+    for column, variance in model.level_variances.items():
+        squares[model.is_unknown(table, column)] += variance * ndtri((1 + coverage) / 2) ** 2
+    if model.later is not None:
+        squares += usual * model.later.added_variance(model.horizons(table))[..., None]
+    return np.asarray(squares)

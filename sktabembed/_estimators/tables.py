@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
+from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.table import Table, read_table
 from sktabembed._data.checks import HOLDOUT_CALL
 from sktabembed._estimators.explaining import explain, feature_importances
@@ -84,8 +85,9 @@ class TableEstimator(BaseEstimator):
             Weights in the loss. A row of weight zero is left out altogether.
         X_val, y_val, sample_weight_val : default=None
             A holdout of your own. It replaces ``cv``, so every row of ``X`` is trained on.
-        groups : array-like of shape (n_rows,), default=None
-            Rows with the same label stay on one side of each split of ``cv``.
+        groups : array-like of shape (n_rows,), or the name of a column of X, default=None
+            Rows with the same label stay on one side of each split of ``cv``. A named column stays
+            a feature.
 
         Returns
         -------
@@ -148,6 +150,23 @@ class TableEstimator(BaseEstimator):
         encoder = self._fitted.encoder
         listed = (step for step in encoder.steps if step.is_listed)
         return [feature.name for step in listed for feature in step.features(encoder.columns)]
+
+    @property
+    def time_feature_(self) -> str | None:
+        column = self._fitted.time_column
+        return None if column is None else self._fitted.encoder.columns[column].name
+
+    @property
+    def backtest_(self) -> Bunch | None:
+        model = self._fitted
+        if model.backtest is None:
+            return None
+        record = Bunch(**vars(model.backtest))
+        column = None if model.time_column is None else model.encoder.columns[model.time_column]
+        if isinstance(column, DateColumn):
+            zone = "UTC" if column.is_zoned else None
+            record.update({k: pd.Timestamp(record[k], unit="s", tz=zone) for k in ("start", "end")})
+        return record
 
     def __dir__(self) -> list[str]:
         """Hide importances that are not stored, since a notebook's display reads every name."""

@@ -106,7 +106,12 @@ class TableEncoder:
         self, table: Table, dtype: DTypeLike = np.float32, folds: np.ndarray | None = None
     ) -> Encoded:
         """Encode more rows. Those that will be trained on need ``folds``."""
-        return self._encode(*self._read(TypedTable(self.columns, table), folds), dtype)
+        return self.encode(TypedTable(self.columns, table), dtype, folds)
+
+    def encode(
+        self, table: TypedTable, dtype: DTypeLike = np.float32, folds: np.ndarray | None = None
+    ) -> Encoded:
+        return self._encode(*self._read(table, folds), dtype)
 
     def read_features(self, table: TypedTable) -> dict[Feature, np.ndarray]:
         """Return each feature's values, before any scaling."""

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from sktabembed._data.digest import Digest
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.fitted import Forecasts
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import TABLES
 from sktabembed._nn.weights import weights_of
@@ -32,6 +34,7 @@ SETTINGS = [
     "min_stored_rows",
     "isolates_holdouts",
     "combinations_fall_back",
+    "expects_shifts",
     "holdouts",
     "batch_size",
     "learning_rate",
@@ -80,6 +83,12 @@ class Checkpoint:
                 f"The checkpoint {self.path} was written for other data, or other splits of it. "
                 + CURE
             )
+
+    def forecasts(self, run: Callable[[], Forecasts | None]) -> Forecasts | None:
+        """Return the stored fit's backtest. If there is no such fit, ``run`` one, and keep it."""
+        if "training" not in self.state and (found := run()) is not None:
+            self.state["forecasts"] = vars(found)
+        return Forecasts(**self.state["forecasts"]) if "forecasts" in self.state else None
 
     def record(self, config: FitConfig) -> None:
         """Store the packs and the settings of a ``config`` whose ``"auto"`` is resolved."""

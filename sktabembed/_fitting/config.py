@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class FitConfig:
     derived_features: tuple[str, ...]
     """The kinds of derived feature to screen."""
     monotonic_cst: Any
+    time_feature: Any
     scaling: str | None
     max_epochs: int | str
     batch_size: int | str
@@ -69,6 +70,10 @@ class FitConfig:
     """Whether copies of a validation row, and its target, are kept out of the member's training."""
     combinations_fall_back: bool = True
     """Whether a combination of levels that is rare or unseen gets the statistics of its parts."""
+    expects_shifts: bool = True
+    """Whether the fit prepares for later rows and for new groups."""
+    schedule_factor: float | None = None
+    """The length of schedule that suited a backtest, as a multiple of the starting length."""
     cross_fits_epochs: bool = False
     """Whether a row's out-of-fold prediction is from an epoch that other rows chose."""
 
@@ -92,6 +97,12 @@ class FitConfig:
         return cls(
             **{field.name: values[field.name] for field in fields(cls) if field.name in values}
         )
+
+    def aside(self, time_share: float, **changes: Any) -> "FitConfig":
+        """Return the config of a small further fit, which no callback sees."""
+        quiet = replace(self, verbose=0, callbacks=[], scoring=None, cv="auto", holdouts=())
+        limit = self.time_limit and max(self.deadline.seconds_left * time_share, 1e-3)
+        return replace(quiet, time_limit=limit, deadline=self.deadline.share(time_share), **changes)
 
     @property
     def allows_bfloat16(self) -> bool:

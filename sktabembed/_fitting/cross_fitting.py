@@ -1,6 +1,5 @@
 """Representations of the training rows that do not hold those rows' own targets."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,7 +29,7 @@ def cross_fit(
     """
     if len(fitted) < MIN_ROWS:
         return fitted
-    config = replace(config, cv=N_FOLDS, n_members=N_FOLDS, n_neighbors=0, callbacks=[], verbose=0)
+    config = config.aside(1, cv=N_FOLDS, n_members=N_FOLDS, n_neighbors=0, expects_shifts=False)
     arguments = {
         name: None if name.endswith("_val") else value for name, value in arguments.items()
     }

@@ -1,15 +1,20 @@
 """``fit`` for an estimator that is not an ensemble: prepare the rows, train packs, and finish."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sktabembed._data.reading import FitData
+from sktabembed._fitting.backtest import run_backtest
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import FitResult, finish
-from sktabembed._fitting.mix import with_members, with_mix
+from sktabembed._fitting.fitted import Forecasts
+from sktabembed._fitting.mix import MIN_MEMBERS, with_members, with_mix
+from sktabembed._fitting.new_groups import prepare_for_new_groups, time_share
 from sktabembed._fitting.opening import open_fit
-from sktabembed._fitting.pack import fit_packs, pack_names, weights_report
+from sktabembed._fitting.pack import fit_named_packs, weights_report
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds, draw_entropy
 
 
@@ -25,11 +30,30 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
     seeds = Seeds(entropy)
     config, rows = open_fit(config, seeds, arguments, _size_up)
     config = with_members(config, len(rows.splits))
+    backtest = partial(_backtest, config, rows, seeds)
     if checkpoint is not None:
         checkpoint.claim(rows)
-    fitted, report = fit_packs(config, rows, seeds, checkpoint)
-    result = finish(config, rows, dict(zip(pack_names(len(fitted)), fitted, strict=True)))
+    forecasts = backtest() if checkpoint is None else checkpoint.forecasts(backtest)
+    factor = None if forecasts is None else next(iter(forecasts.schedule_factors.values()))
+    training = replace(
+        config, schedule_factor=factor, deadline=config.deadline.share(time_share(rows))
+    )
+    fitted, report = fit_named_packs(training, rows, seeds, checkpoint)
+    result = finish(config, rows, fitted, forecasts)
+    prepare_for_new_groups(config, rows, result.model, seeds)
     return replace(result, report=report | weights_report(result.model))
+
+
+def _backtest(config: FitConfig, rows: Prepared, seeds: Seeds) -> Forecasts | None:
+    count = 1 if len(config.packs) > 2 else MIN_MEMBERS
+    packs = [replace(pack, members=pack.members[:count]) for pack in config.packs]
+    return run_backtest(
+        replace(config, packs=packs),
+        rows,
+        seeds,
+        sum(pack.n_members for pack in packs),
+        lambda *arguments: fit_named_packs(*arguments)[0],
+    )
 
 
 def _size_up(config: FitConfig, given: FitData) -> FitConfig:

@@ -6,8 +6,9 @@ from itertools import cycle, islice
 
 from sktabembed._data.reading import FitData
 from sktabembed._features.monotone import check_constraints
+from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.recipes import mix_for
+from sktabembed._fitting.recipes import RECENT, mix_for
 from sktabembed._members import first_members
 
 # The fewest members in a pack of a mix. A smaller pack would spend its time on overhead.
@@ -22,6 +23,7 @@ def with_mix(config: FitConfig, given: FitData) -> FitConfig:
     if automatic is None or config.n_neighbors:  # Each pack would store the neighbours again.
         count = base.defaults.n_members
         packs = [replace(base, members=first_members(count))]
+        recent = replace(base, members=first_members(MIN_MEMBERS))
     else:
         count, recipes = mix_for(given.n_rows, len(given.data.table.columns))
         is_hurried = config.time_limit is not None and config.time_limit < UNHURRIED_SECONDS
@@ -29,6 +31,9 @@ def with_mix(config: FitConfig, given: FitData) -> FitConfig:
         if is_hurried or check_constraints(config.monotonic_cst):
             count = MIN_MEMBERS
         packs = [recipe.pack(base, automatic, count) for recipe in recipes]
+        recent = RECENT.pack(base, automatic, count)
+    if can_backtest(config, given) and not config.n_neighbors:
+        packs.append(replace(recent, is_recent=True))
     return replace(config, packs=packs, holdouts=[[math.inf, count]])
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from sktabembed._data.sources.base import named_in_errors
+from sktabembed._data.splits import Split
 from sktabembed._fitting import auto
 from sktabembed._fitting.backbone_rows import row_identities, show_rows
 from sktabembed._fitting.checkpoints import Checkpoint
@@ -17,6 +18,7 @@ from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.input_scales import start_input_scales
 from sktabembed._fitting.preparation import streamed_rows
 from sktabembed._fitting.prepared import Prepared
+from sktabembed._fitting.recency import cut_derived_links, recent_rows
 from sktabembed._fitting.seeds import Seeds
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.model import Model
@@ -27,10 +29,14 @@ from sktabembed._runtime import default_modes
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss, row_loss_of
+from sktabembed._training.schedule import DECAY_SHARE
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.spill import Batches, Spill, Streamed
 from sktabembed._training.step import OptimizerSettings
 from sktabembed._training.trainer import Trainer, TrainResult
+
+# A backtest asks for a shorter schedule if its loss ends this far above its lowest.
+CLEAR_RISE, MIN_SCHEDULE_FACTOR = 0.03, 0.25
 
 
 def fit_packs(
@@ -41,7 +47,11 @@ def fit_packs(
     Also return the fitted attributes that tell how training went.
     """
     objective, config = config.task.objective, with_rates(config, rows.n_all_trained)
-    members = [split.train for split in rows.splits]
+    owners = [pack for pack in config.packs for _ in pack.members]
+    members = [
+        recent_rows(rows, split.train) if pack.is_recent else split.train
+        for pack, split in zip(owners, rows.splits, strict=True)
+    ]
     with training_context():
         config, group = new_networks(config, rows, seeds.network)
         start_input_scales(config.packs, group, rows, seeds.network, config.time_limit)
@@ -52,12 +62,22 @@ def fit_packs(
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, rows.target_transform, huber_delta, config.device)
         holdout = _holdout(config, rows, on_device, row_loss, group.slices)
+        later = None
+        if rows.later is not None:
+            watched = [Split(s.train, rows.later, view=s.view) for s in rows.splits]
+            later = _holdout(
+                config, replace(rows, splits=watched), on_device, row_loss, group.slices
+            )
         in_memory = Shuffled(on_device, members, int(config.batch_size), seeds.batches)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
             can_grow = holdout is not None and config.schedule == "trapezoid"
             first, longest = auto.auto_epochs(
                 config.architecture.defaults, rows.n_all_trained, len(batches), can_grow
             )
+            if (factor := config.schedule_factor) is not None:
+                longest = min(longest, round(first * max(factor, 1)))
+                if rows.given.timeline and rows.given.timeline.is_declared:
+                    first = longest = max(round(first * factor), auto.MIN_EPOCHS)
             settings = replace(
                 train_settings(config, seeds.network),
                 n_epochs=resolve_auto(config.max_epochs, first),
@@ -66,7 +86,7 @@ def fit_packs(
                 cross_fits_epochs=config.cross_fits_epochs,
                 write_checkpoint=None if checkpoint is None else checkpoint.write,
             )
-            trainer = Trainer(group, batches, holdout, row_loss, settings)
+            trainer = Trainer(group, batches, holdout, row_loss, settings, later)
             if checkpoint is not None:
                 checkpoint.record(config)
                 checkpoint.resume(trainer)
@@ -82,8 +102,18 @@ def fit_packs(
             )
             outputs = None if crossed is None else crossed[own]
             out_of_fold = calibrate(pack, config, own_rows, holdout, outputs, seeds.batches)
-            fitted.append(Fitted(pack, out_of_fold, own_rows.splits))
+            factor = None if later is None else _schedule_factor(trained, settings.n_epochs)
+            fitted.append(Fitted(pack, out_of_fold, own_rows.splits, factor))
     return fitted, report_of(config, trained)
+
+
+def _schedule_factor(trained: TrainResult, first: int) -> float:
+    """Return the length of schedule that suits the later rows, as a multiple of the ``first``."""
+    losses = np.array([row["later_loss"] for row in trained.history])
+    if losses[-1] - losses.min() <= CLEAR_RISE * abs(losses.min()):
+        return trained.n_epochs / first
+    best = min(float(losses.argmin() + 1) / (1 - DECAY_SHARE), trained.n_epochs)
+    return max(best / first, MIN_SCHEDULE_FACTOR)
 
 
 @contextmanager
@@ -117,6 +147,8 @@ def new_networks(config: FitConfig, rows: Prepared, seed: int) -> tuple[FitConfi
         network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample).float()
         show_rows(architecture, network, own, seed)
         start_components(network, own, seed)
+        if architecture.is_recent:
+            cut_derived_links(architecture, network, rows)
         network.autocasts = config.allows_bfloat16
         networks.append(network.to(config.device, torch.float32))
     return replace(config, packs=packs), NetworkGroup(networks)
@@ -205,8 +237,11 @@ def _holdout(
     )
 
 
-def pack_names(count: int) -> list[str]:
-    return ["networks", *(f"networks {number}" for number in range(2, count + 1))]
+def fit_named_packs(
+    config: FitConfig, rows: Prepared, seeds: Seeds, checkpoint: Checkpoint | None = None
+) -> tuple[dict[str, Fitted], dict[str, Any]]:
+    fitted, report = fit_packs(config, rows, seeds, checkpoint)
+    return {f"networks {number}": one for number, one in enumerate(fitted, 1)}, report
 
 
 def weights_report(model: Model) -> dict[str, Any]:

@@ -43,18 +43,15 @@ def prepare(
     rng: np.random.Generator,
     *,
     use_target: bool = True,
+    transform: TargetTransform | None = None,
 ) -> Prepared:
     """Learn the roles, the feature steps and the scaling from the rows that are trained on.
 
-    Without ``use_target``, no feature step sees the target.
+    Without ``use_target``, no feature step sees the target. A ``transform`` is used as it is.
     """
     data, n_rows = given.data, len(given.data.y)
     trained = _trained_rows(splits, n_rows)
-    transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
-    if isinstance(transform, ValueTransform):
-        transform.has_offset = data.offset is not None
-        if not callable(config.task.objective.loss):  # Its outputs may be on any scale.
-            transform.signs = data.target_signs(transform.link)
+    transform = transform or _target_transform(config, data, trained)
     own = data.take(trained)
     signs = _signs(config, data.table, transform)
     columns = learn_columns(given.roles, own.table, _min_level_rows(config, given))
@@ -64,8 +61,10 @@ def prepare(
     target, unit = transform.encode(own.y), own.weights.mean()
     groups = None if given.units is None else given.units[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
-    if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
-        folds = _periods(len(target), groups)
+    if config.derived_features and given.timeline and given.timeline.is_declared:
+        folds = _periods(given.timeline.ranks[trained].argsort(kind="stable").argsort(), groups)
+    elif config.derived_features and isinstance(config.cv, TimeSeriesSplit):
+        folds = _periods(np.arange(len(target)), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
     steps = [s for s in steps if not (isinstance(s, DateCycles) and s.column in constrained)]
     steps += choose_text_steps(table, config.text_features)
@@ -117,6 +116,17 @@ def prepare(
     return _with_views(prepared, table, supervision) if isolates else prepared
 
 
+def _target_transform(
+    config: FitConfig, data: Data, trained: np.ndarray | slice
+) -> TargetTransform:
+    transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
+    if isinstance(transform, ValueTransform):
+        transform.has_offset = data.offset is not None
+        if not callable(config.task.objective.loss):  # Its outputs may be on any scale.
+            transform.signs = data.target_signs(transform.link)
+    return transform
+
+
 def _with_views(prepared: Prepared, table: TypedTable, target: Supervision) -> Prepared:
     keys = [split.train.tobytes() for split in prepared.splits]
     distinct = {key: split.train for key, split in zip(keys, prepared.splits, strict=True)}
@@ -160,9 +170,9 @@ def _signs(config: FitConfig, table: Table, transform: TargetTransform) -> list[
     return signs if any(signs) else []
 
 
-def _periods(n_rows: int, groups: np.ndarray | None) -> np.ndarray:
+def _periods(places: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """Return folds that follow one another in time. A group goes with its first row."""
-    periods = np.arange(n_rows) * N_FOLDS // n_rows
+    periods = places * N_FOLDS // len(places)
     if groups is None:
         return periods
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
@@ -182,7 +192,7 @@ def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:
     position = np.zeros(len(data.y), dtype=prepared.origins.dtype)
     position[np.r_[trained, others]] = positions(len(trained) + len(others))
     splits = [replace(s, train=position[s.train], held=position[s.held]) for s in splits]
-    return _extended(replace(prepared, splits=splits), data, others)
+    return extended(replace(prepared, splits=splits), data, others)
 
 
 def _with_given_holdout(prepared: Prepared, holdout: Data) -> Prepared:
@@ -192,10 +202,11 @@ def _with_given_holdout(prepared: Prepared, holdout: Data) -> Prepared:
     held = prepared.n_trained + np.arange(len(others))
     splits = [Split(split.train, held) for split in prepared.splits]
     weights = holdout.weights * (prepared.weight_unit / holdout.weights.mean())
-    return _extended(replace(prepared, splits=splits), replace(holdout, weights=weights), others)
+    return extended(replace(prepared, splits=splits), replace(holdout, weights=weights), others)
 
 
-def _extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+def extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+    """Append these ``rows`` of the ``source``, which nothing trains on."""
     if not rows.size:
         return prepared
     encoded, target, weights = prepared.encode(source.take(rows))

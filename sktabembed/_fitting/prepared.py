@@ -42,6 +42,8 @@ class Prepared:
     folds: np.ndarray
     """For the rows that are trained on, the folds of the features that use the target."""
     views: Views | None = None
+    later: np.ndarray | None = None
+    """In a backtest, the rows after the training period, whose loss is watched."""
 
     @property
     def n_all_trained(self) -> int:

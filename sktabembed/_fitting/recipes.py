@@ -57,6 +57,9 @@ def _recipe(
     return Recipe(name, members, {"hidden_layer_sizes": widths} | parameters, **others)
 
 
+RECENT = _recipe("recent", [64, 64], (16, 32, 4), (0.5, 2))
+
+
 def mix_for(n_rows: int, n_columns: int) -> tuple[int, list[Recipe]]:
     """Return the number of members in each pack, and the packs' recipes."""
     return 4 if n_rows < 5000 else 2, [

@@ -61,6 +61,8 @@ class Architecture:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
+    is_recent: bool = False
+    """Whether it is made for later rows: it sees recent rows more, and no derived features."""
     input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""

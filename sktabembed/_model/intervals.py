@@ -26,22 +26,15 @@ class Intervals:
         """The share of new errors that falls between the lowest score and the highest."""
         return 1 - 2 / (len(self.scores) + 1)
 
-    def bounds(
-        self,
-        encoded: Encoded,
-        coded: np.ndarray,
-        transform: ValueTransform,
-        offset: np.ndarray | None,
-        coverage: float,
-    ) -> np.ndarray:
-        """Return bounds of shape (n_rows, n_targets, 2), which always contain the prediction."""
-        predicted, units = predictions_and_units(coded, transform, offset, self.power)
-        sizes = self.forest.predict(with_predictions(encoded, coded)) ** 2 + self.floor
-        tails = [(1 - coverage) / 2, (1 + coverage) / 2]
-        low, high = np.quantile(self.scores, tails, axis=0, method="weibull")
-        reach = np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
-        bounds = predicted[..., None] + (units * sizes)[..., None] * reach
-        return transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
+    def sizes(self, encoded: Encoded, coded: np.ndarray) -> np.ndarray:
+        """Return the predicted size of each error, which the ``scores`` were divided by."""
+        return np.asarray(self.forest.predict(with_predictions(encoded, coded)) ** 2 + self.floor)
+
+    def tails(self, coverage: float) -> np.ndarray:
+        """Return the scores below and above 0 that hold this share, of shape (n_targets, 2)."""
+        levels = [(1 - coverage) / 2, (1 + coverage) / 2]
+        low, high = np.quantile(self.scores, levels, axis=0, method="weibull")
+        return np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
 
 
 def predictions_and_units(

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from sktabembed._columns.levels import UNSEEN
 from sktabembed._columns.table import Table
 from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.steps import TypedTable
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.intervals import Intervals
 from sktabembed._model.pack import Pack
+from sktabembed._model.shifts import Backtest, Later
 from sktabembed._model.trees import Trees
 from sktabembed._targets.transforms import TargetTransform
 
@@ -41,6 +44,13 @@ class Model:
     """For each column, how much the validation loss rose when it was shuffled."""
     mean_prediction: np.ndarray | None = None
     """The weighted mean of the coded predictions for the training rows."""
+    time_column: int | None = None
+    later: Later | None = None
+    backtest: Backtest | None = None
+    fallbacks: list["Fallback"] = field(default_factory=list)
+    """For a row with unknown levels in several of their columns, the last one counts."""
+    level_variances: dict[int, float] = field(default_factory=dict)
+    """For each other category, the variance that an unknown level adds to a coded prediction."""
 
     @property
     def packs(self) -> list[Pack]:
@@ -61,14 +71,42 @@ class Model:
 
     def predict_coded(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
         """Return coded predictions. ``encoded`` is this model's encoding of ``table``, if known."""
+        horizons, total = self.horizons(table), np.zeros((len(table), 1))
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
-        total = np.zeros((len(table), self.target_transform.n_outputs))
-        for predictor, weight in zip(self.predictors.values(), self.weights, strict=True):
+        later = self.weights if self.later is None else self.later.weights
+        for predictor, *pair in zip(self.predictors.values(), self.weights, later, strict=True):
             if (key := id(predictor.encoder)) not in inputs:
                 inputs[key] = predictor.encoder.transform(table)
-            total += weight * predictor.predict(inputs[key])
-        return total
+            weights = np.where(horizons[:, None] > 0, pair[1], pair[0])
+            total = total + weights * predictor.predict(inputs[key])
+        for rows, model in self.new_groups(table):
+            total[rows] = model.predict_coded(table.take(rows))
+        if self.later is None:
+            return total
+        return self.later.adjust(total, horizons, self.target_transform.link)
+
+    def horizons(self, table: Table) -> np.ndarray:
+        if self.later is None:
+            return np.zeros(len(table))
+        return self.later.horizons(self.encoder.columns, table)
+
+    def is_unknown(self, table: Table, column: int) -> np.ndarray:
+        return np.asarray(TypedTable(self.encoder.columns, table)[column] == UNSEEN)
+
+    def new_groups(self, table: Table) -> Iterator[tuple[np.ndarray, "Model"]]:
+        """Yield the rows that each fallback predicts, if there are any, and its model."""
+        for fallback in self.fallbacks:
+            if (rows := np.flatnonzero(self.is_unknown(table, fallback.column))).size:
+                yield rows, fallback.model
 
     def pieces(self, table: Table) -> Iterator[slice]:
         size = min(PIECE_ROWS, PIECE_VALUES // self.target_transform.n_outputs)
         return (slice(start, start + size) for start in range(0, len(table), size))
+
+
+@dataclass
+class Fallback:
+    """A model for the unknown levels of one column. It was validated on whole levels, unread."""
+
+    column: int
+    model: Model

@@ -25,7 +25,12 @@ MEMBERS: dict[str, list[float]] = {
 INPUT_SCALE_RATE = 12.0
 # Only the tanh MLP had more members than this by default, and they shared holdouts.
 USUAL_MEMBERS = 5
-SETTINGS = {"min_stored_rows": 1, "isolates_holdouts": False, "combinations_fall_back": False}
+SETTINGS = {
+    "expects_shifts": False,
+    "min_stored_rows": 1,
+    "isolates_holdouts": False,
+    "combinations_fall_back": False,
+}
 # The defaults of these have become "auto". A checkpoint's weights still have to fit their values.
 NOW_AUTO = ("hidden_layer_sizes", "activation", "sparse_first_layer")
 FEATURE_STEPS = [

@@ -6,7 +6,7 @@ import torch
 
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.foreign import ForeignModels, OriginalColumns
-from sktabembed._model.model import Model, Predictor
+from sktabembed._model.model import Fallback, Model, Predictor
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Trees
@@ -32,7 +32,10 @@ MODEL = [
     "leaderboard",
     "importances",
     "mean_prediction",
+    "time_column",
+    "level_variances",
 ]
+MODEL_RECORDS = ["target_transform", "intervals", "later", "backtest"]
 PACK = ["member_weights", "temperature"]
 NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
 CONTEXT = ["targets", "row_weights", "allowed"]
@@ -48,21 +51,26 @@ def write_model(model: Model) -> State:
         predictors[name] = write_predictor(predictor) | {"encoder": list(encoders).index(id(own))}
     return attributes_of(model, MODEL) | {
         "encoders": list(map(write_encoder, encoders.values())),
-        "target_transform": write_record(model.target_transform),
-        "intervals": write_record(model.intervals),
         "predictors": predictors,
+        "fallbacks": [write_model(own.model) | {"column": own.column} for own in model.fallbacks],
+        **{key: write_record(getattr(model, key)) for key in MODEL_RECORDS},
     }
 
 
 def read_model(state: State, device: torch.device) -> Model:
     encoders = list(map(read_encoder, state["encoders"]))
-    transform = read_record(state["target_transform"])
+    records = {key: read_record(own) for key, own in items_of(state, MODEL_RECORDS).items()}
+    transform = records["target_transform"]
     predictors = {
         name: read_predictor(own, encoders[own["encoder"]], transform, device)
         for name, own in state["predictors"].items()
     }
-    intervals = read_record(state["intervals"])
-    return Model(encoders[0], transform, predictors, intervals=intervals, **items_of(state, MODEL))
+    fallbacks = [
+        Fallback(own["column"], read_model(own, device)) for own in state.get("fallbacks", [])
+    ]
+    return Model(
+        encoders[0], predictors=predictors, fallbacks=fallbacks, **records, **items_of(state, MODEL)
+    )
 
 
 def rebuilt(model: Model, device: torch.device) -> Model:

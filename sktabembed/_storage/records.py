@@ -24,6 +24,7 @@ from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._model.intervals import Intervals
+from sktabembed._model.shifts import Backtest, Later
 from sktabembed._model.trees import Forest
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 from sktabembed.preprocessing import FeatureScaler
@@ -73,6 +74,11 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     ),
     "background": (Background, ["quantiles", "ranks"]),
     "intervals": (Intervals, ["forest", "floor", "scores", "power"]),
+    "later": (
+        Later,
+        ["column", "end", "span", "weights", "slopes", "center", "temperature", "widening"],
+    ),
+    "backtest": (Backtest, ["start", "end", "n_rows", "score"]),
     "forest": (
         Forest,
         ["level_values", "link", "base", "roots", "features", "thresholds", "children", "values"],

@@ -81,9 +81,8 @@ class Schedule(Callback):
         done = len(net.history) - 1
         last_chance = done == int((1 - DECAY_SHARE) * self.n_epochs) > 1
         if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.time_limited_:
-            losses = [row["valid_loss"] for row in net.history[:done]]
-            earlier = min(losses[: done // 2])
-            if earlier - min(losses) > self.min_gain * abs(earlier):
+            keys = net.history[0].keys() & {"valid_loss", "later_loss"}
+            if all(self._is_falling([row[key] for row in net.history[:done]]) for key in keys):
                 self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
 
     def on_batch_begin(self, net: Any, **kwargs: Any) -> None:
@@ -109,6 +108,10 @@ class Schedule(Callback):
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         net.history.record("learning_rate", self.rate_)
+
+    def _is_falling(self, losses: list[float]) -> bool:
+        earlier = min(losses[: len(losses) // 2])
+        return earlier - min(losses) > self.min_gain * abs(earlier)
 
     def _affordable_steps(self) -> float:
         budget = (self.deadline.end - self.started_) * (1 - RESERVE)

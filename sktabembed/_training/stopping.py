@@ -138,6 +138,15 @@ class KeepBest(EpochChoice, Callback):
             torch._foreach_copy_(kept, current)
 
 
+class LaterLoss(Callback):
+    def __init__(self, later: Holdout, forward: Forward) -> None:
+        self.later, self.forward = later, forward
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        result = self.later.evaluate(self.later.outputs(self.forward))
+        net.history.record("later_loss", float(result.losses.mean()))
+
+
 class Patience(Callback):
     def __init__(self, keeper: KeepBest, patience: int | str) -> None:
         self.keeper, self.patience = keeper, patience

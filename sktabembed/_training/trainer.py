@@ -24,7 +24,7 @@ from sktabembed._training.settings import TrainSettings
 from sktabembed._training.snapshots import Checkpointing
 from sktabembed._training.spill import Batches
 from sktabembed._training.step import State
-from sktabembed._training.stopping import DivergenceCheck, KeepBest, Patience
+from sktabembed._training.stopping import DivergenceCheck, KeepBest, LaterLoss, Patience
 
 # The callbacks' attributes that a checkpoint stores, besides the weights.
 RESUMED = {
@@ -65,7 +65,10 @@ class Trainer:
         holdout: Holdout | None,
         row_loss: RowLoss,
         settings: TrainSettings,
+        later: Holdout | None = None,
     ) -> None:
+        """The loss on the ``later`` rows of a backtest can only keep the schedule from growing."""
+        self.later = later
         self.network, self.batches, self.holdout = network, batches, holdout
         self.settings = settings
         self.averaged = copy.deepcopy(network) if settings.ema_decay else network
@@ -172,7 +175,7 @@ class Trainer:
         self.settings.write_checkpoint(state)
 
     def _history(self) -> list[dict[str, float]]:
-        keys = ("epoch", *REPORTED, "learning_rate")
+        keys = ("epoch", *REPORTED, "later_loss", "learning_rate")
         closed = (row for row in self.net.history if "train_loss" in row)
         return [{key: row[key] for key in keys if key in row} for row in closed]
 
@@ -184,6 +187,8 @@ class Trainer:
             self.averaging,
             self.keeper,
         ]
+        if self.later is not None:
+            own.append(LaterLoss(self.later, self.step.predict))
         if self.holdout is not None and settings.patience is not None:
             own.append(Patience(self.keeper, settings.patience))
         if settings.write_checkpoint is not None:

@@ -27,7 +27,7 @@ def kept(monkeypatch):
             kind(random_state=0, **parameters).fit(X, y, **arguments or {})
         return [feature.name for feature in caught.value.args[0].numbers if feature.is_derived]
 
-    monkeypatch.setattr(fit, "fit_packs", stop)
+    monkeypatch.setattr(fit, "fit_named_packs", stop)
     return names
 
 

@@ -167,16 +167,20 @@ def test_the_gradient_goes_through_the_dropout_mask_of_the_forward_pass(problem)
     step = compiled(copy.deepcopy(network), row_loss)
     step(batch, 0.01)
     batch = batch.rows.take(batch.positions)
-    (m, n), widths = batch.weights.shape, step.shape["widths"][1:-1]
-    starts = [hash((0, 1, member)) % (len(step.noise) // 2) for member in range(m)]
-    kept = np.stack([step.noise[at : at + n * widths.sum()] >= int(0.3 * 2**16) for at in starts])
-    masks = iter(torch.tensor(kept / 0.7).float().split((n * widths).tolist(), dim=1))
-    network.backbone.dropout.forward = lambda x: x * next(masks).view(x.shape)
+    n, shares = batch.weights.shape[1], []
+    for own, members in zip(network.networks, network.slices, strict=True):
+        pack = step.members[members.start][0]
+        widths, noise = pack.fields["widths"][1:-1], pack.noise
+        starts = [hash((0, 1, i)) % (len(noise) // 2) for i in range(members.start, members.stop)]
+        kept = np.stack([noise[at : at + n * widths.sum()] >= int(0.3 * 2**16) for at in starts])
+        masks = iter(torch.tensor(kept / 0.7).float().split((n * widths).tolist(), dim=1))
+        own.backbone.dropout.forward = lambda x, masks=masks: x * next(masks).view(x.shape)
+        shares += kept.ravel().tolist()
     MemberLoss(row_loss)(network(batch.inputs), batch.target, batch.weights).sum().backward()
     for found, parameter in zip(gradients_of(step), network.parameters(), strict=True):
         torch.testing.assert_close(found, parameter.grad, rtol=1e-3, atol=1e-4)
-    if kept.size > 1000:
-        assert kept.mean() == pytest.approx(0.7, abs=0.06)
+    if len(shares) > 1000:
+        assert np.mean(shares) == pytest.approx(0.7, abs=0.06)
 
 
 @pytest.fixture
@@ -221,7 +225,7 @@ def test_without_numba_autograd_trains(orders, quick, monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     package = "sktabembed._training.compiled"
     monkeypatch.delattr(f"{package}.kernels")
-    for module in ("step", "kernels", "embedding", "losses", "machine", "products"):
+    for module in ("step", "packs", "kernels", "embedding", "losses", "machine", "products"):
         monkeypatch.delitem(sys.modules, f"{package}.{module}")
     assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
 

@@ -33,7 +33,7 @@ def prepared(monkeypatch, quick):
             TanhEmbedMLPRegressor(**quick | parameters).fit(X, y)
         return caught.value.args[0]
 
-    monkeypatch.setattr(fit, "fit_packs", stop)
+    monkeypatch.setattr(fit, "fit_named_packs", stop)
     return prepare
 
 

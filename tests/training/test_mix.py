@@ -50,7 +50,7 @@ def test_a_mix_is_stored_explained_and_inspected(orders, tmp_path):
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))
     result = model.explain(X)
-    np.testing.assert_allclose(result.base_values + result.values.sum(1), model.predict(X), 1e-3)
+    np.testing.assert_allclose(result.base_values + result["values"].sum(1), model.predict(X), 1e-3)
     assert learned_thresholds(model, "weight", member=5)["threshold"].between(-20, 60).any()
 
 

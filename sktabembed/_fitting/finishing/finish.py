@@ -1,6 +1,7 @@
 """How every fit ends: weigh the predictors, set the totals, and calibrate the intervals."""
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.blending import blend
 from sktabembed._fitting.finishing.importances import measure_importances
 from sktabembed._fitting.finishing.intervals import fit_intervals
+from sktabembed._fitting.finishing.later import fit_later, later_weights
 from sktabembed._fitting.finishing.totals import balanced, mean_prediction
-from sktabembed._fitting.fitted import Fitted
+from sktabembed._fitting.fitted import Fitted, Forecasts
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.model import Model
 from sktabembed._storage.models import rebuilt
@@ -32,28 +34,37 @@ class FitResult:
     """The training state that the next call of ``partial_fit`` resumes from."""
 
 
-def finish(config: FitConfig, rows: Prepared, fitted: dict[str, Fitted]) -> FitResult:
+def finish(
+    config: FitConfig, rows: Prepared, fitted: dict[str, Fitted], forecasts: Forecasts | None = None
+) -> FitResult:
     """Make a model of the predictors, leaving out those that get no weight."""
     weights, out_of_fold = blend(config, rows, list(fitted.values()))
-    kept = {
-        name: one.predictor for (name, one), w in zip(fitted.items(), weights, strict=True) if w
-    }
+    timeline, later = rows.given.timeline, weights
+    if timeline is not None and forecasts is not None:
+        later = later_weights(rows, forecasts, list(fitted), weights)
+    is_kept = weights + later > 0
+    kept = dict(compress(fitted.items(), is_kept))
     model = Model(
         rows.encoder,
         rows.target_transform,
-        kept,
-        weights[weights > 0],
+        {name: one.predictor for name, one in kept.items()},
+        (later if timeline and timeline.is_declared else weights)[is_kept],
         rows.given.data.target_names,
         int(rows.n_all_trained),
+        time_column=None if timeline is None else timeline.column,
     )
     objective = config.task.objective
     if objective.link == "log":
         model.target_transform = balanced(model, rows)
     model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
-    ours: list[Any] = [
-        (w, one.predictor, one.splits) for w, one in zip(weights, fitted.values(), strict=True) if w
-    ]
     if not model.foreign_names and config.deadline.seconds_left > 0:
+        pairs = zip(model.weights, kept.values(), strict=True)
+        ours: list[Any] = [(w, one.predictor, one.splits) for w, one in pairs if w]
         model.importances = measure_importances(rows, ours)
         model.mean_prediction = mean_prediction(model, rows, rows.weights, MAX_AVERAGED_ROWS)
+    if timeline is not None and forecasts is not None:
+        forward = fit_later(config, rows, model, forecasts, later[is_kept])
+        if timeline.is_declared and forward is not None and rows.given.holdout is None:
+            out_of_fold = np.full_like(out_of_fold, np.nan)
+            out_of_fold[forecasts.index] = forward
     return FitResult(rebuilt(model, config.device), rows.given.data.table, out_of_fold)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sktabembed._data.data import Data
 from sktabembed._fitting.forests import Nodes, averaged_nodes, fit_extra_trees, join_trees
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.intervals import Intervals, predictions_and_units, with_predictions
@@ -30,15 +31,8 @@ def fit_intervals(
         return None
     limit = int(np.clip(MAX_ERRORS // transform.n_outputs, MIN_ROWS, MAX_CALIBRATION_ROWS))
     held = np.random.default_rng(0).permutation(held)[:limit]
-    source, origins, coded = (
-        rows.given.holdout or rows.given.data,
-        rows.origins[held],
-        out_of_fold[held],
-    )
-    offset = None if source.offset is None else source.offset[origins]
-    predicted, units = predictions_and_units(coded, transform, offset, power)
-    truth = add_offset(source.y[origins], offset, transform.link).reshape(coded.shape)
-    errors = np.divide(truth - predicted, units, out=np.zeros(units.shape), where=units > 0)
+    source, origins = rows.given.holdout or rows.given.data, rows.origins[held]
+    errors = scaled_errors(source, origins, coded := out_of_fold[held], transform, power)
     levels = [np.arange(len(shares) + 1.0) for shares in rows.encoder.frequencies]
     X = tree_inputs(with_predictions(rows.encoded.take(held), coded), levels)
     # Fit the errors' square roots, so that a few outliers cannot dominate.
@@ -51,6 +45,16 @@ def fit_intervals(
     floor = np.maximum(FLOOR * np.mean(sizes**2, axis=0), np.finfo(np.float32).tiny)
     forest = join_trees(levels, "identity", np.zeros(roots.shape[1]), nodes, 1 / N_TREES)
     return Intervals(forest, floor, weighted_quantiles(errors / (sizes**2 + floor), weights), power)
+
+
+def scaled_errors(
+    source: Data, origins: np.ndarray, coded: np.ndarray, transform: ValueTransform, power: float
+) -> np.ndarray:
+    """Return the errors of the ``coded`` predictions for the ``source``'s rows at ``origins``."""
+    offset = None if source.offset is None else source.offset[origins]
+    predicted, units = predictions_and_units(coded, transform, offset, power)
+    truth = add_offset(source.y[origins], offset, transform.link).reshape(coded.shape)
+    return np.divide(truth - predicted, units, out=np.zeros(units.shape), where=units > 0)
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
