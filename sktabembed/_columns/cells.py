@@ -23,6 +23,10 @@ MISSING_SPELLINGS = frozenset(
 MAX_MISSING_LENGTH = max(map(len, MISSING_SPELLINGS))
 # A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
 SECONDS = " seconds"
+# What fewer rows have may identify a person, so a fitted model does not store it.
+MIN_STORED_ROWS = 3
+# Below this many distinct values, a category works well and all-unique values mean nothing.
+FEW_VALUES = 20
 
 
 @dataclass(frozen=True)

@@ -197,10 +197,10 @@ def _lost_digits(column: Column, raw: RawColumn) -> str | None:
     dtype, profile = raw.values.dtype, column.profile if isinstance(column, NumberColumn) else None
     if profile is None or dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
         return None
-    if np.isnan(raw.values).all():
+    if np.isnan(raw.values).all() or profile.is_merged_by(dtype):  # Reading refuses the latter.
         return None
     return (
-        f"has the dtype {dtype}, which has too few digits for values from {profile.low:.12g} to "
+        f"has the dtype {dtype}, which rounds its values from {profile.low:.12g} to "
         f"{profile.high:.12g}. Keep it in float64."
     )
 

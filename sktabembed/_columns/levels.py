@@ -1,6 +1,7 @@
 """Columns that are read as categories."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
 from functools import cached_property
@@ -9,11 +10,10 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import MISSING, SECONDS, is_missing, read_cells, tidy
+from sktabembed._columns.cells import MISSING, SECONDS, Cells, is_missing, read_cells, tidy
 from sktabembed._columns.notation import is_iso_date, is_plain_number, read_duration
 from sktabembed._columns.profiles import LevelProfile
 from sktabembed._columns.table import MAX_EXACT_INTEGER, RawColumn
-from sktabembed._warnings import warn
 
 UNSEEN = -1
 MAX_LEVELS = 1_000_000
@@ -21,6 +21,8 @@ MAX_LEVELS = 1_000_000
 MAX_DECLARED_LEVELS = 20
 # Below this, fractions that are equal in float32 are one level. Above it, float32 loses decimals.
 MAX_FRACTION = 10_000
+# Also no-break, wide and zero-width spaces and the byte-order mark, which RE2's \s lacks.
+SPACING = "[\\s\u00a0\u3000\u200b\ufeff]"
 _ALL_DIGITS = Context(prec=MAX_PREC, Emax=MAX_EMAX)
 _VERSION = re.compile(r"\d+\.(?:0|[1-9]\d?)")
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
@@ -51,8 +53,10 @@ class CategoryColumn:
                 f"Column {name!r} has {len(texts):,} levels, and the limit is {MAX_LEVELS:,}. "
                 "Merge its rare levels, or drop it."
             )
-        strings = [value for value in pd.unique(column.values) if isinstance(value, str)]
-        padded = [string for string in strings if string != tidy(string)]
+        codes, distinct = pd.factorize(column.values)
+        spellings = zip(distinct, np.bincount(codes[codes >= 0]).tolist(), strict=True)
+        strings = {value: n for value, n in spellings if isinstance(value, str)}
+        padded = [text for text, n in strings.items() if n >= min_rows and text != tidy(text)]
         ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
         levels, counts = [texts[code] for code in ranking], cells.counts[ranking]
         profile = LevelProfile.fit(counts, np.array(list(map(is_missing, levels))), min_rows)
@@ -86,7 +90,7 @@ class CategoryColumn:
         cells = read_cells(column)
         found = {text: self._code(text, text in cells.numbers) for text in cells.texts}
         if cells.numbers:
-            found |= self._codes_of_numbers(cells.numbers, found, column.values.dtype)
+            found |= self._codes_of_numbers(cells, found, column.values.dtype)
         return np.fromiter(found.values(), np.int32, len(found))[cells.codes]
 
     def _code(self, text: str, is_number: bool) -> int:
@@ -94,22 +98,27 @@ class CategoryColumn:
             return self._exact[text]
         if self._has_versions and not is_number and _VERSION.fullmatch(text):
             return UNSEEN
+        return self.loose_code(text)
+
+    def loose_code(self, text: str) -> int:
+        """Return the index of the only level that ``text`` is a spelling of, or ``UNSEEN``."""
         return self._loose.get(loose_key(text), UNSEEN)
 
     def _codes_of_numbers(
-        self, numbers: dict[str, float], found: dict[str, int], dtype: np.dtype
+        self, cells: Cells, found: dict[str, int], dtype: np.dtype
     ) -> dict[str, int]:
-        """Match numbers to the levels rounded to ``dtype``. Warn if rounding merges levels."""
+        """Match numbers to the levels rounded to ``dtype``. Raise if rounding merges levels."""
+        numbers = cells.numbers
         if dtype.kind != "f":
             numbers = {text: n for text, n in numbers.items() if abs(n) < MAX_EXACT_INTEGER}
         rounded = self._rounded_to(dtype if dtype.kind == "f" else np.dtype(np.float64))
         matches = {text: rounded[n] for text, n in numbers.items() if n in rounded}
-        if merged := next((codes for codes in matches.values() if len(codes) > 1), None):
-            warn(
+        merged = next((codes for codes in matches.values() if len(codes) > 1), None)
+        if merged and len(numbers) == len(cells.written):  # Beside text, no number was converted.
+            raise ValueError(
                 f"Column {self.name!r} holds numbers of dtype {dtype}, which cannot tell apart its "
                 f"levels {[self.levels[code] for code in merged[:3]]}. Keep all their digits, as "
-                "with read_csv's dtype=str.",
-                about=(self.name, "digits"),
+                "with read_csv's dtype=str."
             )
         return {t: c[0] for t, c in matches.items() if found[t] == UNSEEN and len(c) == 1}
 
@@ -159,6 +168,7 @@ def are_versions(texts: list[str]) -> bool:
 
 def loose_key(text: str) -> str:
     """Return a key that ignores what a round trip to a file changes: case, spaces and format."""
+    text = unicodedata.normalize("NFKC", text)
     if is_missing(text):
         return MISSING
     if is_iso_date(text) and (instant := _instant(text)):
@@ -168,7 +178,7 @@ def loose_key(text: str) -> str:
     if interval := _INTERVAL.fullmatch(text):
         opening, low, high, closing = interval.groups()
         return f"{opening}{loose_key(low)},{loose_key(high)}{closing}"
-    key = "".join(text.casefold().split())
+    key = re.sub(SPACING, "", text.casefold())
     if is_plain_number(key) and not re.search(r"e(?![-+]\d{1,3}$)", key):  # "12e3" may be a code.
         number = float(key)
         is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()

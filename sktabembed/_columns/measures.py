@@ -7,11 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sktabembed._columns.cells import Cells, read_cells
-from sktabembed._columns.notation import MAX_NUMBER_LENGTH, read_number, units_of
-from sktabembed._columns.numbers import NumberColumn, warn_of_unread
+from sktabembed._columns.cells import MIN_STORED_ROWS, Cells, read_cells
+from sktabembed._columns.decimals import find_decimal, is_doubtful, refuse_doubtful
+from sktabembed._columns.notation import (
+    MAX_NUMBER_LENGTH,
+    is_number,
+    is_plain_number,
+    read_number,
+    units_of,
+)
+from sktabembed._columns.numbers import NumberColumn
+from sktabembed._columns.strays import ANY
 from sktabembed._columns.table import RawColumn
-from sktabembed._warnings import warn
 
 MAX_UNITS = 4
 BARE = ""
@@ -21,7 +28,7 @@ _CURRENCY = re.compile(
     r"\.? ?(?=-?\d)"
 )
 # The only digits in a unit are those of m2, cm3 and l/100km.
-_UNIT = re.compile(r"(?<=[\d)]) ?((?:[^\W\d_]|[°/\"'])(?:\D|(?<=[mt])[23]|(?<=/)100){0,15})$")
+_UNIT = re.compile(r"(?<=[\d)+]) ?((?:[^\W\d_]|[°/\"'])(?:\D|(?<=[mt])[23]|(?<=/)100){0,15})$")
 
 
 @dataclass
@@ -35,31 +42,47 @@ class MeasureColumn(NumberColumn):
     def read_units(self, column: RawColumn) -> np.ndarray:
         """Return one column for each unit: a row's value under its unit, and NaN elsewhere."""
         cells = read_cells(column)
-        positions = {unit_key(unit): i for i, unit in enumerate(self.units)}
-        read, unread, bare = {}, [], []
-        for text in cells.written:
-            digits, unit = split_unit(text)
-            number = cells.numbers.get(text, read_number(digits, self.decimal or "."))
-            position = positions.get(unit_key(unit), None if unit else 0)
-            if number is None or position is None or np.isinf(number):
-                unread += [text] * (text not in self.gap_words)
-                continue
-            read[text] = position, number
-            bare += [text] * bool(number and not unit and BARE not in positions)
-        if unread:
-            warn_of_unread(self.name, f"numbers in {self.units}", unread)
-        # If the column has one unit and no value carries it, assume the user stripped it.
-        if bare and (len(self.units) > 1 or len(bare) < sum(n != 0 for _, n in read.values())):
-            warn(
-                f"Column {self.name!r} has numbers without a unit, such as {bare[0]}, which are "
-                f"read as {self.units[0]!r}. If they are in another, write it after them.",
-                about=(self.name, "bare"),
+        found = self.split(cells)
+        unread = [text for text in cells.written if text not in found]
+        self.check_unread(unread, cells, f"numbers in {self.units}", takes_words=True)
+        if self.strays != ANY and (bare := self.mixed_bare(list(found))):
+            raise ValueError(
+                f"Column {self.name!r} has numbers in {self.units[0]!r} beside numbers without a "
+                f"unit, such as {bare[0]}. Write the unit after all of them, or after none."
             )
+        self._check_numbers(np.array(list(cells.numbers.values())))
+        parsed = self._parse([part for t, (part, _) in found.items() if t not in cells.numbers])
         values = np.full((len(cells.texts), len(self.units)), np.nan)
         for row, text in enumerate(cells.texts):
-            if text in read:
-                values[row, read[text][0]] = read[text][1]
+            if text in found:
+                part, place = found[text]
+                values[row, place] = cells.numbers[text] if text in cells.numbers else parsed[part]
+        self._check_finite(values.ravel())
         return values[cells.codes]
+
+    def split(self, cells: Cells) -> dict[str, tuple[str, int]]:
+        """Return the number and the unit's position of each text that is in one of the units."""
+        places = {unit_key(unit): i for i, unit in enumerate(self.units)}
+        if len(self.units) == 1:
+            places[BARE] = 0  # The user may have stripped the unit.
+        found, known = {}, set(self.gap_words)
+        for text in cells.written:
+            part, unit = (text, BARE) if text in cells.numbers else split_unit(text)
+            place = places.get(unit_key(unit), 0 if read_number(text, ".") == 0 else None)
+            if place is not None and text not in known and is_number(part):
+                found[text] = part, place
+        return found
+
+    def mixed_bare(self, texts: list[str]) -> list[str]:
+        """Return the numbers that lack the unit which others of ``texts`` have."""
+        bare = [] if BARE in self.units else list(filter(is_plain_number, texts))
+        return [text for text in bare if float(text)] if len(bare) < len(texts) else []
+
+    def _find_decimal(self, texts: list[str]) -> str | None:
+        """Fit saw only whole numbers, so a mark before three digits is read as in English."""
+        if (doubtful := next(filter(is_doubtful, texts), "")) and find_decimal(texts) == ",":
+            refuse_doubtful(self.name, doubtful)
+        return None
 
 
 def split_unit(text: str) -> tuple[str, str]:
@@ -87,7 +110,7 @@ def unit_key(unit: str) -> str:
 
 
 def common_units(cells: Cells) -> list[str]:
-    """Return the usual spelling of each unit that has two values or more, commonest first."""
+    """Return the usual spelling of each unit that is not rare, commonest first."""
     spellings: dict[str, Counter[str]] = {}
     n_values: Counter[str] = Counter()
     for text, count in zip(cells.written, cells.written_counts.tolist(), strict=True):
@@ -97,4 +120,5 @@ def common_units(cells: Cells) -> list[str]:
             spellings.setdefault(unit_key(unit), Counter())[unit] += count
             n_values[unit_key(unit)] += 1
     ranked = sorted(spellings, key=lambda key: (-spellings[key].total(), key))
-    return [spellings[key].most_common(1)[0][0] for key in ranked if n_values[key] > 1]
+    common = (k for k in ranked if n_values[k] > 1 and spellings[k].total() >= MIN_STORED_ROWS)
+    return [spellings[key].most_common(1)[0][0] for key in common]

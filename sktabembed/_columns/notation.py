@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from sktabembed._columns.cells import SECONDS
 
@@ -17,14 +16,21 @@ _FORMATTED = re.compile(
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _DIGITS = {
     decimal: re.compile(
-        rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group}'\s]\d{{2,3}})*[{group}'\s]\d{{3}})"
+        rf"(?:\d*|[1-9]\d{{0,2}}([{group}'\s])(?:\d{{2,3}}\1)*\d{{3}})"
         rf"(?:[{decimal}]\d*)?(?<=\d)(?:[eE][-+]?\d+)?"
     )
     for decimal, group in (".,", ",.")
 }
+_BOUND = re.compile(
+    r"(?:(?P<below><|under|below|less than)|(?P<above>>|over|above|more than)|[<>]=|[≤≥~≈])"
+    r" ?(?!=)|(?<=[\d%])(?P<plus>\+)$",
+    re.IGNORECASE,
+)
+# "<5" is read as this share less than 5, so that the two have different ranks.
+BOUND_MARGIN = 1e-6
 _ISO_DATE = re.compile(
     r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d{4}-\d\d-\d\d"
-    r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
+    r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
 _MONTH = (
     r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -40,17 +46,26 @@ _DATE_LIKE = re.compile(
 # The longest texts parsed as dates and as formatted numbers, which bounds the matching time.
 MAX_DATE_LENGTH = 48
 MAX_NUMBER_LENGTH = 64
-YEAR_2050 = 2_524_608_000
 _DURATION = re.compile(
     rf"(?P<d>-?\d+) days?,? \+?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)|\S+{SECONDS}"
 )
 # A number with a unit after it, or a decimal number with a short word before it.
-_MEASURE = re.compile(r"\W{0,3}\d[\d.,'\s]*[^\d]{0,16}|[^\W\d]{1,4}\.?\s?\d[\d.,'\s]*[.,]\d+")
+_MEASURE = re.compile(
+    r"\W{0,3}\d(?:[\d.'\s]|,(?! ))*[^\d]{0,16}|[^\W\d]{1,4}\.?\s?\d[\d.,'\s]*[.,]\d+"
+)
 
 
 def read_number(text: str, decimal: str) -> float | None:
     """Read ``text`` with the given decimal mark; ``None`` if it is not a number that way."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    if len(text) <= MAX_NUMBER_LENGTH and (bound := _BOUND.search(text)):
+        number = _read_exact(text.removeprefix(bound[0]).removesuffix("+"), decimal)
+        side = -1 if bound["below"] else 1 if bound["above"] or bound["plus"] else 0
+        return None if number is None else number + side * BOUND_MARGIN * (abs(number) or 1)
+    return _read_exact(text, decimal)
+
+
+def _read_exact(text: str, decimal: str) -> float | None:
     if text.endswith("-") and not text.startswith("-"):  # As accounting systems write it.
         text = "-" + text[:-1]
     if _PLAIN.fullmatch(text) and (decimal == "." or "." not in text):
@@ -64,10 +79,13 @@ def read_number(text: str, decimal: str) -> float | None:
     return -float(digits) if parts["inner"] or parts["sign"] in ("-", "(") else float(digits)
 
 
-def read_both_ways(texts: list[str]) -> tuple[str, list[float | None], list[float | None]]:
-    """Return the decimal mark that reads most of ``texts``, and their readings with "." and ","."""
-    point, comma = ([read_number(text, mark) for text in texts] for mark in ".,")
-    return "." if point.count(None) <= comma.count(None) else ",", point, comma
+def is_number(text: str) -> bool:
+    """Whether ``text`` is a number with either decimal mark."""
+    return is_plain_number(text) or any(read_number(text, mark) is not None for mark in ".,")
+
+
+def is_bound(text: str) -> bool:
+    return bool(_BOUND.search(text[:MAX_NUMBER_LENGTH]))
 
 
 def is_plain_number(text: str) -> bool:
@@ -76,18 +94,8 @@ def is_plain_number(text: str) -> bool:
 
 def units_of(texts: Iterable[str]) -> set[str]:
     """Return the currency and per cent signs that the numbers among ``texts`` carry."""
-    matches = filter(None, map(_formatted, texts))
+    matches = filter(None, (_formatted(_BOUND.sub("", text)) for text in texts))
     return {unit for parts in matches if (unit := parts["before"] or parts["after"])}
-
-
-def read_dates(texts: list[str]) -> tuple[np.ndarray, set[bool]]:
-    """Read ISO dates as Unix seconds (NaN for other text), and whether they had time zones."""
-    matches = [_ISO_DATE.fullmatch(text) for text in texts]
-    # Give each date an explicit zone, or pandas 2 would reuse the previous date's.
-    stamps = [parts and _with_zone(parts) for parts in matches]
-    dates = pd.to_datetime(stamps, format="ISO8601", utc=True, errors="coerce")
-    zoned = {parts["zone"] is not None for parts in matches if parts}
-    return unix_seconds(dates.tz_convert(None).to_numpy()), zoned
 
 
 def is_iso_date(text: str) -> bool:
@@ -120,17 +128,11 @@ def looks_like_number(text: str) -> bool:
 
 
 def looks_like_list(text: str) -> bool:
-    items = re.split(r"[ ,]+", text[:200].strip("[](){} "))
-    return sum(map(is_plain_number, items)) > max(2, len(items) / 2)
+    """Whether the text starts with many numbers, some of them with decimals."""
+    items = re.split(r"[\s,;]+", text[:200].strip("[](){} "))[:-1]
+    return len(items) > 3 and all(map(is_plain_number, items)) and "." in text
 
 
 def _formatted(text: str) -> re.Match[str] | None:
     text = " ".join(text.split())
     return _FORMATTED.fullmatch(text) if len(text) <= MAX_NUMBER_LENGTH else None
-
-
-def _with_zone(parts: re.Match[str]) -> str:
-    text = parts[0].removesuffix("UTC").strip()
-    if parts["zone"] not in (None, "UTC"):
-        return text
-    return text + ("Z" if ":" in text else "-01" * (text.count("-") == 1) + "T00:00Z")

@@ -6,29 +6,33 @@ from typing import NoReturn
 import numpy as np
 
 from sktabembed._columns.cells import Cells, is_missing, read_cells
-from sktabembed._columns.date_formats import read_by_format
+from sktabembed._columns.date_formats import FIRST_YEAR, is_date, is_zero_date, read_dates
+from sktabembed._columns.decimals import find_decimal, is_doubtful, refuse_doubtful
 from sktabembed._columns.notation import (
+    is_number,
     is_plain_number,
-    read_both_ways,
     read_duration,
     read_number,
     units_of,
     unix_seconds,
 )
 from sktabembed._columns.profiles import NumberProfile
+from sktabembed._columns.strays import ParsedColumn, refuse_text
 from sktabembed._columns.table import RawColumn
-from sktabembed._warnings import warn
+from sktabembed._columns.zones import utc_offsets
+
+_TO_DATETIME = " by pd.to_datetime(..., format=...)"
 
 
 @dataclass
-class NumberColumn:
-    name: str
+class NumberColumn(ParsedColumn):
     decimal: str | None = None
     """The decimal mark that text had at fit; ``None`` if no text showed it."""
-    gap_words: list[str] = field(default_factory=list)
-    """Words that appeared among the numbers at fit, and count as missing values."""
     units: list[str] = field(default_factory=list)
     """The currency or per cent sign that text had at fit, if any."""
+    unsure_mark: str | None = None
+    """The mark, if every text at fit was like 1,234. It then set only the scale, which is the same
+    to a model; values are refused if they would need the other reading."""
     profile: NumberProfile | None = None
 
     role = "number"
@@ -37,21 +41,20 @@ class NumberColumn:
         """Return the values, with NaN if missing. Numeric arrays are returned without a copy."""
         if column.values.dtype.kind in "biuf":
             values = column.values
-            if self.units == ["%"] and not np.isnan(values).all():
-                self._warn_of_lost_per_cents()
+            self._check_precision(values)
+            self._check_per_cents(values)
+            self._check_numbers(values)
         else:
             cells = read_cells(column)
             values = self._read_texts(cells)[cells.codes]
-        if (rows := np.flatnonzero(np.isinf(values))).size:
-            raise ValueError(
-                f"Column {self.name!r} contains {values[rows[0]]} (infinite values: {rows.size}). "
-                "Replace them with NaN to treat them as missing, or clip the column to a finite "
-                "range."
-            )
+        self._check_finite(values)
         return values
 
     def _read_texts(self, cells: Cells) -> np.ndarray:
         known = dict.fromkeys(self.gap_words, np.nan) | {"True": 1.0, "False": 0.0} | cells.numbers
+        unread = [text for text in cells.written if text not in known and not is_number(text)]
+        self.check_unread(unread, cells, "numbers")
+        known |= dict.fromkeys(unread, np.nan)
         texts = [text for text in cells.written if text not in known]
         if len(units := units_of(texts) | set(self.units)) > 1:
             raise ValueError(
@@ -63,57 +66,82 @@ class NumberColumn:
                 f"Column {self.name!r} has per cent signs, and had none at fit, where 12% may have "
                 "been 12 or 0.12. Convert it to numbers on the scale that it had then."
             )
-        decimal = self.decimal
-        if decimal is None:  # Other rows must not change how a plain number is read.
-            plain = {text: float(text) for text in texts if is_plain_number(text)}
-            decimal = self._find_decimal(texts, plain)
-            known, texts = known | plain, [text for text in texts if text not in plain]
-        for text in texts:
-            if (number := read_number(text, decimal)) is None:
-                number = self._as_missing(text, decimal)
-            known[text] = number
-        bare = (text for text in cells.written if "%" not in text and abs(known[text]) > 0)
-        if self.units == ["%"] and any(bare):
-            self._warn_of_lost_per_cents()
+        known |= self._parse(texts)
+        self._check_per_cents(np.array([known[t] for t in cells.written if "%" not in t]))
+        self._check_numbers(np.array(list(cells.numbers.values())))
         return np.array([known.get(text, np.nan) for text in cells.texts])
 
-    def _as_missing(self, text: str, decimal: str) -> float:
-        """Return NaN for unparsable text if ``fit`` saw such words too, and otherwise raise."""
-        if read_number(text, "." if decimal == "," else ",") is None:
-            if not self.gap_words:
-                _refuse(self.name, "numbers", text)
-            warn_of_unread(self.name, "numbers", [text])
-            return np.nan
-        raise ValueError(
-            f"Column {self.name!r} is read as numbers with the decimal mark {decimal!r}, but "
-            f"contains {text!r}. Convert it to numbers, as with read_csv's decimal= and thousands=."
-        )
+    def _parse(self, texts: list[str]) -> dict[str, float]:
+        """Read texts that are all numbers, with one decimal mark or the other."""
+        decimal, numbers = self.decimal or self._find_decimal(texts), {}
+        for text in texts:
+            number = read_number(text, decimal or ".")
+            if number is None and self.decimal is None:
+                number = read_number(text, "." if decimal == "," else ",")
+            if number is None:
+                raise ValueError(
+                    f"Column {self.name!r} is read as numbers with the decimal mark {decimal!r}, "
+                    f"but contains {text!r}. Convert it to numbers, as with read_csv's decimal= "
+                    "and thousands=."
+                )
+            if self.unsure_mark == "," and "." in text and 0 < abs(number) < 1000:
+                self._refuse_scale(text)
+            if self.unsure_mark == "." and "." not in text and abs(number) >= 100:
+                self._refuse_scale(text)
+            numbers[text] = number
+        return numbers
 
-    def _warn_of_lost_per_cents(self) -> None:
-        warn(
-            f"Column {self.name!r} had per cent signs at fit, and now has bare numbers. 12 is read "
-            "as 12%; if they are fractions, multiply them by 100."
-        )
-
-    def _find_decimal(self, texts: list[str], plain: dict[str, float]) -> str:
-        if len(plain) == len(texts):
-            return "."
-        decimal, point, comma = read_both_ways(texts)
-        if None not in point and None not in comma and point != comma:
-            example = next(text for text in texts if not is_plain_number(text))
-            raise ValueError(
-                f"Column {self.name!r} holds text such as {example!r}, where a comma may mark "
-                "decimals or thousands. Convert it to numbers, as with read_csv's decimal= or "
-                "thousands=."
-            )
-        if decimal == "," and (example := next((text for text in plain if "." in text), "")):
-            warn(
-                f"Column {self.name!r} has decimal commas, which it lacked at fit, beside text "
-                f"such as {example!r}, which is read as {plain[example]}. Convert it to numbers, "
-                "as with read_csv's decimal= and thousands=.",
-                about=(self.name, "decimal"),
-            )
+    def _find_decimal(self, texts: list[str]) -> str | None:
+        """Find the mark in a batch. Other rows never change how a plain number is read."""
+        if not (doubtful := list(filter(is_doubtful, texts))):
+            return None
+        decimal = find_decimal(texts)
+        for text in doubtful:
+            is_plain = is_plain_number(text)
+            if decimal == ("," if is_plain else None):
+                refuse_doubtful(self.name, text)
         return decimal
+
+    def _check_numbers(self, values: np.ndarray) -> None:
+        """Check that values which came as numbers suit the reading of the ``unsure_mark``."""
+        if self.unsure_mark:
+            sizes = np.abs(values[values != 0].astype(np.float64))
+            if (others := sizes[sizes < 1000 if self.unsure_mark == "," else sizes >= 1000]).size:
+                self._refuse_scale(f"{others[0]:g}")
+
+    def _refuse_scale(self, text: str) -> NoReturn:
+        raise ValueError(
+            f"Column {self.name!r} has {text}, and had only text such as '1{self.unsure_mark}234' "
+            "at fit, which may be 1234 or 1.234. Write it as it was then, or refit on numbers, as "
+            "from read_csv's decimal= and thousands=."
+        )
+
+    def _check_per_cents(self, bare: np.ndarray) -> None:
+        """Refuse numbers without the per cent sign of ``fit``, if all may be fractions."""
+        if self.units != ["%"]:
+            return
+        fitted = max(-self.profile.low, self.profile.high) if self.profile else 0
+        if 0 < np.nanmax(np.abs(bare), initial=0) <= max(1, 2 * fitted / 100):
+            raise ValueError(
+                f"Column {self.name!r} had per cent signs at fit, and now has bare numbers that "
+                "may be fractions. Write them with the sign, as in '12%' for 0.12."
+            )
+
+    def _check_precision(self, values: np.ndarray) -> None:
+        own = self.profile
+        if own and own.is_merged_by(values.dtype) and not np.isnan(values).all():
+            raise ValueError(
+                f"Column {self.name!r} has the dtype {values.dtype}, which cannot tell apart its "
+                f"values from {own.low:.12g} to {own.high:.12g}. Keep it in float64."
+            )
+
+    def _check_finite(self, values: np.ndarray) -> None:
+        if (rows := np.flatnonzero(np.isinf(values))).size:
+            raise ValueError(
+                f"Column {self.name!r} contains {values[rows[0]]} (infinite values: {rows.size}). "
+                "Replace them with NaN to treat them as missing, or clip the column to a finite "
+                "range."
+            )
 
 
 @dataclass
@@ -130,17 +158,17 @@ class DurationColumn:
         cells = read_cells(column)
         seconds = [np.nan if is_missing(text) else read_duration(text) for text in cells.texts]
         if None in seconds:
-            _refuse(self.name, "durations", cells.texts[seconds.index(None)])
+            refuse_text(self.name, "durations", cells.texts[seconds.index(None)])
         return np.array(seconds)[cells.codes]
 
 
 @dataclass
-class DateColumn:
-    name: str
+class DateColumn(ParsedColumn):
     is_zoned: bool
-    gap_words: list[str] = field(default_factory=list)
     format: str | None = None
-    """The date format of the text at fit, or ``None`` for ISO 8601, which is always accepted."""
+    """The date format of the text at fit. Those that have only one reading are always accepted."""
+    first_year: int = FIRST_YEAR
+    """The start of the hundred years in which a year of two digits lies."""
     profile: NumberProfile | None = None
 
     role = "date"
@@ -148,19 +176,11 @@ class DateColumn:
     def read(self, column: RawColumn) -> np.ndarray:
         """Return Unix seconds."""
         if column.values.dtype.kind == "M":
-            seconds = unix_seconds(column.values)
-            zoned = set() if np.isnan(seconds).all() else {column.is_zoned}
+            seconds, has_zone = unix_seconds(column.values), np.array(column.zone is not None)
         else:
-            cells = read_cells(column)
-            distinct, zoned = read_by_format(cells.texts, self.format)
-            failed, known = np.flatnonzero(np.isnan(distinct)), set(self.gap_words)
-            unread = [t for i in failed if not is_missing(t := cells.texts[i]) and t not in known]
-            if unread and self.format is None and not known:
-                _refuse(self.name, "dates", unread[0], " by pd.to_datetime(..., format=...)")
-            if unread:
-                warn_of_unread(self.name, f"dates by {self.format or 'ISO 8601'!r}", unread)
-            seconds = distinct[cells.codes]
-        if zoned - {self.is_zoned}:
+            seconds, offsets = self._read_texts(column)
+            has_zone = ~np.isnan(offsets)
+        if (~np.isnan(seconds) & (has_zone != self.is_zoned)).any():
             raise ValueError(
                 f"Column {self.name!r} has dates with a time zone and dates without one, within "
                 "this table or between fit and now. Give all or none a zone, as with "
@@ -168,17 +188,30 @@ class DateColumn:
             )
         return seconds
 
+    def utc_offsets(self, column: RawColumn) -> np.ndarray:
+        """Return the seconds by which each date's own clock is ahead of UTC, or NaN."""
+        if column.values.dtype.kind != "M":
+            return self._read_texts(column)[1]
+        if column.zone is None:
+            return np.full(len(column.values), np.nan)
+        return utc_offsets(unix_seconds(column.values), column.zone)
 
-def warn_of_unread(name: str, kind: str, texts: list[str]) -> None:
-    warn(
-        f"Column {name!r} was read as {kind} at fit, and now has {[t[:80] for t in texts[:3]]}, "
-        "which is read as missing. Write all its values as they were written then.",
-        about=(name, "unread"),
-    )
-
-
-def _refuse(name: str, kind: str, text: str, how: str = "") -> NoReturn:
-    raise ValueError(
-        f"Column {name!r} is read as {kind}, but contains {text[:80]!r}. Convert the column to "
-        f"{kind}{how}, with a missing value wherever it has none."
-    )
+    def _read_texts(self, column: RawColumn) -> np.ndarray:
+        if column.values.dtype == np.float32 and (column.values > 2**24).any():
+            raise ValueError(
+                f"Column {self.name!r} is read as dates, and its dtype float32 has too few digits "
+                "for them. Keep it in int64 or float64."
+            )
+        cells, key = read_cells(column), f"dates by {self.format} from {self.first_year}"
+        if key not in column.cache:
+            column.cache[key] = read_dates(cells.texts, self.format, self.first_year)
+        dates, known = column.cache[key].copy(), set(self.gap_words)
+        dates[:, [text in known for text in cells.texts]] = np.nan
+        failed = (cells.texts[i] for i in np.flatnonzero(np.isnan(dates[0])))
+        unread = [text for text in failed if not (is_missing(text) or is_zero_date(text))]
+        kind = f"dates by {self.format!r}" if self.format else "dates"
+        for text in unread:
+            if text not in known and is_date(text):  # Other rows may be misread, then.
+                refuse_text(self.name, kind, text, _TO_DATETIME)
+        self.check_unread(unread, cells, kind, _TO_DATETIME, takes_words=self.format is not None)
+        return np.asarray(dates[:, cells.codes])

@@ -17,6 +17,8 @@ MAX_CHECKED_ROWS = 2000
 COMMON_SHARE = 0.2
 # Rounding matters if it moves a value by this share of the column's range.
 MAX_ROUNDING = 1e-4
+# A float is too narrow if its steps are more than this share of the range.
+MAX_FLOAT_STEP = 0.005
 # A text profile keeps up to MAX_PIECES tokens, each found in at least MIN_PIECE_TEXTS texts.
 MAX_PIECES, MIN_PIECE_TEXTS = 200, 5
 _WORD = re.compile(rf"{UNSPACED.pattern}|[^\W\d_]+")
@@ -58,6 +60,13 @@ class NumberProfile:
             has_times=bool(np.count_nonzero(sample % DAY) > sample.size / 2),
             itemsize=_narrowest_float(sample),
         )
+
+    def is_merged_by(self, dtype: np.dtype) -> bool:
+        """Whether ``dtype`` is a float that would round clearly different values to one."""
+        if dtype.kind != "f" or dtype.itemsize >= self.itemsize:
+            return False
+        step = float(np.finfo(dtype).eps) * max(-self.low, self.high)
+        return step > MAX_FLOAT_STEP * (self.high - self.low) > 0
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Decide, at fit, what each column is."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns import notation
-from sktabembed._columns.cells import Cells, read_cells
-from sktabembed._columns.inference import FEW_VALUES, infer_reading, is_mostly_unique, mostly
+from sktabembed._columns.cells import FEW_VALUES, Cells, number_text, read_cells
+from sktabembed._columns.date_formats import is_date
+from sktabembed._columns.inference import infer_reading, is_mostly_unique, mostly
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import NumberProfile, TextProfile
+from sktabembed._columns.strays import ParsedColumn
 from sktabembed._columns.table import RawColumn, Table
-from sktabembed._columns.text import are_sentences, is_readable
+from sktabembed._columns.text import are_sentences, has_parts, is_readable
 from sktabembed._parameters import refuse, suggestion
 from sktabembed._warnings import warn
 
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index|row[\W_]?(number|num|no)|unnamed: ?\d+)"
-    r"|.*[a-z](Id|ID)|__index_level_\d+__|"
+_ROW_NUMBER_NAME = re.compile(
+    r"(?i:row[\W_]?(number|num|no|id)|unnamed: ?\d+)|__index_level_\d+__|"
 )
+# A measure may have such a name too, as an inner diameter or a price index does.
+_IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index)|.*[a-z](Id|ID)")
+# Serial numbers fill one in this many places of their range, even after a random split.
+MAX_SERIAL_STEP = 3
+# Numbers that all have about the same length, and at least this many digits, are codes.
+CODE_DIGITS = 6
 
 
 @dataclass
@@ -57,8 +64,13 @@ def infer_roles(
     constrained = set(np.flatnonzero(signs).tolist())
     declared = _declared_categories(table, categorical_features)
     texts = declared_texts(table, text_features)
-    # The lines of a file whose columns were not split would pass for text.
-    separator = re.search(r"[;\t|]", table.names[0]) if len(table.columns) == 1 else None
+    separator = re.search(r"[;\t|]", table.names[0])
+    if separator and len(table.columns) == 1 and not (declared or texts):
+        raise ValueError(
+            f"X has only the column {table.names[0][:80]!r}. If a file's columns were not split, "
+            f"give read_csv sep={separator[0]!r}, and decimal=',' if it has decimal commas; if it "
+            "is one column, rename it."
+        )
     kinds: list[Column] = []
     for j, column in enumerate(table.columns):
         if j in declared:
@@ -69,42 +81,37 @@ def infer_roles(
             kinds.append(NumberColumn(column.name))
         else:
             # A column without a name is an index, and could be no input of an ONNX graph.
-            reads_text = texts is None and not separator and bool(column.name)
-            kinds.append(_infer(column, reads_text))
+            kinds.append(_infer(column, reads_text=texts is None and bool(column.name)))
     if all(kind.role == "ignored" for kind in kinds):
         raise ValueError(
             f"Every column of X is an identifier or unread text, as {kinds[0].name!r} is, so "
             "there is nothing to learn from. If a file's columns were not split, give read_csv "
             "its sep=; to use such a column anyway, list it in categorical_features."
         )
-    if separator:
-        warn(
-            f"X has only the column {kinds[0].name[:80]!r}. If a file's columns were not split, "
-            f"give read_csv sep={separator[0]!r}, and decimal=',' if it has decimal commas."
-        )
     return kinds
 
 
 def learn_columns(roles: list[Column], trained: Table, min_rows: Sequence[int]) -> list[Column]:
-    """Return the fitted columns, each with the levels that have its ``min_rows`` rows."""
+    """Return the fitted columns, each with the levels or words that have its ``min_rows`` rows."""
     return list(map(_learn, map(replace, roles), trained.columns, min_rows))
 
 
 def _infer(column: RawColumn, reads_text: bool) -> Column:
     kind = column.values.dtype.kind
-    if kind in "iuf" and not _may_be_months(column.values):
+    if kind in "iuf" and not _may_be_dates(column.values):
         return IgnoredColumn(column.name) if _is_row_number(column) else NumberColumn(column.name)
     if kind == "m":
         return DurationColumn(column.name)
     if kind == "M":
-        return DateColumn(column.name, column.is_zoned)
+        return DateColumn(column.name, column.zone is not None)
     cells = read_cells(column)
     # Trust a categorical dtype, unless nearly every value is unique.
     if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
         if read := infer_reading(cells):
-            return IgnoredColumn(column.name) if _is_row_number(column) else read
+            is_day = isinstance(read, DateColumn) and len(cells.written[0]) <= len("YYYYMMDD")
+            return IgnoredColumn(column.name) if not is_day and _is_row_number(column) else read
         role = _as_labels(cells, reads_text)
-        _warn_if_unread(cells, role)
+        _report_unread(cells, role)
         return role
     return _as_labels(cells, reads_text=False)
 
@@ -127,29 +134,46 @@ def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
         role = CategoryColumn.fit(column, min_rows)
         varies = len(read_cells(column).texts) > 1
     else:
+        if isinstance(role, ParsedColumn):
+            role.drop_rare_words(column, min_rows)
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
         role.profile = NumberProfile.fit(values) if varies else None
     return role if varies else IgnoredColumn(column.name)
 
 
-def _may_be_months(values: np.ndarray) -> bool:
-    """Whether the floats may be months, since ``read_csv`` turns 08.2024 into 8.2024."""
-    known = values[np.isfinite(values)][:1000] if values.dtype.kind == "f" else values[:0]
-    return bool(known.size and (np.abs(known % 1 - 0.2) < 0.01).all())
+def _may_be_dates(values: np.ndarray) -> bool:
+    """Whether the first numbers are like 20240831, or 8.2024, which read_csv makes of 08.2024."""
+    known = values[np.isfinite(values) & (values != 0)][:FEW_VALUES]
+    if not known.size or (values.dtype.char in "ef" and float(known.max()) > 2**24):
+        return False
+    return all(is_date(number_text(float(str(value)))) for value in known)
 
 
 def _is_row_number(column: RawColumn) -> bool:
-    """Whether the column holds distinct integers under a name such as ``id``."""
-    if len(column.values) < FEW_VALUES or not _IDENTIFIER_NAME.fullmatch(column.name.strip()):
+    """Whether the column holds distinct integers that only number the rows, and is named so."""
+    is_certain = bool(_ROW_NUMBER_NAME.fullmatch(name := column.name.strip()))
+    if len(column.values) < FEW_VALUES or not (is_certain or _IDENTIFIER_NAME.fullmatch(name)):
         return False
     cells = read_cells(column)
-    counts = cells.written_counts
-    return counts.size >= FEW_VALUES and counts.max() == 1 and all(map(str.isdigit, cells.written))
+    texts, counts = cells.written, cells.written_counts
+    if counts.size < FEW_VALUES or counts.max() > 1 or not all(map(str.isdecimal, texts)):
+        return False
+    if is_certain or min(map(len, texts)) >= max(CODE_DIGITS, max(map(len, texts)) - 1):
+        return True
+    numbers = np.array(texts, dtype=np.float64)  # In the order of the rows.
+    is_sorted = np.abs(np.sign(np.diff(numbers)).mean()) > 0.9
+    return bool(is_sorted or np.ptp(numbers) < MAX_SERIAL_STEP * numbers.size)
 
 
-def _warn_if_unread(cells: Cells, role: Column) -> None:
+def _report_unread(cells: Cells, role: Column) -> None:
+    """Warn of labels that look like dates or numbers, and refuse lists, which no role suits."""
     texts = cells.written
+    if is_mostly_unique(cells) and mostly(texts, notation.looks_like_list) and not has_parts(texts):
+        raise ValueError(
+            f"Column {cells.name!r} holds lists of numbers, such as {texts[0][:80]!r}. Give each "
+            "number a column, as with Series.str.split(expand=True), or drop it."
+        )
     if mostly(texts, notation.looks_like_date):
         kind, cure = "dates or times", "pd.to_datetime(..., format=...)"
         example = next(filter(notation.looks_like_date, texts))
@@ -160,9 +184,6 @@ def _warn_if_unread(cells: Cells, role: Column) -> None:
             return
         kind, cure = "numbers", "pd.to_numeric, once units and separators are removed"
         example = next(filter(notation.looks_like_number, texts))
-    elif is_mostly_unique(cells) and mostly(texts, notation.looks_like_list):
-        kind, cure = "lists of numbers", "Series.str.split(expand=True)"
-        example = next(filter(notation.looks_like_list, texts))[:80]
     else:
         return
     outcome = {"category": "treated as a category", "text": "treated as text", "ignored": "ignored"}
@@ -205,10 +226,11 @@ def _listed(table: Table, parameter: str, features: Any, choices: list[Any]) -> 
             "names. Pass a frame (after a transformer, by its set_output(transform='pandas')), or "
             "list positions. Where a selector drops columns, make that one a column of strings."
         )
-    return {column_position(parameter, item, names) for item in items}
+    return {column_position(parameter, item, table) for item in items}
 
 
-def column_position(parameter: str, item: Any, names: list[str]) -> int:
+def column_position(parameter: str, item: Any, table: Table) -> int:
+    names = table.names
     if isinstance(item, Integral) and str(item) in names and names.index(str(item)) != item:
         raise ValueError(
             f"{parameter} lists {item}, which is one column's label and may be another's "
@@ -218,6 +240,8 @@ def column_position(parameter: str, item: Any, names: list[str]) -> int:
         return int(item) % len(names)
     if isinstance(item, str) and item in names:
         return names.index(item)
+    if isinstance(item, Hashable) and table.labels and item in table.labels:  # Such as a tuple.
+        return table.labels.index(item)
     raise ValueError(
         f"{parameter} lists {item!r}, which is neither the name nor the position of one "
         f"of the {len(names)} columns of X.{suggestion(item, names)}"

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 from typing import Any
 
 import narwhals as nw
@@ -24,8 +25,8 @@ class RawColumn:
     values: np.ndarray
     is_categorical: bool = False
     """Whether its dtype declares it a category."""
-    is_zoned: bool = False
-    """Whether its dates had a time zone; they are in UTC here."""
+    zone: tzinfo | str | None = None
+    """The time zone of its dates, which are in UTC here."""
     order: np.ndarray | None = None
     """The levels of an ordered dtype, from the lowest."""
     cache: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -63,7 +64,12 @@ class Table:
         return self.labels if named else None
 
     def to_pandas(self) -> pd.DataFrame:
-        return pd.DataFrame({column.name: column.values for column in self.columns})
+        frame = pd.DataFrame({column.name: column.values for column in self.columns})
+        for column in self.columns:
+            if column.zone and column.values.dtype.kind == "M":
+                instants = frame[column.name].dt.tz_localize("UTC")
+                frame[column.name] = instants.dt.tz_convert(column.zone)
+        return frame
 
 
 def join_tables(tables: list[Table]) -> Table:
@@ -95,6 +101,8 @@ def read_table(X: Any, argument: str = "X") -> Table:
             f"{argument}.toarray(), or the columns before one-hot encoding: categories are read "
             "as they are."
         )
+    if isinstance(X, list | tuple) and any(isinstance(row, pd.Series) for row in X):
+        X = pd.DataFrame([pd.Series(row) for row in X])  # Their labels are the columns' names.
     if isinstance(X, pd.DataFrame):
         _check_layout(X.shape, list(X.columns), argument)
         return Table([_from_pandas(str(name), series) for name, series in X.items()], list(X))
@@ -171,7 +179,7 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
         exact = not (np.abs(values) >= MAX_EXACT_INTEGER).any()
         return RawColumn(name, values if exact else series.to_numpy(object))
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return RawColumn(name, series.dt.tz_convert(None).to_numpy(), is_zoned=True)
+        return RawColumn(name, series.dt.tz_convert(None).to_numpy(), zone=dtype.tz)
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
         return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
     if isinstance(dtype, pd.CategoricalDtype):
@@ -189,8 +197,8 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
     dtype = series.dtype
     if isinstance(dtype, nw.Datetime | nw.Date):
         microseconds = series.dt.timestamp("us").to_numpy()
-        zoned = getattr(dtype, "time_zone", None) is not None
-        return RawColumn(series.name, microseconds.astype("datetime64[us]"), is_zoned=zoned)
+        zone = getattr(dtype, "time_zone", None)
+        return RawColumn(series.name, microseconds.astype("datetime64[us]"), zone=zone)
     if isinstance(dtype, nw.Duration):
         fine = dtype.time_unit == "ns"
         ticks = series.dt.total_nanoseconds() if fine else series.dt.total_microseconds()

@@ -10,7 +10,6 @@ import numpy as np
 from sktabembed._columns.cells import Cells
 from sktabembed._columns.notation import is_plain_number
 
-MAX_CHARACTERS = 5000
 MAX_SAMPLED_TEXTS = 1000
 # The median length, in bytes, from which texts count as sentences rather than labels.
 SENTENCE = 50
@@ -24,8 +23,13 @@ DIGITS = "[0-9]{1,15}"
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7ff\U00020000-\U0003ffff]")
 
 
-def fold_character(character: str) -> str:
-    """Lower-case a character, or return a space if it is not part of a word or an emoji."""
+def fold_character(character: str, narrows: bool = True) -> str:
+    """Lower-case a character, or return a space if it is not part of a word or an emoji.
+
+    With ``narrows``, a full-width letter or digit becomes the ordinary one.
+    """
+    if narrows and unicodedata.east_asian_width(character) == "F":
+        character = unicodedata.normalize("NFKC", character)[0]
     category = unicodedata.category(character)
     if category[0] in "PZ" or category in ("Cc", "Cf", "Cs", "Sc", "Sk", "Sm"):
         return " "
@@ -35,16 +39,19 @@ def fold_character(character: str) -> str:
 class _Folds(dict[int, str]):
     """A table for ``str.translate`` that fills itself."""
 
+    def __init__(self, narrows: bool) -> None:
+        self.narrows = narrows
+
     def __missing__(self, point: int) -> str:
-        return self.setdefault(point, fold_character(chr(point)))
+        return self.setdefault(point, fold_character(chr(point), self.narrows))
 
 
-_FOLDS = _Folds()
+_FOLDS = {narrows: _Folds(narrows) for narrows in (False, True)}
 
 
-def fold(text: str) -> str:
-    """Cut a text to ``MAX_CHARACTERS``, and apply ``fold_character`` to each character."""
-    return text[:MAX_CHARACTERS].translate(_FOLDS)
+def fold(text: str, narrows: bool = True) -> str:
+    """Apply ``fold_character`` to each character."""
+    return text.translate(_FOLDS[narrows])
 
 
 def sample_texts(texts: list[str]) -> list[str]:
@@ -99,7 +106,7 @@ def has_parts(texts: list[str]) -> bool:
     """Whether the texts are a few runs of letters and of digits, in much the same order.
 
     Two parts must vary and one of them must repeat, which rules out serial numbers such as
-    ``ID00123``. Texts with decimals also count, as do plain numbers mixed with ranges.
+    ``ID00123``. Texts with decimals also count, as do times, and plain numbers among ranges.
     """
     texts = sample_texts(texts)
     pattern = re.compile(f"({number_pattern(texts)})|({LETTERS})")
@@ -115,7 +122,8 @@ def has_parts(texts: list[str]) -> bool:
     sizes = [size for values in zip(*alike, strict=True) if (size := len(set(values))) > 1]
     decimals = {number for own in alike for number, _ in own if "." in number}
     n_plain = sum(map(is_plain_number, texts))
-    if len(decimals) > len(alike) / 4 or len(texts) / 2 < n_plain < len(texts):
+    n_times = sum(bool(re.match(r"\d\d?:\d\d\b", text)) for text in texts)
+    if max(len(decimals), n_times) > len(alike) / 4 or len(texts) / 2 < n_plain < len(texts):
         return True
     return len(sizes) > 1 and min(sizes) <= len(alike) / 2
 

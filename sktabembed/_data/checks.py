@@ -36,12 +36,15 @@ def check_holdout(holdout: Data, training: Data, task: Task) -> None:
         totals, labels = training.whole.class_totals, holdout.y[holdout.weights > 0]
         class_indices(pd.unique(training.y) if totals is None else totals.index.to_numpy(), labels)
         warn_of_one_class([labels], "y_val")
-    elif holdout.y.dtype.kind == training.y.dtype.kind == "f" and (
-        _far_share(holdout.y, training.y) > 0.1
+    elif (
+        holdout.y.dtype.kind == training.y.dtype.kind == "f"
+        and _far_share(holdout.y, training.y) > 0.5
+        and not _goes_on(holdout.y, training.y)
     ):
-        warn(
-            "Much of y_val lies far outside the range of y. If y is transformed, as by "
-            "TransformedTargetRegressor, transform y_val in the same way."
+        raise ValueError(
+            "Most of y_val lies far outside the range of y. If y is transformed, as by "
+            "TransformedTargetRegressor, transform y_val in the same way; if not, hold out rows "
+            "that are more like those of X."
         )
 
 
@@ -68,7 +71,8 @@ def _check_prepared_alike(holdout: Table, training: Table) -> None:
     if all(goes_on[name] for name in raw):
         raw = []
     frame_beside_array = holdout.is_labelled and training.labels is None
-    if len(raw) > max(1, len(far) / 2) or (raw and frame_beside_array):
+    # A scaler is skipped for all its columns, so a few that lie far have only drifted.
+    if len(raw) > len(far) / 2 or (raw and frame_beside_array):
         raise ValueError(
             f"X_val is not prepared as X is: the columns {raw[:5]} are scaled in X, and far "
             f"outside that range in X_val. {PIPELINE_HINT}"

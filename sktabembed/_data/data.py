@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sktabembed._columns.table import Table, read_table
-from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.indexing import check_same_order
 from sktabembed._targets.classes import class_factors, class_totals
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.offsets import add_offset, offset_weights, read_offset, remove_offset
@@ -55,7 +55,7 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = task.read(y, len(table), "y" + suffix)
     weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
-    warn_of_other_order(X, suffix, y=y, sample_weight=sample_weight)
+    check_same_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
     return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
 
@@ -69,7 +69,7 @@ def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "")
             "offset needs a built-in loss, whose link says how it enters. With your own loss, "
             "subtract it from y, or divide y by the exposure."
         )
-    warn_of_other_order(data.X, suffix, offset=offset)
+    check_same_order(data.X, suffix, offset=offset)
     values = read_offset(offset, len(data.y), objective.link, "offset" + suffix)
     y = remove_offset(data.y, values, objective.link, suffix)
     weights = data.weights * offset_weights(values, objective.power)

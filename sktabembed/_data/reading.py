@@ -9,7 +9,7 @@ import numpy as np
 from sktabembed._columns.roles import Column
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
-from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.indexing import check_same_order
 from sktabembed._data.sources.memmap import MemmapSource
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import SLACK, Stream, sample_size
@@ -88,7 +88,7 @@ def read_fit_data(
         holdout = with_offset(holdout, offset_val, task.objective, "_val")
         check_holdout(holdout, data, task)
         holdout = with_class_weights(holdout, task, data)
-    warn_of_other_order(X, groups=groups)
+    check_same_order(X, y=y, groups=groups, offset=offset)
     data = with_class_weights(data, task)
     return FitData(
         data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream

@@ -13,7 +13,7 @@ from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import RowSample
 from sktabembed._columns.table import Table
 from sktabembed._data.data import check_target_names, names_of
-from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.indexing import check_same_order
 from sktabembed._data.sources.base import Source, named_in_errors
 from sktabembed._data.sources.dask import DaskSource
 from sktabembed._data.sources.opening import open_source
@@ -64,7 +64,7 @@ def predictions_and_truth(
     if set(names := names_of(y)) == set(targets):
         check_target_names(names, targets)
     if source is None:
-        warn_of_other_order(X, y=y, sample_weight=weights)
+        check_same_order(X, y=y, sample_weight=weights)
         return estimator._predict(estimator._read(X)), y, weights
     given = {"y": y, "sample_weight": weights}
     named = {

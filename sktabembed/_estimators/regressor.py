@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.indexing import check_same_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.intervals import predict_interval
@@ -64,7 +64,7 @@ class PredictsValues(RegressorMixin, TableEstimator):
         return predicted
 
     def _read_offset(self, offset: Any, X: Any, n_rows: int) -> np.ndarray | None:
-        warn_of_other_order(X, offset=offset)
+        check_same_order(X, offset=offset)
         if offset is None and self._transform.has_offset:
             raise ValueError(
                 "This model was fitted with an offset, and needs one to predict. Pass the rows' "

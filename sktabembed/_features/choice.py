@@ -7,11 +7,13 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.measures import MeasureColumn
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import Column, TextColumn, declared_texts
+from sktabembed._columns.strays import ParsedColumn
 from sktabembed._columns.text import has_parts, has_words, share_words
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.ranks import MIN_ORDERED_LEVELS, LevelRanks
 from sktabembed._features.steps import FeatureStep, TypedTable
+from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
@@ -30,6 +32,8 @@ def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureS
             steps.append(DateCycles(j))
         if isinstance(column, MeasureColumn) and len(column.units) > 1:
             steps.append(OtherUnits(j))
+        if isinstance(column, ParsedColumn) and column.gap_words:
+            steps.append(WordFlags(j))
         if isinstance(column, CategoryColumn) and category_encoding == "auto":
             if len(column.order) >= MIN_ORDERED_LEVELS:
                 steps.append(LevelRanks.of(j, column))

@@ -1,10 +1,13 @@
-"""Where a date lies within the day, the week and the year."""
+"""Where a date lies within the day, the week and the year, on the local clock."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from sktabembed._columns.cells import read_cells
+from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import Column
+from sktabembed._columns.zones import clock_changes
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
 DAY = 86_400.0
@@ -14,16 +17,32 @@ WEEKDAY_OFFSET = 3
 # Each cycle's number of parts (hours, days or months), used to measure how well dates cover it.
 N_PARTS = {"time_of_day": 24, "weekday": 7, "time_of_year": 12}
 MIN_REPEATED_SHARE = 0.8
+SUMMER_TIME = 3600
 
 
 @dataclass
 class DateCycles(FeatureStep):
     column: int
     cycles: list[str] = field(default_factory=list)
+    offsets: list[float] = field(default_factory=list)
+    """The seconds by which the local clock is ahead of UTC. There are none if it is UTC."""
+    changes: list[float] = field(default_factory=list)
+    """When each offset begins. Without a named zone there are none, and each row has its own."""
+    offset_name: str = ""
+    """The ONNX input for the rows' own offsets."""
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        """Keep the cycles that the dates cover about twice or more."""
-        seconds = _without_strays(table[self.column])
+        """Find the local clock, and keep the cycles that the dates cover about twice or more."""
+        raw = table.raw.columns[self.column]
+        self.offset_name = f"{raw.name} (UTC offset)"
+        if raw.zone:
+            changes, offsets = clock_changes(raw.zone)
+            self.changes, self.offsets = changes * (len(changes) > 1), offsets * any(offsets)
+        elif not np.isnan(own := self._own_offsets(table)).all():
+            # "Z" is UTC, whereas +00:00 may be London in winter.
+            is_local = np.nan_to_num(own).any() or any("+00" in t for t in read_cells(raw).texts)
+            self.offsets = np.unique(own[~np.isnan(own)]).tolist() * bool(is_local)
+        seconds = _without_strays(self._local(table))
         self.cycles = [cycle for cycle in PERIODS if _is_repeated(cycle, seconds)]
 
     def features(self, columns: list[Column]) -> list[Feature]:
@@ -31,7 +50,32 @@ class DateCycles(FeatureStep):
         return [Feature(f"{name}_{cycle}", (self.column,)) for cycle in self.cycles]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        return [position_in(cycle, table[self.column]) for cycle in self.cycles]
+        seconds = self._local(table) if self.cycles else table[self.column]
+        return [position_in(cycle, seconds) for cycle in self.cycles]
+
+    def _local(self, table: TypedTable) -> np.ndarray:
+        """Return what the local clock shows, as seconds since 1970."""
+        seconds, known = table[self.column], np.array(self.offsets)
+        if not known.size:
+            return seconds
+        if self.changes:
+            return seconds + known[np.searchsorted(self.changes[1:], seconds, "right")]
+        own = self._own_offsets(table)
+        if known.size == 1:  # Any offset but that of summer or winter time is a conversion.
+            is_local = (own != 0) & (np.abs(own - known) <= SUMMER_TIME)
+            return seconds + np.where(is_local, own, known)
+        if known.all() and (own == 0).any():
+            raise ValueError(
+                f"Column {table.columns[self.column].name!r} had local times with several UTC "
+                "offsets at fit, and is in UTC now, which hides the local hour. Convert it back "
+                "with Series.dt.tz_convert, or fit on dates that have a named zone."
+            )
+        return seconds + own
+
+    def _own_offsets(self, table: TypedTable) -> np.ndarray:
+        column = table.columns[self.column]
+        assert isinstance(column, DateColumn)
+        return column.utc_offsets(table.raw.columns[self.column])
 
 
 def _without_strays(seconds: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def read_signs(monotonic_cst: Any, table: Table) -> list[int]:
                 f"monotonic_cst names {name!r}, but X is an array, which has no column names. "
                 "Pass a frame, or an array with a sign for each column."
             )
-        signs[column_position("monotonic_cst", name, table.names)] = int(sign)
+        signs[column_position("monotonic_cst", name, table)] = int(sign)
     return signs
 
 

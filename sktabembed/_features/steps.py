@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sktabembed._columns.cells import MIN_STORED_ROWS
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import Table
 
 N_FOLDS = 10
-# What fewer rows have may identify a person, so a fitted model does not store it.
-MIN_STORED_ROWS = 3
 
 
 class TypedTable:

@@ -1,6 +1,6 @@
 """Wrap the user's own scikit-learn estimators as predictors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ class OriginalColumns:
     """For each categorical column, by position: its levels, and whether they were ordered."""
     labels: list[Any] | None
     """The column labels at fit; ``None`` if the table was an array."""
+    zones: dict[int, Any] = field(default_factory=dict)
+    """The time zone of each column of dates that had one."""
 
     @classmethod
     def of(cls, table: Table) -> "OriginalColumns":
@@ -28,10 +30,14 @@ class OriginalColumns:
             for j, c in enumerate(table.columns)
             if c.is_categorical
         }
-        return cls(categories, table.labels)
+        zones = {j: column.zone for j, column in enumerate(table.columns) if column.zone}
+        return cls(categories, table.labels, zones)
 
     def transform(self, table: Table) -> Any:
         frame = table.to_pandas()
+        for j, dtype in enumerate(frame.dtypes):
+            if isinstance(dtype, pd.DatetimeTZDtype):
+                frame.isetitem(j, frame.iloc[:, j].dt.tz_convert(self.zones.get(j)))
         if self.labels is None:
             return frame.to_numpy()
         for j, (levels, is_ordered) in self.categories.items():

@@ -5,8 +5,10 @@ from onnx import TensorProto
 from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
+from sktabembed._onnx.dates import unix_seconds
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
@@ -20,7 +22,7 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     parts = {"codes": graph.op("Cast", graph.stack(codes), to=TensorProto.INT32)} if codes else {}
     if not features:
         return parts
-    matrix = graph.stack(features)
+    matrix = _finite(graph, graph.stack(features), encoder)
     missing = graph.op("IsNaN", graph.op("Cast", matrix, to=TensorProto.FLOAT))
     filled = graph.op("Where", missing, encoder.medians, matrix)
 
@@ -41,6 +43,15 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     return parts | ({"flags": graph.stack(flags)} if flags else {})
 
 
+def _finite(graph: Graph, matrix: str, encoder: TableEncoder) -> str:
+    """Make the graph fail on an infinite input, by an index that is then out of range."""
+    is_given = np.array([not feature.is_derived for feature in encoder.numbers])
+    is_infinite = graph.op("And", graph.op("IsInf", matrix), is_given)
+    index = graph.op("Cast", is_infinite, to=TensorProto.INT64)
+    name = f"{graph.prefix}{len(graph.nodes)}: an input is infinite. Feed NaN for a missing value"
+    return graph.op("Add", matrix, graph.op("Gather", [0.0], index, name=name))
+
+
 def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
     """Return the numbers and the codes, in the encoder's order."""
     inputs = {}
@@ -53,6 +64,8 @@ def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
             )
         if isinstance(column, CategoryColumn):
             inputs[j] = level_codes(graph, column)
+        elif isinstance(column, DateColumn):
+            inputs[j] = unix_seconds(graph, column)
         else:
             inputs[j] = graph.input(column.name, TensorProto.DOUBLE)
     texts = dict.fromkeys(j for step in encoder.steps for j in step.string_columns)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-OPSET = 18
+OPSET = 20
 ML_OPSET = 2
 RUNTIME_DOMAIN = "com.microsoft"
 IR_VERSION = 10
@@ -50,11 +50,13 @@ class Graph:
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self.outputs.append(helper.make_tensor_value_info(name, element_type, ["n_rows", *shape]))
 
-    def op(self, kind: str, *arguments: Any, **attributes: Any) -> str:
+    def op(self, kind: str, *arguments: Any, n_results: int = 1, **attributes: Any) -> str:
+        """Add an operation, and return the name of its first result."""
         names = [a if isinstance(a, str) else self._constant(a) for a in arguments]
         self._domains.add(attributes.get("domain", ""))
         result = f"{self.prefix}{kind}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [result], **attributes))
+        results = [result, *(f"{result}_{i}" for i in range(1, n_results))]
+        self.nodes.append(helper.make_node(kind, names, results, **attributes))
         return result
 
     def stack(self, columns: list[str]) -> str:

@@ -1,18 +1,25 @@
 """The levels of a category, as ONNX operations."""
 
+import re
+import unicodedata
+
 import numpy as np
 from onnx import TensorProto
 
 from sktabembed._columns.cells import MISSING, MISSING_SPELLINGS, is_missing, number_text
-from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.levels import SPACING, UNSEEN, CategoryColumn
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
 from sktabembed._onnx.graph import Graph, padded
 
+WIDE_OFFSET = 0xFEE0  # From an ASCII character to its full-width form.
 BOOLEANS = {"False": 0.0, "True": 1.0}
-MISSING_STRINGS = {"NaN", "NaT"} | {
-    case(missing) for missing in MISSING_SPELLINGS for case in (str.lower, str.upper, str.title)
-}
+MISSING_PATTERN = (
+    rf"(?i){SPACING}*({'|'.join(map(re.escape, sorted(MISSING_SPELLINGS)))}){SPACING}*"
+)
+# Other spellings are found by regular expressions, whose cost grows with the levels' characters.
+# They cover this many of a column's, shortest levels first, in expressions that RE2 has room for.
+MAX_MATCHED_CHARACTERS, PATTERN_CHARACTERS = 50_000, 2000
 
 
 def level_codes(graph: Graph, column: CategoryColumn) -> str:
@@ -24,15 +31,17 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     written = [level for level in column.levels if not is_missing(level)]
     numbers = None if column.is_text else _as_numbers(written)
     if numbers is None:
-        keys = sorted({*column.levels, *column.padded, *MISSING_STRINGS})
-        return graph.op(
-            "LabelEncoder",
-            graph.input(column.name, TensorProto.STRING),
-            domain="ai.onnx.ml",
-            keys_strings=keys,
-            values_int64s=codes_of(keys).tolist(),
-            default_int64=UNSEEN,
-        )
+        strings = graph.input(column.name, TensorProto.STRING)
+        floats = (f"{level}.0" for level in written if level.isdecimal())
+        keys = sorted({*column.levels, *column.padded, *floats, MISSING})
+        codes = look_up(graph, strings, dict(zip(keys, codes_of(keys).tolist(), strict=True)))
+        is_new = graph.op("Equal", codes, UNSEEN)
+        new = graph.op("Where", is_new, strings, np.array([MISSING], dtype=object))
+        spellings = sorted([*written, "true", "false", "yes", "no", "1", "0"], key=len)
+        respelt = _match(graph, new, {text: column.loose_code(text) for text in spellings})
+        missing = graph.op("RegexFullMatch", new, pattern=MISSING_PATTERN)
+        respelt = graph.op("Where", missing, codes_of([MISSING]), respelt)
+        return graph.op("Where", is_new, respelt, codes)
     values = graph.op("Flatten", graph.input(column.name, TensorProto.DOUBLE), axis=1)
     numbers = _with_float32_forms(numbers)
     position, size = graph.search(values, [numbers])
@@ -42,6 +51,49 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     codes = graph.op("Where", found, graph.op("Gather", known, position), UNSEEN)
     codes = graph.op("Where", missing, codes_of([MISSING]), codes)
     return graph.op("Squeeze", codes, [1])
+
+
+def look_up(graph: Graph, strings: str, codes: dict[str, int]) -> str:
+    keys = sorted(codes)
+    return graph.op(
+        "LabelEncoder",
+        strings,
+        domain="ai.onnx.ml",
+        keys_strings=keys,
+        values_int64s=[codes[key] for key in keys],
+        default_int64=UNSEEN,
+    )
+
+
+def _match(graph: Graph, strings: str, codes: dict[str, int]) -> str:
+    """Return the code of the text that each string spells, in any case, width and spacing.
+
+    Within each group of texts, one expression matches those whose position has a given bit set.
+    """
+    texts = [t for t, code in codes.items() if code != UNSEEN and len(t) < PATTERN_CHARACTERS]
+    sizes = np.cumsum(list(map(len, texts)))
+    groups = sizes[sizes <= MAX_MATCHED_CHARACTERS] // PATTERN_CHARACTERS
+    found = graph.op("Expand", UNSEEN, graph.op("Shape", strings))
+    for group in np.unique(groups):
+        own = [texts[i] for i in np.flatnonzero(groups == group)]
+        forms, position = list(map(_spellings, own)), graph.op("Identity", 0)
+        for bit in (2**i for i in range(len(own).bit_length())):
+            chosen = "|".join(form for i, form in enumerate(forms, 1) if i & bit)
+            matches = graph.op("RegexFullMatch", strings, pattern=f"(?i){SPACING}*(?:{chosen})")
+            position = graph.op("Add", position, graph.op("Where", matches, bit, 0))
+        table = [UNSEEN, *(codes[text] for text in own)] + [UNSEEN] * len(own)
+        found = graph.op("Max", found, graph.op("Gather", table, position))
+    return found
+
+
+def _spellings(text: str) -> str:
+    """Return a regular expression for the text, with any spaces after each character."""
+    pattern = ""
+    for character in re.sub(SPACING, "", unicodedata.normalize("NFKC", text)):
+        wide = chr(ord(character) + WIDE_OFFSET) if "!" <= character <= "~" else character
+        forms = {character, wide, character.casefold(), unicodedata.normalize("NFD", character)}
+        pattern += f"(?:{'|'.join(map(re.escape, sorted(forms)))}){SPACING}*"
+    return pattern
 
 
 def _as_numbers(levels: list[str]) -> np.ndarray | None:

@@ -15,17 +15,25 @@ from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.ranks import LevelRanks
+from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
 from sktabembed._onnx import derived
-from sktabembed._onnx.graph import Graph
+from sktabembed._onnx.graph import Graph, padded
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers
 
 
 def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> list[str]:
-    return [_position_in(graph, cycle, columns[step.column]) for cycle in step.cycles]
+    seconds = columns[step.column]
+    if step.cycles and step.changes:
+        position, size = graph.search(graph.stack([seconds]), [np.array(step.changes)])
+        offsets = graph.op("Gather", padded([np.array(step.offsets)], size, 0), position)
+        seconds = graph.op("Add", seconds, graph.op("Squeeze", offsets, [1]))
+    elif step.cycles and step.offsets:
+        seconds = graph.op("Add", seconds, graph.input(step.offset_name, TensorProto.DOUBLE))
+    return [_position_in(graph, cycle, seconds) for cycle in step.cycles]
 
 
 def _position_in(graph: Graph, cycle: str, seconds: str) -> str:
@@ -56,11 +64,16 @@ def _other_units(graph: Graph, step: OtherUnits, columns: dict[int, str]) -> lis
     return values + [graph.op("Cast", graph.op("Not", g), to=TensorProto.DOUBLE) for g in missing]
 
 
+def _word_flags(graph: Graph, step: WordFlags, columns: dict[int, str]) -> list[str]:
+    return [graph.input(name, TensorProto.DOUBLE) for name in step.names]
+
+
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
     **derived.WRITERS,
     DateCycles: _date_cycles,
     LevelRanks: _level_ranks,
     OtherUnits: _other_units,
+    WordFlags: _word_flags,
     LevelStatistics: _level_statistics,
     StringParts: string_parts,
     TextNumbers: text_numbers,

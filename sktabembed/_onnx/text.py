@@ -11,11 +11,11 @@ from onnx import TensorProto
 from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
-from sktabembed._columns.text import LETTERS, MAX_CHARACTERS, fold_character
+from sktabembed._columns.text import LETTERS, fold_character
 from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text.words import DECIMALS, TextNumbers
 from sktabembed._onnx.graph import RUNTIME_DOMAIN, Graph
-from sktabembed._onnx.levels import MISSING_STRINGS
+from sktabembed._onnx.levels import MISSING_PATTERN, look_up
 
 # The code points to fold. Surrogates have no UTF-8, and later characters need no folding.
 FOLDED = (range(1, 0xD800), range(0xE000, 0x20000))
@@ -27,7 +27,7 @@ def read_strings(graph: Graph, column: Column, codes: str | None) -> str:
     if isinstance(column, CategoryColumn):
         levels = graph.op("Gather", np.array(column.levels, dtype=object), codes)
         strings = graph.op("Where", graph.op("Equal", codes, UNSEEN), strings, levels)
-    is_missing = graph.op("Equal", _look_up(graph, strings, dict.fromkeys(MISSING_STRINGS, 1)), 1)
+    is_missing = graph.op("RegexFullMatch", strings, pattern=MISSING_PATTERN)
     return graph.op("Where", is_missing, np.array([MISSING], dtype=object), strings)
 
 
@@ -35,18 +35,23 @@ def text_numbers(graph: Graph, step: TextNumbers, strings: dict[int, str]) -> li
     if not step.directions.size:
         return []
     # Row by row, since a batch's counts would be a dense matrix of rows by terms.
-    values = graph.for_each_string(strings[step.column], lambda g, text: _project(g, step, text))
-    values = graph.op("Round", graph.op("Mul", values, 10.0**DECIMALS))
+    texts = _with_spare_row(graph, strings[step.column])
+    values = graph.for_each_string(texts, lambda g, text: _project(g, step, text))
+    values = graph.op(
+        "Round", graph.op("Mul", graph.op("Slice", values, [0], [-1]), 10.0**DECIMALS)
+    )
     values = graph.op("Div", values, 10.0**DECIMALS)
     return [graph.op("Gather", values, i, axis=1) for i in range(step.directions.shape[1])]
 
 
 def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> list[str]:
+    texts = _with_spare_row(graph, strings[step.column])
+
     def matches(pattern: str, positions: list[int], filler: str) -> list[str]:
         if not positions:
             return []
-        found = _tokenize(graph, strings[step.column], tokenexp=pattern, pad_value=filler)
-        shape = graph.op("Concat", graph.op("Shape", strings[step.column]), [MAX_OF_A_KIND], axis=0)
+        found = _tokenize(graph, texts, tokenexp=pattern, pad_value=filler)
+        shape = graph.op("Concat", graph.op("Shape", texts), [MAX_OF_A_KIND], axis=0)
         fillers = graph.op("Expand", np.array([filler], dtype=object), shape)
         found = graph.op("Concat", found, fillers, axis=1)
         return [graph.op("Gather", found, i, axis=1) for i in positions]
@@ -55,14 +60,34 @@ def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> li
         matches(step.pattern, step.numbers, "NaN"),
         matches(LETTERS, step.labels, MISSING),
     )
-    return [graph.op("Cast", text, to=TensorProto.DOUBLE) for text in numbers] + [
-        _look_up(graph, run, {level: code for code, level in enumerate(levels)})
+    parts = [_as_number(graph, text) for text in numbers] + [
+        look_up(graph, run, {level: code for code, level in enumerate(levels)})
         for run, levels in zip(runs, step.levels, strict=True)
     ]
+    return [graph.op("Slice", part, [0], [-1]) for part in parts]
+
+
+def _with_spare_row(graph: Graph, strings: str) -> str:
+    """Append an empty string, since onnxruntime's operations on text fail on zero rows."""
+    return graph.op("Concat", strings, np.array([MISSING], dtype=object), axis=0)
+
+
+def _as_number(graph: Graph, texts: str) -> str:
+    """Parse decimals as whole numbers, since a cast would follow the server's locale."""
+
+    def number(*parts: str | np.ndarray) -> str:
+        return graph.op("Cast", graph.op("StringConcat", *parts), to=TensorProto.DOUBLE)
+
+    point, zero, one = (np.array([text], dtype=object) for text in ".01")
+    texts = graph.op("StringConcat", texts, point)
+    halves = graph.op("StringSplit", texts, n_results=2, delimiter=".")
+    whole, decimals = (graph.op("Gather", halves, i, axis=1) for i in (0, 1))
+    scale = graph.op("Sub", number(one, decimals), number(zero, decimals))
+    return graph.op("Div", number(whole, decimals), scale)
 
 
 def _project(graph: Graph, step: TextNumbers, text: str) -> str:
-    counts = _count_terms(graph, step.terms, text)
+    counts = _count_terms(graph, step, text)
     found = graph.op("Squeeze", graph.op("NonZero", counts), [0])
     counts, weights, directions = (
         graph.op("Cast", graph.op("Gather", table, found), to=TensorProto.DOUBLE)
@@ -74,17 +99,18 @@ def _project(graph: Graph, step: TextNumbers, text: str) -> str:
     return graph.op("ReduceSum", graph.op("Mul", shares, directions), [0], keepdims=0)
 
 
-def _count_terms(graph: Graph, terms: list[str], text: str) -> str:
+def _count_terms(graph: Graph, step: TextNumbers, text: str) -> str:
     """Count the terms of one text, as n-grams of its folded characters."""
     characters = _tokenize(
         graph, graph.op("Reshape", text, [1]), separators=[""], pad_value=MISSING
     )
-    characters = graph.op("Slice", graph.op("Squeeze", characters, [0]), [0], [MAX_CHARACTERS])
+    characters = graph.op("Slice", graph.op("Squeeze", characters, [0]), [0], [step.n_characters])
+    terms = step.terms
     alphabet = {" ", *"".join(terms)}
-    folds = {c: fold_character(c) for points in FOLDED for c in map(chr, points)}
+    folds = {c: fold_character(c, step.narrows) for points in FOLDED for c in map(chr, points)}
     known = {c: ord(c) for c in alphabet} | {c: ord(f) for c, f in folds.items() if f in alphabet}
     space = [ord(" ")]
-    points = graph.op("Concat", space, _look_up(graph, characters, known), space, axis=0)
+    points = graph.op("Concat", space, look_up(graph, characters, known), space, axis=0)
     order = sorted(range(len(terms)), key=lambda i: len(terms[i]))
     lengths = np.array([len(term) for term in terms])
     return graph.op(
@@ -102,15 +128,3 @@ def _count_terms(graph: Graph, terms: list[str], text: str) -> str:
 
 def _tokenize(graph: Graph, strings: str, **rule: Any) -> str:
     return graph.op("Tokenizer", strings, domain=RUNTIME_DOMAIN, mark=0, mincharnum=1, **rule)
-
-
-def _look_up(graph: Graph, strings: str, codes: dict[str, int]) -> str:
-    keys = sorted(codes)
-    return graph.op(
-        "LabelEncoder",
-        strings,
-        domain="ai.onnx.ml",
-        keys_strings=keys,
-        values_int64s=[codes[key] for key in keys],
-        default_int64=UNSEEN,
-    )

@@ -36,7 +36,7 @@ MODEL = [
 PACK = ["member_weights", "temperature"]
 NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
 CONTEXT = ["targets", "row_weights", "allowed"]
-ORIGINAL_COLUMNS = ["categories", "labels"]
+ORIGINAL_COLUMNS = ["categories", "labels", "zones"]
 
 
 def write_model(model: Model) -> State:

@@ -20,6 +20,7 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.steps import FeatureStep
+from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
 from sktabembed._features.units import OtherUnits
@@ -28,12 +29,14 @@ from sktabembed._model.trees import Forest
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 from sktabembed.preprocessing import FeatureScaler
 
+PARSED = ["name", "gap_words", "strays", "profile"]
+NUMBER = [*PARSED, "decimal", "unsure_mark", "units"]
 # For each "kind" of column, feature step, target transform and the like: its class and its keys.
 RECORDS: dict[str, tuple[type, list[str]]] = {
-    "number": (NumberColumn, ["name", "decimal", "gap_words", "units", "profile"]),
-    "measure": (MeasureColumn, ["name", "decimal", "gap_words", "units", "profile"]),
+    "number": (NumberColumn, NUMBER),
+    "measure": (MeasureColumn, NUMBER),
     "duration": (DurationColumn, ["name", "profile"]),
-    "date": (DateColumn, ["name", "is_zoned", "gap_words", "format", "profile"]),
+    "date": (DateColumn, [*PARSED, "is_zoned", "format", "first_year"]),
     "category": (CategoryColumn, ["name", "levels", "padded", "is_text", "order", "profile"]),
     "ignored": (IgnoredColumn, ["name"]),
     "number_profile": (
@@ -42,15 +45,16 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     ),
     "level_profile": (LevelProfile, ["missing", "singletons", "common"]),
     "other_units": (OtherUnits, ["column", "units", "names"]),
+    "word_flags": (WordFlags, ["column", "words", "names"]),
     "level_ranks": (LevelRanks, ["column", "scale"]),
     "text": (TextColumn, ["name", "profile"]),
     "text_profile": (TextProfile, ["missing", "has_structure", "pieces", "familiar"]),
     "text_numbers": (
         TextNumbers,
-        ["column", "n_topics", "terms", "weights", "directions", "has_warned"],
+        ["column", "n_topics", "terms", "weights", "directions", "n_characters", "narrows"],
     ),
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
-    "date_cycles": (DateCycles, ["column", "cycles"]),
+    "date_cycles": (DateCycles, ["column", "cycles", "offsets", "changes", "offset_name"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
     "combinations": (

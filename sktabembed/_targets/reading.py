@@ -1,5 +1,6 @@
 """Check a user's targets, weights and groups, and read them as arrays."""
 
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -35,7 +36,8 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
         warn(message, DataConversionWarning)
     if labels.dtype == object:
         kind = pd.api.types.infer_dtype(labels.ravel())
-        if kind in ("mixed", "mixed-integer"):
+        is_mixed = kind in ("mixed", "mixed-integer")
+        if is_mixed and not all(isinstance(label, Real | np.bool_) for label in labels.flat):
             types = sorted({type(label).__name__ for label in labels.ravel()})
             others = " and ".join(name for name in types if name != "str")
             found = f"mixes text with {others}" if "str" in types else f"holds {others}"
@@ -43,7 +45,7 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
                 f"Unknown label type: {argument} {found}. Make all labels "
                 f"numbers, or all text, as with [str(label) for label in {argument}]."
             )
-        if kind in ("boolean", "integer", "floating", "mixed-integer-float"):
+        if is_mixed or kind in ("boolean", "integer", "floating", "mixed-integer-float"):
             labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
         check_complete(np.isinf(labels), argument, "infinite")

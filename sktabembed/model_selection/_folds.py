@@ -17,13 +17,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
-from sktabembed._data.indexing import as_indexable, warn_of_other_order
+from sktabembed._data.indexing import as_indexable, check_same_order
 from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._model.model import PIECE_VALUES
 from sktabembed._targets.scores import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
-from sktabembed._warnings import each_warning_once, warn
+from sktabembed._warnings import each_warning_once
 
 
 def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
@@ -101,15 +101,15 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
                 "FoldEnsemble predicts without an offset, so it takes none. For the Poisson loss, "
                 "the same fit has y / exposure as y, and the exposure as sample_weight."
             )
-        weights, groups = params.get("sample_weight"), params.get("groups")
-        warn_of_other_order(X, y=y, sample_weight=weights, groups=groups)
+        by_row = {k: v for k, v in params.items() if k.endswith(("sample_weight", "groups"))}
+        check_same_order(X, y=y, **by_row)
         X, y = indexable(as_indexable(X), as_indexable(y))
         params = {name: as_indexable(value) for name, value in params.items()}
         splits, params = self._split(X, y, params)
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one scorer or its name; got {self.scoring!r}.")
         scorer = check_scoring(self.estimator, self.scoring)
-        # Score the folds separately, so that a scoring error does not lose the fit.
+        # Score the folds separately, since cross_validate would not weight the scores.
         self.estimators_ = cross_validate(
             self.estimator,
             X,
@@ -149,7 +149,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, R² or, for several quantiles, the pinball loss explained."""
-        warn_of_other_order(X, y=y, sample_weight=sample_weight)
+        check_same_order(X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X)
         if is_classifier(self):
             return accuracy(y, predicted, sample_weight)
@@ -242,12 +242,13 @@ def _no_score(estimator: Any, X: Any, y: Any) -> float:
 
 def _score(scorer: Any, model: Any, X: Any, y: Any, weights: Any, rows: np.ndarray) -> float:
     options = {} if np.ndim(weights) == 0 else {"sample_weight": np.asarray(weights)[rows]}
+    X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
+    cure = "Use fewer folds or stratified ones, so that each has every class, or another scoring."
     try:
         with config_context(enable_metadata_routing=False):
-            return float(scorer(model, _safe_indexing(X, rows), _safe_indexing(y, rows), **options))
+            score = float(scorer(model, X, y, **options))
     except ValueError as error:
-        message = (
-            f"A fold cannot be scored, as may happen if it lacks a class; it gets NaN: {error}"
-        )
-        warn(message)
-        return np.nan
+        raise ValueError(f"A fold cannot be scored: {error}\n{cure}") from error
+    if np.isnan(score):
+        raise ValueError(f"A fold cannot be scored: its score is NaN. {cure}")
+    return score

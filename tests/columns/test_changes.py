@@ -74,10 +74,11 @@ def test_a_changed_column_is_named_once(model, case):
     model.predict(X[:1])
 
 
-@pytest.mark.parametrize("name", ["epoch", "sender"])
-def test_a_float_that_is_too_narrow_is_named_even_in_one_row(model, name):
-    with pytest.warns(UserWarning, match=f"^Column '{name}' has the dtype float32"):
-        model.predict(shipments(1, 1).astype({name: "float32"}))
+def test_a_float_that_is_too_narrow_is_named_even_in_one_row(model):
+    with pytest.warns(UserWarning, match="^Column 'sender' has the dtype float32"):
+        model.predict(shipments(1, 1).astype({"sender": "float32"}))
+    with pytest.raises(ValueError, match="'epoch' has the dtype float32, which cannot tell"):
+        model.predict(shipments(1, 1).astype({"epoch": "float32"}))
 
 
 ORDINARY = {

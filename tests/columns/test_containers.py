@@ -63,8 +63,8 @@ def test_a_level_is_found_at_the_precision_of_its_dtype():
         ([str(10**18 + 1), str(10**18 + 2)], [1e18]),
     ],
 )
-def test_a_dtype_that_merges_levels_gets_a_warning(levels, values):
-    with pytest.warns(UserWarning, match="'v' holds numbers .* cannot tell apart"):
+def test_a_dtype_that_merges_levels_is_refused(levels, values):
+    with pytest.raises(ValueError, match="'v' holds numbers .* cannot tell apart"):
         CategoryColumn("v", levels).codes(column(values))
 
 
@@ -94,8 +94,22 @@ def test_a_record_array_is_read_by_its_fields(fit, orders):
 
 def test_a_plain_number_is_read_alike_beside_decimal_commas(fit):
     model = fit(np.c_[[1.0, 3.5, 4000]])
-    with pytest.warns(UserWarning, match="'1.250', which is read as 1.25"):
-        assert_array_equal(model.predict([["1.250"], ["3,5"]]), model.predict([[1.25], [3.5]]))
+    assert_array_equal(model.predict([["1.25"], ["3,5"]]), model.predict([[1.25], [3.5]]))
+    for other in ("3,5", "998"):
+        with pytest.raises(ValueError, match="'x0' holds text such as '1.250'"):
+            model.predict([["1.250"], [other]])
+
+
+def test_a_level_is_found_in_any_width_and_spacing():
+    spellings = ["\uff32iga", "\ufeffriga", "RI\u00a0GA\t", "Rigas"]
+    assert CategoryColumn("v", ["Oslo", "Riga"]).codes(column(spellings)).tolist() == [1, 1, 1, -1]
+
+
+def test_the_labels_of_a_series_in_a_list_count(fit, orders):
+    X, model = orders[0], fit(orders[0])
+    assert_array_equal(model.predict([X.iloc[0], X.iloc[1][::-1]]), model.predict(X[:2]))
+    with pytest.raises(ValueError, match="must be in the same order"):
+        model.predict([X.iloc[1][::-1]])
 
 
 def test_another_decimal_mark_is_named(fit):
@@ -158,7 +172,7 @@ def test_an_identifier_may_have_gaps(fit):
 
 def test_a_file_that_was_split_at_its_decimal_commas_is_named(fit):
     X = pd.read_csv(io.StringIO("a;b\n" + "".join(f"{i},5;1,{i}\n" for i in range(30))))
-    with pytest.warns(UserWarning, match="only the column 'a;b'.*sep=';'"):
+    with pytest.raises(ValueError, match="only the column 'a;b'.*sep=';'"):
         fit(X)
     with pytest.raises(ValueError, match="were not split"):
         fit(pd.DataFrame({"a": [1, 2], "b": [2, 1]})).predict(X)

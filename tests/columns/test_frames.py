@@ -81,10 +81,13 @@ def on_clean(clean):
 def test_a_variant_gives_the_clean_result_at_fit_and_at_predict(clean, on_clean, variant):
     X, y = clean
     messy = VARIANTS[variant](X)
+    np.testing.assert_allclose(on_clean.predict(messy), on_clean.predict(X), atol=1e-4)
+    if variant == "other zone":  # A fit would learn that zone's hours.
+        return
     on_messy = clone(on_clean).fit(messy, y)
     assert on_messy.column_roles_ == on_clean.column_roles_
-    for model, frame in [(on_clean, messy), (on_messy, X), (on_messy, messy)]:
-        np.testing.assert_allclose(model.predict(frame), on_clean.predict(X), atol=1e-4)
+    for frame in (X, messy):
+        np.testing.assert_allclose(on_messy.predict(frame), on_clean.predict(X), atol=1e-4)
 
 
 def test_an_array_of_objects_stands_for_the_frame(clean, on_clean):

@@ -36,7 +36,7 @@ def test_the_number_is_read_without_its_unit(pattern):
     ("texts", "expected"),
     [
         (["998 CC", "1,248 CC", "2,179 cc"], [998, 1248, 2179]),
-        (["998 ccm", "1.248 ccm", "2.179 ccm"], [998, 1248, 2179]),
+        (["998 ccm", "1.248 ccm", "2.170 ccm"], [998, 1248, 2170]),
         (["$1,200", "$80", "$15,000"], [1200, 80, 15000]),
         (["1,5 Kg", "2 kg", "-3 kgs", "0"], [1.5, 2, -3, 0]),
         (["1st", "2nd", "3rd", "11th"], [1, 2, 3, 11]),
@@ -57,7 +57,8 @@ def test_spellings_of_one_unit(texts, expected):
         ["36 months", "60 months"],
         ["3.1", "3.9", "3.10"],
         ["12-3456", "45-1000", "07-8812"],
-        ["2021/22", "2022/23", "2023/24"],
+        ["0", "1", "2", "3+"],
+        ["< 1 year", "2 years", "3 years", "10+ years"],
     ],
 )
 def test_labels_stay_labels(texts):
@@ -69,12 +70,20 @@ def test_a_version_does_not_match_its_namesake():
     assert codes.tolist() == [-1, 0]
 
 
-def test_another_unit_at_predict_is_a_gap_with_a_warning():
-    role = role_of(["1 mW", "2 mW", "3 mW"])
-    with pytest.warns(UserWarning, match=r"'v' was read as numbers in \['mW'\].*'2 MW'"):
-        assert_array_equal(read(role, ["2 MW", "2 mW"]), [np.nan, 2])
-    with pytest.warns(UserWarning, match="'v' has numbers without a unit"):
-        read(role, ["2000", "2 mW"])
+@pytest.mark.parametrize("texts", [["2 MW"], ["2 W", "2 mW"], ["2000", "2 mW"]])
+def test_another_unit_at_predict_is_refused(texts):
+    with pytest.raises(ValueError, match=f"'v'.*{texts[0]}"):
+        read(role_of(["1 mW", "2 mW", "3 mW"]), texts)
+
+
+def test_a_word_among_measures_is_missing():
+    with pytest.warns(UserWarning, match=r"\['off'\] as missing"):
+        assert_array_equal(read(role_of(["1 mW", "2 mW", "3 mW"]), ["off", "2 mW"]), [np.nan, 2])
+
+
+def test_a_rare_unit_is_not_dropped_among_bare_numbers():
+    with pytest.warns(UserWarning, match="has the units"):
+        assert role_of([*map(str, VALUES), "2k", "3k", "4k"]).units == ["", "k"]
 
 
 @pytest.mark.parametrize("units", [("{} kmpl", "{} km/kg"), ("${}", "€{}"), ("{}k", "{}")])

@@ -84,7 +84,6 @@ def test_notation(text, decimal, expected):
         ("{}-Mar", "looks like dates"),
         ("10:{:02}", "looks like dates"),
         ("abc {}.45", "looks like numbers"),
-        ("{},250", "decimal mark is ambiguous"),
     ],
 )
 def test_doubtful_text_gets_a_warning_that_names_the_column(orders, quick, pattern, message):
@@ -93,12 +92,33 @@ def test_doubtful_text_gets_a_warning_that_names_the_column(orders, quick, patte
         TanhEmbedMLPRegressor(**quick).fit(X.assign(odd=(X.index % 28 + 1).map(pattern.format)), y)
 
 
-def test_a_dropped_column_that_is_no_identifier_gets_one_warning(fit):
+def test_lists_of_numbers_are_refused(fit):
     vectors = np.random.default_rng(0).normal(size=(30, 12)).round(3).tolist()
-    X = pd.DataFrame({"x": range(30), "vector": map(str, vectors), "key": map(hex, range(30))})
-    with pytest.warns(UserWarning, match="'vector' looks like lists of numbers") as caught:
+    X = pd.DataFrame({"x": range(30), "vector": map(str, vectors)})
+    with pytest.raises(ValueError, match="'vector' holds lists of numbers"):
         fit(X)
-    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "role"),
+    [
+        ("order_id", lambda rng: rng.permutation(300)[:200], "ignored"),
+        ("order_id", lambda rng: np.arange(200) ** 2, "ignored"),
+        ("CustomerId", lambda rng: rng.choice(9_000_000, 200, replace=False) + 10**6, "ignored"),
+        ("Unnamed: 0", lambda rng: rng.choice(9000, 200, replace=False), "ignored"),
+        ("bore ID", lambda rng: rng.choice(3000, 200, replace=False), "number"),
+        ("index", lambda rng: rng.choice(3000, 200, replace=False), "number"),
+    ],
+)
+def test_a_name_alone_makes_no_identifier(fit, rng, name, values, role):
+    assert fit(pd.DataFrame({name: values(rng), "x": range(200)})).column_roles_[name] == role
+
+
+def test_a_label_of_any_kind_names_a_column(fit):
+    X = pd.DataFrame({("a", 1): range(9), ("a", 2): [1, 2, 3] * 3, ("b", 1): ["u v", "v", "w"] * 3})
+    model = fit(X, categorical_features=[("a", 2)], text_features=[("b", 1)])
+    assert list(model.column_roles_.values()) == ["number", "category", "text"]
+    assert fit(X, monotonic_cst={("a", 2): 1})._fitted.encoder.signs == [0, 1, 0]
 
 
 def test_a_stray_word_among_numbers_is_a_gap_with_a_warning(orders, quick):
@@ -113,9 +133,10 @@ def test_a_column_that_had_words_may_have_new_ones(fit):
     areas = [*map(str, range(500, 560)), "700 - 900", "2 acres"]
     with pytest.warns(UserWarning, match="'area' is read as numbers"):
         model = fit(pd.DataFrame({"area": areas}))
-    with pytest.warns(UserWarning, match=r"now has \['600 - 800'\], which is read as missing"):
-        new, gap = model.predict(pd.DataFrame({"area": ["600 - 800", None]}))
+    new, gap = model.predict(pd.DataFrame({"area": ["600 - 800", None]}))
     assert new == gap
+    with pytest.raises(ValueError, match="'area' is read as numbers, but contains"):
+        model.predict(pd.DataFrame({"area": [f"{n} ha" for n in range(30)]}))
 
 
 def test_an_unseen_level_gets_a_neutral_prediction(rng):
@@ -246,8 +267,10 @@ def test_per_cents_are_not_mistaken_for_fractions(quick):
         TanhEmbedMLPRegressor(**quick).fit(fractions, y).predict(written)
     model = TanhEmbedMLPRegressor(**quick).fit(written, y)
     for bare in (per_cents, per_cents.astype(str), written.replace("10%", "10")):
-        with pytest.warns(UserWarning, match="'rate' had per cent signs"):
-            np.testing.assert_array_equal(model.predict(bare), model.predict(written))
+        np.testing.assert_array_equal(model.predict(bare), model.predict(written))
+    for bare in (fractions, fractions.astype(str), written.replace("10%", "0.1")):
+        with pytest.raises(ValueError, match="'rate' had per cent signs.*may be fractions"):
+            model.predict(bare)
 
 
 def test_an_index_that_pyarrow_stored_is_ignored(orders, quick):

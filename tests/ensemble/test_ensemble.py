@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss, r2_score, roc_auc_score, root_mean_squared
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks
 
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
@@ -180,6 +180,16 @@ def test_a_users_estimator_gets_its_own_columns_and_labels(orders):
     model = classifier(estimators=[("catboost", booster)]).fit(X, y)
     assert model.score(X, y) > 0.9
     assert model.predict(X[:1].assign(city="Rome"))[0] in ("high", "low")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_your_own_estimator_gets_dates_in_the_zone_of_fit(convert):
+    X = pd.DataFrame({"at": pd.date_range("2024-03-08", periods=48, freq="7h", tz="US/Pacific")})
+    hours = FunctionTransformer(lambda X: X["at"].dt.hour.to_frame())
+    model = regressor(estimators=[("hours", make_pipeline(hours, LinearRegression()))])
+    model.fit(convert(X), X["at"].dt.hour)
+    in_utc = X.assign(at=X["at"].dt.tz_convert("UTC"))
+    np.testing.assert_allclose(model.predict(convert(in_utc)), X["at"].dt.hour, atol=1e-3)
 
 
 def test_a_candidate_that_fails_is_skipped_and_shown(trio, orders):

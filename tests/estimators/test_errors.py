@@ -202,12 +202,12 @@ def test_one_scaled_column_that_drifts_far_gets_only_a_warning(orders, quick):
         TanhEmbedMLPRegressor(**quick).fit(X, y, X_val=X + np.array([20, 0]), y_val=y)
 
 
-def test_a_holdout_whose_target_skipped_a_transform_gets_a_warning(orders, quick):
+def test_a_holdout_whose_target_skipped_a_transform_is_refused(orders, quick):
     X, y = orders[0], 100 + orders[1]
     model = TransformedTargetRegressor(
         TanhEmbedMLPRegressor(**quick), func=np.log, inverse_func=np.exp
     )
-    with pytest.warns(UserWarning, match="transform y_val in the same way"):
+    with pytest.raises(ValueError, match="transform y_val in the same way"):
         model.fit(X, y, X_val=X, y_val=y)
 
 
@@ -228,8 +228,8 @@ def test_rows_that_are_grouped_or_alike_by_chance_get_none(orders, quick):
 
 def test_a_warning_points_at_the_users_own_line(orders, quick):
     X, y = orders
-    with pytest.warns(UserWarning, match="cannot be told apart") as caught:
-        make_pipeline(TanhEmbedMLPRegressor(**quick)).fit(X.assign(day="03/04/2024"), y)
+    with pytest.warns(UserWarning, match="looks like dates") as caught:
+        make_pipeline(TanhEmbedMLPRegressor(**quick)).fit(X.assign(day="3 Apr"), y)
     assert [warning.filename for warning in caught] == [__file__]
 
 

@@ -82,26 +82,51 @@ def test_a_missing_label_is_refused_in_any_container(y):
         TanhEmbedMLPClassifier().fit(X, y)
 
 
-@pytest.mark.parametrize("name", ["y", "sample_weight", "groups", "y_val"])
-def test_an_index_in_another_order_gets_a_warning(quick, name):
+@pytest.mark.parametrize("name", ["y", "sample_weight", "groups", "offset", "y_val"])
+def test_an_index_in_another_order_is_refused_with_both_cures(quick, name):
     column = pd.Series(np.arange(60) % 7 + 1.0)
     given = {"y": column, "X_val": X if name == "y_val" else None}
-    with pytest.warns(UserWarning, match=rf"Pass {name}.loc\[X(_val)?.index\]"):
+    with pytest.raises(ValueError, match=rf"{name}.loc\[X(_val)?.index\].*{name}.to_numpy"):
         TanhEmbedMLPRegressor(**quick).fit(X, **given | {name: column[::-1]})
 
 
 def test_an_index_that_repeats_is_not_to_be_looked_up(quick):
     rows = X.set_axis(np.arange(60) // 2)
-    with pytest.warns(UserWarning, match="The labels repeat, so take y from the reordered table"):
+    with pytest.raises(ValueError, match="take y and X from one joined frame"):
         TanhEmbedMLPRegressor(**quick).fit(rows[::-1], rows["x"])
 
 
-def test_scores_chunks_and_folds_warn_of_the_order_but_not_of_other_labels(quick):
-    model, y = TanhEmbedMLPRegressor(**quick), X["x"]
-    model.fit(X.set_axis(X.index[::-1] + 1), y)
+def test_scores_chunks_and_folds_refuse_another_order(quick):
+    model, y = TanhEmbedMLPRegressor(**quick).fit(X, X["x"]), X["x"]
     for call in (model.score, model.partial_fit, FoldEnsemble(model, cv=2).fit):
-        with pytest.warns(UserWarning, match="index of y"):
+        with pytest.raises(ValueError, match="index of y"):
             call(X[::-1], y)
+
+
+def test_weights_must_have_the_order_of_y_even_beside_an_array(quick):
+    with pytest.raises(ValueError, match="index of sample_weight has the labels of y"):
+        TanhEmbedMLPRegressor(**quick).fit(X.to_numpy(), X["x"], sample_weight=X["x"][::-1] ** 2)
+
+
+@pytest.mark.parametrize("labels", [X.index, X.index.map("row {}".format)])
+def test_one_other_label_does_not_hide_another_order(quick, labels):
+    y = X["x"].set_axis(labels).rename({labels[0]: labels[-1] * 2})
+    with pytest.raises(ValueError, match="index of y"):
+        TanhEmbedMLPRegressor(**quick).fit(X.set_axis(labels), y[::-1])
+
+
+def test_a_reset_index_beside_a_shuffled_split_pairs_by_position(quick):
+    rows, model = X.sample(48, random_state=0), TanhEmbedMLPRegressor(**quick)
+    expected = model.fit(rows, rows["x"]).predict(X)
+    model.fit(rows.reset_index(drop=True), rows["x"])
+    np.testing.assert_array_equal(model.predict(X), expected)
+
+
+def test_booleans_beside_integers_are_labels(quick):
+    y = pd.DataFrame({"a": X["x"] > 0, "b": 1 - CODES}).to_numpy(object)
+    model = TanhEmbedMLPClassifier(**quick)
+    expected = model.fit(X, y.astype(int)).predict_proba(X)
+    np.testing.assert_array_equal(model.fit(X, y).predict_proba(X), expected)
 
 
 def test_labels_are_predicted_without_holding_every_probability():

@@ -76,3 +76,4 @@ def test_parts_are_learnt_stored_and_served(tmp_path, n_numbers, role):
     for seats in (odd + X["seat"][390:410].tolist(), [""], ["A"]):
         (served,) = session.run(None, {"seat": np.array(seats, dtype=object)})
         np.testing.assert_allclose(served, model.predict(pd.DataFrame({"seat": seats})), atol=1e-5)
+    assert session.run(None, {"seat": np.array([], dtype=object)})[0].size == 0

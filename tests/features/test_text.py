@@ -19,10 +19,10 @@ import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._columns.roles import TextColumn, infer_roles, learn_columns
 from sktabembed._columns.table import read_table
-from sktabembed._columns.text import MAX_CHARACTERS, fold
+from sktabembed._columns.text import fold
 from sktabembed._features.steps import Supervision, TypedTable
 from sktabembed._features.text.terms import TermCounter, find_terms
-from sktabembed._features.text.words import TextNumbers
+from sktabembed._features.text.words import MAX_CHARACTERS, TextNumbers
 from sktabembed.inspection import ordered_share
 
 WORDS = {
@@ -201,15 +201,19 @@ def test_a_text_that_says_nothing_gets_no_score():
     assert not [f for f in step.features([TextColumn("a")]) if "score" in f.name]
 
 
-def test_long_texts_are_cut_with_one_warning(quick, shop):
-    texts, y = reviews(60)
-    X = pd.DataFrame({"review": [texts[0].ljust(MAX_CHARACTERS, ".") + "superb", *texts[1:]]})
-    with pytest.warns(UserWarning, match="'review' has texts of more than 5,000") as record:
-        model = TanhEmbedMLPRegressor(**quick).fit(X, y)
-    assert len(record) == 1
-    assert model.predict(X[:1]) == model.predict(pd.DataFrame({"review": texts[:1]}))
-    with pytest.warns(UserWarning, match="more than 5,000"):
-        shop[0].predict(shop[1][:1].assign(review=X["review"][0]))
+def test_the_end_of_a_long_text_counts(shop):
+    texts, y = reviews(100)
+    texts = ["the parcel " * 600 + text for text in texts]
+    step, _ = fitted_step(texts[:70], y[:70])
+    assert np.corrcoef(step.transform(typed(texts[70:]), None)[-1], y[70:])[0, 1] > 0.8
+    with pytest.raises(ValueError, match="'review' has a text of 1,000,001 characters"):
+        shop[0].predict(shop[1][:1].assign(review="a" * (MAX_CHARACTERS + 1)))
+
+
+def test_full_width_letters_are_ordinary_ones():
+    step, _ = fitted_step(*reviews(100))
+    wide, narrow = step.transform(typed(["\uff33uper\uff42", "superb"]), None)[-1]
+    assert wide == narrow
 
 
 def test_a_row_gets_one_answer_however_it_comes(shop, tmp_path):
@@ -225,17 +229,19 @@ def test_a_row_gets_one_answer_however_it_comes(shop, tmp_path):
     assert model.transform(new).shape == (len(new), len(model.get_feature_names_out()))
 
 
-@pytest.mark.filterwarnings("ignore:Column 'review' has texts of more")
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
 def test_a_graph_reads_text_as_predict_does(shop, tmp_path):
     model, new = shop
     new = new.assign(review=[*new["review"][:-1], "superb " * 714 + "dreadful " * 500])
     model.to_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    for rows in (new, new[:1], new[2:3]):
+    for rows in (new, new[:1], new[2:3], new[:3].assign(review=[" n/A ", "\uff33uperb", " "])):
         feed = {name: rows[name].fillna("").to_numpy(object) for name in ("review", "title")}
         (served,) = session.run(None, feed | {"age": rows["age"].to_numpy()})
         np.testing.assert_allclose(served, model.predict(rows), atol=1e-5)
+    assert (
+        session.run(None, {k: v[:0] for k, v in feed.items()} | {"age": np.zeros(0)})[0].size == 0
+    )
 
 
 def test_streams_and_chunks_learn_from_text(monkeypatch):

@@ -78,12 +78,11 @@ def test_a_class_that_a_fold_lacks_gets_no_probability():
     assert folds.predict([[0]]).tolist() == ["b"]
 
 
-def test_a_fold_that_cannot_be_scored_gets_nan_and_keeps_the_rest():
-    folds = FoldEnsemble(DummyClassifier(), cv=KFold(2), scoring="neg_log_loss")
-    with pytest.warns(UserWarning, match="A fold cannot be scored"):
+@pytest.mark.parametrize("scoring", ["neg_log_loss", lambda model, X, y: np.nan])
+def test_a_fold_that_cannot_be_scored_is_refused(scoring):
+    folds = FoldEnsemble(DummyClassifier(), cv=KFold(2), scoring=scoring)
+    with pytest.raises(ValueError, match="(?s)A fold cannot be scored.*another scoring"):
         folds.fit(X6, list("abcabb"))
-    assert np.isnan(folds.fold_scores_).all()
-    assert np.isfinite(folds.oof_prediction_).all()
 
 
 @pytest.mark.usefixtures("compiled")

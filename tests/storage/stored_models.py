@@ -69,7 +69,25 @@ def make_messy_rows():
     return X, y + X["review"].str.count("sunny") / 3
 
 
+def make_written_rows():
+    """Words among numbers, and dates on a local clock, in short years and as numbers."""
+    i = np.arange(240)
+    times = pd.date_range("2024-03-25", periods=240, freq="11h", tz="Europe/Oslo")
+    X = pd.DataFrame(
+        {
+            "fee": np.where(i % 8, (i * 7 % 101).astype(str), np.where(i % 16, "free", "waived")),
+            "zoned": times,
+            "offsets": times.astype(str),
+            "day": times.strftime("%Y%m%d").astype(int),
+            "born": [f"{1 + n % 28:02}.{1 + n % 12:02}.{50 + n % 41}" for n in i],
+        }
+    )
+    return X, i % 16 + times.hour / 4
+
+
 def rows_for(name):
+    if name == "written":
+        return make_written_rows()[0]
     return (make_messy_rows if name in ("messy", "levels") else make_rows)()[0]
 
 
@@ -167,6 +185,7 @@ def fit_models(X, y):
     yield "FoldEnsemble", FoldEnsemble(model, cv=2).fit(X, y)
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
+    yield "written", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_written_rows())
     wide = {"categorical_features": ["branch"], "text_features": None, "derived_features": None}
     yield (
         "levels",

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sktabembed._columns.text import MAX_CHARACTERS, UNSPACED, fold
+from sktabembed._columns.text import UNSPACED, fold
 
 MAX_TERMS = 30_000
 MAX_TERM_LENGTH = 30
@@ -21,12 +21,14 @@ MAX_TERM_LENGTH = 30
 CHUNK_CHARACTERS = 1_000_000
 # In chunking, shorter texts count as this many characters, since they cost about as much.
 MIN_CHARACTERS = 50
+# In drawing a sample, longer texts count as this many, so that it still has enough of them.
+MAX_SAMPLED_CHARACTERS = 5000
 N_CODE_POINTS = 0x110000
 
 
 def find_terms(texts: list[str], n_rows: np.ndarray, min_rows: int) -> list[str]:
     """Return the commonest terms of the first texts, which stand for ``n_rows`` rows each."""
-    first, of_word = next(chunks(texts)), cache(_terms_of_word)
+    first, of_word = first_texts(texts), cache(_terms_of_word)
 
     def terms_of(text: str) -> set[str]:
         words = fold(text).split(" ")
@@ -51,7 +53,8 @@ class TermCounter:
     ``CountVectorizer.transform`` would make a Python string of each run of characters.
     """
 
-    def __init__(self, terms: list[str]) -> None:
+    def __init__(self, terms: list[str], narrows: bool = True) -> None:
+        self._narrows = narrows
         # Edge i leads to node i + 1, and is keyed by the node that it leaves and its character.
         edges: dict[int, int] = {}
         ends = []
@@ -67,7 +70,7 @@ class TermCounter:
     def count(self, texts: list[str]) -> sparse.csr_matrix:
         """Return a matrix of shape ``(n_texts, n_terms)``."""
         # No term has a line break, so none runs on into the next text.
-        lines = [f" {fold(text)} \n" for text in texts]
+        lines = [f" {fold(text, self._narrows)} \n" for text in texts]
         points = np.frombuffer("".join(lines).encode("utf-32-le"), dtype="<u4")
         owners = np.repeat(np.arange(len(texts), dtype=np.int32), list(map(len, lines)))
         positions, nodes = np.arange(len(points)), np.zeros(len(points), dtype=np.int64)
@@ -83,9 +86,15 @@ class TermCounter:
         return sparse.csr_matrix((ones, entries), shape=(len(texts), self._n_terms))
 
 
-def chunks(texts: list[str], size: int = CHUNK_CHARACTERS) -> Iterator[slice]:
-    """Cut the list into pieces of about ``size`` characters."""
-    pieces = np.clip(list(map(len, texts)), MIN_CHARACTERS, MAX_CHARACTERS).cumsum() // size
+def first_texts(texts: list[str], size: int = CHUNK_CHARACTERS) -> slice:
+    """Return as many texts as have about ``size`` characters."""
+    lengths = np.clip(list(map(len, texts)), MIN_CHARACTERS, MAX_SAMPLED_CHARACTERS)
+    return slice(int(lengths.cumsum().searchsorted(size)))
+
+
+def chunks(texts: list[str]) -> Iterator[slice]:
+    """Cut the list into pieces of about ``CHUNK_CHARACTERS``."""
+    pieces = np.maximum(list(map(len, texts)), MIN_CHARACTERS).cumsum() // CHUNK_CHARACTERS
     edges = [0, *(np.flatnonzero(np.diff(pieces)) + 1), len(texts)]
     return (slice(start, stop) for start, stop in pairwise(edges))
 

@@ -11,15 +11,15 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from sktabembed._columns.roles import Column
-from sktabembed._columns.text import MAX_CHARACTERS
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 from sktabembed._features.text.ridges import N_RIDGES, Ridges
 from sktabembed._features.text.strings import read_strings
-from sktabembed._features.text.terms import TermCounter, chunks, find_terms
-from sktabembed._warnings import warn
+from sktabembed._features.text.terms import TermCounter, chunks, find_terms, first_texts
 
 # The step learns from texts drawn at random, up to this many characters.
 SAMPLE_CHARACTERS = 8_000_000
+# The longest text. Counting its terms takes about 100 bytes a character.
+MAX_CHARACTERS = 1_000_000
 # The extra weight of a whole word, to balance its many character n-grams.
 WORD_WEIGHT = 2
 # Features are rounded to this many decimals, or scaling by ranks would magnify rounding errors.
@@ -42,8 +42,10 @@ class TextNumbers(FeatureStep):
     """Each term's inverse document frequency, times ``WORD_WEIGHT`` for whole words."""
     directions: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Of shape (n_terms, n_features): the topics, then the scores."""
-    has_warned: bool = False
-    """Whether ``fit`` has warned that long texts are truncated."""
+    n_characters: int = 5000
+    """How much of a text is read. Only models from earlier releases keep this default."""
+    narrows: bool = False
+    """Whether full-width letters are read as ordinary ones, as ``fit`` decides for new models."""
 
     is_listed = True
 
@@ -56,10 +58,10 @@ class TextNumbers(FeatureStep):
         return (self.column,)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        texts, codes = read_strings(table, self.column)
-        self.has_warned = self._warn_if_cut(table, texts)
+        self.n_characters, self.narrows = MAX_CHARACTERS, True
+        texts, codes = self._read(table)
         order = np.random.default_rng(0).permutation(len(texts))
-        order = order[next(chunks([texts[i] for i in order], SAMPLE_CHARACTERS))]
+        order = order[first_texts([texts[i] for i in order], SAMPLE_CHARACTERS)]
         sample, n_rows = [texts[i] for i in order], np.bincount(codes)[order]
         self.terms = find_terms(sample, n_rows, table.min_rows)
         if not self.terms:
@@ -78,7 +80,7 @@ class TextNumbers(FeatureStep):
             self._ridges = ridges if len(texts) < len(codes) / 2 else None
             # The topics of a text that says little about the target are mostly noise.
             self.n_topics = round(self.n_topics * min(max(2 * explained**2, 1 / 8), 1))
-        self.directions = _topics(vectors[next(chunks(sample))], self.n_topics)
+        self.directions = _topics(vectors[first_texts(sample)], self.n_topics)
         self.n_topics = self.directions.shape[1]
         if self._by_fold is not None:
             self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
@@ -104,8 +106,7 @@ class TextNumbers(FeatureStep):
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         if not self.directions.size:
             return []
-        texts, codes = read_strings(table, self.column)
-        self._warn_if_cut(table, texts)
+        texts, codes = self._read(table)
         if folds is None or self._by_fold is None:
             return list(self._project(texts, self.directions)[codes].T)
         topics = self.directions[:, : self.n_topics]
@@ -115,7 +116,7 @@ class TextNumbers(FeatureStep):
 
     @cached_property
     def _counter(self) -> TermCounter:
-        return TermCounter(self.terms)
+        return TermCounter(self.terms, self.narrows)
 
     def _tf_idf(self, counts: sparse.csr_matrix, dtype: type) -> sparse.csr_matrix:
         vectors = counts.astype(dtype, copy=False)
@@ -127,15 +128,14 @@ class TextNumbers(FeatureStep):
         values = [self._tf_idf(own, np.float64) @ directions for own in counts]
         return np.vstack(values).round(DECIMALS)
 
-    def _warn_if_cut(self, table: TypedTable, texts: list[str]) -> bool:
-        is_cut = max(map(len, texts)) > MAX_CHARACTERS
-        if is_cut and not self.has_warned:
-            warn(
-                f"Column {table.columns[self.column].name!r} has texts of more than "
-                f"{MAX_CHARACTERS:,} characters, and only that many are read. If the rest matters, "
-                "split the column into several."
+    def _read(self, table: TypedTable) -> tuple[list[str], np.ndarray]:
+        texts, codes = read_strings(table, self.column)
+        if (longest := max(map(len, texts))) > MAX_CHARACTERS:
+            raise ValueError(
+                f"Column {table.columns[self.column].name!r} has a text of {longest:,} characters, "
+                f"and the limit is {MAX_CHARACTERS:,}. Shorten it, or split the column."
             )
-        return is_cut
+        return [text[: self.n_characters] for text in texts], codes
 
 
 def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
