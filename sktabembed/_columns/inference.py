@@ -23,6 +23,7 @@ from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.strays import ANY, WORDS, ParsedColumn, has_digit, refuse_text
 from sktabembed._warnings import warn
 
+# The share of rows that are unique in an identifier, and of texts that parse in a parsed column.
 MOSTLY = 0.9
 # The fewest distinct values of a measure. Two, such as "36 months" and "60 months", are levels.
 MIN_MEASURES = 3
