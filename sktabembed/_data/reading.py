@@ -10,7 +10,7 @@ from sktabembed._columns.cells import read_cells
 from sktabembed._columns.roles import Column, column_position
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
-from sktabembed._data.indexing import warn_of_other_order
+from sktabembed._data.indexing import check_same_order
 from sktabembed._data.sources.memmap import MemmapSource
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import SLACK, Stream, sample_size
@@ -91,7 +91,7 @@ def read_fit_data(
         holdout = with_offset(holdout, offset_val, task.objective, "_val")
         check_holdout(holdout, data, task)
         holdout = with_class_weights(holdout, task, data)
-    warn_of_other_order(X, groups=groups)
+    check_same_order(X, y=y, groups=groups, offset=offset)
     data = with_class_weights(data, task)
     if isinstance(groups, str | Integral):
         column = data.table.columns[column_position("groups", groups, data.table)]
