@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sktabembed._ensemble.trees import Boosting, ExtraTrees
 from sktabembed._fitting.recipes import Recipe
 from sktabembed._members import MEMBERS, MemberSettings
 
@@ -39,8 +40,9 @@ def recipe(
 TINY, SMALL, SMOOTH, FINE, WAVY = (8, 16, 2), (16, 32, 4), (8, 32, 4), (32, 96, 8), (32, 128, 8)
 DENSE: dict[str, Any] = {"activation": "relu", "sparse": False}
 
+REFERENCE = "reference"
 RECIPES = [
-    Recipe("reference", MEMBERS),
+    Recipe(REFERENCE, MEMBERS),
     recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
@@ -67,3 +69,4 @@ RECIPES = [
     recipe("fine_components", [128, 128, 64], FINE, (0.75, 2), periodic=0.25, n_components=8),
     recipe("deep", [64, 64, 64, 64], FINE, (0.75, 2), periodic=0.25, dropouts=(0, 0.03)),
 ]
+TREES: list[Any] = [Boosting("boosting"), ExtraTrees("extra_trees", max_features=0.5)]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._columns.cells import read_cells
 from sktabembed._columns.roles import Column, column_position
 from sktabembed._data.checks import HOLDOUT_CALL, check_holdout
 from sktabembed._data.data import Data, read_data, with_class_weights, with_offset
@@ -94,8 +93,7 @@ def read_fit_data(
     check_same_order(X, y=y, groups=groups, offset=offset)
     data = with_class_weights(data, task)
     if isinstance(groups, str | Integral):
-        column = data.table.columns[column_position("groups", groups, data.table)]
-        groups = read_cells(column).codes  # The rows with no label form one group.
+        groups = data.table.columns[column_position("groups", groups, data.table)].values
     return FitData(
         data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
     )

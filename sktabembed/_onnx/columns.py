@@ -6,7 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn
-from sktabembed._columns.roles import IgnoredColumn
+from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.dates import unix_seconds
 from sktabembed._onnx.graph import Graph
@@ -52,22 +52,23 @@ def _finite(graph: Graph, matrix: str, encoder: TableEncoder) -> str:
     return graph.op("Add", matrix, graph.op("Gather", [0.0], index, name=name))
 
 
+def read_column(graph: Graph, column: Column) -> str:
+    """Declare the column's input, and return its level codes, numbers or Unix seconds."""
+    if not column.name:
+        raise ValueError("A column has an empty name, which ONNX forbids. Rename it, and refit.")
+    if isinstance(column, CategoryColumn):
+        return level_codes(graph, column)
+    if isinstance(column, DateColumn):
+        return unix_seconds(graph, column)
+    return graph.input(column.name, TensorProto.DOUBLE)
+
+
 def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
     """Return the numbers and the codes, in the encoder's order."""
     inputs = {}
     for j, column in enumerate(encoder.columns):
-        if isinstance(column, IgnoredColumn):
-            continue
-        if not column.name:
-            raise ValueError(
-                "A column has an empty name, which ONNX forbids. Rename it, and refit."
-            )
-        if isinstance(column, CategoryColumn):
-            inputs[j] = level_codes(graph, column)
-        elif isinstance(column, DateColumn):
-            inputs[j] = unix_seconds(graph, column)
-        else:
-            inputs[j] = graph.input(column.name, TensorProto.DOUBLE)
+        if not isinstance(column, IgnoredColumn):
+            inputs[j] = read_column(graph, column)
     texts = dict.fromkeys(j for step in encoder.steps for j in step.string_columns)
     strings = {j: read_strings(graph, encoder.columns[j], inputs.get(j)) for j in texts}
     made = []

@@ -1,5 +1,7 @@
 """Join the graphs of the encoder, the predictors and the target transform into one file."""
 
+from typing import Any
+
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -8,8 +10,9 @@ from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Trees
-from sktabembed._onnx.columns import encode
+from sktabembed._onnx.columns import encode, read_column
 from sktabembed._onnx.graph import Graph, check_size
+from sktabembed._onnx.later import adjust, horizons
 from sktabembed._onnx.network import network_graph
 from sktabembed._onnx.trees import mean_of_forests
 from sktabembed._storage.places import Place, write_bytes
@@ -17,7 +20,7 @@ from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTrans
 
 
 def export(model: Model, path: Place) -> None:
-    graph, packs = Graph(), [one for one in model.predictors.values() if isinstance(one, Pack)]
+    graph, packs = Graph(), model.packs
     # The weights are checked first, since exporting them takes long.
     check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
     coded = _predict_coded(graph, model)
@@ -40,8 +43,14 @@ def _network(graph: Graph, pack: Pack, parts: dict[str, str]) -> str:
 
 
 def _predict_coded(graph: Graph, model: Model) -> str:
-    encodings, terms = {}, []
-    for predictor, weight in zip(model.predictors.values(), model.weights, strict=True):
+    encodings, terms, columns, later = {}, [], model.encoder.columns, model.later
+    weights: list[Any] = list(model.weights)
+    if later is not None:
+        is_later, horizon = horizons(graph, later, columns)
+        weights = [
+            graph.op("Where", is_later, *two) for two in zip(later.weights, weights, strict=True)
+        ]
+    for predictor, weight in zip(model.predictors.values(), weights, strict=True):
         assert not isinstance(predictor, ForeignModels)
         if (key := id(predictor.encoder)) not in encodings:
             encodings[key] = _inputs(graph, predictor.encoder)
@@ -50,7 +59,15 @@ def _predict_coded(graph: Graph, model: Model) -> str:
         else:
             coded = _network(graph, predictor, encodings[key])
         terms.append(graph.op("Mul", coded, weight))
-    return graph.op("Sum", *terms)
+    total = graph.op("Sum", *terms)
+    for fallback in model.fallbacks:
+        is_unknown = graph.op(
+            "Less", graph.stack([read_column(graph, columns[fallback.column])]), 0
+        )
+        total = graph.op("Where", is_unknown, _predict_coded(graph, fallback.model), total)
+    if later is None:
+        return total
+    return adjust(graph, later, total, is_later, horizon, model.target_transform.link)
 
 
 def _decode_values(graph: Graph, coded: str, transform: ValueTransform) -> None:
