@@ -30,6 +30,14 @@ class Views:
         rows.skip[:, self.positions] = self.skip[view, index]
         return rows
 
+    def extended(self, more: Encoded) -> "Views":
+        """Append rows that every view has alike."""
+        numbers, skip = (
+            np.hstack([own, np.stack([part[:, self.positions]] * len(own))])
+            for own, part in ((self.numbers, more.numbers), (self.skip, more.skip))
+        )
+        return Views(self.positions, numbers, skip)
+
 
 def make_views(
     encoder: TableEncoder,

@@ -216,4 +216,5 @@ def extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
         target=np.concatenate([prepared.target, target]),
         weights=np.concatenate([prepared.weights, weights]),
         origins=np.r_[prepared.origins, rows],
+        views=prepared.views and prepared.views.extended(encoded),
     )
