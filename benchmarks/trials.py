@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from benchmarks.tables import load_split
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._columns.table import read_table
-from sktabembed._ensemble.candidates import Job
+from sktabembed._ensemble.candidates import Job, with_features
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.opening import open_fit
 from sktabembed._fitting.pack import fit_packs
@@ -62,11 +62,11 @@ def trials(folder: Path, table: str, candidates: list[Any], cache: Path) -> dict
 
 
 def _fit(kind: Any, candidates: list[Any], m: int, X: Any, y: Any, X_test: Any, y_test: Any) -> Any:
-    config = kind()._config()
+    config = replace(kind()._config(), expects_shifts=False)
     config = replace(config, packs=[replace(config.architecture, members=first_members(m))])
     arguments = dict.fromkeys(["sample_weight", "X_val", "y_val", "sample_weight_val", "groups"])
     config, rows = open_fit(config, Seeds(0), arguments | {"X": X, "y": y}, lambda own, _: own)
-    transform, encoded = rows.target_transform, rows.encoder.transform(read_table(X_test))
+    transform, table = rows.target_transform, read_table(X_test)
     truth = truth_of(transform, transform.encode(y_test.to_numpy()))
     held = np.unique(np.concatenate([split.held for split in rows.splits]))
     for candidate in candidates:
@@ -76,9 +76,10 @@ def _fit(kind: Any, candidates: list[Any], m: int, X: Any, y: Any, X_test: Any, 
             pack = candidate.pack(config.architecture, config.automatic or (), m)
             (fitted,), _ = fit_packs(replace(config, packs=[pack]), own, Seeds(seed))
         else:
+            own = with_features(config, own, candidate.features, seed)
             fitted = candidate.fit(Job(config, own, seed))
         seconds, own_truth = time.process_time() - started, truth_of(transform, rows.target[held])
-        predicted, shape = fitted.predictor.predict(encoded), (len(X), encoded.n_features)
+        predicted, shape = fitted.predictor.predict(own.encoder.transform(table)), X.shape
         yield Trial(
             seconds, predicted, truth, fitted.out_of_fold[held], own_truth, transform.link, shape
         )

@@ -1,10 +1,13 @@
 """The interface of an ensemble's candidates, and the job that each is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
+
+import numpy as np
 
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fitted import Fitted
+from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.prepared import Prepared
 
 
@@ -39,5 +42,17 @@ class Candidate(Protocol):
     @property
     def name(self) -> str: ...
     @property
-    def uses_derived(self) -> bool: ...
+    def features(self) -> str:
+        """Which derived features it gets: ``"screened"``, ``"unscreened"`` or ``"plain"`` none."""
+
     def fit(self, job: Job) -> Fitted: ...
+
+
+def with_features(config: FitConfig, rows: Prepared, features: str, seed: int) -> Prepared:
+    """Return the same rows and splits, with a candidate's kind of ``features``."""
+    if features == "screened" or (features == "plain" and not rows.encoder.is_derived.any()):
+        return rows
+    kinds = () if features == "plain" else config.derived_features
+    config = replace(config, derived_features=kinds, adds_unscreened=features == "unscreened")
+    rng = np.random.default_rng(seed)
+    return prepare(config, rows.given, rows.given_splits, rng, transform=rows.target_transform)

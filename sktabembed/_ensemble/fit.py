@@ -12,7 +12,7 @@ from sktabembed._clock import Deadline, now
 from sktabembed._data.reading import FitData
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.splits import MIN_ROWS, Split
-from sktabembed._ensemble.candidates import Candidate, Job
+from sktabembed._ensemble.candidates import Candidate, Job, with_features
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.portfolio import choose_candidates
 from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, run_candidates
@@ -24,7 +24,6 @@ from sktabembed._fitting.finishing.scores import Scorer
 from sktabembed._fitting.fitted import Fitted, Forecasts
 from sktabembed._fitting.new_groups import prepare_for_new_groups, time_share
 from sktabembed._fitting.opening import open_fit
-from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds, draw_entropy
 from sktabembed._model.model import Model
@@ -82,13 +81,7 @@ def _fit_candidates(
     n_jobs: int | None,
 ) -> tuple[list[Attempt], dict[str, Fitted]]:
     """Fit the ``wanted`` candidates, and the ``spare`` ones while there is time."""
-
-    @cache
-    def rows_for(uses_derived: bool) -> Prepared:
-        if uses_derived or not rows.encoder.is_derived.any():
-            return rows
-        plain, transform = replace(config, derived_features=()), rows.target_transform
-        return prepare(plain, rows.given, rows.given_splits, seeds.splits, transform=transform)
+    rows_for = cache(partial(with_features, config, rows, seed=seeds.network))
 
     def job_for(candidate: Candidate) -> Job:
         # Seed by name, so that a candidate does not depend on which others there are.
@@ -96,7 +89,7 @@ def _fit_candidates(
         factor = schedule_factors.get(candidate.name, 1 if schedule_factors else None)
         # No scorer: on a small fold, it would pick a network's epoch more noisily than the loss.
         own = replace(config, verbose=0, scoring=None, schedule_factor=factor)
-        return Job(own, rows_for(candidate.uses_derived), seed)
+        return Job(own, rows_for(candidate.features), seed)
 
     candidates = {candidate.name: candidate for candidate in (*wanted, *spare)}
     running = run_candidates(
@@ -108,7 +101,7 @@ def _fit_candidates(
     attempts, fitted = [found[name] for name in candidates if name in found], {}
     for one in attempts:
         if one.state is not None and one.out_of_fold is not None:
-            encoder = rows_for(candidates[one.name].uses_derived).encoder
+            encoder = rows_for(candidates[one.name].features).encoder
             predictor = read_predictor(one.state, encoder, rows.target_transform, config.device)
             fitted[one.name] = Fitted(predictor, one.out_of_fold, one.splits, one.schedule_factor)
     return attempts, fitted

@@ -20,7 +20,7 @@ class ForeignEstimator:
     name: str
     estimator: Any
 
-    uses_derived = True  # So that no rows are prepared for it.
+    features = "screened"  # So that no rows are prepared for it.
 
     def fit(self, job: Job) -> Fitted:
         rows, data, started = job.rows, job.rows.given.data, now()

@@ -21,7 +21,7 @@ class Networks:
     """The number of members, rounded so that each fold gets the same number."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the ``FitConfig`` that differ from the default network's."""
-    uses_derived: bool = True
+    features: str = "screened"
     is_recent: bool = False
 
     def fit(self, job: Job) -> Fitted:

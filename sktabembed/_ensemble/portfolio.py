@@ -71,7 +71,7 @@ RECENT = Networks(
 )
 # This stores training rows, so it is fitted only if it is asked for by name.
 NEIGHBORS = Networks(
-    "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, uses_derived=False
+    "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, features="plain"
 )
 
 

@@ -56,7 +56,7 @@ class Boosting:
     name: str
     max_leaves: int = 63
     learning_rate: float = 0.1
-    uses_derived: bool = True
+    features: str = "screened"
 
     def fit(self, job: Job) -> Fitted:
         rows, folds = job.rows, list(_folds(job))
@@ -100,7 +100,7 @@ class ExtraTrees:
     name: str
     max_features: float
     n_batches: int = 5
-    uses_derived: bool = True
+    features: str = "screened"
 
     def fit(self, job: Job) -> Fitted:
         rows, folds = job.rows, list(_folds(job))

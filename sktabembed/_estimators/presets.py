@@ -10,6 +10,7 @@ from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import Regressor
 from sktabembed._fitting.config import FitConfig
 from sktabembed._model.architecture import Architecture
+from sktabembed._parameters import is_sequence
 from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import TanhEmbedding
 
@@ -64,6 +65,8 @@ class MLPPreset(Preset):
         config = super()._config()
         if (self.layers, self.init, self.scaling) != ("LTLR", "grid", "quantile"):
             return config  # The recipes are made for thresholds on a grid of ranks.
+        if is_sequence(self.slope):
+            return config  # The members of one pack take these in turn.
         names = (name for name, value in self.get_params(deep=False).items() if _is_auto(value))
         return replace(config, automatic=frozenset(names))
 

@@ -70,6 +70,8 @@ class FitConfig:
     """Whether copies of a validation row, and its target, are kept out of the member's training."""
     combinations_fall_back: bool = True
     """Whether a combination of levels that is rare or unseen gets the statistics of its parts."""
+    adds_unscreened: bool = False
+    """Whether many derived features are drawn at random, besides those that screening keeps."""
     expects_shifts: bool = True
     """Whether the fit prepares for later rows and for new groups."""
     schedule_factor: float | None = None

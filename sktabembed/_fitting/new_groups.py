@@ -7,8 +7,9 @@ import numpy as np
 from sktabembed._clock import Deadline
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._data.reading import FitData
+from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.steps import TypedTable
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import finish
@@ -31,8 +32,7 @@ FINISHING_SHARE, FALLBACK_SHARE = 0.04, 0.15
 
 def time_share(rows: Prepared) -> float:
     """Return the share of the time left that the main training may take."""
-    columns = rows.encoder.columns
-    may_fall_back = any(_has_many_levels(columns[j]) for j in _unprepared_columns(rows))
+    may_fall_back = any(_may_fall_back(rows.encoder, j) for j in _unprepared_columns(rows))
     return 1 - FINISHING_SHARE - FALLBACK_SHARE * may_fall_back
 
 
@@ -42,7 +42,7 @@ def prepare_for_new_groups(config: FitConfig, rows: Prepared, model: Model, seed
         return
     importances, columns = model.importances.clip(min=0), rows.encoder.columns
     unprepared = sorted(_unprepared_columns(rows), key=lambda j: -importances[j])
-    chosen = next((j for j in unprepared if _has_many_levels(columns[j])), None)
+    chosen = next((j for j in unprepared if _may_fall_back(rows.encoder, j)), None)
     has_other_columns = sum(column.role != "ignored" for column in columns) > 1
     matters = chosen is not None and importances[chosen] > MIN_IMPORTANCE * importances.sum()
     if chosen is not None and matters and has_other_columns and config.deadline.seconds_left > 0:
@@ -53,8 +53,10 @@ def prepare_for_new_groups(config: FitConfig, rows: Prepared, model: Model, seed
     model.level_variances = {j: float(share * importances[j]) for j in unprepared if importances[j]}
 
 
-def _has_many_levels(column: Column) -> bool:
-    return isinstance(column, CategoryColumn) and len(column.levels) >= MIN_LEVELS
+def _may_fall_back(encoder: TableEncoder, j: int) -> bool:
+    """Not if the column's words are read, since they tell about an unknown level too."""
+    column, has_words = encoder.columns[j], any(j in step.string_columns for step in encoder.steps)
+    return isinstance(column, CategoryColumn) and len(column.levels) >= MIN_LEVELS and not has_words
 
 
 def _unprepared_columns(rows: Prepared) -> list[int]:

@@ -13,6 +13,7 @@ from sktabembed._fitting.backbone_rows import row_identities, show_rows
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.components import start_components
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.curves import curve_for
 from sktabembed._fitting.finishing.calibration import calibrate
 from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.input_scales import start_input_scales
@@ -143,6 +144,8 @@ def new_networks(config: FitConfig, rows: Prepared, seed: int) -> tuple[FitConfi
     for number, given in enumerate(config.packs):
         own = replace(rows, splits=rows.splits[start : (start := start + given.n_members)])
         packs.append(architecture := replace(given, custom={}))
+        if given.takes_logarithm and config.task.objective.loss == "squared_error":
+            architecture.curve = curve_for(rows.target[: rows.n_trained])
         sample = own.sample(config.scaling, seed + 10 * number)
         network = architecture.fit(rows.encoder, rows.target_transform.n_outputs, sample).float()
         show_rows(architecture, network, own, seed)

@@ -19,6 +19,7 @@ from sktabembed._features.growth.grow import grow_encoder
 from sktabembed._features.growth.pending import PendingLevels
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.curves import reaches
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._fitting.mix import with_members
 from sktabembed._fitting.opening import with_roles
@@ -171,6 +172,11 @@ def _continued(
     progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
     packs, states = {}, []
     for number, (name, known) in enumerate(zip(old.predictors, old.packs, strict=True)):
+        curve, is_usual = known.architecture.curve, config.task.objective.loss == "squared_error"
+        if curve and not (
+            is_usual and scale is None and reaches(curve, transform.encode(pending.y))
+        ):
+            known = replace(known, architecture=replace(known.architecture, curve=[]))
         pack, state = grow_pack(known, encoder, _state_of(progress, number), seeds.network)
         pack.target_transform = transform
         if scale is not None:

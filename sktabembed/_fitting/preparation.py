@@ -20,6 +20,7 @@ from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.derived.screening import derive_steps
+from sktabembed._features.derived.unscreened import unscreened_steps
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.monotone import check_ordered, read_signs
@@ -82,6 +83,8 @@ def prepare(
         steps += derive_steps(
             table, supervision, kinds, rng, groups=groups, time_limit=limit, barred=constrained
         )
+    if config.adds_unscreened:
+        steps += unscreened_steps(table, rng, constrained, steps)
     steps = [step for step in steps if kind_of(step) in config.feature_steps]
     for step in steps:
         if isinstance(step, Combinations) and config.combinations_fall_back:

@@ -20,6 +20,7 @@ class Recipe:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Those of ``TanhEmbedding`` and ``MLP``."""
     n_components: int = 0
+    takes_logarithm: bool = False
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the MLP's usual learning rate and weight decay."""
@@ -35,6 +36,7 @@ class Recipe:
             **parts,
             members=list(islice(cycle(self.members), n_members)),
             n_components=self.n_components,
+            takes_logarithm=self.takes_logarithm,
             rate_factor=self.rate_factor if "learning_rate" in automatic else 1.0,
             decay_factor=self.decay_factor if "weight_decay" in automatic else 1.0,
         )

@@ -61,6 +61,11 @@ class Architecture:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
+    takes_logarithm: bool = False
+    """Whether the network models the logarithm of a skewed target, so that effects multiply."""
+    curve: list[float] = field(default_factory=list)
+    """If it does, a *depth* and a *ceiling*. The head's ``z`` then predicts the coded target as
+    ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
     is_recent: bool = False
     """Whether it is made for later rows: it sees recent rows more, and no derived features."""
     input_scale_rate: float = Network.input_scale_rate
@@ -196,6 +201,7 @@ class Architecture:
             )
             backbone = self.backbone._pack(spec)
         network = Network(inputs, backbone, self.n_members)
+        network.curve = self.curve
         network.input_rate = self.defaults.input_rate
         network.input_scale_rate = self.input_scale_rate
         network.rate_factor, network.decay_factor = self.rate_factor, self.decay_factor

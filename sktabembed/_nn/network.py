@@ -1,6 +1,7 @@
 """A whole packed network: inputs, then backbone."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,8 @@ class Network(nn.Module):
     """Factors on the learning rate and on the weight decay of the whole network."""
     input_rate = 1.0
     """A factor on the learning rates of all the ``inputs``, the embedding's included."""
+    curve: Sequence[float] = ()
+    """If set, the head gives the target's logarithm: see ``Architecture.curve``."""
 
     def __init__(self, inputs: Inputs, backbone: PackedBackbone, n_members: int) -> None:
         super().__init__()
@@ -71,7 +74,13 @@ class Network(nn.Module):
         outputs: Tensor = self.backbone.head(hidden)
         if self.monotone is not None:
             outputs = outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden)
-        return outputs
+        return self._curved(outputs) if self.curve else outputs
+
+    def _curved(self, outputs: Tensor) -> Tensor:
+        """The gradient skips the curve, which makes that of the squared error Poisson's."""
+        depth, ceiling = self.curve
+        curved = depth * ((outputs.detach() / depth).clamp(max=ceiling).exp() - 1)
+        return curved + (outputs - outputs.detach()) if outputs.requires_grad else curved
 
     def penalty(self, n_rows: int) -> Tensor | None:
         return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None

@@ -18,6 +18,7 @@ KEYS = [
     "n_components",
     "rate_factor",
     "decay_factor",
+    "curve",
     "is_recent",
     "input_scale_rate",
     "d",

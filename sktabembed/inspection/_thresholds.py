@@ -38,10 +38,10 @@ def learned_thresholds(estimator: Any, feature: str | int, *, member: int = 0) -
     if not isinstance(steps, TanhSteps):
         raise ValueError("Only a tanh embedding has thresholds. For others, use feature_embedding.")
     slope, bias = (
-        steps.by_feature(p)[member, position, 0].cpu().double().numpy()
+        steps.by_feature(p)[embedded.member, position, 0].cpu().double().numpy()
         for p in (steps.weight, steps.bias)
     )
-    is_tanh = np.arange(len(slope)) < len(slope) - sum(steps.n_periodic[member : member + 1])
+    is_tanh = np.arange(len(slope)) < len(slope) - sum(steps.n_periodic[embedded.member :][:1])
     slope, bias = slope[is_tanh & (slope != 0)], bias[is_tanh & (slope != 0)]
     units = pd.DataFrame(
         {

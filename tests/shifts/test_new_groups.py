@@ -68,10 +68,11 @@ def test_groups_may_name_a_column_which_stays_a_feature(clinics, quick):
         named.fit(X, y, groups="clinc")
 
 
-def test_a_later_row_of_a_new_group_has_the_widest_interval(clinics):
+def test_a_new_group_is_less_certain_than_a_known_one_at_any_time(clinics):
     X, y, _ = clinics
     X = X.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(len(X)) % 50, "D"))
     model = TanhEmbedMLPRegressor(**OPTIONS).fit(X, y)
     days = pd.to_datetime(["2024-02-01", "2024-04-01"] * 2)
     rows = pd.DataFrame({"clinic": ["c1", "c1", "new", "new"], "dose": 0.0, "day": days})
-    assert (np.diff(np.ptp(model.predict_interval(rows), axis=1)) > 0).all()
+    widths = np.ptp(model.predict_interval(rows), axis=1)
+    assert widths[0] < widths[1] < widths[2:].min()

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +14,10 @@ from sktabembed import TabEmbedClassifier, TabEmbedRegressor
 from sktabembed._ensemble import portfolio, trees
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.trees import Boosting, ExtraTrees
+from sktabembed._fitting import mix
 from sktabembed._fitting.finishing import weights
+from sktabembed._fitting.recipes import Recipe
+from sktabembed._members import MEMBERS
 from sktabembed._storage.file import FORMAT
 from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding, TokenEmbedding
@@ -85,7 +89,23 @@ def make_written_rows():
     return X, i % 16 + times.hour / 4
 
 
+def make_shifted_rows():
+    """The first 20 rows are not fitted on: they are later, and every third is of a new shop."""
+    i = np.arange(400)
+    shop = np.where((i < 20) & (i % 3 == 0), 12, i * 7 % 12)
+    X = pd.DataFrame(
+        {
+            "week": np.where(i < 20, 400 + i, i),
+            "price": i * 37 % 23,
+            "shop": [f"s{n}" for n in shop],
+        }
+    )
+    return X, np.exp(shop / 4 + X["price"] / 20) + X["week"] / 20
+
+
 def rows_for(name):
+    if name == "shifts":
+        return make_shifted_rows()[0]
     if name == "written":
         return make_written_rows()[0]
     return (make_messy_rows if name in ("messy", "levels") else make_rows)()[0]
@@ -199,6 +219,11 @@ def fit_models(X, y):
         **small,
     )
     yield "monotone", constrained.fit(X, y, offset=X["id"] % 3 / 2)
+    shifted, y_shifted = (part[20:] for part in make_shifted_rows())
+    plain = Recipe("plain", MEMBERS, n_components=2, takes_logarithm=True)
+    with mock.patch.object(mix, "mix_for", return_value=(2, [plain])):
+        model = sktabembed.TanhEmbedMLPRegressor(time_feature="week", random_state=0, **sizes)
+        yield "shifts", model.fit(shifted, y_shifted)
     tiny = TanhEmbedding(d_embedding=2, n_thresholds=4)
     settings = {"max_epochs": 3, "n_neighbors": 3}
     candidates = [
@@ -207,7 +232,14 @@ def fit_models(X, y):
         ExtraTrees("extra_trees", max_features=0.5, n_batches=1),
     ]
     with (
-        mock.patch.multiple(portfolio, USUAL=candidates, IF_CHEAP=[]),
+        mock.patch.multiple(
+            portfolio,
+            USUAL=candidates,
+            IF_CHEAP=[],
+            RECENT=replace(
+                candidates[0], name="recent_mlp", settings={"max_epochs": 3}, is_recent=True
+            ),
+        ),
         mock.patch.multiple(trees, MAX_ROUNDS=12, MAX_LEAVES=4),
         mock.patch.object(weights, "RIDGE", 1e3),  # So that none is dropped.
     ):

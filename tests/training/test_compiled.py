@@ -77,6 +77,8 @@ def problems(draw, dropout=0.0):
     m = sum(pack.n_members for pack in packs)
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
+    if loss == "squared_error":
+        packs[0].curve = draw(st.sampled_from([[], [0.8, 0.1]]))
     network = NetworkGroup(p.build(encoder, d_out * (len(quantiles) or 1), seed=0) for p in packs)
     if loss in ("binary", "classes"):
         objective = Objective("log_loss")

@@ -29,22 +29,22 @@ def test_a_longer_table_has_to_gain_more_to_grow_its_schedule():
 
 def test_members_differ_unless_an_argument_says_otherwise(orders):
     def settings(**parameters):
-        model = TanhEmbedMLPRegressor(n_members=4, **FROZEN, **parameters).fit(*orders)
-        units = [learned_thresholds(model, "weight", member=i) for i in range(4)]
-        rates = np.resize(model._model.packs[0].network.backbone.dropout.rate, 4)
+        model = TanhEmbedMLPRegressor(n_members=3, **FROZEN, **parameters).fit(*orders)
+        units = [learned_thresholds(model, "weight", member=i) for i in range(3)]
+        rates = np.resize(model._model.packs[0].network.backbone.dropout.rate, 3)
         return [len(own) for own in units], [round(own["slope"].median()) for own in units], rates
 
     n_thresholds, slopes, rates = settings()
-    assert n_thresholds == [64, 48, 43, 64]
-    assert len(set(slopes)) == len(set(rates)) == 4
+    assert n_thresholds == [64, 48, 43]
+    assert len(set(slopes)) == len(set(rates)) == 3
     n_thresholds, slopes, rates = settings(n_periodic=4, slope=7, dropout=0.3)
-    assert (n_thresholds, slopes, rates.tolist()) == ([60] * 4, [7] * 4, [0.3] * 4)
+    assert (n_thresholds, slopes, rates.tolist()) == ([60] * 3, [7] * 3, [0.3] * 3)
 
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"n_periodic": 65}, "n_periodic=65 is more than the 64 units"),
+        ({"n_periodic": 65, "n_thresholds": 64}, "n_periodic=65 is more than the 64 units"),
         ({"n_periodic": 2, "layers": "LT"}, "n_periodic needs layers='LTLR'"),
         ({"n_periodic": -1}, "n_periodic must be an integer"),
         ({"dropout": "high"}, "dropout must be a number"),

@@ -70,3 +70,21 @@ def test_partial_fit_grows_every_pack_and_keeps_what_they_learnt(orders):
     model.partial_fit(X.assign(fee=np.linspace(-1, 1, len(X))), y)
     assert model.column_roles_["fee"] == "number"
     np.testing.assert_allclose(model.predict(X.assign(fee=0.0)), before, atol=0.1 * y.std())
+
+
+@pytest.mark.usefixtures("each_step")
+def test_on_the_logarithm_effects_multiply_and_the_mean_stays_unbiased(monkeypatch):
+    recipes = [Recipe("log", MEMBERS, {"hidden_layer_sizes": [8]}, takes_logarithm=True)]
+    monkeypatch.setattr(mix, "mix_for", lambda *_: (2, recipes))
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(1000, 3))
+    mean = np.exp(2 * X.sum(axis=1))
+    y = mean * rng.exponential(size=1000)
+    model = fitted(X, y, max_epochs=20)
+    assert np.median(np.abs(model.predict(X) / mean - 1)) < 0.25
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+    with pytest.warns(UserWarning, match="runs from"):
+        assert model.predict(100 * X).max() < 1.5 * y.max()
+    for _ in range(30):
+        model.set_params(learning_rate=0.1).partial_fit(X, -mean - 100)
+    assert model.predict(X).mean() < -50

@@ -147,8 +147,8 @@ def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkey
 
 @pytest.mark.usefixtures("compiled")
 def test_members_count_equally_where_holdouts_are_too_small_to_compare():
-    model = TanhEmbedMLPClassifier(max_epochs=10, random_state=0).fit(*load_wine(return_X_y=True))
-    assert model.member_weights_.tolist() == [0.125] * 8
+    model = TanhEmbedMLPClassifier(max_epochs=10, n_members=3, cv=2, random_state=0)
+    assert model.fit(*load_wine(return_X_y=True)).member_weights_ == pytest.approx([1 / 3] * 3)
 
 
 def test_a_generous_time_limit_changes_nothing(noisy):

@@ -106,7 +106,7 @@ class LiveBias(Callback):
         self.values = []
 
     def on_batch_end(self, net, **kwargs):
-        self.values.append(net.module_.backbone.head.bias.item())
+        self.values.append(net.module_.packs[0].backbone.head.bias.item())
 
 
 @pytest.mark.parametrize(

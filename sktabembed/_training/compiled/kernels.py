@@ -4,6 +4,7 @@ A member's parameters are one flat float32 array, and so is its gradient. ``layo
 each part lies. Inner loops run from zero over a whole row, which LLVM turns into vector code.
 """
 
+import math
 from typing import Any
 
 import numba
@@ -161,6 +162,8 @@ def _run(address: Any) -> None:
                 _activate(job, z, floats(job.slopes, at), noise, n * d_out)
                 at += n * d_out
             x = z
+        for i in range(n * job.n_outputs if job.depth else 0):
+            x[i] = job.depth * (math.exp(min(x[i] / job.depth, job.ceiling)) - 1)
         if job.outputs:
             continue
         grad_z, grad_x = floats(job.grad_a, 0), floats(job.grad_b, 0)

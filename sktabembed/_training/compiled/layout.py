@@ -37,6 +37,7 @@ JOB = np.dtype(
         for name in names.split()
     ]
     + [(name, np.float64) for name in ("dropout", "beta_1", "beta_2", "total_loss")]
+    + [(name, np.float64) for name in ("depth", "ceiling")]
 )
 
 
@@ -120,6 +121,7 @@ def describe(network: Network) -> dict[str, Any]:
         "activation": ACTIVATIONS.index(mlp.activation),
         "edges": edges,
         "n_parts": len(starts),
+        **dict(zip(("depth", "ceiling"), network.curve, strict=False)),
         "n_components": n_components,
         "projection_starts": np.array([starts[part] for part in projection], dtype=np.int64),
     }
