@@ -149,7 +149,7 @@ def test_bad_labels(orders, labels, message):
         (lambda X: X.rename(columns={"city": "City "}), "Did you mean 'city'"),
         (lambda X: X.assign(weight="heavy"), "'weight' is read as numbers.*'heavy'"),
         (lambda X: X.assign(weight=-np.inf), "'weight' contains -inf"),
-        (lambda X: X.assign(weight="1,234"), "'weight'.*decimals or thousands"),
+        (lambda X: X.assign(weight="1,234"), "'weight'.*decimals or for thousands"),
     ],
 )
 def test_a_changed_frame_at_predict(orders, quick, change, message):
