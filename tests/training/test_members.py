@@ -106,6 +106,15 @@ def test_of_members_that_share_a_holdout_the_useless_ones_count_for_little(n_cla
 
 
 @pytest.mark.usefixtures("compiled")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_target_that_is_nearly_always_zero_is_not_taken_for_noise(seed):
+    X = np.random.default_rng(seed).normal(size=(200, 2))
+    X[:, 0] = np.arange(200) % 25 == 0
+    model = TanhEmbedMLPRegressor(n_members=2, random_state=seed).fit(X, X[:, 0])
+    assert model.score(X, X[:, 0]) > 0.9
+
+
+@pytest.mark.usefixtures("compiled")
 def test_on_noise_a_regressor_predicts_about_the_mean():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(2600, 10)), rng.normal(size=2600)

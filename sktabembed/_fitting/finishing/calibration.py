@@ -19,6 +19,8 @@ AVERAGING_EFFECT = 1.4
 MIN_COMPARED_ROWS = 200
 # The standard errors needed for a significant gain over the mean, and for a rank correlation.
 CLEAR_GAIN, CLEAR_ORDER = 2.0, 3.0
+# A gain of this share of the mean's loss needs no test.
+LARGE_GAIN = 0.3
 
 
 def calibrate(
@@ -89,6 +91,8 @@ def _shrinkage(holdout: Holdout, outputs: Tensor) -> float:
     # If the gain over predicting the mean is not significant, shrink as far as possible.
     gains = (rows[-1] - rows[best]) * shares
     is_clear = gains.sum() > CLEAR_GAIN * np.sqrt(gains.size) * gains.std()
+    # A target that is nearly always the same has its whole gain in a few rows.
+    is_clear |= gains.sum() > LARGE_GAIN * (rows[-1] * shares).sum()
     return float(TEMPERATURES[best if is_clear else -1])
 
 
