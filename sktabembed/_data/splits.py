@@ -77,7 +77,10 @@ def split_members(
         count, splits = n_members or default_members, [Split(usable, usable[:0])]
     elif isinstance(cv, str):
         count = n_members or default_members
-        n_folds = min(usable.size // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
+        # Rows of unequal weight are worth fewer of equal weight, so a fold needs more of them.
+        weights = rows.given_weights[usable].astype(np.float64)
+        worth = round(weights.sum() ** 2 / (weights @ weights))
+        n_folds = min(worth // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
         n_folds = max(n_folds, MIN_FOLDS, n_holdouts, usable.size // MAX_HELD_OUT)
         splits = _fold_splits(given, stratify, usable, n_folds, n_holdouts, rng)

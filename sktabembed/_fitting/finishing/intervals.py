@@ -73,6 +73,7 @@ def _fit_trees(
     nodes: list[Nodes] = []
     units = units if units.any() else np.arange(len(y))
     leaf, features = max(MIN_LEAF, round(len(y) ** 0.5 / 2)), min(MAX_FEATURES, X.shape[1])
+    leaf = round(leaf * np.mean(weights**2) / np.mean(weights) ** 2)  # Unequal weights are noisier.
     for _ in range(N_TREES // 2):
         half = (rng.permutation(units.max() + 1) % 2 == 0)[units]
         for own in (half, ~half):
