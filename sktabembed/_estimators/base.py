@@ -18,6 +18,7 @@ from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.cross_fitting import cross_fit
+from sktabembed._fitting.decisions import check_two_classes, kept_threshold
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._fitting.fit import fit_model
 from sktabembed._fitting.partial import fit_chunk
@@ -244,6 +245,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
 
     def _fit(self, **arguments: Any) -> FitResult:
         identity = self.get_params(deep=False) | {"class": type(self).__name__}
+        identity.pop("decision_threshold", None)  # It does not change what is trained.
         return fit_model(self._config(), identity, **arguments)
 
     @each_warning_once()
@@ -261,7 +263,11 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         if old is not None:
             self._check_columns(data.table)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
+        threshold = kept_threshold(config.decision_threshold, old)
         result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
+        if threshold is not None:
+            check_two_classes(result.model.target_transform)
+            result.model.threshold = threshold
         self._adopt(result, first=old is None)
 
     def _represent(self, table: Table) -> np.ndarray:

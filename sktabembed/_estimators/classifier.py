@@ -1,7 +1,7 @@
 """The classification side of every estimator."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -13,17 +13,39 @@ from sktabembed._columns.table import Table
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
+from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.decisions import check_setting, rehearse
+from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.scores import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PredictsClasses(ClassifierMixin, TableEstimator):
-    def predict(self, X: Any) -> Any:
-        """Return the most probable label of each row, or a 0/1 matrix for a multilabel target.
+    """What all classifiers share.
 
-        For a Dask DataFrame the result is lazy.
+    Parameters
+    ----------
+    decision_threshold : float, str, scorer or None, default=None
+        For two classes, the probability from which ``predict`` gives the second. A scorer of
+        labels, such as ``"f1"`` or a cost from ``make_scorer``, has it tuned on the held-out rows.
+        ``None`` gives the most probable class, and the first in a tie.
+
+    Attributes
+    ----------
+    decision_threshold_ : float or None
+        The threshold in use: 0.5 by default, and ``None`` unless there are two classes.
+    """
+
+    decision_threshold: Any = None
+
+    def predict(self, X: Any) -> Any:
+        """Return the label of each row, or a 0/1 matrix for a multilabel target.
+
+        It is the most probable one, unless there is a ``decision_threshold``. ``X`` is a table, a
+        dict for one row, or a list of dicts. For a Dask DataFrame the result is lazy.
         """
         return apply(self, "_predict", X)
 
@@ -43,6 +65,12 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
     def classes_(self) -> np.ndarray:
         return self._class_transform.public_classes
 
+    @property
+    def decision_threshold_(self) -> float | None:
+        if (threshold := self._fitted.threshold) is not None:
+            return threshold
+        return 0.5 if self.classes_.shape == (2,) else None
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = False  # Of several columns, only 0/1 ones are taken.
@@ -53,9 +81,26 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
     def _class_transform(self) -> ClassTransform:
         return cast(ClassTransform, self._fitted.target_transform)
 
+    def _fit(self, **arguments: Any) -> FitResult:
+        if (setting := self.decision_threshold) is not None:
+            check_setting(setting)
+            rehearse(setting, self.cv, arguments)
+        return super()._fit(**arguments)
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        """A file holds no code, so the threshold that a callable tuned takes its place."""
+        parameters = super()._saved_parameters()
+        if callable(self.decision_threshold):
+            parameters["decision_threshold"] = self._fitted.threshold
+        return parameters
+
     def _predict(self, table: Table) -> np.ndarray:
-        batches = self._fitted.predict_in_pieces(table)
-        return np.concatenate(list(map(self._class_transform.labels, batches)))
+        return np.concatenate(list(map(self._labels, self._fitted.predict_in_pieces(table))))
+
+    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
+        if (threshold := self._fitted.threshold) is None:
+            return self._class_transform.labels(probabilities)
+        return np.asarray(self.classes_[(probabilities[:, 1] >= threshold).astype(np.intp)])
 
     def _probabilities(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
@@ -107,6 +152,9 @@ class Classifier(PredictsClasses, EmbeddingEstimator):
         """
         self._partial_fit(X, y, sample_weight, classes=classes)
         return self
+
+    def _config(self) -> FitConfig:
+        return replace(super()._config(), decision_threshold=self.decision_threshold)
 
     def _task(self) -> Classification:
         objective = Objective.for_classification(self.loss)

@@ -34,6 +34,7 @@ class PredictsValues(RegressorMixin, TableEstimator):
 
         The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
         quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
+        ``X`` may also be a dict for one row, or a list of dicts.
         """
         return apply(self, "_predict", X)
 
@@ -134,7 +135,8 @@ class Regressor(PredictsValues, EmbeddingEstimator):
 
         The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
         quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
-        ``offset`` is as in ``fit``; 0 gives the prediction for one unit of exposure.
+        ``X`` may also be a dict for one row, or a list of dicts. ``offset`` is as in ``fit``; 0
+        gives the prediction for one unit of exposure.
         """
         return self._with_offset(super().predict(X), X, offset)
 

@@ -8,16 +8,19 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import Bunch, Tags
+from sklearn.utils import Bunch, Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
 from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.records import are_records, read_records
 from sktabembed._columns.table import Table, read_table
 from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._estimators.display import report_html
 from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.public import PUBLIC_CLASSES
+from sktabembed._estimators.report import column_report
 from sktabembed._extras import require_onnx
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._model.devices import device_or_cpu
@@ -53,6 +56,7 @@ def explains_holdouts(fit: Method) -> Method:
 
 
 class TableEstimator(BaseEstimator):
+    cv: Any
     device: Any
 
     # So that, with routing on, an outer search hands its groups down to our own split.
@@ -108,7 +112,7 @@ class TableEstimator(BaseEstimator):
         name = type(self).__name__
         if PUBLIC_CLASSES.get(name) is not type(self):
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
-        save(path, name, __version__, self.get_params(deep=False), self.__getstate__())
+        save(path, name, __version__, self._saved_parameters(), self.__getstate__())
 
     def to_onnx(self, path: Place) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
@@ -140,6 +144,20 @@ class TableEstimator(BaseEstimator):
             More classes, targets or quantiles add a last axis to the first two.
         """
         return explain(self._fitted, self._read(X))
+
+    def column_report(self) -> pd.DataFrame:
+        """Tell how each column was read, what was made of it, and how much it matters.
+
+        Returns
+        -------
+        report : DataFrame
+            Indexed by column, in the order of ``X``. It has the ``role``, as in ``column_roles_``;
+            ``read_as``, in words; ``features``, a list of names; ``importance``, as in
+            ``feature_importances_``; ``solo_score``, the share of the target's variance that the
+            column explains alone; ``possible_leak``, if that is nearly all; and ``is_time``, for
+            ``time_feature_``. What was not measured is NaN.
+        """
+        return column_report(self._fitted, getattr(self, "feature_importances_", None))
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -175,6 +193,18 @@ class TableEstimator(BaseEstimator):
             name for name in object.__dir__(self) if is_stored or name != "feature_importances_"
         )
         return [name for name in names if hasattr(self, name)]
+
+    def _repr_html_inner(self) -> str:
+        """Add the column report to scikit-learn's diagram, from what is stored alone."""
+        diagram = str(estimator_html_repr(self))
+        if not self.__sklearn_is_fitted__():
+            return diagram
+        importances = None if self._fitted.importances is None else self.feature_importances_
+        return diagram + report_html(column_report(self._fitted, importances))
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": repr(self), **html}
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in vars(self)
@@ -216,6 +246,9 @@ class TableEstimator(BaseEstimator):
         roles = {column.name: column.role for column in result.model.encoder.columns}
         self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
 
+    def _saved_parameters(self) -> dict[str, Any]:
+        return dict(self.get_params(deep=False))
+
     def _refuse_foreign(self, method: str) -> None:
         if names := self._fitted.foreign_names:
             raise ValueError(
@@ -241,10 +274,13 @@ class TableEstimator(BaseEstimator):
         return pd.DataFrame(columns=labels, dtype=np.float64)
 
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
-        check_is_fitted(self)
-        table = self._check_columns(read_table(X))
+        encoder = self._fitted.encoder
+        if are_records(X):
+            table = read_records(X, encoder.columns, labelled=encoder.labelled)
+        else:
+            table = self._check_columns(read_table(X))
         if not is_chunk:
-            warn_of_changes(self._fitted.encoder.columns, table)
+            warn_of_changes(encoder.columns, table)
         return table
 
     def _check_columns(self, table: Table) -> Table:

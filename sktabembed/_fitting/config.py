@@ -10,6 +10,7 @@ from sktabembed._data.splits import check_cv, check_member_count
 from sktabembed._features.derived.screening import check_kinds
 from sktabembed._features.monotone import check_constraints
 from sktabembed._features.steps import MIN_STORED_ROWS
+from sktabembed._fitting.decisions import check_setting
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
 from sktabembed._parameters import check_choice, check_integer, check_number
@@ -56,6 +57,7 @@ class FitConfig:
     checkpoint_dir: Any
     time_limit: float | None
     deadline: Deadline
+    decision_threshold: Any = None
     automatic: frozenset[str] | None = None
     """If the model is a mix of packs, the parameters that each pack may set for itself."""
     packs: Sequence[Architecture] = ()
@@ -103,6 +105,7 @@ class FitConfig:
     def aside(self, time_share: float, **changes: Any) -> "FitConfig":
         """Return the config of a small further fit, which no callback sees."""
         quiet = replace(self, verbose=0, callbacks=[], scoring=None, cv="auto", holdouts=())
+        quiet = replace(quiet, decision_threshold=None)
         limit = self.time_limit and max(self.deadline.seconds_left * time_share, 1e-3)
         return replace(quiet, time_limit=limit, deadline=self.deadline.share(time_share), **changes)
 
@@ -127,6 +130,7 @@ class FitConfig:
         choose_precision(self.precision, self.device)
         check_cv(self.cv)
         find_scorer(self.scoring)
+        check_setting(self.decision_threshold)
         self.architecture.check()
         if check_constraints(self.monotonic_cst):
             self.architecture.check_monotone()

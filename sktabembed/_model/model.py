@@ -51,6 +51,10 @@ class Model:
     """For a row with unknown levels in several of their columns, the last one counts."""
     level_variances: dict[int, float] = field(default_factory=dict)
     """For each other category, the variance that an unknown level adds to a coded prediction."""
+    threshold: float | None = None
+    """The probability from which the second of two classes is given; ``None`` for the likeliest."""
+    solo_scores: np.ndarray | None = None
+    """For each column, the share of the target's variance that it explains alone."""
 
     @property
     def packs(self) -> list[Pack]:

@@ -16,7 +16,12 @@ from sktabembed._onnx.later import adjust, horizons
 from sktabembed._onnx.network import network_graph
 from sktabembed._onnx.trees import mean_of_forests
 from sktabembed._storage.places import Place, write_bytes
-from sktabembed._targets.transforms import MAX_ASINH, ClassTransform, ValueTransform
+from sktabembed._targets.transforms import (
+    MAX_ASINH,
+    MIN_PROBABILITY,
+    ClassTransform,
+    ValueTransform,
+)
 
 
 def export(model: Model, path: Place) -> None:
@@ -25,7 +30,7 @@ def export(model: Model, path: Place) -> None:
     check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
     coded = _predict_coded(graph, model)
     if isinstance(model.target_transform, ClassTransform):
-        _decode_classes(graph, coded, model.target_transform)
+        _decode_classes(graph, coded, model.target_transform, model.threshold)
     else:
         _decode_values(graph, coded, model.target_transform)
     write_bytes(path, graph.finish().SerializeToString())
@@ -102,16 +107,25 @@ def _decode_values(graph: Graph, coded: str, transform: ValueTransform) -> None:
     graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
 
 
-def _decode_classes(graph: Graph, coded: str, transform: ClassTransform) -> None:
+def _decode_classes(
+    graph: Graph, coded: str, transform: ClassTransform, threshold: float | None
+) -> None:
     shape = (transform.classes.size,)
     if transform.multilabel:
         labels = graph.op("Cast", graph.op("Greater", coded, 0.5), to=TensorProto.INT64)
         graph.output("label", labels, TensorProto.INT64, shape)
     else:
         if transform.link == "sigmoid":
+            # Clipped as in predict, or a certain answer would reach a threshold of 1.
+            coded = graph.op("Min", graph.op("Max", coded, MIN_PROBABILITY), 1 - MIN_PROBABILITY)
             coded = graph.stack([graph.op("Sub", 1.0, coded), coded])
+        if threshold is None:
+            chosen = graph.op("ArgMax", coded, axis=1, keepdims=0)
+        else:
+            reached = graph.op("GreaterOrEqual", graph.op("Gather", coded, 1, axis=1), threshold)
+            chosen = graph.op("Cast", reached, to=TensorProto.INT64)
         classes = _exportable(transform.classes)
-        labels = graph.op("Gather", classes, graph.op("ArgMax", coded, axis=1, keepdims=0))
+        labels = graph.op("Gather", classes, chosen)
         kind = helper.np_dtype_to_tensor_dtype(classes.dtype)
         if classes.dtype.kind == "i":  # A constant is widened to int64.
             labels = graph.op("Cast", labels, to=kind)

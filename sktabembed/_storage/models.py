@@ -34,6 +34,8 @@ MODEL = [
     "mean_prediction",
     "time_column",
     "level_variances",
+    "threshold",
+    "solo_scores",
 ]
 MODEL_RECORDS = ["target_transform", "intervals", "later", "backtest"]
 PACK = ["member_weights", "temperature"]

@@ -1,4 +1,4 @@
-"""How every fit ends: weigh the predictors, set the totals, and calibrate the intervals."""
+"""How every fit ends: weigh the predictors, and set the totals, intervals and threshold."""
 
 from dataclasses import dataclass, field
 from itertools import compress
@@ -8,10 +8,12 @@ import numpy as np
 
 from sktabembed._columns.table import Table
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.decisions import check_two_classes, is_scorer, tuned_threshold
 from sktabembed._fitting.finishing.blending import blend
 from sktabembed._fitting.finishing.importances import measure_importances
 from sktabembed._fitting.finishing.intervals import fit_intervals
 from sktabembed._fitting.finishing.later import fit_later, later_weights
+from sktabembed._fitting.finishing.solo import solo_scores
 from sktabembed._fitting.finishing.totals import balanced, mean_prediction
 from sktabembed._fitting.fitted import Fitted, Forecasts
 from sktabembed._fitting.prepared import Prepared
@@ -52,6 +54,7 @@ def finish(
         rows.given.data.target_names,
         int(rows.n_all_trained),
         time_column=None if timeline is None else timeline.column,
+        solo_scores=solo_scores(rows),
     )
     objective = config.task.objective
     if objective.link == "log":
@@ -67,4 +70,14 @@ def finish(
         if timeline.is_declared and forward is not None and rows.given.holdout is None:
             out_of_fold = np.full_like(out_of_fold, np.nan)
             out_of_fold[forecasts.index] = forward
+    if config.decision_threshold is not None:
+        model.threshold = _threshold(config.decision_threshold, rows, out_of_fold)
     return FitResult(rebuilt(model, config.device), rows.given.data.table, out_of_fold)
+
+
+def _threshold(setting: Any, rows: Prepared, out_of_fold: np.ndarray) -> float:
+    transform = check_two_classes(rows.target_transform)
+    if not is_scorer(setting):
+        return float(setting)
+    held, source = np.isfinite(out_of_fold[:, 0]), rows.given.holdout or rows.given.data
+    return tuned_threshold(setting, source, rows.origins[held], out_of_fold[held], transform)
