@@ -215,3 +215,11 @@ def test_a_threshold_that_cannot_work_is_refused_before_training(
     arguments = {"X": X, "y": y} | changes
     with pytest.raises(ValueError, match=message):
         kind(decision_threshold=setting, cv=arguments.pop("cv", "auto")).fit(**arguments)
+
+
+def test_a_table_in_chunks_is_tuned_as_it_is_in_memory(quick):
+    model = TanhEmbedMLPClassifier(decision_threshold="balanced_accuracy", **quick)
+    in_memory = model.set_params(max_epochs=15).fit(X, y).decision_threshold_
+    model.fit(dd.from_pandas(X.assign(y=y), npartitions=2), "y")
+    assert model.decision_threshold_ == pytest.approx(in_memory)
+    assert in_memory < 0.3
