@@ -14,6 +14,10 @@ from sktabembed._fitting.prepared import Prepared
 class OutOfTime(Exception):
     """Raised when a candidate cannot fit every fold before its deadline."""
 
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        """How much longer it would have needed, or 0 if it cannot tell."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -35,7 +39,7 @@ class Job:
     def require_time(self, seconds: float) -> None:
         """Raise ``OutOfTime`` if the job is optional and less than ``seconds`` is left."""
         if self.is_optional and self.seconds_left < seconds:
-            raise OutOfTime
+            raise OutOfTime(seconds)
 
 
 class Candidate(Protocol):

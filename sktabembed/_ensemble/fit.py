@@ -14,8 +14,8 @@ from sktabembed._data.sources.opening import open_source
 from sktabembed._data.splits import MIN_ROWS, Split
 from sktabembed._ensemble.candidates import Candidate, Job, with_features
 from sktabembed._ensemble.networks import Networks
-from sktabembed._ensemble.portfolio import choose_candidates
-from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, run_candidates
+from sktabembed._ensemble.portfolio import PORTFOLIOS, choose_candidates
+from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, Lineup, run_candidates
 from sktabembed._fitting.backtest import run_backtest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import FitResult, finish
@@ -47,14 +47,15 @@ def fit_ensemble(
     config, rows = open_fit(config, seeds, arguments | {"in_memory": True}, _size_up)
     rows = replace(rows, splits=_distinct(rows.splits))
     score = _out_of_fold_scorer(rows, config.scoring)
-    wanted, spare = choose_candidates(estimators, config, rows)
+    lineup = _lineup(estimators, *choose_candidates(estimators, config, rows))
     run = partial(_fit_candidates, device=device, n_jobs=n_jobs)
-    train = partial(run, wanted=_lightened(wanted))
+    train = partial(run, lineup=Lineup(_lightened(lineup.named), _lightened(lineup.usual)))
     forecasts = run_backtest(config, rows, seeds, N_BACKTEST_FOLDS, lambda *job: train(*job)[1])
     training = replace(config, deadline=config.deadline.share(time_share(rows)))
     factors = {} if forecasts is None else forecasts.schedule_factors
-    attempts, fitted = run(training, rows, seeds, wanted, spare, factors, score)
+    attempts, fitted = run(training, rows, seeds, lineup, factors, score)
     _check_attempts(attempts)
+    _warn_of_late_ones(lineup, attempts, forecasts)
     result = finish(config, rows, fitted, forecasts)
     result.model.leaderboard = _leaderboard(config, rows, result.model, attempts, score, forecasts)
     prepare_for_new_groups(config, rows, result.model, seeds)
@@ -64,23 +65,34 @@ def fit_ensemble(
             f"scoring={config.scoring!r} cannot score the out-of-fold predictions, as a logarithm "
             "cannot take negative values. Choose another scorer, or scoring=None."
         )
-    report = {"oof_prediction_": _by_given_row(rows, blended), "oof_score_": score(blended)}
+    report: dict[str, Any] = {
+        "oof_prediction_": _by_given_row(rows, blended),
+        "oof_score_": score(blended),
+    }
+    coded = _candidates_out_of_fold(rows, result.model, fitted, forecasts)
+    report["candidate_oof_"] = {name: _by_given_row(rows, own) for name, own in coded.items()}
     return replace(result, report=report)
+
+
+def _lineup(estimators: list[Any], wanted: list[Candidate], spare: list[Candidate]) -> Lineup:
+    names = {item if isinstance(item, str) else item[0] for item in estimators}
+    names -= {item for item in estimators if isinstance(item, str) and item in PORTFOLIOS}
+    named = [candidate for candidate in wanted if candidate.name in names]
+    return Lineup(named, [candidate for candidate in wanted if candidate.name not in names], spare)
 
 
 def _fit_candidates(
     config: FitConfig,
     rows: Prepared,
     seeds: Seeds,
-    wanted: Sequence[Candidate],
-    spare: Sequence[Candidate] = (),
+    lineup: Lineup,
     schedule_factors: Mapping[str, float | None] = {},
     score: Callable[[Any], float] | None = None,
     *,
     device: Any,
     n_jobs: int | None,
 ) -> tuple[list[Attempt], dict[str, Fitted]]:
-    """Fit the ``wanted`` candidates, and the ``spare`` ones while there is time."""
+    """Return an attempt for each candidate that was wanted or tried, and the fitted ones."""
     rows_for = cache(partial(with_features, config, rows, seed=seeds.network))
 
     def job_for(candidate: Candidate) -> Job:
@@ -91,10 +103,9 @@ def _fit_candidates(
         own = replace(config, verbose=0, scoring=None, schedule_factor=factor)
         return Job(own, rows_for(candidate.features), seed)
 
-    candidates = {candidate.name: candidate for candidate in (*wanted, *spare)}
-    running = run_candidates(
-        list(candidates.values()), job_for, config.deadline, device=device, n_jobs=n_jobs
-    )
+    wanted = [*lineup.usual, *lineup.named]
+    candidates = {candidate.name: candidate for candidate in (*wanted, *lineup.spare)}
+    running = run_candidates(lineup, job_for, config.deadline, device=device, n_jobs=n_jobs)
     if config.verbose and score is not None:
         running = _reported(running, score, len(candidates), config.deadline)
     found = {c.name: Attempt(c.name, OUT_OF_TIME) for c in wanted} | {a.name: a for a in running}
@@ -107,7 +118,7 @@ def _fit_candidates(
     return attempts, fitted
 
 
-def _lightened(candidates: list[Candidate]) -> list[Candidate]:
+def _lightened(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Give the networks one member for each of the backtest's folds."""
     return [replace(c, n_members=1) if isinstance(c, Networks) else c for c in candidates]
 
@@ -174,6 +185,38 @@ def _check_attempts(attempts: list[Attempt]) -> None:
             warn(f"The ensemble goes on without {attempt.name!r}, which {attempt.status}")
 
 
+def _warn_of_late_ones(
+    lineup: Lineup, attempts: list[Attempt], forecasts: Forecasts | None
+) -> None:
+    """Tell of each candidate that the user named, if the time limit kept it out."""
+    named = {candidate.name for candidate in lineup.named}
+    for one in (attempt for attempt in attempts if attempt.name in named):
+        if one.status == OUT_OF_TIME:
+            needs = f", and needs about {one.needs:.3g} s" if one.needs > one.seconds else ""
+            warn(
+                f"The ensemble goes on without {one.name!r}, which ran out of time{needs}. Raise "
+                "time_limit, use fewer folds in cv, or make it quicker."
+            )
+        elif one.status == FITTED and forecasts and one.name not in forecasts.predictions:
+            warn(
+                f"The backtest has no result for {one.name!r}, so its weight is not tested on "
+                "later rows. If there is a time_limit, raise it."
+            )
+
+
+def _candidates_out_of_fold(
+    rows: Prepared, model: Model, fitted: dict[str, Fitted], forecasts: Forecasts | None
+) -> dict[str, np.ndarray]:
+    """Return the kept candidates' coded predictions, for the rows that the blend has them for."""
+    coded = {name: fitted[name].out_of_fold for name in model.predictors}
+    timeline = rows.given.timeline
+    if forecasts and model.backtest and timeline and timeline.is_declared:
+        coded = {name: np.full_like(own, np.nan) for name, own in coded.items()}
+        for name, own in coded.items():
+            own[forecasts.index] = forecasts.predictions.get(name, np.nan)
+    return coded
+
+
 def _by_given_row(rows: Prepared, coded: Any) -> np.ndarray:
     """Return the predictions in the order of ``X`` and the target's units, with NaN for none."""
     whole = np.full((len(rows.given.data.y), coded.shape[1]), np.nan)
@@ -191,7 +234,10 @@ def _reported(
     """Pass the attempts on, printing each one's score and an estimate of the time left."""
     started = now()
     print(f"Fitting up to {n_candidates} candidates.", flush=True)
-    for n_done, attempt in enumerate(attempts, 1):
+    seen = set()
+    for attempt in attempts:
+        seen.add(attempt.name)
+        n_done = len(seen)
         left = min((now() - started) * (n_candidates / n_done - 1), deadline.seconds_left)
         result = attempt.status
         if result == FITTED:

@@ -23,15 +23,16 @@ class ForeignEstimator:
     features = "screened"  # So that no rows are prepared for it.
 
     def fit(self, job: Job) -> Fitted:
-        rows, data, started = job.rows, job.rows.given.data, now()
-        columns, source = OriginalColumns.of(data.table), rows.given.holdout or data
-        transform, estimators = rows.target_transform, []
+        rows, data = job.rows, job.rows.given.data
+        columns, source = OriginalColumns.of(data.table, data.weights), rows.given.holdout or data
+        transform, estimators, rng = rows.target_transform, [], np.random.default_rng(job.seed)
         predictions = [np.empty((0, transform.n_outputs))] * len(rows.splits)
+        started = now()
         for n_done, split in enumerate(rows.splits):
             job.require_time((now() - started) * (len(rows.splits) / (n_done or 1) - 1))
             own = rows.origins[split.train]
             with config_context(enable_metadata_routing=False):
-                estimator = clone(self.estimator)
+                estimator = _seeded(self.estimator, rng)
                 X = columns.transform(data.table.take(own))
                 estimator.fit(X, data.y[own], **self._keywords(job, own))
             estimators.append(estimator)
@@ -53,3 +54,16 @@ class ForeignEstimator:
                 raise TypeError("its fit takes no sample_weight")
             keywords[keyword] = given.data.given_weights[own] * given.data.weight_unit
         return keywords
+
+
+def _seeded(estimator: Any, rng: np.random.Generator) -> Any:
+    """Return a clone with a seed for each ``random_state`` that is ``None``, at any depth."""
+    twin, seeds = clone(estimator), {}
+    for name, value in sorted(twin.get_params().items()):
+        if name.rpartition("__")[2] == "random_state" and value is None:
+            seeds[name] = int(rng.integers(2**31))
+        elif hasattr(value, "get_n_splits") and getattr(value, "random_state", 0) is None:
+            value.random_state = int(rng.integers(2**31))  # A splitter, which clone has copied.
+    if seeds:
+        twin.set_params(**seeds)
+    return twin

@@ -20,6 +20,7 @@ from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import check_names, read_columns, select
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
+from sktabembed._storage.state import BY_ROW
 from sktabembed._warnings import each_warning_once
 
 
@@ -120,7 +121,7 @@ def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
     # Ship a copy, so that a later fit cannot change it, without the training-only attributes.
     shipped = copy.copy(estimator)
-    for name in vars(shipped).keys() & {"callbacks", "_progress", "oof_prediction_"}:
+    for name in vars(shipped).keys() & {"callbacks", "_progress", *BY_ROW}:
         del shipped.__dict__[name]
     empty = estimator._empty_result(method)
     function = _OnPartition(shipped, method)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
@@ -31,7 +32,8 @@ class Ensemble(TableEstimator):
     estimators : "auto", "neural" or list, default="auto"
         ``"neural"`` is several kinds of network, and ``"auto"`` adds histogram boosting and extra
         trees. A list holds ``(name, estimator)`` pairs of your own, either of these strings, and
-        the names of single built-in candidates, such as ``"neighbors"``.
+        the names of single built-in candidates, such as ``"neighbors"``. Each that you name
+        gets a share of the ``time_limit``.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         The folds that every candidate is fitted on. ``"auto"`` is eight shuffled ones, stratified
         or in whole ``groups``. ``None`` holds out nothing, and the weights are then equal.
@@ -47,7 +49,8 @@ class Ensemble(TableEstimator):
     device : str, default="auto"
         A torch device for the networks. ``"auto"`` is CUDA if it is present, else the CPU.
     random_state : int, RandomState, Generator or None, default=None
-        Without a ``time_limit``, a seed repeats the fit. Seed your own estimators yourself.
+        Without a ``time_limit``, a seed repeats the fit. It also seeds your own estimators,
+        wherever their ``random_state`` is ``None``.
     verbose : int, default=0
         1 prints each candidate's score, and the time left.
 
@@ -62,9 +65,11 @@ class Ensemble(TableEstimator):
     oof_prediction_ : ndarray of shape (n_rows, ...)
         Values or probabilities for the rows of ``X``, from models, epochs and weights that other
         rows chose. A row that no fold holds out gets NaN.
+    candidate_oof_ : dict
+        The same for each candidate in ``weights_``, by name. ``save`` stores neither of the two.
     oof_score_ : float
-        Their score; with ``X_val``, that of its rows. If the time is declared, both are the
-        backtest's.
+        The score of ``oof_prediction_``; with ``X_val``, that of its rows. If the time is declared,
+        all three are the backtest's.
     time_feature_, backtest_
         As in :class:`TanhEmbedMLPRegressor`.
     column_roles_ : dict
@@ -99,6 +104,23 @@ class Ensemble(TableEstimator):
         default = TanhEmbedMLPClassifier if is_classifier(self) else TanhEmbedMLPRegressor
         config, estimators = default(**shared)._config(), self._checked_estimators()
         return fit_ensemble(config, estimators, self.device, self.n_jobs, **arguments)
+
+    def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:
+        """Return each candidate's own values or probabilities, to blend them yourself.
+
+        The names and the form are those of ``candidate_oof_``. What ``predict`` adds for later rows
+        and for new groups is left out.
+        """
+        model, table = self._fitted, self._read(X)
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in model.predictors}
+        for rows in model.pieces(table):
+            inputs: dict[int, Any] = {}
+            for name, one in model.predictors.items():
+                if (key := id(one.encoder)) not in inputs:
+                    inputs[key] = one.encoder.transform(table.take(rows))
+                coded = one.predict(inputs[key]).astype(np.float64)
+                parts[name].append(model.target_transform.decode(coded))
+        return {name: np.concatenate(own) for name, own in parts.items()}
 
     @property
     def leaderboard_(self) -> pd.DataFrame:

@@ -5,8 +5,7 @@ import pandas as pd
 from sklearn.utils import Bunch
 
 from sktabembed._columns.table import Table
-from sktabembed._model.explaining import Averaged, shapley_values
-from sktabembed._model.foreign import ForeignModels
+from sktabembed._model.explaining import shapley_values
 from sktabembed._model.importances import background_importances
 from sktabembed._model.model import Model
 from sktabembed._targets.transforms import ValueTransform
@@ -32,7 +31,7 @@ def explain(model: Model, table: Table) -> Bunch:
 def _coded_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
     values = np.zeros((len(table), len(table.columns), model.target_transform.n_outputs))
     bases = np.zeros_like(values[:, 0])
-    for weight, own in _weighted_models(model, "explain"):
+    for weight, own in zip(model.weights, model.predictors.values(), strict=True):
         own_values, own_bases = shapley_values(own, table)
         values += weight * own_values
         bases += weight * own_bases
@@ -46,22 +45,12 @@ def _coded_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
 def feature_importances(model: Model) -> np.ndarray:
     if (totals := model.importances) is None:
         try:
-            models = _weighted_models(model, "feature_importances_")
+            models = zip(model.weights, model.predictors.values(), strict=True)
             totals = np.sum([weight * background_importances(own) for weight, own in models], 0)
         except ValueError as error:
             raise NoImportancesError(*error.args) from None
     totals = totals.clip(min=0)
     return np.asarray(totals / (totals.sum() or 1))
-
-
-def _weighted_models(model: Model, name: str) -> list[tuple[float, Averaged]]:
-    if names := model.foreign_names:
-        raise ValueError(
-            f"{name} cannot look inside your own estimators {names}. Use scikit-learn's "
-            "permutation_importance or shap's Explainer, or refit with estimators='auto'."
-        )
-    pairs = zip(model.weights, model.predictors.values(), strict=True)
-    return [(weight, member) for weight, member in pairs if not isinstance(member, ForeignModels)]
 
 
 def _from_the_mean(

@@ -8,13 +8,14 @@ its own permutations, and many members cost no more than one.
 
 import math
 from collections.abc import Iterator
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from sktabembed._columns.table import Table
 from sktabembed._features.cells import CellEncoder
-from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._model.foreign import OriginalColumns
 
 N_PERMUTATIONS = 120
 # The most rows and cells mixed at a time, and the most predictions kept in memory.
@@ -25,10 +26,10 @@ class Averaged(Protocol):
     """A model that is a weighted mean of members."""
 
     @property
-    def encoder(self) -> TableEncoder: ...
+    def encoder(self) -> TableEncoder | OriginalColumns: ...
     @property
     def member_weights(self) -> np.ndarray: ...
-    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+    def predict_by_member(self, encoded: Any, /) -> np.ndarray:
         """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
 
 
@@ -36,7 +37,8 @@ class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another."""
 
     def __init__(self, model: Averaged) -> None:
-        self.model, self.cells = model, CellEncoder(model.encoder)
+        self.model, encoder = model, model.encoder
+        self.cells = CellEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
         self.n_members = len(model.member_weights)
 
     def background(self, n_rows: int) -> np.ndarray:

@@ -8,8 +8,14 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from sktabembed._columns.table import Table
+from sktabembed._columns.table import RawColumn, Table
+from sktabembed._features.background import Background
+from sktabembed._model.raw_cells import RawCells, typical_values
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
+
+
+class MixedRowsError(ValueError):
+    """A user's estimator failed on the rows that explanations and importances make up."""
 
 
 @dataclass
@@ -22,16 +28,37 @@ class OriginalColumns:
     """The column labels at fit; ``None`` if the table was an array."""
     zones: dict[int, Any] = field(default_factory=dict)
     """The time zone of each column of dates that had one."""
+    typical: list[np.ndarray] = field(default_factory=list)
+    ranks: np.ndarray | None = None
+    """Each column's quantiles, and the ranks that make background rows of them."""
 
     @classmethod
-    def of(cls, table: Table) -> "OriginalColumns":
+    def of(cls, table: Table, weights: np.ndarray) -> "OriginalColumns":
         categories = {
             j: (np.asarray(pd.Categorical(c.values, c.order).categories), c.order is not None)
             for j, c in enumerate(table.columns)
             if c.is_categorical
         }
         zones = {j: column.zone for j, column in enumerate(table.columns) if column.zone}
-        return cls(categories, table.labels, zones)
+        return cls(categories, table.labels, zones, *typical_values(table, weights))
+
+    @property
+    def columns(self) -> list[RawColumn]:
+        """The quantiles, as the columns of a table."""
+        return [
+            RawColumn(str(j), own, zone=self.zones.get(j)) for j, own in enumerate(self.typical)
+        ]
+
+    @property
+    def background(self) -> Background | None:
+        """Its cells are positions among the quantiles, with which the pool of ``cells`` starts."""
+        if self.ranks is None:
+            return None
+        positions = np.arange(len(self.typical[0]))
+        return Background(np.tile(positions[:, None], len(self.typical)), self.ranks)
+
+    def cells(self) -> RawCells:
+        return RawCells(Table(self.columns, self.labels))
 
     def transform(self, table: Table) -> Any:
         frame = table.to_pandas()
@@ -57,6 +84,26 @@ class ForeignModels:
 
     def predict(self, X: Any) -> np.ndarray:
         return np.mean([self._predict_one(one, X) for one in self.estimators], axis=0)
+
+    @property
+    def member_weights(self) -> np.ndarray:
+        return np.full(len(self.estimators), 1 / len(self.estimators))
+
+    def predict_by_member(self, table: Table) -> np.ndarray:
+        """Split mixed rows evenly among the estimators, and return ``(m, n, d_out)``."""
+        runs = np.arange(len(table)).reshape(len(self.estimators), -1)
+        parts = (self.encoder.transform(table.take(run)) for run in runs)
+        try:
+            found = np.stack(list(map(self._predict_one, self.estimators, parts)))
+            if not np.isfinite(found).all():
+                raise ValueError("some of its predictions are not finite")
+        except Exception as error:  # A user's estimator may raise anything.
+            raise MixedRowsError(
+                f"Your {type(self.estimators[0]).__name__} cannot predict rows that mix the cells "
+                f"of several rows or have empty text ({type(error).__name__}: {error}). Make it "
+                "take them, as by starting its Pipeline with a FrameEncoder."
+            ) from error
+        return found
 
     def _predict_one(self, estimator: Any, X: Any) -> np.ndarray:
         transform = self.target_transform

@@ -39,7 +39,7 @@ MODEL_RECORDS = ["target_transform", "intervals", "later", "backtest"]
 PACK = ["member_weights", "temperature"]
 NEIGHBORS = ["rows", "targets", "row_weights", "count", "bandwidths", "weight"]
 CONTEXT = ["targets", "row_weights", "allowed"]
-ORIGINAL_COLUMNS = ["categories", "labels", "zones"]
+ORIGINAL_COLUMNS = ["categories", "labels", "zones", "typical", "ranks"]
 
 
 def write_model(model: Model) -> State:

@@ -45,6 +45,14 @@ GENERATORS = {"Generator": np.random.Generator, "RandomState": np.random.RandomS
 CLASS = "$class"
 
 
+def parameters_to_state(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Of a user's estimator in an ensemble only the name is kept, so a refit asks for it again."""
+    if not isinstance(listed := parameters.get("estimators", ""), str):
+        names = [item if isinstance(item, str) else (item[0], None) for item in listed]
+        parameters = parameters | {"estimators": names}
+    return {key: parameter_to_state(value) for key, value in parameters.items()}
+
+
 def parameter_to_state(value: Any) -> Any:
     """Return known objects as their class's name and arguments, and anything else as it is."""
     if isinstance(value, torch.device):

@@ -6,12 +6,14 @@ from sktabembed._model.model import Model
 from sktabembed._storage import format1, format2
 from sktabembed._storage.file import FORMAT, write_tree
 from sktabembed._storage.models import read_model, write_model
-from sktabembed._storage.parameters import parameter_to_state
+from sktabembed._storage.parameters import parameters_to_state
 from sktabembed._storage.places import Place
 from sktabembed._storage.records import State
 
 # For each format, the function that upgrades an estimator's attributes to the next format.
 UPGRADES = {1: format1.upgrade_estimator, 2: format2.upgrade_estimator}
+# The attributes with a value for each training row, which a saved file leaves out.
+BY_ROW = ("oof_prediction_", "candidate_oof_")
 
 
 def model_to_state(model: Model) -> State:
@@ -35,8 +37,8 @@ def save(path: Place, name: str, version: str, parameters: State, state: State) 
     tree = {
         "class": name,
         "version": version,
-        "parameters": {key: parameter_to_state(value) for key, value in parameters.items()},
-        "attributes": public_attributes(state),
+        "parameters": parameters_to_state(parameters),
+        "attributes": {k: v for k, v in public_attributes(state).items() if k not in BY_ROW},
         "model": state["_model"],
         "progress": state.get("_progress"),
         "output": state.get("_sklearn_output_config"),

@@ -47,9 +47,6 @@ def test_every_candidate_that_is_fitted_keeps_the_constraint(only, table, has_cl
 
 def test_what_an_ensemble_cannot_do_is_refused_by_name(table):
     (X, y), model = table, TabEmbedEnsembleRegressor(estimators=[("ridge", Ridge())], cv=2)
-    with pytest.raises(ValueError, match=r"explain cannot look inside .*\['ridge'\]"):
-        model.fit(X, y).explain(X)
-    assert not hasattr(model, "feature_importances_")
     with pytest.raises(TypeError, match="TabEmbedEnsembleRegressor takes no offset"):
         model.fit(X, y, offset=y)
     with pytest.raises(ValueError, match="monotonic_cst cannot be imposed on .* 'ridge'"):

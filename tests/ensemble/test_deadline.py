@@ -35,27 +35,70 @@ def statuses(orders, limit, estimators):
     return model.leaderboard_.set_index("name")["status"].to_dict()
 
 
-def test_a_candidate_that_cannot_finish_gives_way_after_one_fold(orders):
-    own = [("a", Slow(10)), ("b", Slow(20)), ("c", Slow(5)), ("d", Slow(3)), ("e", Slow(1))]
-    late = "out of time"
-    assert statuses(orders, 100, own) == {
-        "a": "fitted",
-        "b": late,
-        "c": "fitted",
-        "d": "fitted",
-        "e": late,
-    }
-    assert CLOCK.now == 40 + 20 + 20 + 12
+@pytest.mark.parametrize("order", ["abc", "cba", "bac"])
+def test_a_candidate_that_cannot_finish_gives_way_after_one_fold_and_is_told_of(orders, order):
+    own = {"a": Slow(7), "b": Slow(20), "c": Slow(5)}
+    with pytest.warns(UserWarning, match="without 'b', which ran out of time.* about 80 s"):
+        found = statuses(orders, 100, [(name, own[name]) for name in order])
+    assert found == {"a": "fitted", "b": "out of time", "c": "fitted"}
+    assert CLOCK.now == 28 + 20 + 20
 
 
-def test_the_first_candidate_is_fitted_however_short_the_limit(trio, orders):
+@pytest.fixture
+def greedy(trio, monkeypatch):
+    """Each of our candidates uses up all the time that it may."""
+    for kind in {type(candidate) for candidate in portfolio.USUAL}:
+
+        def fit(self, job, quick=kind.fit):
+            fitted = quick(self, job)
+            CLOCK.now += max(job.seconds_left, 0)
+            return fitted
+
+        monkeypatch.setattr(kind, "fit", fit)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["last", "first"])
+@pytest.mark.parametrize("has_time", [False, True])
+def test_your_estimator_gets_its_share_wherever_it_stands(greedy, orders, step, has_time):
+    X = orders[0].assign(day=np.arange(400)) if has_time else orders[0]
+    estimators = ["auto", ("own", Slow(4))][::step]
+    model = TabEmbedEnsembleRegressor(time_limit=100, estimators=estimators, cv=4)
+    board = model.fit(X, orders[1]).leaderboard_.set_index("name")
+    assert board["status"][["own", "extra_trees", "tanh_mlp"]].tolist() == ["fitted"] * 3
+    assert not has_time or np.isfinite(board["forward_score"]["own"])
+    assert CLOCK.now <= 100
+
+
+def test_a_slow_estimator_listed_first_starves_none_of_ours(trio, orders):
+    with pytest.warns(UserWarning, match="without 'own', which ran out of time"):
+        found = statuses(orders, 100, [("own", Slow(30)), "auto"])
+    assert found.pop("own") == "out of time"
+    assert set(found.values()) == {"fitted"}
+    assert CLOCK.now == 30
+
+
+def test_an_estimator_that_needs_more_than_its_share_gets_what_ours_leave(trio, orders):
+    assert statuses(orders, 100, ["auto", ("own", Slow(15))])["own"] == "fitted"
+    assert CLOCK.now == 15 + 60
+
+
+def test_an_estimator_that_the_backtest_had_no_time_for_is_told_of(only, orders):
+    only("extra_trees")
+    X = orders[0].assign(day=np.arange(400))
+    with pytest.warns(UserWarning, match="backtest has no result for 'own'"):
+        assert statuses((X, orders[1]), 100, ["auto", ("own", Slow(13))])["own"] == "fitted"
+
+
+def test_one_candidate_is_fitted_however_short_the_limit(trio, orders):
     late = "out of time"
     assert statuses(orders, 1e-9, "auto") == {
         "extra_trees": "fitted",
         "tanh_mlp": late,
         "boosting": late,
     }
-    assert statuses(orders, 1, [("a", Slow(10)), ("b", Slow(0))]) == {"a": "fitted", "b": late}
+    with pytest.warns(UserWarning, match="without 'a'"):
+        found = statuses(orders, 1, [("a", Slow(10)), ("b", Slow(1))])
+    assert found == {"a": late, "b": "fitted"}
 
 
 def test_time_that_is_left_goes_to_more_candidates(only, orders):

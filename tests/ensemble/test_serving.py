@@ -48,7 +48,6 @@ def test_every_kind_of_member_is_stored_and_exported(task, only, equal_weights, 
     assert b"sktabembed._" not in pickled
     for twin in (pickle.loads(pickled), sktabembed.load(io.BytesIO(file.getvalue()))):
         np.testing.assert_array_equal(getattr(twin, "predict_proba", twin.predict)(new), expected)
-        np.testing.assert_array_equal(twin.oof_prediction_, model.oof_prediction_)
         pd.testing.assert_frame_equal(twin.leaderboard_, model.leaderboard_)
 
     if torch.__version__ < "2.7":

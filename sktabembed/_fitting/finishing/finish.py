@@ -57,7 +57,7 @@ def finish(
     if objective.link == "log":
         model.target_transform = balanced(model, rows)
     model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
-    if not model.foreign_names and config.deadline.seconds_left > 0:
+    if config.deadline.seconds_left > 0:
         pairs = zip(model.weights, kept.values(), strict=True)
         ours: list[Any] = [(w, one.predictor, one.splits) for w, one in pairs if w]
         model.importances = measure_importances(rows, ours)

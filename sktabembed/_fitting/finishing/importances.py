@@ -6,7 +6,9 @@ from sktabembed._data.splits import Split
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.explaining import Averaged, RowMixer
+from sktabembed._model.foreign import MixedRowsError
 from sktabembed._model.importances import MAX_BLOCKS, Shuffles, loss_increases
+from sktabembed._warnings import warn
 
 # Each column is shuffled in this many pairs of rows: fewer where that would mix too many cells.
 MIN_PAIRS, MAX_PAIRS, MAX_CELLS = 128, 2000, 6_000_000
@@ -51,7 +53,11 @@ def measure_importances(
         truth = truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=2)
         weights = weight * predictor.member_weights[:, None] * factors * donor_factors / count
         cells = (part.reshape(m, count, part.shape[1]) for part in (own, other))
-        totals += loss_increases(mixer, Shuffles(next(cells), next(cells), truth, weights, folds))
+        shuffles = Shuffles(next(cells), next(cells), truth, weights, folds)
+        try:
+            totals += loss_increases(mixer, shuffles)
+        except MixedRowsError as error:
+            warn(f"The importances leave out an estimator. {error}")
     return totals
 
 
