@@ -1,19 +1,30 @@
 """Warn if a column has clearly changed since fit: other labels, another unit, or no values.
 
-New rows always differ a little, so each rule requires a change in most of the rows.
+It uses the bins and the test of a drift report. But a batch may be any subset, such as one
+customer's rows, so only rows that have moved to where ``fit`` had few get a warning.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import betainc
 
-from sktabembed._columns.cells import Cells, is_missing, read_cells
+from sktabembed._columns.cells import is_missing, read_cells
+from sktabembed._columns.distances import (
+    MISSING_BIN,
+    NEW_BIN,
+    Comparison,
+    compare_levels,
+    compare_numbers,
+    compare_texts,
+    compare_times,
+)
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.numbers import DateColumn, NumberColumn
 from sktabembed._columns.profiles import (
     DAY,
+    FEW_LEVELS,
     MIN_ROWS,
     LevelProfile,
     NumberProfile,
@@ -29,25 +40,25 @@ MAX_LISTED = 5
 NEARLY_ALL = 0.9
 # The fewest distinct values that show a change of unit. Fewer may be one customer's rows.
 MIN_DISTINCT = 5
-# Above this many levels, as with customer IDs, new levels that resemble the old ones are normal.
-FEW_LEVELS = 64
+# Any batch should have a level that had this share of the rows.
+COMMON_SHARE = 0.2
 # Dates may lie this far from the training dates, in seconds.
 MAX_DATE_DISTANCE = 25 * 365 * DAY
 
 
 def warn_of_changes(
-    columns: Sequence[Column], table: Table, *, learns: bool = False, ranges: bool = True
+    columns: Sequence[Column], table: Table, *, time_column: int | None = None, ranges: bool = True
 ) -> None:
     """Give one warning for all the changed columns.
 
-    ``learns`` means that the rows are for ``partial_fit``. With ``ranges=False``, the ranges of
-    numbers and dates are not checked.
+    The ``time_column`` may move on. With ``ranges=False``, the ranges of numbers and dates are not
+    checked.
     """
     sample = table.take(sample_rows(len(table))) if len(table) >= MIN_ROWS else table
     changes = {
         column.name: change
-        for column, raw in zip(columns, sample.columns, strict=True)
-        if (change := _lost_digits(column, raw) or _change(column, raw, learns, ranges))
+        for j, (column, raw) in enumerate(zip(columns, sample.columns, strict=True))
+        if (change := _lost_digits(column, raw) or _change(column, raw, j == time_column, ranges))
     }
     if changes:
         listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
@@ -56,15 +67,15 @@ def warn_of_changes(
         warn("\n".join(listed), about=("changed", *changes))
 
 
-def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str | None:
+def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str | None:
     if len(raw.values) < MIN_ROWS:
         return None
     if isinstance(column, TextColumn) and column.profile:
-        return _change_of_text(read_cells(raw), column.profile)
+        return _change_of_text(raw, column.profile)
     if isinstance(column, IgnoredColumn):
         return None
     if isinstance(column, CategoryColumn):
-        return _change_of_levels(column, raw, learns)
+        return _change_of_levels(column, raw)
     if (profile := column.profile) is None:
         return None
     try:
@@ -72,58 +83,54 @@ def _change(column: Column, raw: RawColumn, learns: bool, ranges: bool) -> str |
     except ValueError:  # This is only a sample. Reading all the rows will raise the error.
         return None
     known = values[~np.isnan(values)]
+    found = (compare_times if is_time else compare_numbers)(profile, values)
     # Text that is present but in another unit or format is reported when it is parsed.
-    is_empty = known.size <= 0.05 * values.size and len(read_cells(raw).written) <= known.size
-    if is_empty and (emptied := _emptied(known.size, values.size, profile.missing)):
+    if (emptied := _emptied(found)) and len(read_cells(raw).written) <= known.size:
         return emptied
     if not ranges or known.size < MIN_ROWS or profile.n_known < MIN_ROWS:
         return None
     if isinstance(column, DateColumn):
         return _change_of_dates(known, profile)
-    return _change_of_scale(known, profile)
-
-
-def _emptied(n_known: int, n_rows: int, missing: float) -> str | None:
-    if n_known > 0.05 * n_rows or not _is_surprising(n_rows - n_known, n_rows, missing):
-        return None
     return (
-        f"is missing in {1 - n_known / n_rows:.0%} of the rows, and was in {missing:.0%} at fit. "
-        "Check the step that fills it, such as a join or a conversion."
+        None if is_time and known.min() >= profile.low else _change_of_scale(known, profile, found)
     )
 
 
-def _change_of_levels(column: CategoryColumn, raw: RawColumn, learns: bool) -> str | None:
-    cells, codes = read_cells(raw), column.codes(raw)
-    written = ~np.array(list(map(is_missing, cells.texts)))[cells.codes]
-    profile = column.profile or LevelProfile(missing=1.0, singletons=0.0, common=[])
-    if emptied := _emptied(written.sum(), written.size, profile.missing):
-        return emptied
-    unseen = written & (codes == UNSEEN)
-    share = unseen.sum() / max(written.sum(), 1)
-    if share < 0.1 or written.sum() < MIN_ROWS / 2:
+def _emptied(found: Comparison) -> str | None:
+    if found.now[MISSING_BIN] < 0.95 or not _has_grown(found, MISSING_BIN):
         return None
-    new = [cells.texts[code] for code in np.unique(cells.codes[unseen])]
+    return (
+        f"is missing in {found.now[MISSING_BIN]:.0%} of the rows, and was in "
+        f"{found.then[MISSING_BIN]:.0%} at fit. Check the step that fills it, such as a join or a "
+        "conversion."
+    )
+
+
+def _change_of_levels(column: CategoryColumn, raw: RawColumn) -> str | None:
+    profile = column.profile or LevelProfile(missing=0.0, singletons=0.0)
+    cells, found = read_cells(raw), compare_levels(column, profile, raw)
+    if column.profile and (emptied := _emptied(found)):
+        return emptied
+    if cells.written_counts.sum() < MIN_ROWS / 2 or len(cells.written) < 2:
+        return None
+    if (share := _share(found, NEW_BIN)) < 0.1 or not _has_grown(found, NEW_BIN):
+        return None
+    unseen = np.unique(cells.codes[column.codes(raw) == UNSEEN])
+    new = [cells.texts[code] for code in unseen if not is_missing(cells.texts[code])]
     old = [level for level in column.levels[:1000] if not is_missing(level)]
+    if len(column.levels) > FEW_LEVELS or profile.singletons > 0.1:
+        forms = set(map(_form, old))  # As with customers, new levels like the old are ordinary.
+        recoded = share > 0.5 and sum(_form(text) in forms for text in new) < len(new) / 2
+    else:  # If only some levels are recoded, the old spelling of a common one has gone.
+        has_gone = (found.then > COMMON_SHARE) & (found.now == 0)
+        recoded = share > NEARLY_ALL or has_gone[:NEW_BIN].any()
+    if not (recoded and new):
+        return None
     now, then = ([text[:80] for text in texts[:3]] for texts in (new, old))
-    found = (
+    return (
         f"has levels that fit did not see in {share:.0%} of the rows: it has {now}, and had "
         f"{then}. If they are the same things, write them as they were then."
     )
-    if learns:
-        return (
-            f"{found} If not, start with a chunk that has every level: partial_fit cannot add any, "
-            "and treats them all as one unknown level."
-        )
-    if len(cells.written) < 2 or not _is_surprising(
-        unseen.sum(), written.sum(), profile.singletons
-    ):
-        return None
-    if len(column.levels) > FEW_LEVELS or profile.singletons > 0.1:
-        forms = set(map(_form, old))
-        recoded = share > 0.5 and sum(_form(text) in forms for text in new) < len(new) / 2
-    else:  # If only some levels are recoded, the old spelling of a common one has gone.
-        recoded = share > NEARLY_ALL or not np.isin(profile.common, codes).all()
-    return found if recoded else None
 
 
 def _form(text: str) -> str:
@@ -134,14 +141,15 @@ def _form(text: str) -> str:
     return re.sub(r"(.)\1+", r"\1", "".join(kinds))
 
 
-def _change_of_text(cells: Cells, profile: TextProfile) -> str | None:
-    if emptied := _emptied(cells.written_counts.sum(), cells.codes.size, profile.missing):
+def _change_of_text(raw: RawColumn, profile: TextProfile) -> str | None:
+    cells, found = read_cells(raw), compare_texts(profile, raw)
+    if emptied := _emptied(found):
         return emptied
     if len(cells.written) < MIN_ROWS or profile.familiar < 0.2:
         return None
     # Free text may change subject, but structured strings should keep their fixed set of parts.
     is_fixed = profile.has_structure and profile.familiar > 0.98
-    if profile.familiar_share(cells.written) > profile.familiar * (0.75 if is_fixed else 0.1):
+    if 1 - _share(found, NEW_BIN) > profile.familiar * (0.75 if is_fixed else 0.1):
         return None
     return (
         f"has text such as {cells.written[0][:80]!r}, and had text made of {profile.pieces[:5]} "
@@ -164,9 +172,9 @@ def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
     return None
 
 
-def _change_of_scale(values: np.ndarray, profile: NumberProfile) -> str | None:
+def _change_of_scale(values: np.ndarray, profile: NumberProfile, found: Comparison) -> str | None:
     low, high, width = profile.low, profile.high, profile.high - profile.low
-    outside = np.mean((values < low) | (values > high))
+    outside = _share(found, 0) + _share(found, NEW_BIN)
     least, most = float(values.min()), float(values.max())
     if min(low, least) >= 1900 and max(high, most) <= 2100:  # Years are expected to keep rising.
         return None
@@ -209,6 +217,12 @@ def _distance(value: float, profile: NumberProfile) -> float:
     return max(profile.low - float(value), float(value) - profile.high)
 
 
-def _is_surprising(count: int, n_rows: int, expected: float) -> bool:
-    """Test ``count`` against the ``expected`` rate. Rows correlate, so each counts a quarter."""
-    return bool(betainc(count / 4, (n_rows - count) / 4 + 1, expected) < 1e-3)
+def _share(found: Comparison, place: int) -> float:
+    """Return a bin's share of the new rows that have a value."""
+    return float(found.now[place] / (1 - found.now[MISSING_BIN]))
+
+
+def _has_grown(found: Comparison, place: int) -> bool:
+    """Whether a bin surely has more rows. A batch's rows correlate, so each counts a quarter."""
+    then, now = found.then[place], found.now[place]
+    return bool(now > then and replace(found, n_now=found.n_now / 4).chance(then, now) < 1e-3)

@@ -59,7 +59,7 @@ class CategoryColumn:
         padded = [text for text, n in strings.items() if n >= min_rows and text != tidy(text)]
         ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
         levels, counts = [texts[code] for code in ranking], cells.counts[ranking]
-        profile = LevelProfile.fit(counts, np.array(list(map(is_missing, levels))), min_rows)
+        profile = LevelProfile.fit(levels, counts, min_rows)
         order = [] if column.order is None else read_cells(RawColumn(name, column.order)).texts
         fitted = cls(name, levels, padded, bool(strings), profile, order)
         fitted.keep_levels(counts >= min_rows)

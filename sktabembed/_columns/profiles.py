@@ -1,12 +1,13 @@
 """Summaries of the columns at fit, used to detect changes in later data."""
 
 import re
+import zlib
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from sktabembed._columns.cells import Cells
+from sktabembed._columns.cells import MIN_STORED_ROWS, Cells, is_missing
 from sktabembed._columns.table import Table, join_tables
 from sktabembed._columns.text import UNSPACED, has_parts, sample_texts
 
@@ -14,7 +15,13 @@ DAY = 86_400.0
 # The fewest rows from which a change in a column can be detected.
 MIN_ROWS = 20
 MAX_CHECKED_ROWS = 2000
-COMMON_SHARE = 0.2
+# A number's bins are counted on this many rows at most.
+MAX_COUNTED_ROWS = 20_000
+# Its edges are its deciles, and its MAX_SPIKES commonest values, such as a placeholder, if they
+# have both the share and the number of rows below.
+MAX_SPIKES, MIN_SPIKE_SHARE, MIN_SPIKE_ROWS = 5, 0.01, 10
+# A category of up to FEW_LEVELS has a bin for each. More levels share N_HASHED_BINS.
+FEW_LEVELS, N_HASHED_BINS = 64, 32
 # Rounding matters if it moves a value by this share of the column's range.
 MAX_ROUNDING = 1e-4
 # A float is too narrow if its steps are more than this share of the range.
@@ -42,14 +49,20 @@ class NumberProfile:
     """Whether most values, read as Unix seconds, were not at midnight."""
     itemsize: int
     """The bytes of the narrowest float that has enough digits for these values."""
+    edges: list[float] = field(default_factory=list)
+    """Values that several rows have, or means of several. Each is also a bin of its own."""
+    counts: list[int] = field(default_factory=list)
+    """The known values in each bin, from that below ``low`` to that above ``high``."""
+    n_rows: int = 0
+    """How many rows were counted, those with a missing value included."""
 
     @classmethod
     def fit(cls, values: np.ndarray) -> "NumberProfile":
         known = values[~np.isnan(values)]
         sample = known[sample_rows(known.size)].astype(np.float64)
-        sizes = magnitudes(sample)
-        size, small = np.quantile(sizes, [0.5, 0.02], method="lower") if sizes.size else (0, 0)
-        return cls(
+        size, small = _quantiles(np.sort(magnitudes(sample)), [0.5, 0.02]) or (0, 0)
+        counted = np.sort(known[sample_rows(known.size, MAX_COUNTED_ROWS)].astype(np.float64))
+        profile = cls(
             n_known=known.size,
             missing=1 - known.size / values.size,
             low=float(known.min()),
@@ -59,7 +72,21 @@ class NumberProfile:
             ascends=bool((sample[1:] >= sample[:-1]).all()),
             has_times=bool(np.count_nonzero(sample % DAY) > sample.size / 2),
             itemsize=_narrowest_float(sample),
+            edges=_edges(counted),
+            n_rows=round(counted.size * values.size / known.size),
         )
+        profile.counts = profile.count(counted).tolist()
+        return profile
+
+    def count(self, known: np.ndarray) -> np.ndarray:
+        """Count the values in each bin. A value that float32 has rounded stays in its own."""
+        points = np.array([self.low, *self.edges, self.high])
+        most = MAX_ROUNDING * self.high - MAX_ROUNDING * self.low
+        slack = np.minimum(np.finfo(np.float32).eps * np.abs(points), most)
+        with np.errstate(over="ignore"):
+            lower, upper = np.nextafter(points - slack, -np.inf), points + slack
+        cuts = np.sort(np.r_[lower[:-1], upper[1:]])
+        return np.bincount(cuts.searchsorted(known), minlength=len(cuts) + 1)
 
     def is_merged_by(self, dtype: np.dtype) -> bool:
         """Whether ``dtype`` is a float that would round clearly different values to one."""
@@ -75,19 +102,24 @@ class LevelProfile:
     """The share of rows with a missing value."""
     singletons: float
     """The share of rows whose level occurs once, which estimates the chance of an unseen level."""
-    common: list[int]
-    """The codes of the levels that any batch should have."""
+    counts: list[int] = field(default_factory=list)
+    """The rows of each stored level or, if ``is_hashed``, those in each of the ``hashed_bins``."""
+    is_hashed: bool = False
+    n_rows: int = 0
 
     @classmethod
-    def fit(cls, counts: np.ndarray, is_missing: np.ndarray, min_rows: int) -> "LevelProfile":
+    def fit(cls, levels: list[str], counts: np.ndarray, min_rows: int) -> "LevelProfile":
         """Build the profile from each level's row count."""
-        written = np.where(is_missing, 0, counts)
+        written = np.where(list(map(is_missing, levels)), 0, counts)
+        binned = written[counts >= min_rows]
+        if is_hashed := len(binned) > FEW_LEVELS:
+            binned = np.bincount(hashed_bins(levels), written, N_HASHED_BINS).astype(int)
         return cls(
             missing=float(1 - written.sum() / counts.sum()),
             singletons=float(written[written <= min_rows].sum() / max(written.sum(), 1)),
-            common=np.flatnonzero(
-                written[counts >= min_rows] > COMMON_SHARE * written.sum()
-            ).tolist(),
+            counts=binned.tolist(),
+            is_hashed=is_hashed,
+            n_rows=int(counts.sum()),
         )
 
 
@@ -101,11 +133,12 @@ class TextProfile:
     """The commonest tokens."""
     familiar: float = 0.0
     """What ``familiar_share`` was at fit."""
+    n_rows: int = 0
 
     @classmethod
     def fit(cls, cells: Cells) -> "TextProfile":
         texts, missing = cells.written, float(1 - cells.written_counts.sum() / cells.codes.size)
-        profile = cls(missing, bool(texts) and has_parts(texts), [])
+        profile = cls(missing, bool(texts) and has_parts(texts), [], n_rows=cells.codes.size)
         if texts:
             counts = Counter(piece for own in profile._split(texts) for piece in sorted(own))
             profile.pieces = [p for p, n in counts.most_common(MAX_PIECES) if n >= MIN_PIECE_TEXTS]
@@ -140,15 +173,38 @@ class RowSample:
         self.table, self._keys = table.take(kept), keys[kept]
 
 
-def sample_rows(n_rows: int) -> np.ndarray | slice:
+def sample_rows(n_rows: int, most: int = MAX_CHECKED_ROWS) -> np.ndarray | slice:
     """Return sorted random row positions. Evenly spaced rows might all fall on the same hour."""
-    if n_rows <= MAX_CHECKED_ROWS:
+    if n_rows <= most:
         return slice(None)
-    return np.sort(np.random.default_rng(0).choice(n_rows, MAX_CHECKED_ROWS, replace=False))
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
 
 
 def magnitudes(values: np.ndarray) -> np.ndarray:
     return np.abs(values[values != 0])
+
+
+def hashed_bins(levels: list[str]) -> np.ndarray:
+    """Deal levels into bins by their text. By their counts, the fullest would be so by luck."""
+    hashes = [zlib.crc32(level.encode(errors="surrogatepass")) for level in levels]
+    # A CRC is linear, so its low bits alone would put levels that are alike into few bins.
+    return np.array([own % 65_521 % N_HASHED_BINS for own in hashes], dtype=int)
+
+
+def _quantiles(ordered: np.ndarray, levels: list[float]) -> list[float]:
+    """Each is the mean of a few neighbouring rows, so too few rows have none."""
+    sets = ordered[: ordered.size - ordered.size % MIN_STORED_ROWS].reshape(-1, MIN_STORED_ROWS)
+    sets = sets[[int(level * len(sets)) for level in levels]] if sets.size else sets
+    means = np.where(sets[:, 0] == sets[:, -1], sets[:, 0], (sets / MIN_STORED_ROWS).sum(axis=1))
+    return [float(mean) for mean in means]
+
+
+def _edges(ordered: np.ndarray) -> list[float]:
+    deciles = _quantiles(ordered, [tenths / 10 for tenths in range(1, 10)])
+    values, counts = np.unique(ordered, return_counts=True)
+    top = np.argsort(-counts, kind="stable")[:MAX_SPIKES]
+    top = top[counts[top] >= max(MIN_SPIKE_ROWS, MIN_SPIKE_SHARE * ordered.size)]
+    return [float(edge) for edge in np.union1d(deciles, values[top])]
 
 
 def _narrowest_float(values: np.ndarray) -> int:

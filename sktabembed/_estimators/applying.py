@@ -101,7 +101,8 @@ def _in_chunks(
             parts.append([result, *(read_columns(chunk.rows, names) for names in extras)])
     if not parts:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-    warn_of_changes(estimator._fitted.encoder.columns, sample.table)
+    model = estimator._fitted
+    warn_of_changes(model.encoder.columns, sample.table, time_column=model.time_column)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 

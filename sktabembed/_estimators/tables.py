@@ -244,7 +244,8 @@ class TableEstimator(BaseEstimator):
         check_is_fitted(self)
         table = self._check_columns(read_table(X))
         if not is_chunk:
-            warn_of_changes(self._fitted.encoder.columns, table)
+            model = self._fitted
+            warn_of_changes(model.encoder.columns, table, time_column=model.time_column)
         return table
 
     def _check_columns(self, table: Table) -> Table:

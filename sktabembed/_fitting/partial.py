@@ -91,7 +91,7 @@ def fit_chunk(
         if old:
             _check_unchanged(config, old, table)
             check_target_names(data.target_names, old.target_names)
-            _warn_of_changed_values(old.encoder, data.table)
+            _warn_of_changed_values(old.encoder, data.table, old.time_column)
             model, progress = _continued(config, old, pending, progress, seeds)
         else:
             model = _started(config, data, usable, seeds)
@@ -251,7 +251,7 @@ def _suits(objective: Objective, transform: ValueTransform) -> bool:
     return same and (objective.is_robust or not transform.asinh_targets)
 
 
-def _warn_of_changed_values(encoder: TableEncoder, table: Table) -> None:
+def _warn_of_changed_values(encoder: TableEncoder, table: Table, time: int | None) -> None:
     """Report a sign of another unit, say. New levels are ordinary, so categories are left out."""
     columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in encoder.columns]
-    warn_of_changes(columns, table)
+    warn_of_changes(columns, table, time_column=time)

@@ -5,6 +5,7 @@ of a fitted attribute.
 """
 
 from sktabembed._public import publish
+from sktabembed.inspection._drift import DriftDisplay, drift_report
 from sktabembed.inspection._embedding import EmbeddingDisplay, feature_embedding
 from sktabembed.inspection._history import TrainingCurveDisplay
 from sktabembed.inspection._importances import ImportanceDisplay
@@ -18,6 +19,7 @@ from sktabembed.inspection._probes import (
 from sktabembed.inspection._thresholds import ThresholdDisplay, learned_thresholds
 
 __all__ = [
+    "DriftDisplay",
     "EmbeddingDisplay",
     "ImportanceDisplay",
     "NoiseDisplay",
@@ -25,6 +27,7 @@ __all__ = [
     "ReconstructionDisplay",
     "ThresholdDisplay",
     "TrainingCurveDisplay",
+    "drift_report",
     "feature_embedding",
     "learned_thresholds",
     "noise_scores",

@@ -1,0 +1,187 @@
+"""Which columns of new rows differ from the training rows, and what that does to predictions."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.distances import (
+    Comparison,
+    compare_levels,
+    compare_numbers,
+    compare_texts,
+    compare_times,
+    level_bins,
+)
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
+from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
+from sktabembed._columns.table import RawColumn
+from sktabembed._model.restoring import mean_effects
+from sktabembed._parameters import check_integer, check_number
+from sktabembed.inspection._base import Display, check_ours
+
+# The chance that any column of a table is marked, if its rows are like the training rows.
+FALSE_ALARM_RATE = 0.001
+
+
+def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.DataFrame:
+    """Compare each column of new rows with the distribution that the model stored at ``fit``.
+
+    It needs no training rows and no targets, so it works on a loaded model. The model's time column
+    may move on: it is compared only for missing values and for times before the training period.
+
+    Parameters
+    ----------
+    estimator : fitted estimator or ensemble of sktabembed
+    X : DataFrame or array-like of shape (n_rows, n_columns)
+        Rows as for ``predict``, in memory.
+    min_distance : float, default=0.1
+        The smallest distance that counts as drift. A mean that moves by a quarter of a standard
+        deviation gives about 0.1.
+
+    Returns
+    -------
+    DataFrame
+        A row for each column, in the order of ``X``. ``distance`` is the Jensen-Shannon distance
+        between the binned distributions, from 0 to 1, and NaN for an ignored column. ``drifted``
+        says that it is at least ``min_distance``, and more than chance gives for so many rows and
+        columns. ``effect`` is the mean prediction minus what it would be if this column had its
+        training distribution, and 0 if it has not drifted. It is in the target's units, or the
+        second class's probability; of several outputs, it is that which moves most. ``change``
+        names the values whose share has grown most.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sktabembed import TanhEmbedMLPRegressor
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> model = TanhEmbedMLPRegressor(max_epochs=2, n_members=1).fit(X[::2], y[::2])
+    >>> drift_report(model, X[1::2].assign(age=0)).query("drifted")["change"].to_dict()
+    {'age': 'below 19: 0% to 100%'}
+    """
+    check_ours(estimator)
+    check_number("min_distance", min_distance, below=1)
+    model, table = estimator._fitted, estimator._read(X, is_chunk=True)
+    columns, table = model.encoder.columns, table.take(sample_rows(len(table), MAX_COUNTED_ROWS))
+    found = {
+        j: _compare(column, raw, j == model.time_column)
+        for j, (column, raw) in enumerate(zip(columns, table.columns, strict=True))
+        if column.role != "ignored"
+    }
+    drifted = [
+        j
+        for j, own in found.items()
+        if own.distance >= min_distance and own.p_value * len(found) < FALSE_ALARM_RATE
+    ]
+    effects, changes = np.zeros(len(columns)), [""] * len(columns)
+    for j, own in zip(drifted, mean_effects(model, table, drifted) if drifted else (), strict=True):
+        effects[j] = own[-1] if _has_two_classes(estimator) else own[np.abs(own).argmax()]
+        changes[j] = _describe(columns[j], table.columns[j], found[j])
+    report = {
+        "distance": [found[j].distance if j in found else np.nan for j in range(len(columns))],
+        "drifted": np.isin(np.arange(len(columns)), drifted),
+        "effect": effects,
+        "change": changes,
+    }
+    return pd.DataFrame(report, pd.Index([column.name for column in columns], name="column"))
+
+
+def _has_two_classes(estimator: Any) -> bool:
+    return np.shape(getattr(estimator, "classes_", ())) == (2,)
+
+
+def _compare(column: Any, raw: RawColumn, is_time: bool) -> Comparison:
+    if column.profile is None or not column.profile.n_rows:
+        raise ValueError(
+            f"This model holds no distribution of column {column.name!r}, since an earlier version "
+            "of sktabembed fitted it. Refit it, to have drift reports."
+        )
+    if isinstance(column, TextColumn):
+        assert column.profile is not None
+        return compare_texts(column.profile, raw)
+    if isinstance(column, CategoryColumn):
+        assert column.profile is not None
+        return compare_levels(column, column.profile, raw)
+    compare = compare_times if is_time else compare_numbers
+    return compare(column.profile, column.read(raw).astype(np.float64))
+
+
+def _describe(column: Column, raw: RawColumn, found: Comparison) -> str:
+    place = int(np.argmax(found.now - found.then))
+    label = "missing" if place == len(found.now) - 1 else _label(column, raw, place, len(found.now))
+    return f"{label}: {found.then[place]:.0%} to {found.now[place]:.0%}"
+
+
+def _label(column: Column, raw: RawColumn, place: int, n_bins: int) -> str:
+    """Say which values a bin holds."""
+    is_new = place == n_bins - 2
+    if isinstance(column, IgnoredColumn):
+        return "unfamiliar words" if is_new else "common words"
+    assert column.profile is not None
+    if isinstance(column, CategoryColumn):
+        bins, _, is_written = level_bins(column, column.profile, raw)
+        if is_new or not (is_inside := is_written & (bins == place)).any():
+            return "new levels"
+        commonest = pd.Series(raw.values[is_inside]).astype(str).value_counts().index[0]
+        return f"{commonest[:40]!r}" + " and others" * column.profile.is_hashed
+    ends = [column.profile.low, *np.repeat(column.profile.edges, 2), column.profile.high]
+    is_date = isinstance(column, DateColumn)
+    texts = [str(np.datetime64(int(e // DAY), "D")) if is_date else f"{e:.4g}" for e in ends]
+    if place == 0 or is_new:
+        return f"above {texts[-1]}" if is_new else f"below {texts[0]}"
+    low, high = texts[place - 1 : place + 1]
+    return low if low == high else f"between {low} and {high}"
+
+
+class DriftDisplay(Display):
+    """A bar for each column, as long as its distance. Drifted ones are red, and show their effect.
+
+    Parameters
+    ----------
+    report : DataFrame
+        Rows of a :func:`drift_report`, in the order to draw them.
+    """
+
+    def __init__(self, *, report: pd.DataFrame) -> None:
+        self.report = report
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        *,
+        min_distance: float = 0.1,
+        max_features: int | None = 20,
+        ax: Any = None,
+    ) -> "DriftDisplay":
+        """Draw up to ``max_features`` columns: the drifted ones first, then by distance."""
+        check_integer("max_features", max_features, also=[None])
+        report = drift_report(estimator, X, min_distance=min_distance).dropna(subset="distance")
+        ranked = report.sort_values(["drifted", "distance"], ascending=False)
+        return cls(report=ranked.iloc[:max_features]).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        report, places = self.report, np.arange(len(self.report))
+        is_drifted = report["drifted"].to_numpy()
+        kinds = (is_drifted, "C3", "Drifted"), (~is_drifted, "0.7", "Small, or within chance")
+        for marks, color, name in kinds:
+            if marks.any():
+                ax.barh(places[marks], report["distance"][marks], color=color, label=name)
+        for place, row in zip(places[is_drifted], report[is_drifted].itertuples(), strict=True):
+            is_inside = row.distance > 0.7
+            ax.annotate(
+                f"effect {row.effect:+.3g}",
+                (row.distance, place),
+                (-4 if is_inside else 4, 0),
+                textcoords="offset points",
+                ha="right" if is_inside else "left",
+                va="center",
+                color="white" if is_inside else None,
+            )
+        ax.set_yticks(places, report.index)
+        ax.yaxis.set_inverted(True)
+        ax.set(xlim=(0, 1), xlabel="Jensen-Shannon distance from the training rows")
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
