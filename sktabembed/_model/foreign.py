@@ -12,6 +12,7 @@ from sktabembed._columns.table import RawColumn, Table
 from sktabembed._features.background import Background
 from sktabembed._model.raw_cells import RawCells, typical_values
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
+from sktabembed._warnings import silenced
 
 
 class MixedRowsError(ValueError):
@@ -105,6 +106,7 @@ class ForeignModels:
             ) from error
         return found
 
+    @silenced()  # A FrameEncoder inside would warn again, and also of mixed rows and later times.
     def _predict_one(self, estimator: Any, X: Any) -> np.ndarray:
         transform = self.target_transform
         if not isinstance(transform, ClassTransform):

@@ -113,6 +113,13 @@ def test_new_groups_get_a_fallback_beside_your_estimator(compiled):
     assert [fallback.column for fallback in model._fitted.fallbacks] == [0]
 
 
+def test_a_frame_encoder_inside_does_not_warn_of_later_times():
+    X = pd.DataFrame({"week": np.random.default_rng(0).permutation(120) // 2})
+    own = [("line", make_pipeline(FrameEncoder(), LinearRegression()))]
+    model = fitted(own, X, X["week"], time_feature="week")
+    assert np.isfinite(model.predict(X + 500)).all()  # A warning would fail the test.
+
+
 def in_order(X):
     if (X["start"] > X["end"]).any():
         raise KeyError("it ends before it starts")
