@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from joblib import parallel_config
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
@@ -72,6 +73,14 @@ def test_the_seed_reaches_an_estimator_that_has_none(own):
     first, second = (fitted([("own", own)], X, y).predict(X + 0.5) for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert "random_state=None" in repr(own.cv) if hasattr(own, "cv") else not own[1].random_state
+
+
+def test_workers_give_the_same_model(brief, orders):
+    X, y = orders[0][["weight", "items"]], orders[1]
+    own = [("a", ExtraTreesRegressor(2)), "extra_trees", ("b", ExtraTreesRegressor(3))]
+    with parallel_config("threading"):
+        alone, together = (fitted(own, X, y, n_jobs=n).predict(X) for n in (1, 2))
+    np.testing.assert_array_equal(alone, together)
 
 
 def test_an_estimator_keeps_its_own_seed(orders):

@@ -7,6 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
 import pytest
 from scipy.spatial.distance import jensenshannon
 from scipy.stats import chi2_contingency
@@ -109,6 +111,34 @@ def test_a_wide_table_and_a_short_history_raise_no_alarm():
     X = np.random.default_rng(0).normal(size=(2060, 300))
     model = TanhEmbedMLPRegressor(derived_features=None, **BRIEF).fit(X[:60], X[:60, 0])
     assert drifted(model, X[60:]) == drifted(model, X[60:100]) == []
+
+
+def test_a_streamed_fit_is_compared_as_any_other(monkeypatch):
+    monkeypatch.setattr("sktabembed._data.streaming.SAMPLE_ROWS", 600)
+    X, new = (loans(3000, seed)[["age", "channel", "branch"]] for seed in (0, 1))
+    model = TanhEmbedMLPRegressor(text_features=None, **BRIEF)
+    model.fit(ds.dataset(pa.table(X.sort_values("age").eval("y = age")).to_batches(500)), "y")
+    assert drifted(model, new) == []
+    assert drifted(model, new.assign(branch="b3")) == ["branch"]
+
+
+def test_levels_that_partial_fit_has_learnt_get_no_warning():
+    X, model = loans(300, 0)[["age", "channel"]], TanhEmbedMLPRegressor(n_members=1)
+    later = X.assign(channel=X["channel"] + "2")
+    model.partial_fit(X, X["age"]).partial_fit(later, X["age"])
+    assert np.isfinite(model.predict(later)).all()  # A warning would fail the test.
+    assert drifted(model, later) == ["channel"]
+
+
+def test_a_new_groups_fallback_counts_towards_its_columns_effect(compiled):
+    rng = np.random.default_rng(0)
+    shops, size = rng.integers(12, size=360), rng.normal(size=360)
+    X = pd.DataFrame({"shop": [f"s{k}" for k in shops], "size": size})
+    model = TanhEmbedMLPRegressor(max_epochs=10, n_members=2, random_state=0).fit(X, shops + size)
+    new = X.assign(shop=X["shop"].mask(shops < 6, "new"))
+    expected = model.predict(new).mean() - model.predict(X).mean()
+    assert model._fitted.fallbacks
+    assert drift_report(model, new)["effect"]["shop"] == pytest.approx(expected, abs=0.15)
 
 
 def test_the_distance_is_jensen_and_shannons():
