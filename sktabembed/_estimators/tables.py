@@ -280,7 +280,7 @@ class TableEstimator(BaseEstimator):
         else:
             table = self._check_columns(read_table(X))
         if not is_chunk:
-            warn_of_changes(encoder.columns, table)
+            warn_of_changes(encoder.columns, table, time_column=self._fitted.time_column)
         return table
 
     def _check_columns(self, table: Table) -> Table:
