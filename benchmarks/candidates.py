@@ -1,48 +1,17 @@
-"""The recipes that ``benchmarks.portfolio`` chooses from."""
+"""The recipes and the trees that ``benchmarks.portfolio`` chooses from."""
 
 from typing import Any
 
 from sktabembed._ensemble.trees import Boosting, ExtraTrees
-from sktabembed._fitting.recipes import Recipe
-from sktabembed._members import MEMBERS, MemberSettings
+from sktabembed._fitting import recipes
+from sktabembed._fitting.recipes import SMALL, SMOOTH, TINY, recipe
 
+FINE, WAVY = (32, 96, 8), (32, 128, 8)
+DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 
-def recipe(
-    name: str,
-    widths: list[int],
-    sizes: tuple[int, int, int] | None,
-    slopes: tuple[float, float],
-    *,
-    periodic: float = 0,
-    frequencies: tuple[float, float] = (0.5, 2),
-    dropouts: tuple[float, float] = (0.05, 0.15),
-    powers: tuple[float, float] = (0.5, 0.75),
-    activation: str = "silu",
-    sparse: bool = True,
-    **others: Any,
-) -> Recipe:
-    """``sizes`` are the thresholds, the knots and the width of the embedding. Pairs alternate."""
-    members = [
-        MemberSettings(
-            slopes[i], periodic, frequencies[i], dropouts[i], powers[i], (3, 1)[i], (2, 1)[i]
-        )
-        for i in range(2)
-    ]
-    parameters = {
-        "hidden_layer_sizes": widths,
-        "activation": activation,
-        "sparse_first_layer": sparse,
-    }
-    parameters |= dict(zip(("n_thresholds", "n_knots", "d_embedding"), sizes or (), strict=False))
-    return Recipe(name, members, parameters, **others)
-
-
-TINY, SMALL, SMOOTH, FINE, WAVY = (8, 16, 2), (16, 32, 4), (8, 32, 4), (32, 96, 8), (32, 128, 8)
-DENSE: dict[str, Any] = {"activation": "relu", "sparse": False}
-
-REFERENCE = "reference"
+REFERENCE = "tanh_mlp"
 RECIPES = [
-    Recipe(REFERENCE, MEMBERS),
+    *(own for own in recipes.RECIPES.values() if own.name != "recent_mlp"),
     recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
@@ -50,13 +19,9 @@ RECIPES = [
     recipe("medium", [64, 64], FINE, (0.75, 4), periodic=0.25),
     recipe("medium_plain", [64, 64], SMALL, (0.5, 2)),
     recipe("medium_strong", [64, 64], SMALL, (0.5, 2), dropouts=(0.3, 0.4), decay_factor=5),
-    recipe("medium_components", [128, 64], SMALL, (0.5, 2), n_components=16),
     recipe("medium_sharp", [64, 64], FINE, (4, 9), powers=(1, 1), activation="relu"),
     recipe("periodic", [256, 128, 128], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.4, **DENSE),
     recipe("periodic_medium", [128, 64], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.5, **DENSE),
-    recipe(
-        "smooth", [128, 128, 64], SMOOTH, (0.3, 0.7), powers=(0, 0.25), rate_factor=0.5, **DENSE
-    ),
     recipe(
         "smooth_components",
         [128, 128, 64],
@@ -77,16 +42,6 @@ RECIPES = [
         dropouts=(0.1, 0.02),
         takes_logarithm=True,
     ),
-    recipe("large_components", [256, 128], SMALL, (0.5, 2), dropouts=(0.1, 0.02), n_components=32),
-    recipe(
-        "medium_log",
-        [128, 64],
-        None,
-        (0.75, 4),
-        periodic=0.25,
-        dropouts=(0.02, 0.05),
-        takes_logarithm=True,
-    ),
     recipe(
         "components_log",
         [128, 64],
@@ -94,24 +49,6 @@ RECIPES = [
         (0.25, 1),
         dropouts=(0.02, 0.1),
         n_components=16,
-        takes_logarithm=True,
-    ),
-    recipe(
-        "sharp_components",
-        [128, 64],
-        (32, 64, 4),
-        (2, 6),
-        periodic=0.25,
-        n_components=16,
-        rate_factor=0.6,
-    ),
-    recipe(
-        "narrow_log",
-        [32],
-        SMALL,
-        (0.5, 2),
-        dropouts=(0.05, 0.1),
-        decay_factor=3,
         takes_logarithm=True,
     ),
     recipe("shallow", [256], SMALL, (0.5, 2), dropouts=(0.3, 0.2), decay_factor=3),
@@ -123,10 +60,33 @@ RECIPES = [
         dropouts=(0.1, 0.1),
         powers=(0, 0.5),
         activation="tanh",
-        sparse=False,
+        is_dense=True,
         rate_factor=0.3,
         decay_factor=30,
     ),
+    recipe("thin", [32], TINY, (0.5, 2), dropouts=(0.15, 0.3), decay_factor=3),
+    recipe(
+        "thin_components",
+        [64],
+        (4, 8, 1),
+        (0.25, 1),
+        dropouts=(0.15, 0.3),
+        n_components=32,
+        decay_factor=3,
+        rate_factor=0.3,
+    ),
+    recipe(
+        "thin_dense",
+        [64],
+        (4, 8, 1),
+        (0.25, 1),
+        dropouts=(0.3, 0.3),
+        powers=(0, 0.25),
+        is_dense=True,
+        rate_factor=0.2,
+        decay_factor=10,
+    ),
+    recipe("thin_selective", [32], TINY, (1, 4), powers=(1, 1.5), rate_factor=0.5, decay_factor=3),
 ]
 TREES: list[Any] = [
     Boosting("boosting"),

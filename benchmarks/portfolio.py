@@ -1,7 +1,8 @@
 """Choose the default's mix, or the ensemble's portfolio, by win rate for its time.
 
-DIR is as for ``benchmarks.arena``. Only the training rows of the tuning tables are read. Each
-candidate's predictions are kept in the cache, so a new candidate costs only its own fits.
+DIR is as for ``benchmarks.arena``, with or without published.csv. Only the training rows of the
+tuning tables are used. Each candidate's predictions are kept in the cache, so a new candidate
+costs only its own fits.
 """
 
 import argparse
@@ -21,8 +22,10 @@ from benchmarks.trials import Trial, trials
 from sktabembed._fitting.finishing.scores import row_losses
 from sktabembed._fitting.finishing.weights import mean_weights
 
-# Each class of tables, by its most training rows, gets a list of its own.
+# A list is chosen on all the tables, and one on each class of them, by its most training rows.
 SIZES = {"small": 2500, "large": np.inf}
+# Without published errors, the rivals are spread evenly over this range around the reference.
+SPREAD = 0.1
 # A win fades into a loss over about this difference in the logarithm of the error.
 SOFTNESS = 0.005
 # The win rate that is worth a doubling of the time.
@@ -94,25 +97,33 @@ def report(tables: list[Table], names: Sequence[str], length: int) -> pd.DataFra
     return pd.DataFrame(rows, mix, ["win rate", "time"]).assign(**{"left out": left_out})
 
 
+def rivals_of(folder: Path, table: str) -> np.ndarray:
+    if not (folder / "published.csv").exists():
+        return np.linspace(-SPREAD, SPREAD, 41)
+    published = pd.read_csv(folder / "published.csv")
+    errors = np.log(published["error"][published["table"] == table].dropna().to_numpy())
+    return np.asarray(errors - np.median(errors))
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.portfolio", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--cache", type=Path, default=Path("build/trials"))
     parser.add_argument("--trees", action="store_true", help="choose for the ensemble")
     parser.add_argument("--only", nargs="+", help="the candidates to choose from")
+    parser.add_argument("--tables", nargs="+", help="default: every tuning table in DIR")
     parser.add_argument("--length", type=int, default=6)
     arguments = parser.parse_args(argv)
     arguments.cache.mkdir(parents=True, exist_ok=True)
     candidates = [*RECIPES, *TREES * arguments.trees]
     candidates = [c for c in candidates if c.name in [REFERENCE, *(arguments.only or [c.name])]]
-    published = pd.read_csv(arguments.data / "published.csv").groupby("table")["error"]
-    classes: dict[str, list[Table]] = {size: [] for size in SIZES}
-    for name, entry in json.loads((arguments.data / "index.json").read_text()).items():
-        if not entry.get("untuned"):
-            found = trials(arguments.data, name, candidates, arguments.cache)
-            rivals = np.log(published.get_group(name).dropna().to_numpy())
-            size = next(key for key, most in SIZES.items() if found[REFERENCE][0].shape[0] <= most)
-            classes[size].append(Table(found, rivals - np.median(rivals)))
+    folder, index = arguments.data, json.loads((arguments.data / "index.json").read_text())
+    classes: dict[str, list[Table]] = {size: [] for size in [*SIZES, "tuning"]}
+    for name in arguments.tables or [name for name in index if not index[name].get("untuned")]:
+        table = Table(trials(folder, name, candidates, arguments.cache), rivals_of(folder, name))
+        n_rows = table.trials[REFERENCE][0].shape[0]
+        for size in (next(key for key, most in SIZES.items() if n_rows <= most), "tuning"):
+            classes[size].append(table)
     for size, tables in classes.items():
         if tables:
             frame = report(tables, [c.name for c in candidates], arguments.length)

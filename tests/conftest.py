@@ -108,9 +108,10 @@ def brief(monkeypatch):
             return replace(candidate, n_members=2, settings={**candidate.settings, "max_epochs": 4})
         return replace(candidate, n_batches=1) if hasattr(candidate, "n_batches") else candidate
 
-    for name in ("USUAL", "IF_CHEAP", "FURTHER"):
+    for name in ("USUAL", "WIDE", "FURTHER"):
         monkeypatch.setattr(portfolio, name, list(map(shortened, getattr(portfolio, name))))
-    monkeypatch.setattr(portfolio, "NEIGHBORS", shortened(portfolio.NEIGHBORS))
+    for name in ("NEIGHBORS", "RECENT"):
+        monkeypatch.setattr(portfolio, name, shortened(getattr(portfolio, name)))
     monkeypatch.setattr(trees, "MAX_ROUNDS", 20)
 
 
@@ -121,7 +122,6 @@ def only(brief, monkeypatch):
     def keep(*names):
         known = portfolio.built_in()
         monkeypatch.setattr(portfolio, "USUAL", [known[name] for name in names])
-        monkeypatch.setattr(portfolio, "IF_CHEAP", [])
         monkeypatch.setattr(portfolio, "FURTHER", [])
 
     return keep

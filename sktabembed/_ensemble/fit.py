@@ -13,6 +13,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.sources.opening import open_source
 from sktabembed._data.splits import MIN_ROWS, Split
 from sktabembed._ensemble.candidates import Candidate, Job, with_features
+from sktabembed._ensemble.enough import has_enough
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.portfolio import PORTFOLIOS, choose_candidates
 from sktabembed._ensemble.running import FITTED, OUT_OF_TIME, Attempt, Lineup, run_candidates
@@ -48,6 +49,8 @@ def fit_ensemble(
     rows = replace(rows, splits=_distinct(rows.splits))
     score = _out_of_fold_scorer(rows, config.scoring)
     lineup = _lineup(estimators, *choose_candidates(estimators, config, rows))
+    n_wanted = len(lineup.named) + len(lineup.usual)
+    lineup = replace(lineup, is_complete=partial(has_enough, rows, n_wanted))
     run = partial(_fit_candidates, device=device, n_jobs=n_jobs)
     train = partial(run, lineup=Lineup(_lightened(lineup.named), _lightened(lineup.usual)))
     forecasts = run_backtest(config, rows, seeds, N_BACKTEST_FOLDS, lambda *job: train(*job)[1])

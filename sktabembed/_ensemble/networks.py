@@ -7,6 +7,7 @@ from typing import Any
 from sktabembed._ensemble.candidates import Job
 from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.pack import fit_packs
+from sktabembed._fitting.recipes import Recipe
 from sktabembed._fitting.seeds import Seeds
 from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
@@ -22,6 +23,8 @@ class Networks:
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the ``FitConfig`` that differ from the default network's."""
     features: str = "screened"
+    recipe: Recipe | None = None
+    """If set, it decides the parameters that it has, and how the members differ."""
     is_recent: bool = False
 
     def fit(self, job: Job) -> Fitted:
@@ -34,6 +37,9 @@ class Networks:
             members=first_members(len(splits)),
             is_recent=self.is_recent,
         )
+        if self.recipe is not None:
+            automatic = [*self.recipe.parameters, "learning_rate", "weight_decay"]
+            architecture = self.recipe.pack(architecture, automatic, len(splits))
         config = replace(
             job.config,
             architecture=architecture,

@@ -10,65 +10,47 @@ from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.prepared import Prepared
-from sktabembed.backbones import MLP, RealMLP, ResNet
-from sktabembed.embeddings import PeriodicEmbedding, TanhEmbedding
+from sktabembed._fitting.recipes import RECIPES, WIDE_COLUMNS, WIDE_MIX
+from sktabembed.backbones import MLP, RealMLP
+from sktabembed.embeddings import TanhEmbedding
 
 PORTFOLIOS = ("auto", "neural")
-# The most passes over the candidates under a time limit, each with different seeds.
-N_PASSES = 4
 
 BuiltIn = Networks | Boosting | ExtraTrees
 
+
+def tanh_mlp(name: str, *, is_recent: bool = False) -> Networks:
+    return Networks(name, TanhEmbedding(), MLP(), recipe=RECIPES[name], is_recent=is_recent)
+
+
+# These lists are in the order in which ``benchmarks.portfolio --trees`` chose them.
 USUAL: list[BuiltIn] = [
-    Networks("tanh_mlp", TanhEmbedding(), MLP()),
+    tanh_mlp("medium_components"),
     Boosting("boosting"),
-    Networks(
-        "small_mlp",
-        TanhEmbedding(n_thresholds=16, slope=[2, 6, 12], n_periodic=0, d_embedding=4),
-        MLP(hidden_layer_sizes=[32], dropout=0.15),
-        settings={"weight_decay": 0.6},
-    ),
+    tanh_mlp("large_components"),
+    tanh_mlp("tanh_mlp"),
     ExtraTrees("extra_trees", max_features=0.5),
-    Networks(
-        "periodic_mlp",
-        TanhEmbedding(n_thresholds=32, n_periodic=24, d_embedding=8),
-        MLP(hidden_layer_sizes=[256, 128, 128], activation="relu", sparse_first_layer=False),
-        settings={"learning_rate": 4e-3},
-    ),
+    tanh_mlp("sharp_components"),
+    tanh_mlp("narrow_log"),
 ]
-# Tables of up to CHEAP_ROWS rows also get the IF_CHEAP candidates by default.
-CHEAP_ROWS = 10_000
-IF_CHEAP: list[BuiltIn] = [
-    Networks(
-        "smooth_mlp",
-        TanhEmbedding(n_thresholds=8, slope=[1.5, 3, 0.7], n_periodic=0, d_embedding=4),
-        MLP(
-            hidden_layer_sizes=[192, 192, 96],
-            activation="relu",
-            input_scale=False,
-            sparse_first_layer=False,
-        ),
-        settings={"learning_rate": 5e-3},
-    ),
-]
-# Candidates that added little in trials, and run only if a time limit leaves room.
+# These run only if a time limit leaves room.
 FURTHER: list[BuiltIn] = [
+    ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
+    tanh_mlp("medium_log"),
+    Boosting("unscreened_boosting", features="unscreened"),
+    tanh_mlp("smooth"),
+    Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
     Networks(
         "realmlp",
         TanhEmbedding(slope=4),
         RealMLP(hidden_layer_sizes=[128] * 3),
         settings={"max_epochs": 64},
     ),
-    Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
-    Networks("resnet", PeriodicEmbedding(d_embedding=8, sigma=0.5, skip=True), ResNet()),
 ]
+# On a wide table these take the place of the usual networks.
+WIDE: list[BuiltIn] = [tanh_mlp(name) for name in WIDE_MIX]
 # This is for later rows, so it is fitted only if there is a time column.
-RECENT = Networks(
-    "recent_mlp",
-    TanhEmbedding(n_thresholds=16, d_embedding=4),
-    MLP(hidden_layer_sizes=[64, 64]),
-    is_recent=True,
-)
+RECENT = tanh_mlp("recent_mlp", is_recent=True)
 # This stores training rows, so it is fitted only if it is asked for by name.
 NEIGHBORS = Networks(
     "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, features="plain"
@@ -76,7 +58,7 @@ NEIGHBORS = Networks(
 
 
 def built_in() -> dict[str, BuiltIn]:
-    return {candidate.name: candidate for candidate in [*USUAL, *IF_CHEAP, *FURTHER, NEIGHBORS]}
+    return {candidate.name: candidate for candidate in [*WIDE, *USUAL, *FURTHER, NEIGHBORS]}
 
 
 def is_built_in(name: str) -> bool:
@@ -90,10 +72,12 @@ def choose_candidates(
     names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIOS]
     has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
     has_limit = config.deadline.is_set
-    is_cheap = rows.n_trained <= CHEAP_ROWS
+    usual = USUAL
+    if len(rows.encoder.columns) > WIDE_COLUMNS:
+        usual = WIDE + [candidate for candidate in USUAL if not isinstance(candidate, Networks)]
     usual, further = (
         [c for c in part if names and (has_trees or isinstance(c, Networks))]
-        for part in ((USUAL + IF_CHEAP, FURTHER) if is_cheap else (USUAL, IF_CHEAP + FURTHER))
+        for part in (usual, FURTHER)
     )
     if names and can_backtest(config, rows.given):
         usual.append(RECENT)
@@ -110,11 +94,7 @@ def choose_candidates(
         else:
             named = usual if item in PORTFOLIOS else [_checked(built_in()[item], rows)]
             wanted += [candidate for candidate in named if candidate not in wanted]
-    again = [
-        replace(candidate, name=f"{candidate.name} #{number}")
-        for number in range(2, N_PASSES + 1)
-        for candidate in usual + further
-    ]
+    again = [replace(c, name=f"{c.name} #2") for c in usual if isinstance(c, Networks)]
     return wanted, [c for c in (*further, *again) if c not in wanted] if has_limit else []
 
 

@@ -49,6 +49,8 @@ class Lineup:
     usual: Sequence[Candidate]
     spare: Sequence[Candidate] = ()
     """Those that run only if a time limit leaves room."""
+    is_complete: Callable[[list[Attempt]], bool] = lambda _: False
+    """Given the attempts so far, whether more spare ones would not help."""
 
 
 def run_candidates(
@@ -118,7 +120,10 @@ def _turns(
     for candidate in named:
         if (attempt := latest.get(candidate.name)) and attempt.status == OUT_OF_TIME:
             yield candidate, attempt.needs, math.inf
-    yield from map(turn, lineup.spare)
+    for candidate in lineup.spare:
+        if lineup.is_complete(list(latest.values())):
+            return
+        yield turn(candidate)
 
 
 def _run(

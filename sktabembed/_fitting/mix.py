@@ -8,7 +8,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.recipes import RECENT, mix_for
+from sktabembed._fitting.recipes import RECIPES, mix_for
 from sktabembed._members import first_members
 
 # The fewest members in a pack of a mix. A smaller pack would spend its time on overhead.
@@ -31,7 +31,7 @@ def with_mix(config: FitConfig, given: FitData) -> FitConfig:
         if is_hurried or check_constraints(config.monotonic_cst):
             count = MIN_MEMBERS
         packs = [recipe.pack(base, automatic, count) for recipe in recipes]
-        recent = RECENT.pack(base, automatic, count)
+        recent = RECIPES["recent_mlp"].pack(base, automatic, count)
     if can_backtest(config, given) and not config.n_neighbors:
         packs.append(replace(recent, is_recent=True))
     return replace(config, packs=packs, holdouts=[[math.inf, count]])

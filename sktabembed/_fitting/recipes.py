@@ -1,12 +1,13 @@
 """The kinds of tanh MLP that the default model and the ensemble are mixed from."""
 
 import copy
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import Any
 
-from sktabembed._members import MemberSettings
+from sktabembed._members import MEMBERS, MemberSettings
 from sktabembed._model.architecture import Architecture
 
 
@@ -42,30 +43,95 @@ class Recipe:
         )
 
 
-def _recipe(
+def recipe(
     name: str,
     widths: list[int],
-    sizes: tuple[int, int, int],
+    sizes: tuple[int, int, int] | None,
     slopes: tuple[float, float],
+    *,
+    periodic: float = 0,
+    dropouts: tuple[float, float] = (0.05, 0.15),
+    powers: tuple[float, float] = (0.5, 0.75),
+    is_dense: bool = False,
+    activation: str = "silu",
     **others: Any,
 ) -> Recipe:
+    """``sizes`` are the thresholds, the knots and the width of the embedding. Pairs alternate."""
     members = [
-        MemberSettings(
-            slopes[i], 0.25, (0.5, 2)[i], (0.05, 0.15)[i], (0.5, 0.75)[i], (3, 1)[i], (2, 1)[i]
-        )
-        for i in range(2)
+        MemberSettings(slopes[0], periodic, 0.5, dropouts[0], powers[0], 3, 2),
+        MemberSettings(slopes[1], periodic, 2, dropouts[1], powers[1], 1, 1),
     ]
-    parameters = dict(zip(("n_thresholds", "n_knots", "d_embedding"), sizes, strict=True))
-    return Recipe(name, members, {"hidden_layer_sizes": widths} | parameters, **others)
+    parameters = {
+        "hidden_layer_sizes": widths,
+        "activation": activation,
+        "sparse_first_layer": not is_dense,
+    }
+    parameters |= dict(zip(("n_thresholds", "n_knots", "d_embedding"), sizes or (), strict=False))
+    return Recipe(name, members, parameters, **others)
 
 
-RECENT = _recipe("recent", [64, 64], (16, 32, 4), (0.5, 2))
+TINY, SMALL, SMOOTH = (8, 16, 2), (16, 32, 4), (8, 32, 4)
+
+RECIPES = {
+    own.name: own
+    for own in [
+        recipe("medium_components", [128, 64], SMALL, (0.5, 2), n_components=16),
+        recipe(
+            "medium_log",
+            [128, 64],
+            None,
+            (0.75, 4),
+            periodic=0.25,
+            dropouts=(0.02, 0.05),
+            takes_logarithm=True,
+        ),
+        recipe(
+            "smooth",
+            [128, 128, 64],
+            SMOOTH,
+            (0.3, 0.7),
+            powers=(0, 0.25),
+            is_dense=True,
+            activation="relu",
+            rate_factor=0.5,
+        ),
+        Recipe("tanh_mlp", MEMBERS),
+        recipe(
+            "large_components", [256, 128], SMALL, (0.5, 2), dropouts=(0.1, 0.02), n_components=32
+        ),
+        recipe(
+            "narrow_log",
+            [32],
+            SMALL,
+            (0.5, 2),
+            dropouts=(0.05, 0.1),
+            decay_factor=3,
+            takes_logarithm=True,
+        ),
+        recipe(
+            "sharp_components",
+            [128, 64],
+            (32, 64, 4),
+            (2, 6),
+            periodic=0.25,
+            n_components=16,
+            rate_factor=0.6,
+        ),
+        recipe("recent_mlp", [64, 64], SMALL, (0.5, 2), periodic=0.25),
+    ]
+}
+# These lists are in the order in which ``benchmarks.portfolio`` chose them.
+MIX = ["medium_components", "medium_log", "smooth", "tanh_mlp", "large_components", "narrow_log"]
+WIDE_MIX = MIX
+# For up to this many rows: the members of each pack, and the number of packs. A table wider than
+# USUAL_COLUMNS counts as longer.
+EFFORTS = ((5000, 4, 6), (12_000, 3, 6), (60_000, 2, 6), (math.inf, 2, 4))
+USUAL_COLUMNS, WIDE_COLUMNS = 50, 200
 
 
 def mix_for(n_rows: int, n_columns: int) -> tuple[int, list[Recipe]]:
     """Return the number of members in each pack, and the packs' recipes."""
-    return 4 if n_rows < 5000 else 2, [
-        _recipe("medium", [64, 64], (32, 96, 8), (0.75, 4)),
-        _recipe("narrow", [32], (16, 32, 4), (0.25, 1), decay_factor=3),
-        _recipe("components", [128, 64], (16, 32, 4), (0.5, 2), n_components=16),
-    ]
+    size = n_rows * max(1, n_columns / USUAL_COLUMNS)
+    _, n_members, n_packs = next(effort for effort in EFFORTS if size <= effort[0])
+    names = WIDE_MIX if n_columns > WIDE_COLUMNS else MIX
+    return n_members, [RECIPES[name] for name in names[:n_packs]]

@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._ensemble import portfolio, trees
+from sktabembed._ensemble import enough, portfolio, trees
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -102,17 +102,30 @@ def test_one_candidate_is_fitted_however_short_the_limit(trio, orders):
 
 
 def test_time_that_is_left_goes_to_more_candidates(only, orders):
-    only("extra_trees")
+    only("narrow_log")
     found = statuses(orders, 100, ["auto", ("own", Slow(1))])
-    assert set(found) == {"extra_trees", "own", *(f"extra_trees #{n}" for n in (2, 3, 4))}
+    assert set(found) == {"narrow_log", "own", "narrow_log #2"}
 
 
 def test_every_further_candidate_can_be_fitted(brief, orders, monkeypatch):
-    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[:1])
-    monkeypatch.setattr(portfolio, "IF_CHEAP", [])
-    monkeypatch.setattr(portfolio, "N_PASSES", 1)
-    names = ["tanh_mlp", *(candidate.name for candidate in portfolio.FURTHER)]
+    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[1:2])
+    monkeypatch.setattr(enough, "N_JUDGED", 100)
+    names = ["boosting", *(candidate.name for candidate in portfolio.FURTHER)]
     assert statuses(orders, 1000, "auto") == dict.fromkeys(names, "fitted")
+
+
+@pytest.mark.parametrize("has_signal", [False, True])
+def test_further_candidates_stop_once_three_have_added_nothing(
+    only, orders, monkeypatch, has_signal
+):
+    """The first is a stump, on which the next can improve only if there is anything to learn."""
+    only("boosting")
+    monkeypatch.setattr(portfolio, "USUAL", [trees.Boosting("stump", 2, learning_rate=1e-6)])
+    further = [trees.ExtraTrees(f"trees {i}", 1.0) for i in range(9)]
+    monkeypatch.setattr(portfolio, "FURTHER", further)
+    y = orders[1] if has_signal else np.random.default_rng(0).normal(size=400)
+    count = len(statuses((orders[0], y), 1000, "auto")) - 1
+    assert count == 3 if not has_signal else 3 < count < 9
 
 
 def test_boosting_takes_the_rounds_that_there_is_time_for(only, orders, monkeypatch):

@@ -235,7 +235,6 @@ def fit_models(X, y):
         mock.patch.multiple(
             portfolio,
             USUAL=candidates,
-            IF_CHEAP=[],
             RECENT=replace(
                 candidates[0], name="recent_mlp", settings={"max_epochs": 3}, is_recent=True
             ),
