@@ -1,4 +1,4 @@
-"""Write tables on which boosted trees shine, for benchmarks.compare to read."""
+"""Write tables on which boosted trees or linear models shine, for benchmarks.compare to read."""
 
 import argparse
 from pathlib import Path
@@ -58,6 +58,20 @@ def needles() -> pd.DataFrame:
     return pd.DataFrame(X).rename(columns=str).assign(target=y)
 
 
+def wide_tables(rng: np.random.Generator) -> dict[str, pd.DataFrame]:
+    """Few rows and many columns: noisy views of ten factors; and yes-or-no columns that add up."""
+    factors = rng.normal(size=(300, 10))
+    loadings = rng.normal(size=(10, 1000)) * (rng.random((10, 1000)) < 0.1)
+    genes = factors @ loadings + 1.5 * rng.normal(size=(300, 1000))
+    markers = 1 * (rng.random((500, 600)) < rng.uniform(0.05, 0.5, 600))
+    effects = rng.laplace(size=600) * (rng.random(600) < 0.15)
+    tables = {
+        "genes": (genes, 1 * (2 * factors[:, :3].sum(axis=1) + rng.logistic(size=300) > 0)),
+        "markers": (markers, markers @ effects + 2 * rng.normal(size=500)),
+    }
+    return {k: pd.DataFrame(X).rename(columns=str).assign(target=y) for k, (X, y) in tables.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.generate", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="DIR")
@@ -66,6 +80,7 @@ def main() -> None:
     tables = steps_and_waves(np.random.default_rng(0)) | {
         "market": market(np.random.default_rng(0)),
         "needles": needles(),
+        **wide_tables(np.random.default_rng(0)),
     }
     for name, frame in tables.items():
         frame.to_parquet(folder / f"{name}.parquet")

@@ -97,6 +97,11 @@ def report(tables: list[Table], names: Sequence[str], length: int) -> pd.DataFra
     return pd.DataFrame(rows, mix, ["win rate", "time"]).assign(**{"left out": left_out})
 
 
+def tuning_tables(folder: Path) -> list[str]:
+    index = json.loads((folder / "index.json").read_text())
+    return [name for name, entry in index.items() if not entry.get("untuned")]
+
+
 def rivals_of(folder: Path, table: str) -> np.ndarray:
     if not (folder / "published.csv").exists():
         return np.linspace(-SPREAD, SPREAD, 41)
@@ -117,9 +122,9 @@ def main(argv: list[str] | None = None) -> None:
     arguments.cache.mkdir(parents=True, exist_ok=True)
     candidates = [*RECIPES, *TREES * arguments.trees]
     candidates = [c for c in candidates if c.name in [REFERENCE, *(arguments.only or [c.name])]]
-    folder, index = arguments.data, json.loads((arguments.data / "index.json").read_text())
+    folder = arguments.data
     classes: dict[str, list[Table]] = {size: [] for size in [*SIZES, "tuning"]}
-    for name in arguments.tables or [name for name in index if not index[name].get("untuned")]:
+    for name in arguments.tables or tuning_tables(folder):
         table = Table(trials(folder, name, candidates, arguments.cache), rivals_of(folder, name))
         n_rows = table.trials[REFERENCE][0].shape[0]
         for size in (next(key for key, most in SIZES.items() if n_rows <= most), "tuning"):

@@ -61,7 +61,14 @@ def test_devices_and_latency(folder, monkeypatch, capsys):
 def test_generated_tables(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["", str(tmp_path)])
     generate.main()
-    assert {path.stem for path in tmp_path.iterdir()} == {"market", "needles", "steps", "waves"}
+    assert {path.stem for path in tmp_path.iterdir()} == {
+        "genes",
+        "market",
+        "markers",
+        "needles",
+        "steps",
+        "waves",
+    }
     assert pd.read_parquet(tmp_path / "market.parquet")["target"].mean() == pytest.approx(
         0.45, abs=0.05
     )
