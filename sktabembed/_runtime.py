@@ -10,6 +10,7 @@ import torch
 
 # There is one global generator, so fits that need it take turns.
 _GENERATOR_LOCK = threading.RLock()
+_is_autocasting = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
 
 @contextmanager
@@ -29,11 +30,14 @@ def global_seed(seed: int, device: torch.device | None = None) -> Iterator[None]
 @contextmanager
 def default_modes() -> Iterator[None]:
     """Suspend the caller's autocast, default dtype and default device."""
+    new = torch.empty(0)
+    if new.is_cpu and new.dtype == torch.float32 and not _is_autocasting():
+        yield  # The usual case. Entering a mode takes as long as a small layer.
+        return
     with ExitStack() as stack:
         stack.enter_context(torch.autocast("cpu", enabled=False))
         if torch.is_autocast_enabled():  # On CUDA.
             stack.enter_context(torch.autocast("cuda", enabled=False))
-        new = torch.empty(0)
         if new.device.type != "cpu":  # Only then, since this mode slows every operation.
             stack.enter_context(torch.device("cpu"))
         if new.dtype != torch.float32:

@@ -69,6 +69,8 @@ def read_cells(column: RawColumn) -> Cells:
 
 
 def _parse_cells(column: RawColumn) -> Cells:
+    if len(column.values) == 1 and type(text := column.values[0]) is str:  # One row, as in serving.
+        return Cells(column.name, [tidy(text)], np.zeros(1, dtype=np.int64), {})
     try:
         codes, distinct = pd.factorize(column.values)
     except TypeError:

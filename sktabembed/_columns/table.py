@@ -33,7 +33,7 @@ class RawColumn:
     """What has been parsed from these values already."""
 
     def take(self, rows: np.ndarray | slice) -> "RawColumn":
-        return replace(self, values=self.values[rows])
+        return RawColumn(self.name, self.values[rows], self.is_categorical, self.zone, self.order)
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,8 @@ def read_table(X: Any, argument: str = "X") -> Table:
     if isinstance(X, list | tuple) and any(isinstance(row, pd.Series) for row in X):
         X = pd.DataFrame([pd.Series(row) for row in X])  # Their labels are the columns' names.
     if isinstance(X, pd.DataFrame):
-        _check_layout(X.shape, list(X.columns), argument)
-        return Table([_from_pandas(str(name), series) for name, series in X.items()], list(X))
+        _check_layout(X.shape, labels := X.columns.tolist(), argument)
+        return Table([_from_pandas(str(name), series) for name, series in X.items()], labels)
     if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
         X = pyarrow.table(X)
     if nw.dependencies.is_pyarrow_table(X):
@@ -184,13 +184,13 @@ def _from_pandas(name: str, series: pd.Series) -> RawColumn:
         return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
     if isinstance(dtype, pd.CategoricalDtype):
         # Left to pandas, a missing value would turn the integers in the other rows into floats.
-        levels = np.append(np.asarray(dtype.categories.astype(object)), np.array([None]))
+        levels = np.concatenate([np.asarray(dtype.categories.array, dtype=object), [None]])
         order = levels[:-1] if dtype.ordered else None
-        return RawColumn(name, levels[series.cat.codes.to_numpy()], True, order=order)
+        return RawColumn(name, levels[series.array.codes], True, order=order)
     if str(dtype).startswith("dictionary"):
         order = _arrow_order(nw.dependencies.get_pyarrow().table({"values": series})[0])
         return RawColumn(name, np.asarray(series, dtype=object), True, order=order)
-    return RawColumn(name, np.asarray(series, dtype=object))
+    return RawColumn(name, np.asarray(series.array, dtype=object))
 
 
 def _from_narwhals(series: nw.Series[Any]) -> RawColumn:

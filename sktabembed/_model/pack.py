@@ -53,7 +53,7 @@ class Pack:
     def average(self, batch: Batch) -> Tensor:
         """Return the weighted mean of the members' coded predictions."""
         predictions, votes = self._predictions_and_votes(batch)
-        shares = predictions * predictions.new_tensor(self.member_weights.tolist()).view(-1, 1, 1)
+        shares = predictions * predictions.new_tensor(self.member_weights[:, None, None].tolist())
         # One by one, since the order in which sum() adds depends on the number of rows.
         mean = reduce(torch.add, shares.unbind())
         return mean if self.neighbors is None else mean.lerp(votes.mean(0), self.neighbors.weight)
@@ -72,10 +72,12 @@ class Pack:
         """Return the members' predictions, and the votes of any neighbours."""
         network, transform = self.network, self.target_transform
         inputs = network.inputs(batch)
-        outputs = network.outputs(batch, network.backbone.hidden(inputs)) / self.temperature
-        linked = apply_link(outputs, transform.link, transform.n_quantiles).mean(2)
+        outputs = network.outputs(batch, network.backbone.hidden(inputs))
+        outputs = outputs if self.temperature == 1 else outputs / self.temperature
+        linked = apply_link(outputs, transform.link, transform.n_quantiles)
+        linked = linked.squeeze(2) if linked.shape[2] == 1 else linked.mean(2)
         if self.neighbors is None:
-            return linked, linked[:0]
+            return linked, linked
         return linked, self.neighbors.predict(network, inputs, linked.shape[2])
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
@@ -135,11 +137,12 @@ class Pack:
         """Apply ``function`` to the rows, a batch at a time."""
         device, n_rows, results = self.network.device, len(encoded.codes), []
         size = rows_at_once(device)
-        for start in range(0, n_rows, size):
-            n = min(size, n_rows - start)
-            rows = start + np.arange(-(-n // ROW_MULTIPLE) * ROW_MULTIPLE) % n
-            with torch.no_grad(), default_modes(), explain_memory_errors():
-                parts = (torch.from_numpy(part[rows]).to(device) for part in encoded)
+        with torch.inference_mode(), default_modes(), explain_memory_errors():
+            for start in range(0, n_rows, size):
+                n = min(size, n_rows - start)
+                rows = np.arange(start, start + -(-n // ROW_MULTIPLE) * ROW_MULTIPLE)
+                parts = [torch.from_numpy(part.take(rows, 0, mode="clip")) for part in encoded]
+                parts = parts if device.type == "cpu" else [part.to(device) for part in parts]
                 batch = Batch.for_all(self.network.n_members, parts)
-                results.append(function(batch)[:n].cpu().numpy())
+                results.append(function(batch).cpu().numpy()[:n])
         return np.concatenate(results)

@@ -38,9 +38,9 @@ class Dense(nn.Module):
         self.weight = uniform(rng, d_in**-0.5, n_members, d_in, d_out)
         self.bias = uniform(rng, d_in**-0.5, n_members, 1, d_out)
 
-    def forward(self, x: Tensor, gain: Tensor | None = None) -> Tensor:
-        """Apply the layer, with its weight multiplied by ``gain`` if that is given."""
-        weight = self.weight if gain is None else self.weight * gain
+    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
+        """Apply the layer, with ``weight`` in place of its own if that is given."""
+        weight = self.weight if weight is None else weight
         if x.ndim == 3:
             return torch.baddbmm(self.bias, x, weight)
         return torch.baddbmm(self.bias, x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])

@@ -36,26 +36,41 @@ class PackedMLP(PackedBackbone):
         self._links: Tensor | None = None
         if self.sparse:
             _thin_out(self._first_weight.data, spec)
+        self.scaled_weight: Tensor | None
+        self.register_buffer("scaled_weight", None, persistent=False)
 
     @property
     def _first_weight(self) -> Tensor:
         return self.get_parameter("layers.0.weight")
 
     def hidden(self, x: Tensor) -> Tensor:
+        activation, weight = ACTIVATIONS[self.activation], self._input_weight(x)
+        for layer in self.layers:
+            x, weight = activation(layer(x, weight)), None
+            x = self.dropout(x) if self.training else x
+        return x.unsqueeze(2)
+
+    def freeze(self) -> None:
+        """Multiply the first weight by the input scale, once both are final."""
+        if self.input_scale is not None:
+            self.scaled_weight = (self._first_weight * self.input_scale).detach()
+
+    def _input_weight(self, x: Tensor) -> Tensor | None:
+        """Return what stands in for the first layer's weight, if anything does."""
+        scaled: Tensor | None = getattr(self, "scaled_weight", None)  # Old pickles lack it.
+        if scaled is not None and not self.training:
+            return scaled
         gain: Tensor | None = self.input_scale
         if self.sparse and self.training:
             # A removed connection is a zero weight with no gradient, so no mask is stored.
             if self._links is None:
                 self._links = (self._first_weight != 0).to(x.dtype)
             gain = self._links if gain is None else gain * self._links
-        for layer in self.layers:
-            x = self.dropout(ACTIVATIONS[self.activation](layer(x, gain)))
-            gain = None
-        return x[:, :, None]
+        return None if gain is None else self._first_weight * gain
 
     def keys(self, x: Tensor) -> Tensor:
         # Use the first layer: neighbours in deeper layers would only repeat the prediction.
-        keys: Tensor = self.layers[0](x, self.input_scale)
+        keys: Tensor = self.layers[0](x, self._input_weight(x))
         return keys
 
 

@@ -12,6 +12,7 @@ from sktabembed._nn.backbone import PackedBackbone
 from sktabembed._nn.bins import Binned
 from sktabembed._nn.inputs import Batch, Inputs
 from sktabembed._nn.members import PerMember
+from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.monotone import MonotoneBranch
 from sktabembed._nn.tabr import PackedTabR
 from sktabembed._nn.tanh import TanhSteps
@@ -34,6 +35,9 @@ class Network(nn.Module):
         self.inputs, self.backbone, self.n_members = inputs, backbone, n_members
         self.autocasts = False
         self.monotone: MonotoneBranch | None = None
+        # It moves with the parameters, and is far quicker to find than one of them.
+        self._anchor: Tensor
+        self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @property
     def embedding(self) -> nn.Module | None:
@@ -41,7 +45,7 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._anchor.device
 
     @property
     def needs_global_seed(self) -> bool:
@@ -91,6 +95,8 @@ class Network(nn.Module):
         self.autocasts = False
         if isinstance(self.embedding, TanhSteps):
             self.embedding.freeze()
+        if isinstance(self.backbone, PackedMLP):
+            self.backbone.freeze()
         if isinstance(self.backbone, PackedTabR):
             self.backbone.freeze(self.inputs)
         return self
