@@ -9,7 +9,7 @@ endif
 .PHONY: demo test lint docs benchmarks
 
 demo: .venv/.library
-	@echo "Fitting four small models."
+	@echo "Fitting five small models."
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev

@@ -1,11 +1,15 @@
-"""Measure the CPU time of preparing a table and of an epoch, and the peak memory, as it grows.
+"""Measure the CPU time and the peak memory of fit and predict, as a table grows.
 
 Each case runs in a process of its own, on generated rows. It needs Linux's /proc. The sources
 memory, parquet, dask and memmap hold float32 numbers. A mixed frame repeats ten kinds of column,
 six of them strings. For texts, the second figure is the number of characters of the one column.
+Where a case has ten times another's rows or columns, the ratios of their figures are shown too.
 """
 
 import argparse
+import ctypes
+import gc
+import importlib
 import multiprocessing
 import re
 import tempfile
@@ -21,15 +25,18 @@ from skorch.callbacks import Callback
 
 from benchmarks.records import Record, run_missing
 from sktabembed import TanhEmbedMLPRegressor
+from sktabembed._training.choice import COMPILED
 
 CASES = [
-    *(f"memory:{size}" for size in ("100000x10", "1000000x10", "10000x200", "10000x2000")),
+    *(f"memory:{size}" for size in ("100000x10", "1000000x10", "100000x100")),
+    *(f"memory:{size}" for size in ("10000x200", "10000x2000")),
     "parquet:1000000x10",
     *(f"mixed:{size}" for size in ("100000x10", "1000000x10")),
     *(f"texts:{size}" for size in ("2000x500", "2000x50000")),
 ]
 SOURCES = ("memory", "parquet", "dask", "memmap", "mixed", "texts")
 FILE_ROWS = 250_000
+GROWING = ["fit_s", "added_mb", "predict_s", "predict_added_mb"]
 
 
 class EpochClock(Callback):
@@ -120,17 +127,26 @@ def megabytes(field: str) -> float:
     )
 
 
-def measure(source: str, folder: Path) -> Record:
+def start_measuring() -> tuple[float, float]:
+    """Give back the freed memory and reset the peak. Return the memory in use, and the time."""
+    gc.collect()
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes("VmRSS"), time.process_time()
+
+
+def measure(source: str, folder: Path, epochs: int) -> Record:
     clock = EpochClock()
     model = TanhEmbedMLPRegressor(max_epochs=1, device="cpu", random_state=0, callbacks=[clock])
     model.fit(*next(generate(100, 10)))  # Torch loads much of its code on first use.
+    importlib.import_module(COMPILED)
+    model.set_params(max_epochs=epochs, patience=None)
     X, y = open_table(source, folder)
-    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
-    before, started = megabytes("VmRSS"), time.process_time()
+    before, started = start_measuring()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*only that many are read")
         model.fit(X, y)
-    return {
+    record: Record = {
         "table_mb": X.memory_usage(deep=True).sum() / 1e6 if isinstance(X, pd.DataFrame) else None,
         "before_training_s": clock.started - started,
         "epoch_s": clock.seconds,
@@ -139,29 +155,47 @@ def measure(source: str, folder: Path) -> Record:
         "added_mb": megabytes("VmHWM") - before,
         "held_out_loss": model.history_[-1]["valid_loss"],
     }
+    before, started = start_measuring()
+    np.asarray(model.predict(X))  # This computes Dask's lazy result.
+    seconds = time.process_time() - started
+    return record | {"predict_s": seconds, "predict_added_mb": megabytes("VmHWM") - before}
 
 
-def run(source: str, rows: int, columns: int) -> Record:
+def growth(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the ratios of the figures, where a case has ten times another's rows or columns."""
+    cases, ratios = frame.set_index(["source", "rows", "columns"])[GROWING], {}
+    for source, n, k in cases.index:
+        for axis, larger in {"rows": (source, 10 * n, k), "columns": (source, n, 10 * k)}.items():
+            if larger in cases.index:
+                pair = cases.reindex([larger, (source, n, k)])
+                ratios[f"{source}:{n}x{k}, 10 x {axis}"] = pair.iloc[0] / pair.iloc[1]
+    return pd.DataFrame(ratios).T
+
+
+def run(source: str, rows: int, columns: int, epochs: int) -> Record:
     with tempfile.TemporaryDirectory() as folder:
         write(source, rows, columns, Path(folder))
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            return pool.apply(measure, (source, Path(folder)))
+            return pool.apply(measure, (source, Path(folder), epochs))
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="SOURCE:ROWSxCOLUMNS")
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("scaling.jsonl"))
     arguments = parser.parse_args(argv)
     cases = (re.fullmatch(rf"({'|'.join(SOURCES)}):(\d+)x(\d+)", c) for c in arguments.cases)
     jobs = [{"source": m[1], "rows": int(m[2]), "columns": int(m[3])} for m in cases if m]
     if len(jobs) < len(arguments.cases):
         parser.error(f"a case is written like {CASES[-1]}")
-    frame = run_missing(jobs, run, arguments.out)
+    frame = run_missing([job | {"epochs": arguments.epochs} for job in jobs], run, arguments.out)
     frame["µs a row"] = 1e6 * frame["epoch_s"] / frame["rows"]
     table_mb = frame.pop("table_mb").astype(float).fillna(4e-6 * frame["rows"] * frame["columns"])
     frame["added / table"] = frame["added_mb"] / table_mb
     print(frame.round(2).to_string(index=False))
+    if len(ratios := growth(frame)):
+        print(ratios.round(1).to_string())
 
 
 if __name__ == "__main__":

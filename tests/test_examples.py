@@ -58,9 +58,12 @@ def test_the_analysts_model_is_constrained_calibrated_and_served(run_notebook):
     assert found["difference"] < 1
 
 
-def test_the_demo_prints_both_models_for_both_tasks(capsys):
+def test_the_demo_prints_both_models_for_both_tasks_and_a_forecast(capsys):
     runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
-    lines = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith(" ")]
+    scores, forecast = capsys.readouterr().out.split("\n\n")
+    assert "time_feature_: date" in forecast
+    assert int(forecast.split("% of the later sales")[0].split()[-1]) >= 80
+    lines = [line.split() for line in scores.splitlines() if line.startswith(" ")]
     errors = {words[0]: float(words[1]) for words in lines}
     assert errors["TanhEmbedMLPRegressor"] < 1.1 * errors["HistGradientBoostingRegressor"]
     assert errors["TanhEmbedMLPClassifier"] < errors["HistGradientBoostingClassifier"] + 0.05

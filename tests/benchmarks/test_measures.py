@@ -7,9 +7,8 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
-import torch
 
-from benchmarks import devices, generate, latency, overhead, scaling, speed, streaming
+from benchmarks import devices, generate, latency, overhead, scaling, streaming, waiting
 
 
 @pytest.fixture
@@ -26,6 +25,13 @@ def test_scaling(tmp_path, monkeypatch):
     record = pd.read_json(tmp_path / "out", lines=True).iloc[0]
     assert 0 < record["epoch_s"] < record["fit_s"]
     assert record["added_mb"] < record["peak_mb"]
+    assert record["predict_s"] > 0
+
+
+def test_growth_is_measured_against_the_case_with_a_tenth_of_the_rows_or_columns():
+    sizes = {"source": "memory", "rows": [10, 100, 10, 30], "columns": [2, 2, 20, 2]}
+    growth = scaling.growth(pd.DataFrame(sizes | dict.fromkeys(scaling.GROWING, (2, 18, 8, 5))))
+    assert growth["fit_s"].to_dict() == {"memory:10x2, 10 x rows": 9, "memory:10x2, 10 x columns": 4}
 
 
 @pytest.mark.usefixtures("compiled")
@@ -35,12 +41,14 @@ def test_streaming(folder, capsys):
     assert [float(error) < 1.5 for error in errors] == [True, True]  # The target's sd is 3.
 
 
-def test_speed(folder, capsys):
-    speed.main(
-        ["--data", folder, "--tables", "orders", "--epochs", "1", "--members", "2", "--threads"]
-    )
-    torch.set_num_threads(1)
-    assert "beside a busy process" in capsys.readouterr().out
+def test_waiting(folder, monkeypatch, capsys):
+    for name, value in {"N_FIRST_ROWS": 40, "N_BULK_ROWS": 40, "N_SINGLE_ROWS": 2}.items():
+        monkeypatch.setattr(waiting, name, value)
+    model = "TanhEmbedMLP(max_epochs=1, n_members=2, device='cpu')"
+    waiting.main(["--data", folder, "--tables", "orders", "--model", model])
+    lines = capsys.readouterr().out.splitlines()[-7:]
+    assert lines[0].startswith("The first fit")
+    assert all(float(line.split()[-1]) > 0 for line in lines)
 
 
 def test_overhead(capsys):
