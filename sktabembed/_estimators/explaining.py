@@ -47,7 +47,7 @@ def feature_importances(model: Model) -> np.ndarray:
     if (totals := model.importances) is None:
         try:
             models = _weighted_models(model, "feature_importances_")
-            totals = np.sum([weight * background_importances(own) for weight, own in models], 0)
+            totals = np.sum([w * background_importances(own, w) for w, own in models], 0)
         except ValueError as error:
             raise NoImportancesError(*error.args) from None
     totals = totals.clip(min=0)

@@ -25,6 +25,7 @@ class CellEncoder:
         sources = (f.sources for step in self.steps for f in step.features(encoder.columns))
         self.sources = sorted({j for own in sources for j in own})
         """The columns that derived features read."""
+        self.derived = {i: own for i, own in enumerate(encoder.numbers) if own.is_derived}
         self.features = dict(zip(PARTS, encoder.described, strict=True))
         self.own = {
             part: [i for i, feature in enumerate(features) if not feature.is_derived]
@@ -55,7 +56,8 @@ class CellEncoder:
         """Return what the encoder would give for rows with these cells, and these ``folds``."""
         encoded, start = self.encoder.blank(len(cells)), 0
         for part, own in self.own.items():
-            getattr(encoded, part)[:, own] = cells[:, start : start + len(own)]
+            where = slice(len(own)) if own and own[-1] == len(own) - 1 else own  # It is quicker.
+            getattr(encoded, part)[:, where] = cells[:, start : start + len(own)]
             start += len(own)
         if self.steps:
             self._derive(dict(zip(self.sources, cells[:, start:].T, strict=True)), folds, encoded)
@@ -77,7 +79,8 @@ class CellEncoder:
             if isinstance(encoder.columns[j], CategoryColumn):
                 values[j] = values[j].astype(np.int64)
         table = TypedTable(encoder.columns, Table([], None), values)
-        for part, where, matrix in encoder.scale_features(features_of(self.steps, table, folds)):
+        made = features_of(self.steps, table, folds)
+        for part, where, matrix in encoder.scale_features(made, self.derived):
             getattr(encoded, part)[:, where] = matrix
 
 

@@ -164,18 +164,24 @@ class TableEncoder:
             self.constants[j] = np.array(written, dtype=object)
 
     def scale_features(
-        self, made: dict[Feature, np.ndarray]
+        self, made: dict[Feature, np.ndarray], positions: dict[int, Feature] | None = None
     ) -> Iterator[tuple[str, list[int], np.ndarray]]:
-        """Encode these features alone. Yield a part of ``Encoded``, positions in it, and values."""
-        skip, described = "skip" if "skip" in self.scalers else "numbers", self.numbers
+        """Encode these features alone. Yield a part of ``Encoded``, positions in it, and values.
+
+        Their ``positions`` among the ``numbers``, if known, spare a search through all of those.
+        """
+        if positions is None:
+            positions = {i: feature for i, feature in enumerate(self.numbers) if feature in made}
+        skip = "skip" if "skip" in self.scalers else "numbers"
         for part, scaler, numbers, limit in (
             ("numbers", "numbers", self.embedded, MAX_SCALED),
             ("skip", skip, self.embedded, MAX_SCALED),
             ("flags", "binary", self.binary, MAX_FLAG),
         ):
-            if where := [i for i, number in enumerate(numbers) if described[number] in made]:
-                matrix = np.array([made[described[numbers[i]]] for i in where], np.float64).T
-                matrix = np.where(np.isnan(matrix), self.medians[numbers][where], matrix)
+            if where := [i for i, number in enumerate(numbers) if number in positions]:
+                matrix = np.array([made[positions[numbers[i]]] for i in where], np.float64).T
+                medians = self.medians[[numbers[i] for i in where]]
+                matrix = np.where(np.isnan(matrix), medians, matrix)
                 if scaler in self.scalers:
                     matrix = self.scalers[scaler]._only(where)._scale(matrix)
                 yield part, where, matrix.clip(-limit, limit)

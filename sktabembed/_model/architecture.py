@@ -13,6 +13,7 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._members import MemberSettings
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
 from sktabembed._nn import categories, meta
+from sktabembed._nn.allowance import Allowance, AllowanceError
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.first_levels import FirstLevels
@@ -175,7 +176,13 @@ class Architecture:
             n_inputs = len(self.input_features(encoder))
             row = (n_inputs, self._d_fused) if self.reads_tokens else (n_inputs,)
             self.custom["backbone"] = build_backbones(self.backbone, sample, row, d_out)
-        self._check_size(encoder, d_out)
+        try:
+            with Allowance(MAX_PARAMETERS // 20):
+                return _checked(self.build(encoder, d_out, sample.seed))
+        except AllowanceError:
+            # Shapes only. Not for every network, since torch loads its compiler for this device.
+            with torch.device("meta"):
+                _checked(self.build(encoder, d_out, 0))
         return self.build(encoder, d_out, sample.seed)
 
     def build(self, encoder: TableEncoder, d_out: int, seed: int) -> Network:
@@ -315,15 +322,6 @@ class Architecture:
             fusions.append(meta.PositionFusion(rng, m, len(types), self._d_position, position))
         return fusions
 
-    def _check_size(self, encoder: TableEncoder, d_out: int) -> None:
-        with torch.device("meta"):  # Shapes only: nothing is allocated.
-            size = sum(p.numel() for p in self.build(encoder, d_out, 0).parameters())
-        if size > MAX_PARAMETERS:
-            raise ValueError(
-                f"This model would have {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
-                "Lower n_members, d_embedding or the backbone's width, or select fewer columns."
-            )
-
     def _warn_of_interchangeable_tokens(self) -> None:
         groups = self.plan["groups"]
         if self.reads_tokens and len(set(groups)) < len(groups) and not self._position("pre"):
@@ -331,3 +329,12 @@ class Architecture:
                 "A Transformer cannot tell apart features that share an embedding. Use "
                 "positional_embedding='pre_add', or sharing='private'."
             )
+
+
+def _checked(network: Network) -> Network:
+    if (size := sum(parameter.numel() for parameter in network.parameters())) > MAX_PARAMETERS:
+        raise ValueError(
+            f"This model would have {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+            "Lower n_members, d_embedding or the backbone's width, or select fewer columns."
+        )
+    return network

@@ -4,10 +4,14 @@ Each permutation turns a background row into the row to explain, one column at a
 each column with the change in the prediction. The mean over many permutations estimates the Shapley
 values (Štrumbelj and Kononenko, 2014). A prediction is a sum over the members, so each member gets
 its own permutations, and many members cost no more than one.
+
+That takes a prediction for each column, so its time grows with the square of their number. On a
+wide table, a pack changes many columns in each of a few steps, and its gradients share out a step.
 """
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +19,14 @@ import numpy as np
 from sktabembed._columns.table import Table
 from sktabembed._features.cells import CellEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._model.gradients import ColumnGradients, has_column_gradients
+from sktabembed._model.pack import Pack
 
 N_PERMUTATIONS = 120
+# With more columns than this, a pack takes fewer permutations, each in N_STEPS steps.
+MAX_WALKED, N_WIDE_PERMUTATIONS, N_STEPS = 100, 60, 6
+# Each member tries this many background rows first, to find the columns that matter most.
+N_TRIED = 4
 # The most rows and cells mixed at a time, and the most predictions kept in memory.
 MAX_MIXED, MAX_CELLS, MAX_HELD = 6144, 1 << 21, 1 << 20
 
@@ -65,35 +75,98 @@ class RowMixer:
         folds: np.ndarray | None = None,
     ) -> np.ndarray:
         """Predict rows with the columns in the mask ``takes`` from ``taken``, else ``others``."""
-        mixed = np.where(takes[..., self.cells.owners], taken, others)
-        m, n, width = mixed.shape
-        encoded = self.cells.encode(
-            mixed.reshape(m * n, width), None if folds is None else folds.ravel()
-        )
-        return self.model.predict_by_member(encoded)
+        return self.model.predict_by_member(self.mix(takes, taken, others, folds))
+
+    def mix(
+        self,
+        takes: np.ndarray,
+        taken: np.ndarray,
+        others: np.ndarray,
+        folds: np.ndarray | None = None,
+    ) -> Encoded:
+        mixed = np.where(takes.take(self.cells.owners, -1), taken, others)
+        rows = mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
+        return self.cells.encode(rows, None if folds is None else folds.ravel())
 
 
 def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
     mixer = RowMixer(model)
-    background, used = mixer.background(N_PERMUTATIONS), mixer.cells.columns
+    used, n_permutations = mixer.cells.columns, N_PERMUTATIONS
+    walk = partial(_column_by_column, mixer)
+    if len(used) > MAX_WALKED and isinstance(model, Pack) and has_column_gradients(model):
+        walk = partial(_in_steps, mixer, ColumnGradients(model, used))
+        n_permutations = N_WIDE_PERMUTATIONS
+    background = mixer.background(n_permutations)
     (m, count, _), weights = background.shape, model.member_weights
     turns = _turns(m * count, len(used)).reshape(m, count, len(used))
-    d_out = mixer.predict(turns < 0, background, background).shape[2]
+    d_out = mixer.predict(turns[:, :1] < 0, background[:, :1], background[:, :1]).shape[2]
     values = np.zeros((len(table), len(table.columns), d_out))
     bases, size = np.empty((len(table), d_out)), max(1, MAX_HELD // (turns.size * d_out + 1))
     for rows in (slice(start, start + size) for start in range(0, len(table), size)):
-        cells = mixer.cells.of(table.take(rows))
-        shape = (len(cells), count, len(used) + 1)
-        parts = [
-            mixer.predict(turns[:, order] < step[:, None], cells[row], background[:, order])
-            for row, order, step in mixer.pieces(*shape)
-        ]
-        outputs = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, d_out)
-        changes = np.take_along_axis(np.diff(outputs, axis=3), turns[:, None, :, :, None], axis=3)
+        changes, starts = walk(mixer.cells.of(table.take(rows)), background, turns)
         values[rows, used] = np.tensordot(weights, changes.mean(2), 1)
-        bases[rows] = np.tensordot(weights, outputs[:, :, :, 0].mean(2), 1)
+        bases[rows] = np.tensordot(weights, starts.mean(2), 1)
     return values, bases
+
+
+def _column_by_column(
+    mixer: RowMixer, cells: np.ndarray, background: np.ndarray, turns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each column's change, and the first prediction, by member, row and permutation."""
+    m, count, n_columns = turns.shape
+    shape = (len(cells), count, n_columns + 1)
+    parts = [
+        mixer.predict(turns[:, order] < step[:, None], cells[row], background[:, order])
+        for row, order, step in mixer.pieces(*shape)
+    ]
+    outputs = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, -1)
+    changes = np.take_along_axis(np.diff(outputs, axis=3), turns[:, None, :, :, None], axis=3)
+    return changes, outputs[:, :, :, 0]
+
+
+def _in_steps(
+    mixer: RowMixer,
+    gradients: ColumnGradients,
+    cells: np.ndarray,
+    background: np.ndarray,
+    turns: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Estimate what ``_column_by_column`` returns. Each step's changes still add up exactly."""
+    m, count, n_columns = turns.shape
+    size = max(1, MAX_CELLS // (8 * m * N_STEPS * cells.shape[1]))  # Gradients need room too.
+    parts = []
+    for row in cells:
+        # Gradients cannot tell apart large changes in one step, so each gets a step of its own.
+        few = background[:, :N_TRIED]
+        tried, _ = _shared_out(mixer, gradients, row, few, np.zeros_like(turns[:, :N_TRIED]))
+        largest = np.argsort(-np.abs(tried).sum((0, 1, 3)), kind="stable")[:N_STEPS]
+        edges = np.sort(turns[:, :, largest])[:, :, 1:]
+        steps = (turns[:, :, None] >= edges[..., None]).sum(2)
+        for own in (slice(first, first + size) for first in range(0, count, size)):
+            parts.append(_shared_out(mixer, gradients, row, background[:, own], steps[:, own]))
+    changes, starts = (np.concatenate(own, axis=1) for own in zip(*parts, strict=True))
+    shape = m, len(cells), count
+    return changes.reshape(*shape, n_columns, -1), starts.reshape(*shape, -1)
+
+
+def _shared_out(
+    mixer: RowMixer,
+    gradients: ColumnGradients,
+    row: np.ndarray,
+    background: np.ndarray,
+    steps: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Change each column at its step. Return the columns' changes, and the first predictions."""
+    points, steps = np.arange(steps.max() + 2)[:, None], steps[:, :, None]
+    encoded = mixer.mix(steps < points, row, background[:, :, None])
+    outputs, estimates = gradients.along(encoded, len(points))
+    outputs, is_changed = outputs.astype(np.float64), (steps == points[:-1])[..., None]
+    estimates = np.multiply(estimates, is_changed, dtype=np.float64)
+    # What the gradients miss is due to the largest changes.
+    sizes = np.square(estimates) + 1e-100 * is_changed
+    missed = np.diff(outputs, axis=2) - estimates.sum(3)
+    return (estimates + sizes * (missed / sizes.sum(3))[:, :, :, None]).sum(2), outputs[:, :, 0]
 
 
 def _turns(n_permutations: int, n_columns: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 For a classifier, that is the error of the probabilities.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,8 @@ from sktabembed._model.explaining import Averaged, RowMixer
 # A wide table's columns are shuffled in this many blocks at a time. The quarter of the blocks that
 # matter most are split again, and the other blocks share their importance evenly.
 MAX_BLOCKS = 64
+# The background rows that are shuffled have this many cells at most, down to this many rows.
+MAX_CELLS, MIN_ROWS = 200_000, 128
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,14 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     return totals
 
 
-def background_importances(model: Averaged) -> np.ndarray:
-    """Without validation rows, take background rows, and the model's own predictions for them."""
+def background_importances(model: Averaged, share: float = 1.0) -> np.ndarray:
+    """Without validation rows, take background rows, and the model's own predictions for them.
+
+    On a wide table, a predictor takes only its ``share`` of fewer rows.
+    """
     mixer = RowMixer(model)
-    rows = mixer.background(N_BACKGROUND_ROWS)
+    n_rows = math.ceil(share * max(MIN_ROWS, MAX_CELLS // max(len(mixer.cells.columns), 1)))
+    rows = mixer.background(min(max(n_rows, 2), N_BACKGROUND_ROWS))
     truth = mixer.predict(np.zeros(len(mixer.cells.columns), dtype=bool), rows, rows)
     weights = np.outer(model.member_weights, np.full(rows.shape[1], 1 / rows.shape[1]))
     return loss_increases(mixer, Shuffles(rows, np.roll(rows, (1, 1), axis=(0, 1)), truth, weights))

@@ -68,17 +68,21 @@ class Pack:
                 results.append(own.lerp(votes, self.neighbors.weight) if self.neighbors else own)
         return torch.cat(results, dim=1).cpu().numpy()
 
-    def _predictions_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the members' predictions, and the votes of any neighbours."""
+    def predict_from(self, batch: Batch, inputs: Tensor) -> Tensor:
+        """Return the members' own predictions, given their backbone's ``inputs`` for the batch."""
         network, transform = self.network, self.target_transform
-        inputs = network.inputs(batch)
         outputs = network.outputs(batch, network.backbone.hidden(inputs))
         outputs = outputs if self.temperature == 1 else outputs / self.temperature
         linked = apply_link(outputs, transform.link, transform.n_quantiles)
-        linked = linked.squeeze(2) if linked.shape[2] == 1 else linked.mean(2)
+        return linked.squeeze(2) if linked.shape[2] == 1 else linked.mean(2)
+
+    def _predictions_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Return the members' predictions, and the votes of any neighbours."""
+        inputs = self.network.inputs(batch)
+        own = self.predict_from(batch, inputs)
         if self.neighbors is None:
-            return linked, linked
-        return linked, self.neighbors.predict(network, inputs, linked.shape[2])
+            return own, own
+        return own, self.neighbors.predict(self.network, inputs, own.shape[2])
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
         """Return the members' last hidden layers, or their inputs without the derived features.

@@ -96,8 +96,8 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
     def _only(self, columns: list[int]) -> "FeatureScaler":
         """Return the scaler of some of the columns."""
         ranked = self.method in ("quantile", "normal")
-        scales = self.knots_ if ranked else list(zip(self.center_, self.scale_, strict=True))
-        return FeatureScaler(self.method)._adopt([scales[j] for j in columns])
+        scales = [self.knots_[j] if ranked else (self.center_[j], self.scale_[j]) for j in columns]
+        return FeatureScaler(self.method)._adopt(scales)
 
     def _scale(self, values: np.ndarray) -> np.ndarray:
         """Transform an array that is already checked, which is far quicker for a single row."""
