@@ -4,7 +4,9 @@ A network that starts with all features alike fits the noise in the useless ones
 learnt to scale them down.
 """
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -32,11 +34,21 @@ def start_input_scales(
     """Set each backbone's ``input_scale``, if it has one, from its members' own training rows."""
     rng, effort = np.random.default_rng(seed), min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
     # The backbone does not see the constrained features.
-    hidden, known = np.flatnonzero(np.concatenate(rows.encoder.feature_signs)), {}
-    for architecture, network, own in zip(packs, group.networks, group.slices, strict=True):
-        scales = getattr(network.backbone, "input_scale", None)
-        if not isinstance(scales, torch.Tensor) or network.inputs.mixer is not None:
-            continue
+    hidden = np.flatnonzero(np.concatenate(rows.encoder.feature_signs))
+    scaled = [
+        (architecture, network, scales, own)
+        for architecture, network, own in zip(packs, group.networks, group.slices, strict=True)
+        if isinstance(scales := getattr(network.backbone, "input_scale", None), torch.Tensor)
+        and network.inputs.mixer is None
+    ]
+    trained: dict[bytes, np.ndarray] = {}
+    for *_, own in scaled:
+        for split in rows.splits[own]:
+            trained.setdefault(split.held.tobytes(), split.train)
+    known = dict(zip(trained, _side_by_side(rows, trained.values(), effort, rng), strict=True))
+    for found in known.values():
+        found[hidden if np.delete(found, hidden).any() else []] = 0
+    for architecture, network, scales, own in scaled:
         features, n_numbers = (
             np.array(architecture.input_features(rows.encoder)),
             len(rows.encoder.embedded),
@@ -48,11 +60,9 @@ def start_input_scales(
         for scale, settings, split in zip(
             scales.data, architecture.members, rows.splits[own], strict=True
         ):
-            if (key := split.held.tobytes()) not in known:
-                known[key] = found = importances(rows, split.train, effort, rng)
-                found[hidden if np.delete(found, hidden).any() else []] = 0
+            found = known[split.held.tobytes()]
             # The more features there are, the more of them are likely to be useless.
-            gains = known[key] ** (settings.importance_power * np.log2(len(known[key]) + 1) / 5)
+            gains = found ** (settings.importance_power * np.log2(len(found) + 1) / 5)
             gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)
             gains = np.append(gains, np.ones(architecture.n_components))[features]
             gains[is_skip] *= settings.skip_scale
@@ -60,11 +70,23 @@ def start_input_scales(
             scale[:, 0] = torch.from_numpy(gains).to(scale)
 
 
+def _side_by_side(
+    rows: Prepared, sets: Iterable[np.ndarray], effort: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return the importances for each set of rows. Trees grow without the interpreter's lock."""
+    with ThreadPoolExecutor(torch.get_num_threads(), "sktabembed") as pool:
+        futures = []
+        for trained in sets:
+            own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
+            futures.append(pool.submit(importances, rows, own, effort, copy.deepcopy(rng)))
+            rng.integers(2**31)  # The copy draws this, as the trees' seed.
+        return [future.result() for future in futures]
+
+
 def importances(
-    rows: Prepared, trained: np.ndarray, effort: float, rng: np.random.Generator
+    rows: Prepared, own: np.ndarray, effort: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Return each feature's importance in extra trees, or all ones if no feature has any."""
-    own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
     encoded, target = rows.encoded, rows.target[own]
     X = np.hstack([part[own] for part in (encoded.numbers, encoded.flags, encoded.codes)])
     trees = fit_extra_trees(

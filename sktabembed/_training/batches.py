@@ -54,6 +54,12 @@ class DeviceRows:
         twin._view_starts = len(self._tensors[0]) * torch.tensor(views, device=self.home)[:, None]
         return twin
 
+    def of_some(self, members: list[int]) -> "DeviceRows":
+        """Return the same rows, for an index that has only these members."""
+        twin = copy.copy(self)
+        twin._view_starts = None if self._view_starts is None else self._view_starts[members]
+        return twin
+
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
@@ -115,7 +121,7 @@ class Shuffled:
         for first in range(0, self.n_batches, BATCHES_AT_ONCE):
             last = min(first + BATCHES_AT_ONCE, self.n_batches)
             places = np.arange(edges[first], edges[last])
-            order = np.stack([own[places % len(own)] for own in self.members])
+            order = np.stack([own.take(places, mode="wrap") for own in self.members])
             pieces = torch.from_numpy(order).to(self.rows.home).split(sizes[first:last].tolist(), 1)
             yield from (BatchIndex(self.rows, index) for index in pieces)
 

@@ -1,6 +1,6 @@
 """Evaluate each member on its validation rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from sktabembed._training.scoring import Scoring
 
 TEMPERATURES = 1.2 ** np.arange(16)
 FLOAT32_MAX = torch.finfo(torch.float32).max
+MAX_KEPT_CELLS = 2_000_000
 
 # A network in evaluation mode, or a faster way to its outputs.
 Forward = Callable[[Batch], Tensor]
@@ -65,6 +66,7 @@ class Holdout:
         longest = max(map(len, members))
         self.index = torch.from_numpy(np.stack([np.resize(own, longest) for own in members]))
         self.index = self.index.to(rows.home)
+        self._kept: list[Batch] = []
         self.packs = packs
         """The members of each pack, which share a temperature."""
         self.units = units
@@ -93,9 +95,17 @@ class Holdout:
     @torch.no_grad()
     def outputs(self, forward: Forward) -> Tensor:
         """Return each member's outputs on its validation rows, of shape ``(m, n, 1, d_out)``."""
-        pieces = self.index.split(rows_at_once(self.rows.device), dim=1)
-        outputs = torch.cat([forward(self.rows.take(index).inputs) for index in pieces], dim=1)
+        outputs = torch.cat([forward(batch) for batch in self._batches()], dim=1)
         return average_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
+
+    def _batches(self) -> Iterator[Batch]:
+        """Yield the members' rows in pieces. The first are kept, since each epoch needs them."""
+        for i, index in enumerate(self.index.split(rows_at_once(self.rows.device), dim=1)):
+            batch = self._kept[i] if i < len(self._kept) else self.rows.take(index).inputs
+            n_cells = (i + 1) * sum(part.numel() for part in batch)
+            if i == len(self._kept) and n_cells <= MAX_KEPT_CELLS:
+                self._kept.append(batch)
+            yield batch
 
     def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])

@@ -78,7 +78,8 @@ class PackedNet(NeuralNet):
         if iterator is None:
             return
         started, total, count = time.perf_counter(), torch.zeros((), device=self.module_.device), 0
-        self.module_.train()
+        if self.observed or not self.module_.training:
+            self.module_.train()
         for index in islice(iterator, self.n_skipped_, None):
             batch = index.rows.take(index.positions) if self.observed else None
             self.notify("on_batch_begin", batch=batch, training=True)

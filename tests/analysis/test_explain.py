@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_selection import RFE, SelectFromModel
@@ -191,3 +192,48 @@ def test_under_any_weights_a_background_column_has_the_training_mean(weights):
         np.array(weights), owners
     )
     np.testing.assert_allclose(np.average(background, 0, weights), rows.mean(axis=0), atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def wide():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (600, 30))
+    return X, 3.0 * (X[:, 0] > 0.3) + 4 * X[:, 1] * X[:, 2] + X[:, 3:].sum(1) / 3
+
+
+@pytest.mark.usefixtures("compiled")
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_a_few_steps_give_what_a_step_for_each_column_gives(wide, n_classes, monkeypatch):
+    X, y = pd.DataFrame(wide[0]).add_prefix("x"), wide[1]
+    X["side"] = np.where(wide[0][:, 3] > 0, "right", "left")
+    kind = TanhEmbedMLPClassifier if n_classes else TanhEmbedMLPRegressor
+    model = kind(max_epochs=15, random_state=0).fit(X, np.digitize(y, [0, 2]) if n_classes else y)
+    walked = model.explain(X[:3])
+    monkeypatch.setattr(explaining, "MAX_WALKED", 10)
+    monkeypatch.setattr(explaining, "N_WIDE_PERMUTATIONS", explaining.N_PERMUTATIONS)
+    monkeypatch.setattr(explaining, "_column_by_column", lambda *_: pytest.fail("It walked."))
+    result = model.explain(X[:3])
+    error = np.linalg.norm(result["values"] - walked["values"])
+    assert error < 0.06 * np.linalg.norm(walked["values"])
+    predicted = model.predict_proba(X[:3]) if n_classes else model.predict(X[:3])
+    np.testing.assert_allclose(result.base_values + result["values"].sum(1), predicted, atol=1e-5)
+    with torch.inference_mode():
+        np.testing.assert_allclose(model.explain(X[2:3])["values"], result["values"][2:], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"backbone": "ft_transformer"},
+        {"backbone": "tabm"},
+        {"backbone": "tabr"},
+        {"n_neighbors": 4},
+    ],
+)
+def test_the_values_of_a_wide_table_add_up_with_any_backbone(wide, options, monkeypatch):
+    monkeypatch.setattr(explaining, "MAX_WALKED", 3)
+    X, y = wide[0][:80, :8], wide[1][:80]
+    model = TabEmbedRegressor(max_epochs=1, n_members=2, random_state=0, **options).fit(X, y)
+    result = model.explain(X[:1])
+    totals = result.base_values + result["values"].sum(1)
+    np.testing.assert_allclose(totals, model.predict(X[:1]), atol=1e-4)

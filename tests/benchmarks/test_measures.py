@@ -31,7 +31,10 @@ def test_scaling(tmp_path, monkeypatch):
 def test_growth_is_measured_against_the_case_with_a_tenth_of_the_rows_or_columns():
     sizes = {"source": "memory", "rows": [10, 100, 10, 30], "columns": [2, 2, 20, 2]}
     growth = scaling.growth(pd.DataFrame(sizes | dict.fromkeys(scaling.GROWING, (2, 18, 8, 5))))
-    assert growth["fit_s"].to_dict() == {"memory:10x2, 10 x rows": 9, "memory:10x2, 10 x columns": 4}
+    assert growth["fit_s"].to_dict() == {
+        "memory:10x2, 10 x rows": 9,
+        "memory:10x2, 10 x columns": 4,
+    }
 
 
 @pytest.mark.usefixtures("compiled")

@@ -6,7 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sktabembed._nn.allowance import Allowance, AllowanceError
 from sktabembed._nn.bins import PiecewiseLinear
+from sktabembed._nn.categories import OneHot
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.layers import Dropout
 from sktabembed._nn.lookup import interpolate
@@ -72,3 +74,21 @@ def test_dropout_drops_each_unit_at_its_rate_and_keeps_the_mean():
     assert outputs.unique().tolist() == pytest.approx([0, 4 / 3])
     np.testing.assert_allclose((outputs == 0).float().mean(0), 0.25, atol=0.06)
     assert dropout.eval()(ones) is ones
+
+
+def test_members_that_share_their_rows_get_what_their_own_copies_would_give():
+    layout = EmbeddingSpec(seeded(), 3, [0, 1, 0], 4)
+    steps = TanhSteps(layout, n_units=8, mixed=True, init="grid", slopes=[6], n_knots=9)
+    x = (3 * torch.rand(20, 3, generator=seeded()) - 1.5).expand(3, -1, -1)
+    trained = steps(x.clone())
+    steps.freeze()
+    torch.testing.assert_close(steps(x), trained)
+    codes = torch.tensor([[1], [-1]], dtype=torch.int32).expand(3, -1, -1)
+    assert OneHot([[0.25, 0.75]])(codes).tolist() == [[[-0.25, 0.25], [0, 0]]] * 3
+
+
+def test_an_allowance_refuses_a_tensor_before_it_is_made():
+    with Allowance(10):
+        assert torch.ones(2, 3).sum() + torch.zeros((4,)).sum() == 6
+        with pytest.raises(AllowanceError):
+            torch.rand(2**20, 2**20)

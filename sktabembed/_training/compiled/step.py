@@ -1,5 +1,6 @@
 """The ``Step`` that runs the kernel, with a thread for each group of members."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -139,16 +140,24 @@ class CompiledStep:
             "rates": np.array(self.rates, dtype=np.float32),
             "average_shares": np.array(self.shares, dtype=np.float32),
         }
-        own = {"noise_starts": np.array(starts, dtype=np.int64)}
-        if self.batches:
-            rows = self.batches[0].rows.take(torch.cat([b.positions for b in self.batches], dim=1))
-            shared |= _loss_fields(self.row_loss, rows.target)
+        batches, self.batches, self.rates, self.shares = self.batches, [], [], [0.0]
+        self.n_steps += len(sizes)
+        self.lanes.run(partial(self._train, shared, np.array(starts, dtype=np.int64), batches))
+
+    def _train(
+        self, shared: dict[str, Any], starts: np.ndarray, batches: list[BatchIndex], lane: int
+    ) -> None:
+        """Each lane gathers its own members' rows, so that the others need not wait for that."""
+        members = self.lane_members[lane]
+        own = {"noise_starts": starts[members]}
+        if batches:
+            index = torch.cat([batch.positions for batch in batches], dim=1)[members]
+            rows = batches[0].rows.of_some(members).take(index)
+            shared = shared | _loss_fields(self.row_loss, rows.target)
             own |= _arrays(
                 **rows.inputs._asdict(), target=rows.target.float(), weights=rows.weights
             )
-        self.batches, self.rates, self.shares = [], [], [0.0]
-        self.n_steps += len(sizes)
-        self.lanes.run(partial(self._run, shared, own, False))
+        self._run(shared, own, range(len(members)), False, lane)
 
     def _predict(self, batch: Batch, *, averaged: bool) -> Tensor:
         self._start_queued()
@@ -156,18 +165,24 @@ class CompiledStep:
         outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
         shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
         own = _arrays(**batch._asdict()) | {"outputs": outputs}
-        self.lanes.run(partial(self._run, shared | {"dropout": 0}, own, averaged))
+        fields = shared | {"dropout": 0}
+        self.lanes.run(lambda lane: self._run(fields, own, self.lane_members[lane], averaged, lane))
         self.lanes.wait()
         return torch.from_numpy(outputs[:, :, None])
 
     def _run(
-        self, shared: dict[str, Any], own: dict[str, np.ndarray], averaged: bool, lane: int
+        self,
+        shared: dict[str, Any],
+        own: dict[str, np.ndarray],
+        places: Sequence[int],
+        averaged: bool,
+        lane: int,
     ) -> None:
-        """Run the kernel for each of a lane's members. ``own`` has a row for each member."""
-        for i in self.lane_members[lane]:
+        """Run the kernel for each of a lane's members. ``places`` are their rows in ``own``."""
+        for i, j in zip(self.lane_members[lane], places, strict=True):
             if self._is_closed:
                 return
-            (pack, member), fields = self.members[i], {name: rows[i] for name, rows in own.items()}
+            (pack, member), fields = self.members[i], {name: rows[j] for name, rows in own.items()}
             self.losses[i] += pack.run(lane, member, shared | fields, averaged=averaged)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -16,8 +17,8 @@ MAX_WAITING = 2
 class Lanes:
     """``run(job)`` has lane ``i`` call ``job(i)``. A single lane is the caller's own thread.
 
-    While it is open, torch uses one thread in the caller: its own pool would fight the lanes for
-    the cores, and spin while it waits.
+    While it is open, torch uses one thread in the caller and in each lane: its own pool would fight
+    the lanes for the cores, and spin while it waits.
     """
 
     def __init__(self, count: int) -> None:
@@ -27,10 +28,9 @@ class Lanes:
         self._executors: list[ThreadPoolExecutor] = []
 
     def open(self) -> None:
-        torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
-        self._exit.enter_context(_openmp().limit(limits=1))
+        self._exit.enter_context(_use_one_thread())
         for _ in range(self.count if self.count > 1 else 0):
-            self._executors.append(ThreadPoolExecutor(1, "sktabembed"))
+            self._executors.append(ThreadPoolExecutor(1, "sktabembed", _use_one_thread))
             self._exit.callback(self._executors[-1].shutdown, cancel_futures=True)
 
     def run(self, job: Callable[[int], None]) -> None:
@@ -50,6 +50,12 @@ class Lanes:
         self._exit.close()
         self._waiting.clear()
         self._executors.clear()
+
+
+def _use_one_thread() -> Any:
+    """Limit OpenMP in the calling thread alone. Leaving the returned context lifts the limit."""
+    torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
+    return _openmp().limit(limits=1)
 
 
 @cache
