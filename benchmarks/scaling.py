@@ -40,6 +40,9 @@ GROWING = ["fit_s", "added_mb", "predict_s", "predict_added_mb"]
 
 
 class EpochClock(Callback):
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.first_started = time.process_time()
+
     def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
         self.started = time.process_time()
 
@@ -148,7 +151,7 @@ def measure(source: str, folder: Path, epochs: int) -> Record:
         model.fit(X, y)
     record: Record = {
         "table_mb": X.memory_usage(deep=True).sum() / 1e6 if isinstance(X, pd.DataFrame) else None,
-        "before_training_s": clock.started - started,
+        "before_training_s": clock.first_started - started,
         "epoch_s": clock.seconds,
         "fit_s": time.process_time() - started,
         "peak_mb": megabytes("VmHWM"),

@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 
 # Fewer members and epochs than the default has, so that each fit takes seconds.
-SMALL: dict[str, Any] = {"n_members": 3, "max_epochs": 30, "random_state": 0}
+SMALL: dict[str, Any] = {"n_members": 3, "max_epochs": 20, "random_state": 0}
 
 
 def compare(title: str, load: Any, scoring: str, models: list[Any]) -> None:
@@ -34,7 +34,7 @@ def daily_sales(n_days: int) -> tuple[pd.DataFrame, pd.Series]:
     days = pd.date_range("2024-01-01", periods=n_days).repeat(len(shops))
     shop, price = np.tile(list(shops), n_days), rng.uniform(2, 5, len(days))
     rain = rng.exponential(3, len(days)).round(1)
-    sales = pd.Series(shop).map(shops) + 25 * (days.weekday >= 5) - 12 * price - rain
+    sales = pd.Series(shop).map(shops) + 25 * (days.day_of_week >= 5) - 12 * price - rain
     X = pd.DataFrame(
         {
             "date": days.strftime("%Y-%m-%d"),

@@ -23,8 +23,10 @@ from sktabembed._model.gradients import ColumnGradients, has_column_gradients
 from sktabembed._model.pack import Pack
 
 N_PERMUTATIONS = 120
-# With more columns than this, a pack takes fewer permutations, each in N_STEPS steps.
-MAX_WALKED, N_WIDE_PERMUTATIONS, N_STEPS = 100, 60, 6
+# With more columns than this, a pack takes each permutation in N_STEPS steps.
+MAX_WALKED, N_STEPS = 100, 6
+# Beyond this many columns it takes fewer permutations too, down to half of them.
+MAX_PERMUTED = 1000
 # Each member tries this many background rows first, to find the columns that matter most.
 N_TRIED = 4
 # The most rows and cells mixed at a time, and the most predictions kept in memory.
@@ -96,7 +98,7 @@ def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarra
     walk = partial(_column_by_column, mixer)
     if len(used) > MAX_WALKED and isinstance(model, Pack) and has_column_gradients(model):
         walk = partial(_in_steps, mixer, ColumnGradients(model, used))
-        n_permutations = N_WIDE_PERMUTATIONS
+        n_permutations = round(N_PERMUTATIONS * min(1, max(0.5, MAX_PERMUTED / len(used))))
     background = mixer.background(n_permutations)
     (m, count, _), weights = background.shape, model.member_weights
     turns = _turns(m * count, len(used)).reshape(m, count, len(used))
