@@ -20,6 +20,7 @@ from sktabembed._data.sources.opening import open_source
 from sktabembed._data.streaming import check_names, read_columns, select
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list
+from sktabembed._storage.state import BY_ROW
 from sktabembed._warnings import each_warning_once
 
 
@@ -100,7 +101,8 @@ def _in_chunks(
             parts.append([result, *(read_columns(chunk.rows, names) for names in extras)])
     if not parts:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-    warn_of_changes(estimator._fitted.encoder.columns, sample.table)
+    model = estimator._fitted
+    warn_of_changes(model.encoder.columns, sample.table, time_column=model.time_column)
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
@@ -120,7 +122,7 @@ def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
     # Ship a copy, so that a later fit cannot change it, without the training-only attributes.
     shipped = copy.copy(estimator)
-    for name in vars(shipped).keys() & {"callbacks", "_progress", "oof_prediction_"}:
+    for name in vars(shipped).keys() & {"callbacks", "_progress", *BY_ROW}:
         del shipped.__dict__[name]
     empty = estimator._empty_result(method)
     function = _OnPartition(shipped, method)

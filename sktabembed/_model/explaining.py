@@ -12,13 +12,14 @@ wide table, a pack changes many columns in each of a few steps, and its gradient
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from sktabembed._columns.table import Table
 from sktabembed._features.cells import CellEncoder
-from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.encoder import TableEncoder
+from sktabembed._model.foreign import OriginalColumns
 from sktabembed._model.gradients import ColumnGradients, has_column_gradients
 from sktabembed._model.pack import Pack
 
@@ -37,10 +38,10 @@ class Averaged(Protocol):
     """A model that is a weighted mean of members."""
 
     @property
-    def encoder(self) -> TableEncoder: ...
+    def encoder(self) -> TableEncoder | OriginalColumns: ...
     @property
     def member_weights(self) -> np.ndarray: ...
-    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+    def predict_by_member(self, encoded: Any, /) -> np.ndarray:
         """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
 
 
@@ -48,7 +49,8 @@ class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another."""
 
     def __init__(self, model: Averaged) -> None:
-        self.model, self.cells = model, CellEncoder(model.encoder)
+        self.model, encoder = model, model.encoder
+        self.cells = CellEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
         self.n_members = len(model.member_weights)
 
     def background(self, n_rows: int) -> np.ndarray:
@@ -85,7 +87,8 @@ class RowMixer:
         taken: np.ndarray,
         others: np.ndarray,
         folds: np.ndarray | None = None,
-    ) -> Encoded:
+    ) -> Any:
+        """Return those rows in the form that the model reads."""
         mixed = np.where(takes.take(self.cells.owners, -1), taken, others)
         rows = mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
         return self.cells.encode(rows, None if folds is None else folds.ravel())

@@ -7,7 +7,7 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._ensemble import portfolio, trees
+from sktabembed._ensemble import enough, portfolio, trees
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -35,41 +35,97 @@ def statuses(orders, limit, estimators):
     return model.leaderboard_.set_index("name")["status"].to_dict()
 
 
-def test_a_candidate_that_cannot_finish_gives_way_after_one_fold(orders):
-    own = [("a", Slow(10)), ("b", Slow(20)), ("c", Slow(5)), ("d", Slow(3)), ("e", Slow(1))]
-    late = "out of time"
-    assert statuses(orders, 100, own) == {
-        "a": "fitted",
-        "b": late,
-        "c": "fitted",
-        "d": "fitted",
-        "e": late,
-    }
-    assert CLOCK.now == 40 + 20 + 20 + 12
+@pytest.mark.parametrize("order", ["abc", "cba", "bac"])
+def test_a_candidate_that_cannot_finish_gives_way_after_one_fold_and_is_told_of(orders, order):
+    own = {"a": Slow(7), "b": Slow(20), "c": Slow(5)}
+    with pytest.warns(UserWarning, match="without 'b', which ran out of time.* about 80 s"):
+        found = statuses(orders, 100, [(name, own[name]) for name in order])
+    assert found == {"a": "fitted", "b": "out of time", "c": "fitted"}
+    assert CLOCK.now == 28 + 20 + 20
 
 
-def test_the_first_candidate_is_fitted_however_short_the_limit(trio, orders):
+@pytest.fixture
+def greedy(trio, monkeypatch):
+    """Each of our candidates uses up all the time that it may."""
+    for kind in {type(candidate) for candidate in portfolio.USUAL}:
+
+        def fit(self, job, quick=kind.fit):
+            fitted = quick(self, job)
+            CLOCK.now += max(job.seconds_left, 0)
+            return fitted
+
+        monkeypatch.setattr(kind, "fit", fit)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["last", "first"])
+@pytest.mark.parametrize("has_time", [False, True])
+def test_your_estimator_gets_its_share_wherever_it_stands(greedy, orders, step, has_time):
+    X = orders[0].assign(day=np.arange(400)) if has_time else orders[0]
+    estimators = ["auto", ("own", Slow(4))][::step]
+    model = TabEmbedEnsembleRegressor(time_limit=100, estimators=estimators, cv=4)
+    board = model.fit(X, orders[1]).leaderboard_.set_index("name")
+    assert board["status"][["own", "extra_trees", "tanh_mlp"]].tolist() == ["fitted"] * 3
+    assert not has_time or np.isfinite(board["forward_score"]["own"])
+    assert CLOCK.now <= 100
+
+
+def test_a_slow_estimator_listed_first_starves_none_of_ours(trio, orders):
+    with pytest.warns(UserWarning, match="without 'own', which ran out of time"):
+        found = statuses(orders, 100, [("own", Slow(30)), "auto"])
+    assert found.pop("own") == "out of time"
+    assert set(found.values()) == {"fitted"}
+    assert CLOCK.now == 30
+
+
+def test_an_estimator_that_needs_more_than_its_share_gets_what_ours_leave(trio, orders):
+    assert statuses(orders, 100, ["auto", ("own", Slow(15))])["own"] == "fitted"
+    assert CLOCK.now == 15 + 60
+
+
+def test_an_estimator_that_the_backtest_had_no_time_for_is_told_of(only, orders):
+    only("extra_trees")
+    X = orders[0].assign(day=np.arange(400))
+    with pytest.warns(UserWarning, match="backtest has no result for 'own'"):
+        assert statuses((X, orders[1]), 100, ["auto", ("own", Slow(13))])["own"] == "fitted"
+
+
+def test_one_candidate_is_fitted_however_short_the_limit(trio, orders):
     late = "out of time"
     assert statuses(orders, 1e-9, "auto") == {
         "extra_trees": "fitted",
         "tanh_mlp": late,
         "boosting": late,
     }
-    assert statuses(orders, 1, [("a", Slow(10)), ("b", Slow(0))]) == {"a": "fitted", "b": late}
+    with pytest.warns(UserWarning, match="without 'a'"):
+        found = statuses(orders, 1, [("a", Slow(10)), ("b", Slow(1))])
+    assert found == {"a": late, "b": "fitted"}
 
 
 def test_time_that_is_left_goes_to_more_candidates(only, orders):
-    only("extra_trees")
+    only("narrow_log")
     found = statuses(orders, 100, ["auto", ("own", Slow(1))])
-    assert set(found) == {"extra_trees", "own", *(f"extra_trees #{n}" for n in (2, 3, 4))}
+    assert set(found) == {"narrow_log", "own", "narrow_log #2"}
 
 
 def test_every_further_candidate_can_be_fitted(brief, orders, monkeypatch):
-    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[:1])
-    monkeypatch.setattr(portfolio, "IF_CHEAP", [])
-    monkeypatch.setattr(portfolio, "N_PASSES", 1)
-    names = ["tanh_mlp", *(candidate.name for candidate in portfolio.FURTHER)]
+    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[1:2])
+    monkeypatch.setattr(enough, "N_JUDGED", 100)
+    names = ["boosting", *(candidate.name for candidate in portfolio.FURTHER)]
     assert statuses(orders, 1000, "auto") == dict.fromkeys(names, "fitted")
+
+
+@pytest.mark.parametrize("has_signal", [False, True])
+def test_further_candidates_stop_once_three_have_added_nothing(
+    only, orders, monkeypatch, has_signal
+):
+    """The first is a stump, on which the next can improve only if there is anything to learn."""
+    only("boosting")
+    monkeypatch.setattr(portfolio, "USUAL", [trees.Boosting("stump", 2, learning_rate=1e-6)])
+    further = [trees.ExtraTrees(f"trees {i}", 1.0) for i in range(9)]
+    monkeypatch.setattr(portfolio, "FURTHER", further)
+    y = orders[1] if has_signal else np.random.default_rng(0).normal(size=400)
+    count = len(statuses((orders[0], y), 1000, "auto")) - 1
+    assert count == 3 if not has_signal else 3 < count < 9
 
 
 def test_boosting_takes_the_rounds_that_there_is_time_for(only, orders, monkeypatch):
