@@ -63,11 +63,11 @@ def first_fit(model: str) -> float:
 
 def fit_seconds(model: str, split: Split, n_threads: int) -> tuple[float, Any]:
     torch.set_num_threads(n_threads)
-    with threadpool_limits(n_threads):
-        try:
+    try:
+        with threadpool_limits(n_threads):
             return seconds(partial(fit_model, model, split))
-        finally:
-            torch.set_num_threads(1)
+    finally:
+        torch.set_num_threads(1)
 
 
 def measure(model: str, split: Split) -> pd.DataFrame:
@@ -110,7 +110,7 @@ def main(argv: list[str] | None = None) -> None:
         fit_seconds(text, friedman(N_FIRST_ROWS), 1)
     for table in arguments.tables:
         split = load_split(folders[table], table)
-        with threadpool_limits(1):
+        with threadpool_limits(1):  # For the predictions too.
             times = measure(model, split)
         ratios[table] = times["ours"] / times["catboost"]
         shown = times.assign(ratio=ratios[table]).rename_axis(columns=f"{table}, seconds")

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import torch
 
 from benchmarks import devices, generate, latency, overhead, scaling, streaming, waiting
 
@@ -52,6 +53,7 @@ def test_waiting(folder, monkeypatch, capsys):
     lines = capsys.readouterr().out.splitlines()[-7:]
     assert lines[0].startswith("The first fit")
     assert all(float(line.split()[-1]) > 0 for line in lines)
+    assert torch.get_num_threads() == 1
 
 
 def test_overhead(capsys):
