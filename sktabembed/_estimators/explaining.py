@@ -46,7 +46,7 @@ def feature_importances(model: Model) -> np.ndarray:
     if (totals := model.importances) is None:
         try:
             models = zip(model.weights, model.predictors.values(), strict=True)
-            totals = np.sum([weight * background_importances(own) for weight, own in models], 0)
+            totals = np.sum([w * background_importances(own, w) for w, own in models], 0)
         except ValueError as error:
             raise NoImportancesError(*error.args) from None
     totals = totals.clip(min=0)

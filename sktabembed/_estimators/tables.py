@@ -135,6 +135,11 @@ class TableEstimator(BaseEstimator):
         The values are on the prediction's own scale: the target's units at an offset of 0, or
         probabilities. ``shap.Explanation(**result)`` takes them to shap's plots.
 
+        Their sum is exact, and the shares are sampled. Beyond 100 columns, gradients share out a
+        few large steps, which keeps the time in proportion to the columns. That moves the values
+        by about 1% of their norm for a regressor and 7% for a classifier; by 2,000 columns, halving
+        the samples makes that about 4% and 14%.
+
         Returns
         -------
         result : Bunch
