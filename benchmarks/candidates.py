@@ -12,7 +12,6 @@ DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 REFERENCE = "tanh_mlp"
 RECIPES = [
     *(own for own in recipes.RECIPES.values() if own.name != "recent_mlp"),
-    recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
     recipe("narrow_components", [64], SMALL, (0.25, 1), n_components=8, decay_factor=3),
@@ -75,18 +74,6 @@ RECIPES = [
         decay_factor=3,
         rate_factor=0.3,
     ),
-    recipe(
-        "thin_dense",
-        [64],
-        (4, 8, 1),
-        (0.25, 1),
-        dropouts=(0.3, 0.3),
-        powers=(0, 0.25),
-        is_dense=True,
-        rate_factor=0.2,
-        decay_factor=10,
-    ),
-    recipe("thin_selective", [32], TINY, (1, 4), powers=(1, 1.5), rate_factor=0.5, decay_factor=3),
 ]
 TREES: list[Any] = [
     Boosting("boosting"),

@@ -1,15 +1,17 @@
-"""Start an MLP's input scales from the feature importances of a few extra trees.
+"""Start an MLP's input scales from the feature importances of a few extra trees, or a lasso.
 
 A network that starts with all features alike fits the noise in the useless ones before it has
 learnt to scale them down.
 """
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
+from sklearn.linear_model import Lasso
 
 from sktabembed._features.derived.screening import FULL_SECONDS
 from sktabembed._fitting.forests import fit_extra_trees
@@ -22,6 +24,11 @@ LOWEST, HIGHEST = 0.05, 4.0
 MAX_TREE_ROWS, MAX_CELLS = 3000, 1_000_000
 MIN_TREES, MAX_TREES = 2, 16
 MIN_LEAF, MAX_LEAVES = 5, 150
+# The lasso's penalty, in standard errors of a correlation.
+LASSO_PENALTY = 0.75
+
+# Whether the importances are a lasso's, and the rows that are held out.
+Key = tuple[bool, bytes]
 
 
 def start_input_scales(
@@ -41,11 +48,11 @@ def start_input_scales(
         if isinstance(scales := getattr(network.backbone, "input_scale", None), torch.Tensor)
         and network.inputs.mixer is None
     ]
-    trained: dict[bytes, np.ndarray] = {}
-    for *_, own in scaled:
+    trained: dict[Key, np.ndarray] = {}
+    for architecture, *_, own in scaled:
         for split in rows.splits[own]:
-            trained.setdefault(split.held.tobytes(), split.train)
-    known = dict(zip(trained, _side_by_side(rows, trained.values(), effort, rng), strict=True))
+            trained.setdefault((architecture.starts_from_lasso, split.held.tobytes()), split.train)
+    known = _side_by_side(rows, trained, effort, rng)
     for found in known.values():
         found[hidden if np.delete(found, hidden).any() else []] = 0
     for architecture, network, scales, own in scaled:
@@ -60,7 +67,7 @@ def start_input_scales(
         for scale, settings, split in zip(
             scales.data, architecture.members, rows.splits[own], strict=True
         ):
-            found = known[split.held.tobytes()]
+            found = known[architecture.starts_from_lasso, split.held.tobytes()]
             # The more features there are, the more of them are likely to be useless.
             gains = found ** (settings.importance_power * np.log2(len(found) + 1) / 5)
             gains = (gains / np.sqrt(np.mean(gains**2))).clip(LOWEST, HIGHEST)
@@ -71,16 +78,32 @@ def start_input_scales(
 
 
 def _side_by_side(
-    rows: Prepared, sets: Iterable[np.ndarray], effort: float, rng: np.random.Generator
-) -> list[np.ndarray]:
+    rows: Prepared, sets: dict[Key, np.ndarray], effort: float, rng: np.random.Generator
+) -> dict[Key, np.ndarray]:
     """Return the importances for each set of rows. Trees grow without the interpreter's lock."""
     with ThreadPoolExecutor(torch.get_num_threads(), "sktabembed") as pool:
-        futures = []
-        for trained in sets:
+        futures = {}
+        for key, trained in sets.items():
             own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
-            futures.append(pool.submit(importances, rows, own, effort, copy.deepcopy(rng)))
+            by_trees = partial(importances, effort=effort, rng=copy.deepcopy(rng))
+            futures[key] = pool.submit(lasso_importances if key[0] else by_trees, rows, own)
             rng.integers(2**31)  # The copy draws this, as the trees' seed.
-        return [future.result() for future in futures]
+        return {key: future.result() for key, future in futures.items()}
+
+
+def lasso_importances(rows: Prepared, own: np.ndarray) -> np.ndarray:
+    """Return the size of each feature's coefficients. A category gets the mean of the others'."""
+    X, target = (
+        np.hstack([rows.encoded.skip[own], rows.encoded.flags[own]], dtype=float),
+        rows.target[own],
+    )
+    signal = rows.target_transform.signal(target, target).astype(float)
+    X, Y = ((part - part.mean(0)) / part.std(0).clip(min=1e-9) for part in (X, signal))
+    found = np.zeros(X.shape[1])
+    for y in Y.T if X.size else ():
+        found += np.abs(Lasso(LASSO_PENALTY / np.sqrt(len(y)), tol=1e-2).fit(X, y).coef_)
+    found = np.r_[found, np.full(rows.encoded.codes.shape[1], found.mean() if X.size else 1)]
+    return found if found.any() else np.ones(len(found))
 
 
 def importances(

@@ -21,6 +21,7 @@ class Recipe:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Those of ``TanhEmbedding`` and ``MLP``."""
     n_components: int = 0
+    starts_from_lasso: bool = False
     takes_logarithm: bool = False
     rate_factor: float = 1.0
     decay_factor: float = 1.0
@@ -37,6 +38,7 @@ class Recipe:
             **parts,
             members=list(islice(cycle(self.members), n_members)),
             n_components=self.n_components,
+            starts_from_lasso=self.starts_from_lasso,
             takes_logarithm=self.takes_logarithm,
             rate_factor=self.rate_factor if "learning_rate" in automatic else 1.0,
             decay_factor=self.decay_factor if "weight_decay" in automatic else 1.0,
@@ -117,12 +119,36 @@ RECIPES = {
             n_components=16,
             rate_factor=0.6,
         ),
+        recipe(
+            "linear_thin",
+            [32],
+            TINY,
+            (0.5, 2),
+            powers=(0.25, 0.5),
+            decay_factor=3,
+            starts_from_lasso=True,
+        ),
+        recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
+        recipe(
+            "thin_dense",
+            [64],
+            (4, 8, 1),
+            (0.25, 1),
+            dropouts=(0.3, 0.3),
+            powers=(0, 0.25),
+            is_dense=True,
+            rate_factor=0.2,
+            decay_factor=10,
+        ),
+        recipe(
+            "thin_selective", [32], TINY, (1, 4), powers=(1, 1.5), rate_factor=0.5, decay_factor=3
+        ),
         recipe("recent_mlp", [64, 64], SMALL, (0.5, 2), periodic=0.25),
     ]
 }
 # These lists are in the order in which ``benchmarks.portfolio`` chose them.
 MIX = ["medium_components", "medium_log", "smooth", "tanh_mlp", "large_components", "narrow_log"]
-WIDE_MIX = MIX
+WIDE_MIX = ["narrow", "narrow_log", "thin_selective", "linear_thin", "thin_dense"]
 # For up to this many rows: the members of each pack, and the number of packs. A table wider than
 # USUAL_COLUMNS counts as longer.
 EFFORTS = ((5000, 4, 6), (12_000, 3, 6), (60_000, 2, 6), (math.inf, 2, 4))

@@ -62,6 +62,8 @@ class Architecture:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
+    starts_from_lasso: bool = False
+    """Whether the input scales start from a lasso's coefficients, in place of trees."""
     takes_logarithm: bool = False
     """Whether the network models the logarithm of a skewed target, so that effects multiply."""
     curve: list[float] = field(default_factory=list)
