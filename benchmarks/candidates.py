@@ -11,7 +11,7 @@ DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 
 REFERENCE = "tanh_mlp"
 RECIPES = [
-    *(own for own in recipes.RECIPES.values() if own.name != "recent_mlp"),
+    *recipes.RECIPES.values(),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
     recipe("narrow_components", [64], SMALL, (0.25, 1), n_components=8, decay_factor=3),

@@ -31,12 +31,8 @@ class Networks:
         folds = job.rows.splits * max(1, round(self.n_members / len(job.rows.splits)))
         # Copies, since training reorders them.
         splits = [replace(split, train=split.train.copy()) for split in folds]
-        architecture = Architecture(
-            self.embedding,
-            self.backbone,
-            members=first_members(len(splits)),
-            is_recent=self.is_recent,
-        )
+        architecture = Architecture(self.embedding, self.backbone, is_recent=self.is_recent)
+        architecture.members = first_members(len(splits))
         if self.recipe is not None:
             automatic = [*self.recipe.parameters, "learning_rate", "weight_decay"]
             architecture = self.recipe.pack(architecture, automatic, len(splits))

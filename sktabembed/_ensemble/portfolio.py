@@ -7,6 +7,7 @@ from sktabembed._ensemble.candidates import Candidate
 from sktabembed._ensemble.foreign import ForeignEstimator
 from sktabembed._ensemble.networks import Networks
 from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed._fitting import recipes
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.prepared import Prepared
@@ -19,8 +20,8 @@ PORTFOLIOS = ("auto", "neural")
 BuiltIn = Networks | Boosting | ExtraTrees
 
 
-def tanh_mlp(name: str, *, is_recent: bool = False) -> Networks:
-    return Networks(name, TanhEmbedding(), MLP(), recipe=RECIPES[name], is_recent=is_recent)
+def tanh_mlp(name: str) -> Networks:
+    return Networks(name, TanhEmbedding(), MLP(), recipe=RECIPES[name])
 
 
 # These lists are in the order in which ``benchmarks.portfolio --trees`` chose them.
@@ -50,7 +51,7 @@ FURTHER: list[BuiltIn] = [
 # On a wide table these take the place of the usual networks.
 WIDE: list[BuiltIn] = [tanh_mlp(name) for name in WIDE_MIX]
 # This is for later rows, so it is fitted only if there is a time column.
-RECENT = tanh_mlp("recent_mlp", is_recent=True)
+RECENT = replace(tanh_mlp(recipes.RECENT), name="recent_mlp", is_recent=True)
 # This stores training rows, so it is fitted only if it is asked for by name.
 NEIGHBORS = Networks(
     "neighbors", TanhEmbedding(), MLP(), settings={"n_neighbors": 16}, features="plain"

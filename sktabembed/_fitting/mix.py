@@ -8,7 +8,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.recipes import RECIPES, mix_for
+from sktabembed._fitting.recipes import RECENT, RECIPES, mix_for
 from sktabembed._members import first_members
 
 # The fewest members in a pack of a mix. A smaller pack would spend its time on overhead.
@@ -20,19 +20,20 @@ UNHURRIED_SECONDS = 120
 def with_mix(config: FitConfig, given: FitData) -> FitConfig:
     """Return the config with its default packs, whose members share the same validation folds."""
     base, automatic = config.architecture, config.automatic
+    is_dated = can_backtest(config, given)
     if automatic is None or config.n_neighbors:  # Each pack would store the neighbours again.
         count = base.defaults.n_members
         packs = [replace(base, members=first_members(count))]
         recent = replace(base, members=first_members(MIN_MEMBERS))
     else:
-        count, recipes = mix_for(given.n_rows, len(given.data.table.columns))
+        count, recipes = mix_for(given.n_rows, len(given.data.table.columns), is_dated)
         is_hurried = config.time_limit is not None and config.time_limit < UNHURRIED_SECONDS
         # With constraints the step is not compiled, and so is slower.
         if is_hurried or check_constraints(config.monotonic_cst):
             count = MIN_MEMBERS
         packs = [recipe.pack(base, automatic, count) for recipe in recipes]
-        recent = RECIPES["recent_mlp"].pack(base, automatic, count)
-    if can_backtest(config, given) and not config.n_neighbors:
+        recent = RECIPES[RECENT].pack(base, automatic, count)
+    if is_dated and not config.n_neighbors:
         packs.append(replace(recent, is_recent=True))
     return replace(config, packs=packs, holdouts=[[math.inf, count]])
 

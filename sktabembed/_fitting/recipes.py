@@ -143,21 +143,23 @@ RECIPES = {
         recipe(
             "thin_selective", [32], TINY, (1, 4), powers=(1, 1.5), rate_factor=0.5, decay_factor=3
         ),
-        recipe("recent_mlp", [64, 64], SMALL, (0.5, 2), periodic=0.25),
     ]
 }
 # These lists are in the order in which ``benchmarks.portfolio`` chose them.
 MIX = ["medium_components", "medium_log", "smooth", "tanh_mlp", "large_components", "narrow_log"]
 WIDE_MIX = ["narrow", "narrow_log", "thin_selective", "linear_thin", "thin_dense"]
+# With a time column, the packs that did worst on later rows make room for the backtest.
+DATED_MIX = ["medium_components", "medium_log", "tanh_mlp", "narrow_log"]
+RECENT = "medium_log"
 # For up to this many rows: the members of each pack, and the number of packs. A table wider than
 # USUAL_COLUMNS counts as longer.
 EFFORTS = ((5000, 4, 6), (12_000, 3, 6), (60_000, 2, 6), (math.inf, 2, 4))
 USUAL_COLUMNS, WIDE_COLUMNS = 50, 200
 
 
-def mix_for(n_rows: int, n_columns: int) -> tuple[int, list[Recipe]]:
+def mix_for(n_rows: int, n_columns: int, is_dated: bool) -> tuple[int, list[Recipe]]:
     """Return the number of members in each pack, and the packs' recipes."""
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
     _, n_members, n_packs = next(effort for effort in EFFORTS if size <= effort[0])
-    names = WIDE_MIX if n_columns > WIDE_COLUMNS else MIX
+    names = WIDE_MIX if n_columns > WIDE_COLUMNS else DATED_MIX if is_dated else MIX
     return n_members, [RECIPES[name] for name in names[:n_packs]]

@@ -19,6 +19,9 @@ from sktabembed._targets.transforms import ValueTransform
 
 # The errors of one period move together, so a backtest counts as this many rows at most.
 TRUSTED_ROWS = 400
+# One period is a noisy guide, so the weights from the shuffled rows keep this share,
+# unless the time is declared.
+SHUFFLED_SHARE = 0.3
 # Before the backtest is seen, the temperature's logarithm is taken to be normal with these.
 USUAL_TEMPERATURE, TEMPERATURE_SPREAD = 1.2, 0.25
 TEMPERATURES = 1.05 ** np.arange(40)
@@ -36,10 +39,12 @@ def later_weights(
     """Weigh the predictors by the backtest. Those that it had no time for keep their weights."""
     tested, weights = np.isin(names, list(forecasts.predictions)), weights.copy()
     if tested.any():
+        is_guessed = not (rows.given.timeline and rows.given.timeline.is_declared)
         stacked = np.stack([forecasts.predictions[name] for name in np.array(names)[tested]])
         errors = stacked - truth_of(rows.target_transform, rows.target[forecasts.index])
         shares = mean_weights(errors, rows.weights[forecasts.index], TRUSTED_ROWS)
-        weights[tested] = shares * (1 - weights[~tested].sum())
+        forward = shares * weights[tested].sum()
+        weights[tested] = forward + SHUFFLED_SHARE * (weights[tested] - forward) * is_guessed
     return weights
 
 
