@@ -63,8 +63,11 @@ def _squared_reach(
             part = table.take(rows)
             wider = _squared_reach(own, part, own.encoder.transform(part), coded[rows], coverage)
             squares[rows] = np.maximum(usual[rows], wider)
+    z = ndtri((1 + coverage) / 2)
     for column, variance in model.level_variances.items():
-        squares[model.is_unknown(table, column)] += variance * ndtri((1 + coverage) / 2) ** 2
-    if model.later is not None:
-        squares += usual * model.later.added_variance(model.horizons(table))[..., None]
+        squares[model.is_unknown(table, column)] += variance * z**2
+    if (later := model.later) is not None:
+        horizons = model.horizons(table)
+        drift = z * np.outer(horizons, later.slope_spread)[..., None]
+        squares += np.maximum(usual * later.added_variance(horizons)[..., None], drift**2)
     return np.asarray(squares)

@@ -9,6 +9,7 @@ from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import Column, TextColumn, declared_texts
 from sktabembed._columns.strays import ParsedColumn
 from sktabembed._columns.text import has_parts, has_words, share_words
+from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.ranks import MIN_ORDERED_LEVELS, LevelRanks
@@ -29,7 +30,7 @@ def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureS
     steps: list[FeatureStep] = []
     for j, column in enumerate(columns):
         if isinstance(column, DateColumn):
-            steps.append(DateCycles(j))
+            steps += [cycles := DateCycles(j), CalendarEffects(cycles)]
         if isinstance(column, MeasureColumn) and len(column.units) > 1:
             steps.append(OtherUnits(j))
         if isinstance(column, ParsedColumn) and column.gap_words:

@@ -42,7 +42,7 @@ class DateCycles(FeatureStep):
             # "Z" is UTC, whereas +00:00 may be London in winter.
             is_local = np.nan_to_num(own).any() or any("+00" in t for t in read_cells(raw).texts)
             self.offsets = np.unique(own[~np.isnan(own)]).tolist() * bool(is_local)
-        seconds = _without_strays(self._local(table))
+        seconds = _without_strays(self.local(table))
         self.cycles = [cycle for cycle in PERIODS if _is_repeated(cycle, seconds)]
 
     def features(self, columns: list[Column]) -> list[Feature]:
@@ -50,10 +50,10 @@ class DateCycles(FeatureStep):
         return [Feature(f"{name}_{cycle}", (self.column,)) for cycle in self.cycles]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        seconds = self._local(table) if self.cycles else table[self.column]
+        seconds = self.local(table) if self.cycles else table[self.column]
         return [position_in(cycle, seconds) for cycle in self.cycles]
 
-    def _local(self, table: TypedTable) -> np.ndarray:
+    def local(self, table: TypedTable) -> np.ndarray:
         """Return what the local clock shows, as seconds since 1970."""
         seconds, known = table[self.column], np.array(self.offsets)
         if not known.size:

@@ -35,6 +35,8 @@ class Later:
     """It softens a classifier's probabilities towards ``center``, the classes' shares."""
     widening: np.ndarray | None = None
     """Each target's added variance over the backtest, as a multiple of that inside the period."""
+    slope_spread: np.ndarray | float = 0.0
+    """How far the history's slopes lay from ``slopes``. A calm backtest does not rule them out."""
 
     def horizons(self, columns: list[Column], table: Table) -> np.ndarray:
         """Return each row's horizon, which is 0 inside the period and for an unknown time."""

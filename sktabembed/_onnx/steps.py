@@ -12,6 +12,7 @@ import numpy as np
 from onnx import TensorProto
 
 from sktabembed._columns.levels import UNSEEN
+from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.ranks import LevelRanks
@@ -26,6 +27,24 @@ from sktabembed._onnx.text import string_parts, text_numbers
 
 
 def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> list[str]:
+    seconds = _local_seconds(graph, step, columns)
+    return [_position_in(graph, cycle, seconds) for cycle in step.cycles]
+
+
+def _calendar_effects(graph: Graph, step: CalendarEffects, columns: dict[int, str]) -> list[str]:
+    if not step.effects:
+        return []
+    days = graph.op("Floor", graph.op("Div", _local_seconds(graph, step.clock, columns), DAY))
+    days = graph.op("Sub", days, float(FIRST_DAY))
+    is_known = graph.op(
+        "And", graph.op("Greater", days, -1.0), graph.op("Less", days, float(len(DAYS)))
+    )
+    days = graph.op("Cast", graph.op("Where", is_known, days, -1.0), to=TensorProto.INT64)
+    tables = (np.r_[own[calendar_keys()[kind][0]], 0] for kind, own in step.effects.items())
+    return [graph.op("Gather", table, days) for table in tables]
+
+
+def _local_seconds(graph: Graph, step: DateCycles, columns: dict[int, str]) -> str:
     seconds = columns[step.column]
     if step.cycles and step.changes:
         position, size = graph.search(graph.stack([seconds]), [np.array(step.changes)])
@@ -33,7 +52,7 @@ def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> lis
         seconds = graph.op("Add", seconds, graph.op("Squeeze", offsets, [1]))
     elif step.cycles and step.offsets:
         seconds = graph.op("Add", seconds, graph.input(step.offset_name, TensorProto.DOUBLE))
-    return [_position_in(graph, cycle, seconds) for cycle in step.cycles]
+    return seconds
 
 
 def _position_in(graph: Graph, cycle: str, seconds: str) -> str:
@@ -71,6 +90,7 @@ def _word_flags(graph: Graph, step: WordFlags, columns: dict[int, str]) -> list[
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
     **derived.WRITERS,
     DateCycles: _date_cycles,
+    CalendarEffects: _calendar_effects,
     LevelRanks: _level_ranks,
     OtherUnits: _other_units,
     WordFlags: _word_flags,

@@ -12,6 +12,7 @@ from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.background import Background
+from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic
 from sktabembed._features.derived.combinations import Combinations
@@ -69,6 +70,7 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     ),
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
     "date_cycles": (DateCycles, ["column", "cycles", "offsets", "changes", "offset_name"]),
+    "calendar_effects": (CalendarEffects, ["clock", "effects"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
     "combinations": (
@@ -93,7 +95,17 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
     "intervals": (Intervals, ["forest", "floor", "scores", "power"]),
     "later": (
         Later,
-        ["column", "end", "span", "weights", "slopes", "center", "temperature", "widening"],
+        [
+            "column",
+            "end",
+            "span",
+            "weights",
+            "slopes",
+            "center",
+            "temperature",
+            "widening",
+            "slope_spread",
+        ],
     ),
     "backtest": (Backtest, ["start", "end", "n_rows", "score"]),
     "forest": (

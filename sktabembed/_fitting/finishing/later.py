@@ -77,8 +77,12 @@ def fit_later(
         later.temperature = _temperature(later, coded, truth[index], rows.weights[index], link)
     elif timeline.column is not None and config.task.objective.loss != "quantile":
         found = _error_slopes(coded, truth[index], horizons, rows.weights[index], link)
-        steady = _steady_slopes(rows, model, later) if found.any() else found
+        paces = _paces(rows, model, later)
+        steady = paces.mean(axis=0)
+        steady *= (paces * steady >= MIN_PACE * steady**2).all(axis=0)
         later.slopes = np.sign(found) * np.minimum(abs(found), abs(steady)) * (found * steady > 0)
+        if link == "identity":
+            later.slope_spread = np.sqrt(np.mean((paces - later.slopes) ** 2, axis=0))
     if model.intervals is not None:
         cautious = replace(later, slopes=(1 - SLOPE_DOUBT) * later.slopes)
         later.widening = _widening(rows, model, index, cautious.adjust(coded, horizons, link))
@@ -115,8 +119,8 @@ def _error_slopes(
     return np.asarray(slopes * is_clear)
 
 
-def _steady_slopes(rows: Prepared, model: Model, later: Later) -> np.ndarray:
-    """Move some rows through the model's history, and give 0 if their mean is not steady."""
+def _paces(rows: Prepared, model: Model, later: Later) -> np.ndarray:
+    """Move some rows through the model's history, and return the slopes between its eras."""
     assert rows.given.timeline is not None
     assert later.column is not None
     rng, start = np.random.default_rng(0), np.nanquantile(rows.given.timeline.times, 0.01)
@@ -130,9 +134,7 @@ def _steady_slopes(rows: Prepared, model: Model, later: Later) -> np.ndarray:
         means[era] += weight * predictor.predict(encoded).mean(axis=0)
     if rows.target_transform.link == "log":
         means = np.log(means.clip(min=1e-30))
-    paces = np.diff(means, axis=0) * later.span / length
-    pace = paces.mean(axis=0)
-    return np.asarray(pace * (paces * pace >= MIN_PACE * pace**2).all(axis=0))
+    return np.asarray(np.diff(means, axis=0) * later.span / length)
 
 
 def _widening(rows: Prepared, model: Model, index: np.ndarray, coded: np.ndarray) -> np.ndarray:

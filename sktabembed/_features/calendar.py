@@ -1,0 +1,108 @@
+"""How the target differs on days that recur, such as holidays and pay days."""
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from sktabembed._columns.roles import Column
+from sktabembed._features.cycles import DAY, WEEKDAY_OFFSET, DateCycles
+from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
+
+# Other dates have no effect. A place among these days is a *day* below.
+DAYS = np.arange("1950", "2100", dtype="datetime64[D]")
+FIRST_DAY = int(DAYS[0].astype(np.int64))
+# The feasts that move with Easter, from Carnival to Corpus Christi, are within this many days.
+EASTER_REACH = 62
+# An effect is kept if those of the other periods predict a day's by this many standard errors.
+MIN_SCORE = 2.5
+MIN_DAYS = 60
+
+
+@cache
+def calendar_keys() -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each way of recurring: each day's key, and the period in which a key occurs once."""
+    months, years = DAYS.astype("datetime64[M]"), DAYS.astype("datetime64[Y]").astype(int)
+    years, month = years - years[0], (months - months[0]).astype(int)
+    since, until = (DAYS - months).astype(int), (months + 1 - DAYS).astype(int) - 1
+    weekday = month % 12 * 7 + (DAYS.astype(int) + WEEKDAY_OFFSET) % 7
+    easters = pd.date_range(DAYS[0], DAYS[-1], freq=pd.offsets.Easter()).to_numpy(DAYS.dtype)
+    from_easter = (DAYS - easters[years]).astype(int).clip(-EASTER_REACH, EASTER_REACH)
+    return {
+        "day_of_month": (since, month),
+        "day_of_year": (month % 12 * 31 + since, years),
+        "nth_weekday": (weekday * 5 + since // 7, years),
+        "last_weekday": (np.where(until < 7, 1 + weekday, 0), years),
+        "easter": ((from_easter + EASTER_REACH) % (2 * EASTER_REACH), years),
+    }
+
+
+@dataclass
+class CalendarEffects(FeatureStep):
+    """The mean target on the days of each key, less that of their weekday and of their month.
+
+    A row that is trained on gets the effect from the other periods, as a row of next year would.
+    """
+
+    clock: DateCycles
+    effects: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._crossed: dict[str, np.ndarray] = {}
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        if target is not None and self.clock.cycles:
+            scores = self._measure(table, target, list(calendar_keys()))
+            self.effects = {k: own for k, own in self.effects.items() if scores[k] > MIN_SCORE}
+
+    def refitted(self, table: TypedTable, target: Supervision) -> "CalendarEffects | None":
+        if not self.effects:
+            return None
+        twin = replace(self, effects=dict(self.effects))
+        twin._crossed = dict(self._crossed)
+        twin._measure(table, target, list(self.effects))
+        return twin
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        j = self.clock.column
+        return [Feature(f"{columns[j].name}_{kind}_effect", (j,)) for kind in self.effects]
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        days = self._days(table) if self.effects else np.empty(0, int)
+        found = (
+            own[calendar_keys()[kind][0][days]] if folds is None else self._crossed[kind][days]
+            for kind, own in self.effects.items()
+        )
+        return [np.where(days < 0, 0.0, own) for own in found]
+
+    def _days(self, table: TypedTable) -> np.ndarray:
+        days = np.floor(self.clock.local(table) / DAY) - FIRST_DAY
+        return np.where((days >= 0) & (days < len(DAYS)), days, -1).astype(np.int64)
+
+    def _measure(
+        self, table: TypedTable, target: Supervision, kinds: list[str]
+    ) -> dict[str, float]:
+        """Set the effects of these ``kinds``, and return how clearly each of them predicts."""
+        used = ((days := self._days(table)) >= 0) & (target.weights > 0)
+        days, own, n_rows = np.unique(days[used], return_inverse=True, return_counts=True)
+        if len(days) < MIN_DAYS and not self.effects:
+            return {}
+        weights, signal = target.weights[used], target.signal[used, 0]
+        surplus = np.bincount(own, weights * signal) / np.bincount(own, weights)
+        for blocks in (days % 7, calendar_keys()["day_of_month"][1][days]):
+            surplus -= (np.bincount(blocks, surplus) / np.bincount(blocks).clip(min=1))[blocks]
+        scores = {}
+        for kind in kinds:
+            keys, periods = calendar_keys()[kind]
+            sums, counts = np.zeros((2, periods[-1] + 1, keys.max() + 1))
+            np.add.at(sums, (periods[days], keys[days]), surplus)
+            np.add.at(counts, (periods[days], keys[days]), 1)
+            is_stored = np.bincount(keys[days], n_rows, keys.max() + 1) >= table.min_rows
+            # One more day of no surplus pulls a rare key's effect towards 0.
+            self.effects[kind] = is_stored * sums.sum(0) / (counts.sum(0) + 1)
+            others = is_stored * (sums.sum(0) - sums) / (counts.sum(0) - counts + 1)
+            self._crossed[kind] = others[periods, keys]
+            products = self._crossed[kind][days] * surplus
+            scores[kind] = products.sum() / (np.linalg.norm(products) + 1e-12)
+        return scores
