@@ -100,8 +100,9 @@ class CalendarEffects(FeatureStep):
             np.add.at(counts, (periods[days], keys[days]), 1)
             is_stored = np.bincount(keys[days], n_rows, keys.max() + 1) >= table.min_rows
             # One more day of no surplus pulls a rare key's effect towards 0.
-            self.effects[kind] = is_stored * sums.sum(0) / (counts.sum(0) + 1)
             others = is_stored * (sums.sum(0) - sums) / (counts.sum(0) - counts + 1)
+            # New rows get the mean of what the network is trained on, so 0 for a key seen once.
+            self.effects[kind] = (others * counts).sum(0) / counts.sum(0).clip(min=1)
             self._crossed[kind] = others[periods, keys]
             products = self._crossed[kind][days] * surplus
             scores[kind] = products.sum() / (np.linalg.norm(products) + 1e-12)
