@@ -62,6 +62,7 @@ def split_members(
     n_members: int | None,
     default_members: int,
     default_holdouts: int | None = None,
+    min_folds: int = MIN_FOLDS,
 ) -> list[Split]:
     """Return one split for each member. Rows of zero weight are on neither side.
 
@@ -82,7 +83,7 @@ def split_members(
         worth = round(weights.sum() ** 2 / (weights @ weights))
         n_folds = min(worth // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
-        n_folds = max(n_folds, MIN_FOLDS, n_holdouts, usable.size // MAX_HELD_OUT)
+        n_folds = max(n_folds, min_folds, n_holdouts, usable.size // MAX_HELD_OUT)
         splits = _fold_splits(given, stratify, usable, n_folds, n_holdouts, rng)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)

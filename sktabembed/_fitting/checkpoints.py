@@ -36,6 +36,7 @@ SETTINGS = [
     "combinations_fall_back",
     "expects_shifts",
     "holdouts",
+    "min_folds",
     "batch_size",
     "learning_rate",
     "weight_decay",

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from sktabembed._clock import Deadline
-from sktabembed._data.splits import check_cv, check_member_count
+from sktabembed._data.splits import MIN_FOLDS, check_cv, check_member_count
 from sktabembed._features.derived.screening import check_kinds
 from sktabembed._features.monotone import check_constraints
 from sktabembed._features.steps import MIN_STORED_ROWS
@@ -64,6 +64,8 @@ class FitConfig:
     """What the ``architecture`` comes to, once the data is known."""
     holdouts: Sequence[Sequence[float]] = ()
     """Pairs of (most rows, number of distinct validation folds), for ``cv="auto"``."""
+    min_folds: int = MIN_FOLDS
+    """The fewest folds that the rows are cut into, for ``cv="auto"``."""
     feature_steps: Sequence[str] = STEP_KINDS
     """The kinds of feature step that the fit may use."""
     min_stored_rows: int = MIN_STORED_ROWS

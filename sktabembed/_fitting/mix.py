@@ -31,6 +31,8 @@ def with_mix(config: FitConfig, given: FitData) -> FitConfig:
         # With constraints the step is not compiled, and so is slower.
         if is_hurried or check_constraints(config.monotonic_cst):
             count = MIN_MEMBERS
+        if config.n_members == "auto":  # Few holdouts serve all members, so each must be small.
+            config = replace(config, min_folds=max(2 * count, config.min_folds))
         packs = [recipe.pack(base, automatic, count) for recipe in recipes]
         recent = RECIPES[RECENT].pack(base, automatic, count)
     if is_dated and not config.n_neighbors:

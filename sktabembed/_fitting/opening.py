@@ -49,6 +49,7 @@ def split_and_prepare(
         seeds.splits,
         stratify=config.task.has_classes,
         n_members=resolve_auto(config.n_members, None),
+        min_folds=config.min_folds,
         default_members=sum(pack.n_members for pack in config.packs) or 1,
         default_holdouts=next(
             (int(n) for rows, n in config.holdouts if given.n_rows <= rows), None
