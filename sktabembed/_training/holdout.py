@@ -16,6 +16,7 @@ from sktabembed._training.losses import RowLoss
 from sktabembed._training.scoring import Scoring
 
 TEMPERATURES = 1.2 ** np.arange(16)
+TEAM_SHARE, MIN_TEAM_ROWS = 0.5, 200
 FLOAT32_MAX = torch.finfo(torch.float32).max
 MAX_KEPT_CELLS = 2_000_000
 
@@ -106,6 +107,19 @@ class Holdout:
             if i == len(self._kept) and n_cells <= MAX_KEPT_CELLS:
                 self._kept.append(batch)
             yield batch
+
+    def with_teams(self, outputs: Tensor) -> Tensor:
+        """Move each member's outputs towards the mean of those that share its holdout.
+
+        A mean gains from longer training than its members do, and this shows it. A small holdout
+        is too noisy for that.
+        """
+        if len(self.packs) == 1 or self.index.shape[1] < MIN_TEAM_ROWS:
+            return outputs
+        outputs = outputs.clone()
+        for team in self.teams:
+            outputs[team] = outputs[team].lerp(outputs[team].mean(0, keepdim=True), TEAM_SHARE)
+        return outputs
 
     def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])

@@ -123,7 +123,10 @@ class KeepBest(EpochChoice, Callback):
         epoch = len(net.history)
         keep = np.ones(len(self.views_), dtype=bool)
         if self.holdout is not None:
-            result = self.holdout.evaluate(self.holdout.outputs(self.forward))
+            outputs = self.holdout.outputs(self.forward)
+            if not self.exact and self.holdout.scoring is None:
+                outputs = self.holdout.with_teams(outputs)
+            result = self.holdout.evaluate(outputs)
             _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
             if result.scores is not None:
                 scored = result.scores[~np.isnan(result.scores)]
