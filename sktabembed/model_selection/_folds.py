@@ -133,12 +133,19 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the folds' mean prediction, or the label of their highest mean probability."""
+        """Return the folds' mean prediction, or the label of their highest mean probability.
+
+        Classifiers with a ``decision_threshold`` are held to the mean of their thresholds.
+        """
         check_is_fitted(self)
         if not is_classifier(self):
             return self._mean(X)
         if self._multilabel:
             return (self._mean(X) > 0.5).astype(int)
+        finals = [model[-1] if isinstance(model, Pipeline) else model for model in self.estimators_]
+        if getattr(finals[0], "decision_threshold", None) is not None:
+            threshold = np.mean([model.decision_threshold_ for model in finals])
+            return self.classes_[(self._mean(X)[:, 1] >= threshold).astype(int)]
         pieces = _in_pieces(X, PIECE_VALUES // len(self.classes_))
         return self.classes_[np.concatenate([self._mean(rows).argmax(axis=1) for rows in pieces])]
 

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import arena
+from benchmarks import arena, portfolio, shift, trials
 from benchmarks.tables import load_split
+from benchmarks.trials import Trial
 
 
 def test_the_win_rate_counts_ties_as_half_and_skips_missing_methods():
@@ -41,3 +42,52 @@ def test_a_published_method_is_not_compared_with_itself():
     times = pd.DataFrame({"a": [1, 4], "b": [3, 3], "c": [5, np.nan]})
     expected = [[(1 + 0.5) / 2, 2], [(0.5 + 0.5) / 2, 3], [0, 5]]
     np.testing.assert_allclose(arena.published_standings(errors, times), expected)
+
+
+def test_the_portfolio_takes_the_candidate_whose_errors_cancel():
+    truth, errors = np.zeros((4, 1)), np.array([[1.0], [1], [-1], [-1]])
+
+    def trial(predicted):
+        return [Trial(1.0, predicted, truth, predicted, truth, "identity", (4, 1))]
+
+    found = {
+        portfolio.REFERENCE: trial(errors),
+        "alike": trial(0.9 * errors),
+        "unlike": trial(-errors),
+    }
+    table = portfolio.Table(found, np.log([0.5, 0.95, 2]))
+    assert portfolio.choose([table], list(found), 2)[0] == "alike"
+    assert portfolio.choose([table], list(found), 3)[1] == "unlike"
+    assert portfolio.standing([table], ["alike"]) == pytest.approx((2 / 3, 1), abs=1e-3)
+
+
+@pytest.mark.usefixtures("compiled")
+def test_trials_are_kept_and_not_run_again(orders, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(trials, "EFFORT", [(np.inf, 1, 1)])
+    orders[0].assign(target=orders[1]).to_parquet(tmp_path / "orders.parquet")
+    options = ["--data", str(tmp_path), "--cache", str(tmp_path / "cache"), "--tables", "orders"]
+    options += ["--trees", "--only", "narrow", "extra_trees", "--length", "2"]
+    portfolio.main(options)
+    printed = capsys.readouterr().out
+    monkeypatch.setattr(trials, "_fit", None)
+    portfolio.main(options)
+    assert capsys.readouterr().out == printed
+    assert len(list((tmp_path / "cache").iterdir())) == 3
+
+
+def test_winklers_score_adds_twenty_times_each_miss_to_the_width():
+    bounds = np.array([[0.0, 2], [0, 2]])
+    assert shift.interval_score(np.array([1, 2.5]), bounds) == pytest.approx((2 + 12) / 2)
+
+
+def test_later_rows_are_compared_with_the_best_peer(orders, tmp_path, capsys):
+    X, y = orders
+    X.assign(day=X.index, target=y, is_test=X.index >= 300).to_parquet(tmp_path / "orders.parquet")
+    entry = {"kind": "temporal", "task": "regression", "time": "day", "group": None}
+    (tmp_path / "index.json").write_text(json.dumps({"orders": entry}))
+    peers = pd.DataFrame({"table": "orders", "model": ["skrub", "skrub_linear"], "rmse": [4, 2]})
+    peers.to_json(tmp_path / "results.jsonl", orient="records", lines=True)
+    options = ["--data", str(tmp_path), "--out", str(tmp_path / "out"), "--declare"]
+    shift.main([*options, "--model", "TanhEmbedMLP(max_epochs=3, n_members=1)"])
+    error = json.loads((tmp_path / "out").read_text())["error"]
+    assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(error / 2, rel=1e-3)

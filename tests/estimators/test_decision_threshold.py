@@ -16,6 +16,7 @@ import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedEnsembleClassifier, TanhEmbedMLPClassifier
 from sktabembed._fitting.decisions import best_threshold
 from sktabembed._model.model import Model
+from sktabembed.model_selection import FoldEnsemble
 
 
 def draw(n, seed):
@@ -223,3 +224,10 @@ def test_a_table_in_chunks_is_tuned_as_it_is_in_memory(quick):
     model.fit(dd.from_pandas(X.assign(y=y), npartitions=2), "y")
     assert model.decision_threshold_ == pytest.approx(in_memory)
     assert in_memory < 0.3
+
+
+def test_folds_are_held_to_their_threshold(orders, quick):
+    X, y = orders[0], orders[1] > 6
+    folds = FoldEnsemble(TanhEmbedMLPClassifier(decision_threshold=0.2, **quick), cv=2).fit(X, y)
+    np.testing.assert_array_equal(folds.predict(X), folds.predict_proba(X)[:, 1] >= 0.2)
+    assert (folds.predict(X) != (folds.predict_proba(X)[:, 1] >= 0.5)).any()

@@ -1,13 +1,17 @@
 """The default model is a mix of unlike packs, which acts as one model."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from sktabembed import TanhEmbedMLPRegressor, load
 from sktabembed._fitting import mix
 from sktabembed._fitting.recipes import Recipe
 from sktabembed._members import MEMBERS
+from sktabembed._training.holdout import Holdout
 from sktabembed.inspection import learned_thresholds
 
 RECIPES = [
@@ -88,3 +92,20 @@ def test_on_the_logarithm_effects_multiply_and_the_mean_stays_unbiased(monkeypat
     for _ in range(30):
         model.set_params(learning_rate=0.1).partial_fit(X, -mean - 100)
     assert model.predict(X).mean() < -50
+
+
+def test_a_lasso_starts_the_few_columns_that_add_up_on_larger_scales(monkeypatch):
+    recipes = [Recipe("lasso", MEMBERS, {"hidden_layer_sizes": [4]}, starts_from_lasso=True)]
+    monkeypatch.setattr(mix, "mix_for", lambda *_: (2, recipes))
+    X = np.random.default_rng(0).integers(2, size=(200, 300))
+    model = fitted(X, X[:, :10].sum(axis=1), learning_rate=1e-9, derived_features=None)
+    for scales in model._model.packs[0].network.backbone.input_scale[..., 0]:
+        assert sorted(scales.argsort()[-10:].tolist()) == list(range(10))
+
+
+def test_members_that_share_a_large_holdout_are_judged_halfway_to_their_mean():
+    rows = SimpleNamespace(home="cpu", labels=lambda index: (index, torch.ones(index.shape)))
+    held = [np.arange(200), np.arange(200, 400)] * 2
+    holdout = Holdout(rows, held, None, None, None, False, packs=[slice(2), slice(2, 4)])
+    outputs = torch.tensor([0.0, 10, 4, 30]).view(4, 1, 1, 1)
+    assert holdout.with_teams(outputs).ravel().tolist() == [1, 15, 3, 25]
