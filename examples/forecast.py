@@ -1,4 +1,4 @@
-"""Forecast half a year of weekly sales, and plot one store's with their 90% intervals."""
+"""Forecast half a year of weekly sales, and plot three stores' with their 90% intervals."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -26,11 +26,13 @@ assert model.backtest_ is not None
 print(f"Backtest from {model.backtest_.start:%Y-%m-%d}: RMSE {-model.backtest_.score:.1f}")
 print(f"Forecast: RMSE {np.sqrt(np.mean((predicted - y)[~past] ** 2)):.1f}, {covered:.0%} covered")
 
-figure, ax = plt.subplots(figsize=(8, 3.4), layout="constrained")
-ahead = (store == 0) & ~past
-ax.plot(weeks, y[store == 0], color="0.3", linewidth=1, label="Sales")
-ax.plot(X["week"][ahead], predicted[ahead], label="Forecast")
-ax.fill_between(X["week"][ahead], low[ahead], high[ahead], alpha=0.25, label="90% interval")
-ax.set(ylabel="Units a week", xlim=(weeks[-130], weeks[-1]))
-ax.legend(frameon=False, loc="upper left")
+figure, axes = plt.subplots(3, figsize=(8, 5.5), sharex=True, layout="constrained")
+for number, ax in enumerate(axes):
+    shown = (store == number) & (week >= N_WEEKS - 130)
+    ahead = shown & ~past
+    ax.plot(X["week"][shown], y[shown], color="0.3", linewidth=1, label="Sales")
+    ax.plot(X["week"][ahead], predicted[ahead], label="Forecast")
+    ax.fill_between(X["week"][ahead], low[ahead], high[ahead], alpha=0.25, label="90% interval")
+    ax.set(ylabel=f"Units, store {number}")
+figure.legend(*ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
 figure.savefig("forecast.png", dpi=110)

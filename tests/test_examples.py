@@ -75,3 +75,11 @@ def test_the_large_example_writes_its_predictions(tmp_path):
     written = pd.read_parquet(tmp_path / "predictions")
     assert len(written) == 4000
     assert written["expected"].corr(written["price"]) > 0.9
+
+
+@pytest.mark.usefixtures("compiled", "few_members")
+def test_the_forecast_is_plotted_and_its_intervals_hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    assert runpy.run_path(str(EXAMPLES / "forecast.py"))["covered"] > 0.7
+    assert (tmp_path / "forecast.png").exists()

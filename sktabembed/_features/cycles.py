@@ -30,15 +30,16 @@ class DateCycles(FeatureStep):
     """When each offset begins. Without a named zone there are none, and each row has its own."""
     offset_name: str = ""
     """The ONNX input for the rows' own offsets."""
+    seeks_local_clock: bool = True
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         """Find the local clock, and keep the cycles that the dates cover about twice or more."""
         raw = table.raw.columns[self.column]
         self.offset_name = f"{raw.name} (UTC offset)"
-        if raw.zone:
+        if raw.zone and self.seeks_local_clock:
             changes, offsets = clock_changes(raw.zone)
             self.changes, self.offsets = changes * (len(changes) > 1), offsets * any(offsets)
-        elif not np.isnan(own := self._own_offsets(table)).all():
+        elif self.seeks_local_clock and not np.isnan(own := self._own_offsets(table)).all():
             # "Z" is UTC, whereas +00:00 may be London in winter.
             is_local = np.nan_to_num(own).any() or any("+00" in t for t in read_cells(raw).texts)
             self.offsets = np.unique(own[~np.isnan(own)]).tolist() * bool(is_local)

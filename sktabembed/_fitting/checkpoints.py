@@ -34,6 +34,7 @@ SETTINGS = [
     "min_stored_rows",
     "isolates_holdouts",
     "combinations_fall_back",
+    "seeks_local_clock",
     "expects_shifts",
     "holdouts",
     "min_folds",

@@ -76,6 +76,8 @@ class FitConfig:
     """Whether a combination of levels that is rare or unseen gets the statistics of its parts."""
     adds_unscreened: bool = False
     """Whether many derived features are drawn at random, besides those that screening keeps."""
+    seeks_local_clock: bool = True
+    """Whether a date's hour and weekday are those of its own zone, and not of UTC."""
     expects_shifts: bool = True
     """Whether the fit prepares for later rows and for new groups."""
     schedule_factor: float | None = None

@@ -92,6 +92,8 @@ def prepare(
         steps += unscreened_steps(table, rng, constrained, steps)
     steps = [step for step in steps if kind_of(step) in config.feature_steps]
     for step in steps:
+        if isinstance(step, DateCycles):
+            step.seeks_local_clock = config.seeks_local_clock
         if isinstance(step, Combinations) and config.combinations_fall_back:
             step.fall_back(columns)
         step.fit(table, supervision if use_target else None)

@@ -27,6 +27,7 @@ INPUT_SCALE_RATE = 12.0
 USUAL_MEMBERS = 5
 SETTINGS = {
     "expects_shifts": False,
+    "seeks_local_clock": False,
     "min_stored_rows": 1,
     "isolates_holdouts": False,
     "combinations_fall_back": False,

@@ -140,5 +140,5 @@ def test_boosting_takes_the_rounds_that_there_is_time_for(only, orders, monkeypa
 
     monkeypatch.setattr(trees.Booster, "grow", timed)
     statuses(orders, 400, "auto")
-    assert list(rounds.values())[:4] == [43] * 4  # A quarter of 45% of 96% of the limit.
+    assert list(rounds.values())[:4] == [95] * 4  # Just under a quarter of 96% of the limit.
     assert CLOCK.now <= 400

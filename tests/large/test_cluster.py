@@ -64,8 +64,9 @@ def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, monke
     network = replace(
         portfolio.USUAL[0], n_members=2, settings={"max_epochs": 2, "precision": "float32"}
     )
-    monkeypatch.setattr(portfolio, "USUAL", [network, replace(portfolio.USUAL[3], n_batches=1)])
-    monkeypatch.setattr(portfolio, "IF_CHEAP", [])
+    monkeypatch.setattr(
+        portfolio, "USUAL", [network, replace(portfolio.built_in()["extra_trees"], n_batches=1)]
+    )
     X, y = orders
     local = TabEmbedEnsembleRegressor(cv=2, random_state=0).fit(X, y)
     with client.as_current(), joblib.parallel_config(backend="dask"):
