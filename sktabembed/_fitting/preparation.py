@@ -62,9 +62,7 @@ def prepare(
     target, unit = transform.encode(own.y), own.weights.mean()
     groups = None if given.units is None else given.units[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
-    if config.derived_features and given.timeline and given.timeline.is_declared:
-        folds = _periods(given.timeline.ranks[trained].argsort(kind="stable").argsort(), groups)
-    elif config.derived_features and isinstance(config.cv, TimeSeriesSplit):
+    if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
         folds = _periods(np.arange(len(target)), groups)
     steps = choose_steps(columns, config.architecture.category_encoding)
     clocks = (getattr(step, "clock", step) for step in steps)
@@ -84,9 +82,13 @@ def prepare(
             statistics.drop_rare_levels(table)
     supervision = Supervision(transform.signal(target, target), own.weights / unit, folds)
     if use_target:
-        kinds, limit = config.derived_features, config.time_limit
+        kinds, limit, screened = config.derived_features, config.time_limit, supervision
+        # Only for the choice: a statistic without a row's whole period would tell that period.
+        if given.timeline and given.timeline.is_declared:
+            places = given.timeline.ranks[trained].argsort(kind="stable").argsort()
+            screened = replace(supervision, folds=_periods(places, groups))
         steps += derive_steps(
-            table, supervision, kinds, rng, groups=groups, time_limit=limit, barred=constrained
+            table, screened, kinds, rng, groups=groups, time_limit=limit, barred=constrained
         )
     if config.adds_unscreened:
         steps += unscreened_steps(table, rng, constrained, steps)
