@@ -1,7 +1,7 @@
 """How close `explain` comes to exact Shapley values, and how long it takes.
 
 The exact values try every subset of the columns, so the tables must be narrow. They are taken once
-from training rows, and once from the made-up rows that `explain` starts from. The second shows the
+from training rows, and once from the background rows that `explain` starts from. The second shows the
 error of sampling alone.
 """
 
@@ -49,11 +49,12 @@ def run(folder: Path, table: str) -> Record:
     assert model.encoder.background is not None
     starts = {
         "training rows": cells.of(estimator._read(split.X_train[:N_BACKGROUND_ROWS])),
-        "made-up rows": model.encoder.background.draw(np.ones(N_BACKGROUND_ROWS), cells.owners),
+        "background rows": model.encoder.background.draw(np.ones(N_BACKGROUND_ROWS), cells.owners),
     }
 
     def worth(row: np.ndarray, others: np.ndarray, known: np.ndarray) -> float:
-        pooled = model.packs[0].predict(cells.encode(np.where(known[cells.owners], row, others)))
+        mixed = cells.encode(np.where(known[cells.owners], row, others))
+        pooled = np.average([pack.predict(mixed) for pack in model.packs], 0, model.weights)
         return float(model.target_transform.decode(pooled).mean())
 
     rows = cells.of(estimator._read(split.X_test[:N_EXPLAINED]))

@@ -34,7 +34,7 @@ def test_exact_shapley_values_of_a_glove_game():
 
 
 def test_explanations_are_compared_with_exact_ones(run):
-    assert run(explanations, "--tables", "concrete")["error from made-up rows"][0] < 0.1
+    assert run(explanations, "--tables", "concrete")["error from background rows"][0] < 0.1
 
 
 def test_a_violation_is_a_step_the_wrong_way():
