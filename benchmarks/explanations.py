@@ -1,8 +1,8 @@
 """How close `explain` comes to exact Shapley values, and how long it takes.
 
 The exact values try every subset of the columns, so the tables must be narrow. They are taken once
-from training rows, and once from the background rows that `explain` starts from. The second shows the
-error of sampling alone.
+from training rows, and once from the background rows that `explain` starts from. The second shows
+the error of sampling alone.
 """
 
 import argparse
