@@ -69,7 +69,10 @@ RECORDS: dict[str, tuple[type, list[str]]] = {
         ["column", "n_topics", "terms", "weights", "directions", "n_characters", "narrows"],
     ),
     "string_parts": (StringParts, ["column", "pattern", "numbers", "labels", "levels"]),
-    "date_cycles": (DateCycles, ["column", "cycles", "offsets", "changes", "offset_name"]),
+    "date_cycles": (
+        DateCycles,
+        ["column", "cycles", "offsets", "changes", "offset_name", "seeks_local_clock"],
+    ),
     "calendar_effects": (CalendarEffects, ["clock", "effects"]),
     "level_statistics": (LevelStatistics, ["column", "statistics", "recodes"]),
     "arithmetic": (Arithmetic, ["operator", "left", "right", "low", "high"]),
