@@ -1,9 +1,7 @@
 """The benchmarks of speed and memory run, on small tables; their figures are not judged."""
 
-import multiprocessing
 import re
 import sys
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -20,8 +18,6 @@ def folder(orders, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_scaling(tmp_path, monkeypatch):
-    forking = multiprocessing.get_context("fork")  # It spares the process its imports.
-    monkeypatch.setattr(scaling, "multiprocessing", SimpleNamespace(get_context=lambda _: forking))
     scaling.main(["--cases", "parquet:2000x4", "--out", str(tmp_path / "out")])
     record = pd.read_json(tmp_path / "out", lines=True).iloc[0]
     assert 0 < record["epoch_s"] < record["fit_s"]
