@@ -17,7 +17,7 @@ def folder(orders, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_scaling(tmp_path, monkeypatch):
+def test_scaling(tmp_path):
     scaling.main(["--cases", "parquet:2000x4", "--out", str(tmp_path / "out")])
     record = pd.read_json(tmp_path / "out", lines=True).iloc[0]
     assert 0 < record["epoch_s"] < record["fit_s"]
