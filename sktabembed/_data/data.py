@@ -43,6 +43,12 @@ class Data:
         slack = 0 if self.offset is None else 1e-9 * np.abs(y).max(axis=0)  # For its rounding.
         return list(map(int, np.where(y.min(axis=0) >= -slack, 1, -1 * (y.max(axis=0) <= slack))))
 
+    def weighing_only(self, rows: np.ndarray) -> "Data":
+        """Return the same table, in which all the other rows have no weight."""
+        weights = np.zeros_like(self.weights)
+        weights[rows] = self.weights[rows]
+        return replace(self, weights=weights)
+
     def take(self, rows: np.ndarray | slice) -> "Data":
         arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
         offset = None if self.offset is None else self.offset[rows]

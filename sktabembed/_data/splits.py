@@ -15,6 +15,7 @@ from sktabembed._data.data import Data
 from sktabembed._data.rare import Outcomes
 from sktabembed._data.reading import FitData
 from sktabembed._parameters import check_integer, refuse
+from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._warnings import warn
 
@@ -79,8 +80,7 @@ def split_members(
     elif isinstance(cv, str):
         count = n_members or default_members
         # Rows of unequal weight are worth fewer of equal weight, so a fold needs more of them.
-        weights = rows.given_weights[usable].astype(np.float64)
-        worth = round(weights.sum() ** 2 / (weights @ weights))
+        worth = round(effective_rows(rows.given_weights[usable]))
         n_folds = min(worth // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
         n_folds = max(n_folds, min_folds, n_holdouts, usable.size // MAX_HELD_OUT)

@@ -23,7 +23,7 @@ from sktabembed._fitting.finishing.finish import FitResult, finish
 from sktabembed._fitting.finishing.later import forward_scorer
 from sktabembed._fitting.finishing.scores import Scorer
 from sktabembed._fitting.fitted import Fitted, Forecasts
-from sktabembed._fitting.new_groups import prepare_for_new_groups, time_share
+from sktabembed._fitting.new_groups import prepare_for_new_groups, training_deadline
 from sktabembed._fitting.opening import open_fit
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds, draw_entropy
@@ -54,7 +54,7 @@ def fit_ensemble(
     run = partial(_fit_candidates, device=device, n_jobs=n_jobs)
     train = partial(run, lineup=Lineup(_lightened(lineup.named), _lightened(lineup.usual)))
     forecasts = run_backtest(config, rows, seeds, N_BACKTEST_FOLDS, lambda *job: train(*job)[1])
-    training = replace(config, deadline=config.deadline.share(time_share(rows)))
+    training = replace(config, deadline=training_deadline(config, rows))
     factors = {} if forecasts is None else forecasts.schedule_factors
     attempts, fitted = run(training, rows, seeds, lineup, factors, score)
     _check_attempts(attempts)

@@ -14,8 +14,6 @@ from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.decisions import check_setting, rehearse
-from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.scores import accuracy
 from sktabembed._targets.task import Classification
@@ -80,12 +78,6 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
     @property
     def _class_transform(self) -> ClassTransform:
         return cast(ClassTransform, self._fitted.target_transform)
-
-    def _fit(self, **arguments: Any) -> FitResult:
-        if (setting := self.decision_threshold) is not None:
-            check_setting(setting)
-            rehearse(setting, self.cv, arguments)
-        return super()._fit(**arguments)
 
     def _saved_parameters(self) -> dict[str, Any]:
         """A file holds no code, so the threshold that a callable tuned takes its place."""

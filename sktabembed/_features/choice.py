@@ -1,5 +1,6 @@
 """Decide which feature steps a table gets."""
 
+from collections.abc import Collection
 from typing import Any
 
 from sktabembed._columns.cells import read_cells
@@ -25,11 +26,13 @@ TEXT_TOPICS, LEVEL_TOPICS = 16, 8
 MIN_LEVELS = 20
 
 
-def choose_steps(columns: list[Column], category_encoding: str) -> list[FeatureStep]:
+def choose_steps(
+    columns: list[Column], category_encoding: str, constrained: Collection[int] = ()
+) -> list[FeatureStep]:
     """Return the steps, not yet fitted, that the columns' roles call for."""
     steps: list[FeatureStep] = []
     for j, column in enumerate(columns):
-        if isinstance(column, DateColumn):
+        if isinstance(column, DateColumn) and j not in constrained:
             steps += [cycles := DateCycles(j), CalendarEffects(cycles)]
         if isinstance(column, MeasureColumn) and len(column.units) > 1:
             steps.append(OtherUnits(j))

@@ -44,10 +44,8 @@ def run_backtest(
     index = _sample(np.flatnonzero(given.timeline.held[of_X]), MAX_HELD_ROWS, seeds)
     if not index.size:  # The user's splits leave them all out.
         return None
-    weights, past = np.zeros_like(data.weights), np.flatnonzero(given.timeline.past)
-    past = _sample(past, MAX_PAST_ROWS, seeds)
-    weights[past] = data.weights[past]
-    given = replace(given, data=replace(data, weights=weights), holdout=None, stream=None)
+    past = _sample(np.flatnonzero(given.timeline.past), MAX_PAST_ROWS, seeds)
+    given = replace(given, data=data.weighing_only(past), holdout=None, stream=None)
     config = config.aside(TIME_SHARE, n_members=n_splits)
     with silenced():
         own = split_and_prepare(config, given, seeds, rows.target_transform)

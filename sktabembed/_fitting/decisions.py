@@ -13,14 +13,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing, indexable
 
-from sktabembed._data.data import Data, read_data
+from sktabembed._data.data import Data
 from sktabembed._data.indexing import as_indexable
-from sktabembed._data.sources.opening import open_source
+from sktabembed._data.reading import FitData
 from sktabembed._model.model import Model
 from sktabembed._parameters import refuse, suggestion
-from sktabembed._targets.objective import Objective
 from sktabembed._targets.reading import is_plain
-from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
 
 # The scorer is called at this many quantiles of each class's probabilities, on MAX_ROWS at most.
@@ -74,24 +72,13 @@ def check_two_classes(transform: TargetTransform) -> ClassTransform:
     return transform
 
 
-def rehearse(setting: Any, cv: Any, arguments: dict[str, Any]) -> None:
-    """Raise now what tuning would raise after training, given the ``arguments`` of ``fit``.
-
-    A table that is read in chunks is left unread.
-    """
-    suffix = "" if arguments["X_val"] is None else "_val"
-    if is_scorer(setting) and cv is None and not suffix:
-        _check_held_out(np.empty(0, dtype=bool))
-    own = [arguments[name + suffix] for name in ("X", "y", "sample_weight")]
-    if own[1] is None or any(open_source(X) is not None for X in (arguments["X"], own[0])):
-        return
-    task = Classification(Objective.for_classification("log_loss"), None, calibrate=False)
-    data = read_data(arguments["X"], arguments["y"], arguments["sample_weight"], task)
-    transform = check_two_classes(ClassTransform.fit(data.y, None))
+def rehearse(setting: Any, cv: Any, given: FitData) -> None:
+    """Raise now what tuning the threshold would raise after training."""
+    transform = check_two_classes(ClassTransform.fit(given.data.y, None))
     if is_scorer(setting):
-        data = read_data(own[0], own[1], own[2], task, suffix) if suffix else data
-        is_second = transform.encode(data.y)[:, 0] > 0
-        _check_held_out(is_second[data.weights > 0])
+        data = given.holdout or given.data
+        is_second, can_be_held = transform.encode(data.y)[:, 0] > 0, data.given_weights > 0
+        _check_held_out(is_second[can_be_held & (cv is not None or given.holdout is not None)])
         rows = np.concatenate([np.flatnonzero(side)[:N_CUTS] for side in (is_second, ~is_second)])
         decision_scorer(setting, data, rows, transform)(np.arange(len(rows)) % 2 == 0)
 

@@ -11,7 +11,7 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.finishing.finish import FitResult, finish
 from sktabembed._fitting.fitted import Forecasts
 from sktabembed._fitting.mix import MIN_MEMBERS, with_members, with_mix
-from sktabembed._fitting.new_groups import prepare_for_new_groups, time_share
+from sktabembed._fitting.new_groups import prepare_for_new_groups, training_deadline
 from sktabembed._fitting.opening import open_fit
 from sktabembed._fitting.pack import fit_named_packs, weights_report
 from sktabembed._fitting.prepared import Prepared
@@ -35,9 +35,7 @@ def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> 
         checkpoint.claim(rows)
     forecasts = backtest() if checkpoint is None else checkpoint.forecasts(backtest)
     factor = None if forecasts is None else next(iter(forecasts.schedule_factors.values()))
-    training = replace(
-        config, schedule_factor=factor, deadline=config.deadline.share(time_share(rows))
-    )
+    training = replace(config, schedule_factor=factor, deadline=training_deadline(config, rows))
     fitted, report = fit_named_packs(training, rows, seeds, checkpoint)
     result = finish(config, rows, fitted, forecasts)
     prepare_for_new_groups(config, rows, result.model, seeds)

@@ -1,7 +1,5 @@
 """Prepare a model for levels that it has never seen, such as a new clinic or customer."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sktabembed._clock import Deadline
@@ -30,10 +28,12 @@ N_MEMBERS, MAX_ROWS = 4, 40_000
 FINISHING_SHARE, FALLBACK_SHARE = 0.04, 0.15
 
 
-def time_share(rows: Prepared) -> float:
-    """Return the share of the time left that the main training may take."""
+def training_deadline(config: FitConfig, rows: Prepared) -> Deadline:
+    """Return when the main training must end, to leave time for what follows it."""
+    if not config.deadline.is_set:
+        return config.deadline
     may_fall_back = any(_may_fall_back(rows.encoder, j) for j in _unprepared_columns(rows))
-    return 1 - FINISHING_SHARE - FALLBACK_SHARE * may_fall_back
+    return config.deadline.share(1 - FINISHING_SHARE - FALLBACK_SHARE * may_fall_back)
 
 
 def prepare_for_new_groups(config: FitConfig, rows: Prepared, model: Model, seeds: Seeds) -> None:
@@ -72,16 +72,14 @@ def _unprepared_columns(rows: Prepared) -> list[int]:
 def _fit_without(config: FitConfig, rows: Prepared, column: int, seeds: Seeds) -> Model:
     """Fit a small model that does not read the ``column``, holding out whole levels of it."""
     given, seeds = rows.given, Seeds(seeds.entropy + 2)
-    roles, weights = list(given.roles), np.zeros_like(given.data.weights)
+    roles = list(given.roles)
     roles[column] = IgnoredColumn(roles[column].name)
     kept = seeds.sample.permutation(rows.origins[: rows.n_trained])[:MAX_ROWS]
-    weights[kept] = given.data.weights[kept]
     groups = read_cells(given.data.table.columns[column]).codes
-    given = FitData(replace(given.data, weights=weights), groups=groups, roles=roles)
+    given = FitData(given.data.weighing_only(kept), groups=groups, roles=roles)
     config = config.aside(0.8, n_members=N_MEMBERS, n_neighbors=0, schedule_factor=1)
     config = with_members(with_mix(config, given), N_MEMBERS)
     with silenced():
         own = split_and_prepare(config, given, seeds, rows.target_transform)
         fitted, _ = fit_named_packs(config, own, seeds)
-        # No importances are needed, which a deadline in the past leaves out.
-        return finish(replace(config, deadline=Deadline(0)), own, fitted).model
+        return finish(config, own, fitted, explains=False).model

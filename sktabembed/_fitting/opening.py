@@ -14,6 +14,7 @@ from sktabembed._data.splits import split_members
 from sktabembed._data.timeline import declared_time, find_timeline
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
+from sktabembed._fitting.decisions import rehearse
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.seeds import Seeds
@@ -31,6 +32,8 @@ def open_fit(
     ``size_up`` decides, once the data is read, how many members and holdouts there are.
     """
     given = with_roles(config, read_fit_data(config.task, config.cv, seeds.sample, **arguments))
+    if config.decision_threshold is not None:
+        rehearse(config.decision_threshold, config.cv, given)
     if config.expects_shifts:
         timeline = find_timeline(given.data, given.roles, config.time_feature, config.cv)
         given = replace(given, timeline=timeline)

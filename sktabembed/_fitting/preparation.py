@@ -64,13 +64,7 @@ def prepare(
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
     if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
         folds = _periods(np.arange(len(target)), groups)
-    steps = choose_steps(columns, config.architecture.category_encoding)
-    clocks = (getattr(step, "clock", step) for step in steps)
-    steps = [
-        s
-        for s, c in zip(steps, clocks, strict=True)
-        if not (isinstance(c, DateCycles) and c.column in constrained)
-    ]
+    steps = choose_steps(columns, config.architecture.category_encoding, constrained)
     steps += choose_text_steps(table, config.text_features)
     if given.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)]):
         for chunk, chunk_folds in streamed_rows(given.stream):

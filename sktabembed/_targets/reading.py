@@ -75,6 +75,13 @@ def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, 
     return values if weights is None else values / values.max(), float(values.max())
 
 
+def effective_rows(weights: np.ndarray) -> float:
+    """Return how many rows of equal weight would give a mean as precise as these weights do."""
+    return float(
+        np.sum(weights, dtype=np.float64) ** 2 / np.square(weights, dtype=np.float64).sum()
+    )
+
+
 def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, n_rows)

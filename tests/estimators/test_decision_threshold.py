@@ -209,6 +209,7 @@ def test_three_classes_have_no_threshold():
         ("f1", {"X_val": X[y == "no"], "y_val": y[y == "no"]}, "only one class"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*one class")
 def test_a_threshold_that_cannot_work_is_refused_before_training(
     kind, setting, changes, message, monkeypatch
 ):
@@ -216,6 +217,13 @@ def test_a_threshold_that_cannot_work_is_refused_before_training(
     arguments = {"X": X, "y": y} | changes
     with pytest.raises(ValueError, match=message):
         kind(decision_threshold=setting, cv=arguments.pop("cv", "auto")).fit(**arguments)
+
+
+def test_a_table_in_chunks_is_refused_before_training_too(monkeypatch):
+    monkeypatch.delattr("sktabembed._fitting.opening.prepare")
+    chunks = dd.from_pandas(X.assign(y=y), npartitions=2)
+    with pytest.raises(ValueError, match="reads probabilities"):
+        TanhEmbedMLPClassifier(decision_threshold="roc_auc").fit(chunks, "y")
 
 
 def test_a_table_in_chunks_is_tuned_as_it_is_in_memory(quick):

@@ -37,9 +37,17 @@ class FitResult:
 
 
 def finish(
-    config: FitConfig, rows: Prepared, fitted: dict[str, Fitted], forecasts: Forecasts | None = None
+    config: FitConfig,
+    rows: Prepared,
+    fitted: dict[str, Fitted],
+    forecasts: Forecasts | None = None,
+    *,
+    explains: bool = True,
 ) -> FitResult:
-    """Make a model of the predictors, leaving out those that get no weight."""
+    """Make a model of the predictors, leaving out those that get no weight.
+
+    If it ``explains``, it also gets importances and a base for its explanations.
+    """
     weights, out_of_fold = blend(config, rows, list(fitted.values()))
     timeline, later = rows.given.timeline, weights
     if timeline is not None and forecasts is not None:
@@ -60,7 +68,7 @@ def finish(
     if objective.link == "log":
         model.target_transform = balanced(model, rows)
     model.intervals = fit_intervals(rows, model.target_transform, out_of_fold, objective.power)
-    if config.deadline.seconds_left > 0:
+    if explains and config.deadline.seconds_left > 0:
         pairs = zip(model.weights, kept.values(), strict=True)
         ours: list[Any] = [(w, one.predictor, one.splits) for w, one in pairs if w]
         model.importances = measure_importances(rows, ours)

@@ -8,6 +8,7 @@ from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.intervals import Intervals, predictions_and_units, with_predictions
 from sktabembed._model.trees import tree_inputs
 from sktabembed._targets.offsets import add_offset
+from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 
 MIN_ROWS, MAX_CALIBRATION_ROWS, MAX_ERRORS = 9, 4000, 200_000
@@ -59,7 +60,7 @@ def scaled_errors(
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return as many quantiles of each column as the weights are worth rows of equal weight."""
-    count = round(weights.sum() ** 2 / np.sum(weights**2))
+    count = round(effective_rows(weights))
     levels, order = (np.arange(count) + 0.5) / count, values.argsort(axis=0)
     places = [(weights[own].cumsum() / weights.sum()).searchsorted(levels) for own in order.T]
     return np.take_along_axis(np.sort(values, axis=0), np.transpose(places), axis=0)
@@ -73,7 +74,7 @@ def _fit_trees(
     nodes: list[Nodes] = []
     units = units if units.any() else np.arange(len(y))
     leaf, features = max(MIN_LEAF, round(len(y) ** 0.5 / 2)), min(MAX_FEATURES, X.shape[1])
-    leaf = round(leaf * np.mean(weights**2) / np.mean(weights) ** 2)  # Unequal weights are noisier.
+    leaf = round(leaf * len(y) / effective_rows(weights))  # Unequal weights are noisier.
     for _ in range(N_TREES // 2):
         half = (rng.permutation(units.max() + 1) % 2 == 0)[units]
         for own in (half, ~half):

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.optimize import nnls
 
+from sktabembed._targets.reading import effective_rows
+
 # The ridge for each model is (RIDGE + RIDGE_ROWS / n_rows) times the best model's squared error.
 RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 10, 1e-12
 
@@ -18,7 +20,7 @@ def mean_weights(
     """
     count, roots = len(errors), np.sqrt(row_weights, dtype=np.float64)
     flat = (errors * roots[:, None]).reshape(count, -1)
-    products, n_rows = flat @ flat.T, np.sum(roots**2) ** 2 / np.sum(roots**4)
+    products, n_rows = flat @ flat.T, effective_rows(row_weights)
     if not np.isfinite(products).all():
         return np.full(count, 1 / count)
     ridge = count * (RIDGE + RIDGE_ROWS / min(n_rows, max_rows)) * products.diagonal().min()
