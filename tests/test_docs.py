@@ -13,8 +13,14 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAPERS = ROOT / "docs" / "papers.md"
-CALLS = re.findall(r"^\| (`.*) \| `(.*\))` \|$", PAPERS.read_text(encoding="utf-8"), re.MULTILINE)
+PAPERS = [ROOT / "docs" / "tanh_paper.md", ROOT / "docs" / "modules_paper.md"]
+CALLS = [
+    (page, name, call)
+    for page in PAPERS
+    for name, call in re.findall(
+        r"^\| (`.*) \| `(.*\))` \|$", page.read_text(encoding="utf-8"), re.MULTILINE
+    )
+]
 COMMANDS = [
     line
     for page in PAGES
@@ -67,23 +73,20 @@ def test_a_shell_command_is_understood(command, tmp_path, monkeypatch):
         importlib.import_module(words[1]).main()
 
 
-@pytest.fixture(scope="module")
-def papers():
-    return run(PAPERS)
-
-
 @pytest.mark.filterwarnings("ignore:A Transformer cannot tell apart")
-@pytest.mark.parametrize(("name", "call"), CALLS, ids=[name for name, _ in CALLS])
-def test_each_model_of_the_papers_is_built_and_trains(orders, papers, name, call):
+@pytest.mark.parametrize(("page", "name", "call"), CALLS, ids=[name for _, name, _ in CALLS])
+def test_each_model_of_the_papers_is_built_and_trains(orders, page, name, call):
     X, y = orders[0][:60], orders[1][:60]
-    model = eval(call, papers).set_params(max_epochs=1, random_state=0)
+    model = eval(call, run(page)).set_params(max_epochs=1, random_state=0)
     assert np.isfinite(model.fit(X, y).predict(X)).all()
-    if layers := re.search(r"-(L[LRT⁰]*)\b", name):
-        assert model.embedding.layers == layers[1].replace("⁰", "0")
+    if layers := re.search(r"-(L[LRT0]*)\b", name):
+        assert model.embedding.layers == layers[1]
 
 
 def test_no_row_of_the_papers_tables_is_skipped():
-    assert len(CALLS) == PAPERS.read_text(encoding="utf-8").count("\n| `")
+    for page in PAPERS:
+        rows = page.read_text(encoding="utf-8").split("| Example | Call |")[1].split("\n\n")[0]
+        assert sum(own == page for own, _, _ in CALLS) == rows.count("\n| ") > 0
 
 
 def test_the_reference_lists_exactly_the_public_names():
