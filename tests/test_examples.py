@@ -36,7 +36,9 @@ def run_notebook(tmp_path, monkeypatch):
 
 def test_the_competition_ends_in_a_submission(run_notebook, only):
     only("extra_trees", "boosting")
-    assert run_notebook("competition")["model"].oof_score_ > 0.72
+    model = run_notebook("competition")["model"]
+    assert model.oof_score_ > 0.72
+    assert model.leaderboard_.set_index("name").loc["catboost", "status"] == "fitted"
     submission = pd.read_csv("submission.csv")
     assert submission["id"].tolist() == list(range(1500, 2000))
     assert submission["churned"].between(0, 1).all()
@@ -56,6 +58,7 @@ def test_the_analysts_model_is_constrained_calibrated_and_served(run_notebook):
     assert (np.diff(found["curves"]) <= 0).all()
     assert 0.82 < found["covered"] < 0.97
     assert found["difference"] < 1
+    assert found["drift"].report.query("drifted").index.tolist() == ["km"]
 
 
 def test_the_demo_prints_both_models_for_both_tasks_and_a_forecast(capsys):
