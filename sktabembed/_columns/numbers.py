@@ -136,7 +136,7 @@ class NumberColumn(ParsedColumn):
             )
 
     def _check_finite(self, values: np.ndarray) -> None:
-        if (rows := np.flatnonzero(np.isinf(values))).size:
+        if values.dtype.kind == "f" and (rows := np.isinf(values).nonzero()[0]).size:
             raise ValueError(
                 f"Column {self.name!r} contains {values[rows[0]]} (infinite values: {rows.size}). "
                 "Replace them with NaN to treat them as missing, or clip the column to a finite "

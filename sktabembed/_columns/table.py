@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from typing import Any
@@ -105,7 +105,7 @@ def read_table(X: Any, argument: str = "X") -> Table:
         X = pd.DataFrame([pd.Series(row) for row in X])  # Their labels are the columns' names.
     if isinstance(X, pd.DataFrame):
         _check_layout(X.shape, labels := X.columns.tolist(), argument)
-        return Table([_from_pandas(str(name), series) for name, series in X.items()], labels)
+        return Table(list(map(_from_pandas, map(str, labels), _arrays_of(X))), labels)
     if (pyarrow := nw.dependencies.get_pyarrow()) and isinstance(X, pyarrow.RecordBatch):
         X = pyarrow.table(X)
     if nw.dependencies.is_pyarrow_table(X):
@@ -164,33 +164,44 @@ def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
     return table
 
 
-def _from_pandas(name: str, series: pd.Series) -> RawColumn:
-    dtype = series.dtype
+def _arrays_of(frame: pd.DataFrame) -> Iterator[Any]:
+    """Yield each column's NumPy or extension array."""
+    # The method is private. But for a few rows, making each column's Series is most of the reading.
+    if hasattr(pd.DataFrame, "_iter_column_arrays"):
+        return iter(frame._iter_column_arrays())
+    return (
+        own.to_numpy() if isinstance(own.dtype, np.dtype) else own.array for _, own in frame.items()
+    )
+
+
+def _from_pandas(name: str, array: Any) -> RawColumn:
+    dtype = array.dtype
     if isinstance(dtype, np.dtype):
-        return _from_numpy(name, series.to_numpy())
-    if isinstance(dtype, pd.PeriodDtype):
-        return RawColumn(name, series.dt.to_timestamp().to_numpy())
-    if dtype.kind in "iuf" and not isinstance(dtype, pd.SparseDtype):
-        if dtype.kind == "f":
-            return RawColumn(name, series.to_numpy(dtype.numpy_dtype, na_value=np.nan))
-        if not series.hasnans:
-            return RawColumn(name, series.to_numpy(dtype.numpy_dtype))
-        values = series.to_numpy(np.float64, na_value=np.nan)
-        exact = not (np.abs(values) >= MAX_EXACT_INTEGER).any()
-        return RawColumn(name, values if exact else series.to_numpy(object))
-    if isinstance(dtype, pd.DatetimeTZDtype):
-        return RawColumn(name, series.dt.tz_convert(None).to_numpy(), zone=dtype.tz)
-    if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
-        return replace(_from_narwhals(nw.from_native(series, series_only=True)), name=name)
+        return _from_numpy(name, np.asarray(array))
     if isinstance(dtype, pd.CategoricalDtype):
         # Left to pandas, a missing value would turn the integers in the other rows into floats.
         levels = np.concatenate([np.asarray(dtype.categories.array, dtype=object), [None]])
         order = levels[:-1] if dtype.ordered else None
-        return RawColumn(name, levels[series.array.codes], True, order=order)
-    if str(dtype).startswith("dictionary"):
-        order = _arrow_order(nw.dependencies.get_pyarrow().table({"values": series})[0])
-        return RawColumn(name, np.asarray(series, dtype=object), True, order=order)
-    return RawColumn(name, np.asarray(series.array, dtype=object))
+        return RawColumn(name, levels[array.codes], True, order=order)
+    if isinstance(dtype, pd.PeriodDtype):
+        return RawColumn(name, array.to_timestamp().to_numpy())
+    if dtype.kind in "iuf" and not isinstance(dtype, pd.SparseDtype):
+        if dtype.kind == "f":
+            return RawColumn(name, array.to_numpy(dtype.numpy_dtype, na_value=np.nan))
+        if not array.isna().any():
+            return RawColumn(name, array.to_numpy(dtype.numpy_dtype))
+        values = array.to_numpy(np.float64, na_value=np.nan)
+        exact = not (np.abs(values) >= MAX_EXACT_INTEGER).any()
+        return RawColumn(name, values if exact else array.to_numpy(object))
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        return RawColumn(name, array.tz_convert(None).to_numpy(), zone=dtype.tz)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
+        series = nw.from_native(pd.Series(array), series_only=True)
+        return replace(_from_narwhals(series), name=name)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        order = _arrow_order(nw.dependencies.get_pyarrow().table({"values": pd.Series(array)})[0])
+        return RawColumn(name, np.asarray(array, dtype=object), True, order=order)
+    return RawColumn(name, np.asarray(array, dtype=object))
 
 
 def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
