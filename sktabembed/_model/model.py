@@ -71,18 +71,20 @@ class Model:
 
     def predict_in_pieces(self, table: Table) -> Iterator[np.ndarray]:
         for rows in self.pieces(table):
-            yield self.target_transform.decode(self.predict_coded(table.take(rows)))
+            piece = table if rows.stop - rows.start >= len(table) else table.take(rows)
+            yield self.target_transform.decode(self.predict_coded(piece))
 
     def predict_coded(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
         """Return coded predictions. ``encoded`` is this model's encoding of ``table``, if known."""
-        horizons, total = self.horizons(table), np.zeros((len(table), 1))
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
-        later = self.weights if self.later is None else self.later.weights
-        for predictor, *pair in zip(self.predictors.values(), self.weights, later, strict=True):
+        weights, total = self.weights[:, None, None], np.zeros((len(table), 1))
+        if self.later is not None:
+            horizons = self.horizons(table)
+            weights = np.where(horizons[:, None] > 0, self.later.weights[:, None, None], weights)
+        for predictor, weight in zip(self.predictors.values(), weights, strict=True):
             if (key := id(predictor.encoder)) not in inputs:
                 inputs[key] = predictor.encoder.transform(table)
-            weights = np.where(horizons[:, None] > 0, pair[1], pair[0])
-            total = total + weights * predictor.predict(inputs[key])
+            total = total + weight * predictor.predict(inputs[key])
         for rows, model in self.new_groups(table):
             total[rows] = model.predict_coded(table.take(rows))
         if self.later is None:

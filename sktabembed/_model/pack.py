@@ -13,6 +13,7 @@ from torch import Tensor
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.folded import FoldedMLP, fold
 from sktabembed._model.neighbors import Neighbors
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.links import apply_link
@@ -29,6 +30,13 @@ ROW_MULTIPLE = 16
 def rows_at_once(device: torch.device) -> int:
     """How many rows to run without gradients: on a CPU, few enough to stay in its cache."""
     return 512 if device.type == "cpu" else 4096
+
+
+def even_batches(n_rows: int, most: int) -> tuple[list[slice], int]:
+    """Return batches, and one length to pad them to, so that one kernel computes all the rows."""
+    count = max(1, -(-n_rows // most))
+    batches = [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
+    return batches, -(-n_rows // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
 
 
 @dataclass
@@ -48,7 +56,16 @@ class Pack:
             self.member_weights = np.full(self.network.n_members, 1 / self.network.n_members)
 
     def predict(self, encoded: Encoded) -> np.ndarray:
-        return self.run(self.average, encoded)
+        if (folded := self._folded) is None:
+            return self.run(self.average, encoded)
+        shares, results = self.member_weights.astype(np.float32)[:, None, None], []
+        batches, length = even_batches(len(encoded.codes), folded.batch_size)
+        with torch.inference_mode(), default_modes(), explain_memory_errors():
+            for rows in batches:
+                batch = Encoded._make([part[rows, None] for part in encoded])
+                mean = (shares * self._predict_folded(folded, batch, length)).sum(0)
+                results.append(mean[: rows.stop - rows.start])
+        return np.concatenate(results)
 
     def average(self, batch: Batch) -> Tensor:
         """Return the weighted mean of the members' coded predictions."""
@@ -61,20 +78,37 @@ class Pack:
     def predict_by_member(self, encoded: Encoded) -> np.ndarray:
         """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
         m, device, results = self.network.n_members, self.network.device, []
+        parts = [part.reshape(m, len(part) // m, part.shape[1]) for part in encoded]
         with torch.no_grad(), default_modes(), explain_memory_errors():
-            parts = (torch.from_numpy(part).to(device).unflatten(0, (m, -1)) for part in encoded)
-            for piece in zip(*(part.split(rows_at_once(device), 1) for part in parts), strict=True):
-                own, votes = self._predictions_and_votes(Batch(*piece))
-                results.append(own.lerp(votes, self.neighbors.weight) if self.neighbors else own)
-        return torch.cat(results, dim=1).cpu().numpy()
+            for rows in even_batches(len(encoded.codes) // m, rows_at_once(device))[0]:
+                if (folded := self._folded) is not None:
+                    piece = Encoded._make(part[:, rows].swapaxes(0, 1) for part in parts)
+                    results.append(self._predict_folded(folded, piece, rows.stop - rows.start))
+                    continue
+                batch = Batch._make(torch.from_numpy(part[:, rows]).to(device) for part in parts)
+                own, votes = self._predictions_and_votes(batch)
+                own = own.lerp(votes, self.neighbors.weight) if self.neighbors else own
+                results.append(own.cpu().numpy())
+        return np.concatenate(results, axis=1)
 
     def predict_from(self, batch: Batch, inputs: Tensor) -> Tensor:
         """Return the members' own predictions, given their backbone's ``inputs`` for the batch."""
-        network, transform = self.network, self.target_transform
-        outputs = network.outputs(batch, network.backbone.hidden(inputs))
-        outputs = outputs if self.temperature == 1 else outputs / self.temperature
-        linked = apply_link(outputs, transform.link, transform.n_quantiles)
+        linked = self._linked(self.network.outputs(batch, self.network.backbone.hidden(inputs)))
         return linked.squeeze(2) if linked.shape[2] == 1 else linked.mean(2)
+
+    @cached_property
+    def _folded(self) -> FoldedMLP | None:
+        """Made at the first prediction. Two threads may both make it, to the same result."""
+        with default_modes():
+            return fold(self.network) if self.neighbors is None else None
+
+    def _predict_folded(self, folded: FoldedMLP, batch: Encoded, length: int) -> np.ndarray:
+        outputs = self.network.unconstrained_outputs(folded.hidden(batch, length))
+        return self._linked(outputs).numpy()
+
+    def _linked(self, outputs: Tensor) -> Tensor:
+        outputs = outputs if self.temperature == 1 else outputs / self.temperature
+        return apply_link(outputs, self.target_transform.link, self.target_transform.n_quantiles)
 
     def _predictions_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the members' predictions, and the votes of any neighbours."""
@@ -139,14 +173,13 @@ class Pack:
 
     def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> np.ndarray:
         """Apply ``function`` to the rows, a batch at a time."""
-        device, n_rows, results = self.network.device, len(encoded.codes), []
-        size = rows_at_once(device)
+        device, results = self.network.device, []
+        batches, length = even_batches(len(encoded.codes), rows_at_once(device))
         with torch.inference_mode(), default_modes(), explain_memory_errors():
-            for start in range(0, n_rows, size):
-                n = min(size, n_rows - start)
-                rows = np.arange(start, start + -(-n // ROW_MULTIPLE) * ROW_MULTIPLE)
-                parts = [torch.from_numpy(part.take(rows, 0, mode="clip")) for part in encoded]
+            for rows in batches:
+                padded = np.arange(rows.start, rows.start + length)
+                parts = [torch.from_numpy(part.take(padded, 0, mode="clip")) for part in encoded]
                 parts = parts if device.type == "cpu" else [part.to(device) for part in parts]
                 batch = Batch.for_all(self.network.n_members, parts)
-                results.append(function(batch).cpu().numpy()[:n])
+                results.append(function(batch).cpu().numpy()[: rows.stop - rows.start])
         return np.concatenate(results)

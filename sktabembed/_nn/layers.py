@@ -3,15 +3,23 @@
 import math
 import random
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from sktabembed._nn.convolution import as_filters, convolve, is_worth_convolving
+
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
     "tanh": torch.tanh,
+}
+IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": partial(F.silu, inplace=True),
+    "tanh": torch.tanh_,
 }
 MOMENTUM = 0.1
 
@@ -32,6 +40,7 @@ class Dense(nn.Module):
     """
 
     decayed = ("weight",)
+    _filters: Tensor | None = None
 
     def __init__(self, rng: Generator, n_members: int, d_in: int, d_out: int) -> None:
         super().__init__()
@@ -40,10 +49,16 @@ class Dense(nn.Module):
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
         """Apply the layer, with ``weight`` in place of its own if that is given."""
+        if self._filters is not None and is_worth_convolving(x):
+            return convolve(x, self._filters, self.bias)
         weight = self.weight if weight is None else weight
         if x.ndim == 3:
             return torch.baddbmm(self.bias, x, weight)
         return torch.baddbmm(self.bias, x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])
+
+    def freeze(self) -> None:
+        """Prepare for long inputs ``(m, n, d_in)``, once the layer's own weight is final."""
+        self._filters = as_filters(self.weight)
 
 
 class Dropout(nn.Module):

@@ -1,11 +1,12 @@
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
-from sktabembed._nn.layers import ACTIVATIONS, Dropout
+from sktabembed._nn.layers import ACTIVATIONS, IN_PLACE, Dense, Dropout
 
 # A first-layer unit sees between this many features, on average, and all of them.
 FEWEST_FEATURES = 1.5
@@ -44,19 +45,32 @@ class PackedMLP(PackedBackbone):
         return self.get_parameter("layers.0.weight")
 
     def hidden(self, x: Tensor) -> Tensor:
-        activation, weight = ACTIVATIONS[self.activation], self._input_weight(x)
-        for layer in self.layers:
-            x, weight = activation(layer(x, weight)), None
-            x = self.dropout(x) if self.training else x
-        return x.unsqueeze(2)
+        return self.after_first(self.keys(x)).unsqueeze(2)
+
+    def after_first(self, x: Tensor) -> Tensor:
+        """Return the last hidden layer ``(m, n, width)``, given the first before its activation.
+
+        ``x`` may be overwritten.
+        """
+        _, *layers = self.layers
+        x = self._activated(x)
+        for layer in layers:
+            x = self._activated(layer(x))
+        return x
+
+    def _activated(self, x: Tensor) -> Tensor:
+        x = (ACTIVATIONS if x.requires_grad else IN_PLACE)[self.activation](x)
+        return self.dropout(x) if self.training else x
 
     def freeze(self) -> None:
-        """Multiply the first weight by the input scale, once both are final."""
+        """Precompute what depends only on the parameters, once they are final."""
+        for layer in [*self.layers[1:], self.head]:
+            cast(Dense, layer).freeze()
         if self.input_scale is not None:
             self.scaled_weight = (self._first_weight * self.input_scale).detach()
 
-    def _input_weight(self, x: Tensor) -> Tensor | None:
-        """Return what stands in for the first layer's weight, if anything does."""
+    def input_weight(self) -> Tensor:
+        """Return the first layer's weight, with the input scale applied."""
         scaled: Tensor | None = getattr(self, "scaled_weight", None)  # Old pickles lack it.
         if scaled is not None and not self.training:
             return scaled
@@ -64,13 +78,13 @@ class PackedMLP(PackedBackbone):
         if self.sparse and self.training:
             # A removed connection is a zero weight with no gradient, so no mask is stored.
             if self._links is None:
-                self._links = (self._first_weight != 0).to(x.dtype)
+                self._links = (self._first_weight != 0).to(self._first_weight.dtype)
             gain = self._links if gain is None else gain * self._links
-        return None if gain is None else self._first_weight * gain
+        return self._first_weight if gain is None else self._first_weight * gain
 
     def keys(self, x: Tensor) -> Tensor:
         # Use the first layer: neighbours in deeper layers would only repeat the prediction.
-        keys: Tensor = self.layers[0](x, self._input_weight(x))
+        keys: Tensor = self.layers[0](x, self.input_weight())
         return keys
 
 

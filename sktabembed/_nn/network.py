@@ -73,15 +73,20 @@ class Network(nn.Module):
 
     def outputs(self, batch: Batch, hidden: Tensor) -> Tensor:
         """Return the outputs, given the backbone's last hidden layer."""
-        if self.monotone is not None and not self.inputs.constraints.n_free:
+        if self.monotone is None:
+            return self.unconstrained_outputs(hidden)
+        if not self.inputs.constraints.n_free:
             hidden = hidden * 0  # It is constant, and batch normalisation would blow that up.
-        outputs: Tensor = self.backbone.head(hidden)
-        if self.monotone is not None:
-            outputs = outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden)
-        return self._curved(outputs) if self.curve else outputs
+        outputs = self.backbone.head(hidden)
+        return self._curved(outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden))
+
+    def unconstrained_outputs(self, hidden: Tensor) -> Tensor:
+        return self._curved(self.backbone.head(hidden))
 
     def _curved(self, outputs: Tensor) -> Tensor:
         """The gradient skips the curve, which makes that of the squared error Poisson's."""
+        if not self.curve:
+            return outputs
         depth, ceiling = self.curve
         curved = depth * ((outputs.detach() / depth).clamp(max=ceiling).exp() - 1)
         return curved + (outputs - outputs.detach()) if outputs.requires_grad else curved

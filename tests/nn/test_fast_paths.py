@@ -10,7 +10,7 @@ from sktabembed._nn.allowance import Allowance, AllowanceError
 from sktabembed._nn.bins import PiecewiseLinear
 from sktabembed._nn.categories import OneHot
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.layers import Dropout
+from sktabembed._nn.layers import Dense, Dropout
 from sktabembed._nn.lookup import interpolate
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed.preprocessing import PiecewiseLinearEncoder
@@ -76,13 +76,17 @@ def test_dropout_drops_each_unit_at_its_rate_and_keeps_the_mean():
     assert dropout.eval()(ones) is ones
 
 
-def test_members_that_share_their_rows_get_what_their_own_copies_would_give():
-    layout = EmbeddingSpec(seeded(), 3, [0, 1, 0], 4)
-    steps = TanhSteps(layout, n_units=8, mixed=True, init="grid", slopes=[6], n_knots=9)
-    x = (3 * torch.rand(20, 3, generator=seeded()) - 1.5).expand(3, -1, -1)
-    trained = steps(x.clone())
-    steps.freeze()
-    torch.testing.assert_close(steps(x), trained)
+@pytest.mark.parametrize("n_rows", [3, 300])
+@pytest.mark.parametrize(("n_members", "d_in", "d_out"), [(1, 5, 1), (3, 1, 4), (2, 70, 33)])
+def test_a_frozen_layer_gives_the_plain_product(n_rows, n_members, d_in, d_out):
+    layer = Dense(seeded(), n_members, d_in, d_out).requires_grad_(False)
+    layer.freeze()
+    x = torch.randn(n_members, n_rows, d_in, generator=seeded())
+    plain = x.numpy().astype(float) @ layer.weight.numpy() + layer.bias.numpy()
+    np.testing.assert_allclose(layer(x), plain, atol=1e-5)
+
+
+def test_one_hot_inputs_are_centred_and_an_unknown_level_is_zero():
     codes = torch.tensor([[1], [-1]], dtype=torch.int32).expand(3, -1, -1)
     assert OneHot([[0.25, 0.75]])(codes).tolist() == [[[-0.25, 0.25], [0, 0]]] * 3
 
