@@ -19,7 +19,7 @@ from sktabembed._nn.tanh import TanhSteps
 # A larger table would take too much memory.
 MAX_VALUES = 2**23
 # A batch's widest layer has about this many values, so that it stays in the processor's cache.
-BATCH_VALUES, MIN_BATCH_ROWS = 2**19, 256
+BATCH_VALUES, MIN_BATCH_ROWS = 2**18, 256
 
 
 class FoldedMLP:

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from sktabembed._nn.layers import uniform
-from sktabembed._nn.lookup import take_rows
+from sktabembed._nn.lookup import shared_rows, take_rows
 
 
 def _starts(sizes: Sequence[int]) -> Tensor:
@@ -33,9 +33,11 @@ class OneHot(nn.Module):
         self.register_buffer("shares", torch.tensor(shares), persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
-        known = (codes >= 0).to(self.shares.dtype)
-        centred = known.gather(2, self.owners.expand(*codes.shape[:2], -1)) * -self.shares
-        return centred.scatter_add_(2, self.starts + codes.clamp(min=0), known)
+        own, shares = shared_rows(codes), self.shares
+        known = (own >= 0).to(shares.dtype)
+        centred = known.gather(2, self.owners.expand(*own.shape[:2], -1)) * -shares
+        centred.scatter_add_(2, self.starts + own.clamp(min=0), known)
+        return centred if own is codes else centred.expand(len(codes), -1, -1)
 
 
 class Codes(nn.Module):

@@ -31,6 +31,24 @@ def interpolate(table: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
     return rows.view(*cell.shape, -1)
 
 
+def interpolate_fixed(table: Tensor, starts: Tensor, cell: Tensor, fraction: Tensor) -> Tensor:
+    """Interpolate at ``starts + cell`` without gradients, where members may share their cells.
+
+    ``starts`` is of shape ``(m, 1, k, 2)``, and has each feature's first two rows. The others are
+    of shape ``(m, n, k)`` or ``(1, n, k)``.
+    """
+    pairs = torch.stack([cell, cell], dim=3) + starts
+    weights = torch.stack([1 - fraction, fraction], dim=3).expand_as(pairs).reshape(-1)
+    bags = torch.arange(0, len(weights), 2, dtype=pairs.dtype)
+    rows = torch.embedding_bag(table, pairs.view(-1), bags, per_sample_weights=weights)[0]
+    return rows.view(*pairs.shape[:3], -1)
+
+
+def shared_rows(x: Tensor) -> Tensor:
+    """Return only the first member's rows, if ``x`` is a view that gives all members the same."""
+    return x[:1] if not is_exporting() and x.stride(0) == 0 else x
+
+
 class _Interpolation(torch.autograd.Function):
     """Uses ``embedding_bag`` for both passes, since its own backward pass is ten times slower."""
 

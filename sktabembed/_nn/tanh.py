@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS
-from sktabembed._nn.lookup import interpolate
+from sktabembed._nn.lookup import interpolate, interpolate_fixed, shared_rows
 
 # Logits are clipped here, since far beyond it a sigmoid gives slow denormal numbers.
 MAX_LOGIT = 30.0
@@ -78,9 +79,15 @@ class TanhSteps(Featurewise):
         if self.n_knots is None:
             parameters = map(self.by_feature, self._tensors())
             return self._evaluate(x.mT[..., None], *parameters).transpose(1, 2)
-        table = self._tabulate(self.n_knots) if self.table is None else self.table
+        table = self.table
+        is_fixed = table is not None and x.is_cpu and not (x.requires_grad or is_exporting())
+        x = shared_rows(x) if is_fixed else x
         position = (x.clamp(-1, 1) + 1) * ((self.n_knots - 1) / 2)
         cell = position.floor().clamp(max=self.n_knots - 2)
+        if table is None:
+            table = self._tabulate(self.n_knots)
+        elif is_fixed:
+            return interpolate_fixed(table.flatten(0, 2), self.starts, cell.int(), position - cell)
         rows = cell.long() + self.first_rows(table)
         return interpolate(table.flatten(0, 2), rows, position - cell)
 
@@ -88,6 +95,9 @@ class TanhSteps(Featurewise):
         """Precompute the interpolation table, once the parameters are final."""
         if self.n_knots is not None:
             self.table = self._tabulate(self.n_knots).detach()
+            first = self.first_rows(self.table).int()
+            self.starts: Tensor
+            self.register_buffer("starts", torch.stack([first, first + 1], 3), persistent=False)
 
     def _tensors(self) -> list[Tensor]:
         return [self.weight, self.bias, *([self.mix, self.mix_bias] if self.mixed else [])]

@@ -86,7 +86,13 @@ def test_a_frozen_layer_gives_the_plain_product(n_rows, n_members, d_in, d_out):
     np.testing.assert_allclose(layer(x), plain, atol=1e-5)
 
 
-def test_one_hot_inputs_are_centred_and_an_unknown_level_is_zero():
+def test_members_that_share_their_rows_get_what_their_own_copies_would_give():
+    layout = EmbeddingSpec(seeded(), 3, [0, 1, 0], 4)
+    steps = TanhSteps(layout, n_units=8, mixed=True, init="grid", slopes=[6], n_knots=9)
+    x = (3 * torch.rand(20, 3, generator=seeded()) - 1.5).expand(3, -1, -1)
+    trained = steps(x.clone())
+    steps.freeze()
+    torch.testing.assert_close(steps(x), trained)
     codes = torch.tensor([[1], [-1]], dtype=torch.int32).expand(3, -1, -1)
     assert OneHot([[0.25, 0.75]])(codes).tolist() == [[[-0.25, 0.25], [0, 0]]] * 3
 
