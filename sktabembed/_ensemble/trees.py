@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from sktabembed._clock import now
 from sktabembed._data.splits import Split
 from sktabembed._ensemble.candidates import Job
-from sktabembed._features.level_statistics import LevelSums
 from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._fitting.finishing.scores import row_losses, truth_of
 from sktabembed._fitting.fitted import Fitted
@@ -24,6 +23,7 @@ from sktabembed._fitting.forests import (
     boosted_nodes,
     fit_extra_trees,
     join_trees,
+    level_values,
 )
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.trees import Forest, Trees, tree_inputs
@@ -222,21 +222,7 @@ class Booster:
 def _folds(job: Job) -> Iterator[Fold]:
     rngs = np.random.default_rng(job.seed).spawn(len(job.rows.splits))
     for split, rng in zip(job.rows.splits, rngs, strict=True):
-        yield Fold(job.rows, split, _level_values(job.rows, split.train), rng)
-
-
-def _level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
-    """Rank each category's levels by their effect on the target in the training rows."""
-    target, weights, lines = rows.target[train], rows.weights[train], []
-    signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
-    for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
-        sums = LevelSums(signal.shape[1])
-        sums.add(len(shares), codes[train], signal, weights, one_fold)
-        effects = sums.statistics()
-        line = effects @ np.linalg.svd(effects, full_matrices=False)[2][0]
-        # Ranks, since the effects of a weak category are too small for a tree to tell apart.
-        lines.append(np.argsort(np.argsort(line, kind="stable")).astype(np.float32))
-    return lines
+        yield Fold(job.rows, split, level_values(job.rows, split.train), rng)
 
 
 def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:

@@ -1,4 +1,4 @@
-"""Turn scikit-learn's fitted trees into a ``Forest`` of plain arrays."""
+"""Fit scikit-learn's trees on encoded rows, and turn them into a ``Forest`` of plain arrays."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,8 @@ import numpy as np
 from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 
+from sktabembed._features.level_statistics import LevelSums
+from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.trees import Forest
 
 
@@ -70,3 +72,17 @@ def fit_extra_trees(
     X = np.asfortranarray(X, dtype=np.float32)
     with config_context(skip_parameter_validation=True):
         return [tree.fit(X, y, weights, check_input=False).tree_ for _ in range(count)]
+
+
+def level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
+    """Rank each category's levels by their effect on the target in the training rows."""
+    target, weights, lines = rows.target[train], rows.weights[train], []
+    signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
+    for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
+        sums = LevelSums(signal.shape[1])
+        sums.add(len(shares), codes[train], signal, weights, one_fold)
+        effects = sums.statistics()
+        line = effects @ np.linalg.svd(effects, full_matrices=False)[2][0]
+        # Ranks, since the effects of a weak category are too small for a tree to tell apart.
+        lines.append(np.argsort(np.argsort(line, kind="stable")).astype(np.float32))
+    return lines

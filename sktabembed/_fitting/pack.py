@@ -14,6 +14,7 @@ from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.components import start_components
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.curves import curve_for
+from sktabembed._fitting.distillation import with_made_up_rows
 from sktabembed._fitting.finishing.calibration import calibrate
 from sktabembed._fitting.fitted import Fitted
 from sktabembed._fitting.input_scales import start_input_scales
@@ -48,17 +49,13 @@ def fit_packs(
     Also return the fitted attributes that tell how training went.
     """
     objective, config = config.task.objective, with_rates(config, rows.n_all_trained)
-    owners = [pack for pack in config.packs for _ in pack.members]
-    members = [
-        recent_rows(rows, split.train) if pack.is_recent else split.train
-        for pack, split in zip(owners, rows.splits, strict=True)
-    ]
+    shown, members = _training_rows(config, rows, seeds.network)
     with training_context():
         config, group = new_networks(config, rows, seeds.network)
         start_input_scales(config.packs, group, rows, seeds.network, config.time_limit)
         identities = row_identities(rows) if group.networks[0].retrieves else None
         on_device = DeviceRows(
-            rows.encoded, rows.target, rows.weights, config.device, identities, rows.views
+            shown.encoded, shown.target, shown.weights, config.device, identities, shown.views
         ).for_members([split.view for split in rows.splits])
         huber_delta = objective.huber_delta(rows.target[: rows.n_trained])
         row_loss = row_loss_of(objective, rows.target_transform, huber_delta, config.device)
@@ -69,7 +66,8 @@ def fit_packs(
             later = _holdout(
                 config, replace(rows, splits=watched), on_device, row_loss, group.slices
             )
-        in_memory = Shuffled(on_device, members, int(config.batch_size), seeds.batches)
+        n_rows = max(len(split.train) for split in rows.splits)
+        in_memory = Shuffled(on_device, members, int(config.batch_size), seeds.batches, n_rows)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
             can_grow = holdout is not None and config.schedule == "trapezoid"
             first, longest = auto.auto_epochs(
@@ -106,6 +104,22 @@ def fit_packs(
             factor = None if later is None else _schedule_factor(trained, settings.n_epochs)
             fitted.append(Fitted(pack, out_of_fold, own_rows.splits, factor))
     return fitted, report_of(config, trained)
+
+
+def _training_rows(
+    config: FitConfig, rows: Prepared, seed: int
+) -> tuple[Prepared, list[np.ndarray]]:
+    """Return the rows with any that are made up, and the positions that each member trains on."""
+    owners = [pack for pack in config.packs for _ in pack.members]
+    members = [
+        recent_rows(rows, split.train) if pack.is_recent else split.train
+        for pack, split in zip(owners, rows.splits, strict=True)
+    ]
+    students = [i for i, pack in enumerate(owners) if pack.is_distilled]
+    shown, made_up = with_made_up_rows(rows, [rows.splits[i] for i in students], seed)
+    for i, own in zip(students, made_up, strict=True):
+        members[i] = own
+    return shown, members
 
 
 def _schedule_factor(trained: TrainResult, first: int) -> float:

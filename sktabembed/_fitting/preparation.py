@@ -21,7 +21,7 @@ from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.derived.screening import derive_steps
 from sktabembed._features.derived.unscreened import unscreened_steps
-from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.monotone import check_ordered, read_signs
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
@@ -215,12 +215,5 @@ def extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
     """Append these ``rows`` of the ``source``, which nothing trains on."""
     if not rows.size:
         return prepared
-    encoded, target, weights = prepared.encode(source.take(rows))
-    return replace(
-        prepared,
-        encoded=Encoded._make(map(np.concatenate, zip(prepared.encoded, encoded, strict=True))),
-        target=np.concatenate([prepared.target, target]),
-        weights=np.concatenate([prepared.weights, weights]),
-        origins=np.r_[prepared.origins, rows],
-        views=prepared.views and prepared.views.extended(encoded),
-    )
+    longer = prepared.appended(*prepared.encode(source.take(rows)))
+    return replace(longer, origins=np.r_[prepared.origins, rows])

@@ -83,6 +83,16 @@ class Prepared:
         weights = (data.weights / self.weight_unit).astype(np.float32)
         return encoded, self.target_transform.encode(data.y), weights
 
+    def appended(self, encoded: Encoded, target: np.ndarray, weights: np.ndarray) -> "Prepared":
+        """Return these rows and more, which every view has alike. ``origins`` stay as they are."""
+        return replace(
+            self,
+            encoded=Encoded._make(map(np.concatenate, zip(self.encoded, encoded, strict=True))),
+            target=np.concatenate([self.target, target]),
+            weights=np.concatenate([self.weights, weights]),
+            views=self.views and self.views.extended(encoded),
+        )
+
     def out_of_fold(
         self, predictions: Sequence[np.ndarray], weights: np.ndarray | None = None
     ) -> np.ndarray:

@@ -23,6 +23,7 @@ class Recipe:
     n_components: int = 0
     starts_from_lasso: bool = False
     takes_logarithm: bool = False
+    is_distilled: bool = False
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the MLP's usual learning rate and weight decay."""
@@ -40,6 +41,7 @@ class Recipe:
             n_components=self.n_components,
             starts_from_lasso=self.starts_from_lasso,
             takes_logarithm=self.takes_logarithm,
+            is_distilled=self.is_distilled,
             rate_factor=self.rate_factor if "learning_rate" in automatic else 1.0,
             decay_factor=self.decay_factor if "weight_decay" in automatic else 1.0,
         )

@@ -71,6 +71,8 @@ class Architecture:
     ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
     is_recent: bool = False
     """Whether it is made for later rows: it sees recent rows more, and no derived features."""
+    is_distilled: bool = False
+    """Whether ``fit`` trains it on made-up rows that trees have labelled."""
     input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""

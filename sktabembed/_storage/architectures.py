@@ -20,6 +20,7 @@ KEYS = [
     "decay_factor",
     "curve",
     "is_recent",
+    "is_distilled",
     "input_scale_rate",
     "d",
     "plan",

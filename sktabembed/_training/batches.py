@@ -95,16 +95,21 @@ class BatchIndex(NamedTuple):
 class Shuffled:
     """One epoch's batches, in a new order each time that it is iterated.
 
-    A member with fewer rows than the others sees some of them twice. Batch sizes differ by at most
-    one, so there is no small, noisy last batch. The arrays in ``members`` are shuffled in place, so
-    they must be distinct objects.
+    An epoch has ``n_rows``, by default the most that a member has. A member with fewer sees some of
+    them twice, and one with more a sample. Batch sizes differ by at most one, so there is no small,
+    noisy last batch. The arrays in ``members`` are shuffled in place, so they must be distinct.
     """
 
     def __init__(
-        self, rows: DeviceRows, members: list[np.ndarray], batch_size: int, rng: np.random.Generator
+        self,
+        rows: DeviceRows,
+        members: list[np.ndarray],
+        batch_size: int,
+        rng: np.random.Generator,
+        n_rows: int | None = None,
     ) -> None:
         self.rows, self.members, self.rng = rows, members, rng
-        self.batch_size, self.n_rows = batch_size, max(map(len, members))
+        self.batch_size, self.n_rows = batch_size, n_rows or max(map(len, members))
         self.n_batches = -(-self.n_rows // batch_size)
 
     def __len__(self) -> int:
