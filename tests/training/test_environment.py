@@ -1,12 +1,10 @@
-"""A fit works whatever the state of numba's cache, and under any of joblib's backends."""
+"""A fit works with numba's compiler switched off, and under any of joblib's backends."""
 
-import importlib.util
 import os
 import subprocess
 import sys
 
 import joblib
-import numba
 import numpy as np
 import pytest
 import sklearn
@@ -16,39 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._training.compiled import machine
-
-
-@pytest.fixture
-def compile_small(tmp_path, monkeypatch):
-    """Return a function that compiles a small kernel, as a new process would, in ``tmp_path``."""
-    (tmp_path / "small.py").write_text("def double(x):\n    return 2 * x\n")
-    monkeypatch.setattr(machine, "__file__", str(tmp_path / "machine.py"))
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-
-    def compile_it():
-        spec = importlib.util.spec_from_file_location("small", tmp_path / "small.py")
-        monkeypatch.setitem(sys.modules, "small", module := importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(module)
-        kernel = machine.compile_kernel(module.double, numba.int64(numba.int64))
-        assert kernel.ctypes(4) == 8
-        return kernel.cache_hits
-
-    return compile_it
-
-
-def test_a_change_in_any_source_of_the_kernel_outdates_its_cache(compile_small, tmp_path):
-    assert [compile_small(), compile_small()] == [0, 1]
-    (tmp_path / "layout.py").write_text("ALIGNMENT = 32")
-    assert [compile_small(), compile_small()] == [0, 1]
-
-
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
-def test_a_damaged_cache_is_mended(compile_small, tmp_path, pattern):
-    compile_small()
-    (path,) = tmp_path.rglob(pattern)
-    os.truncate(path, path.stat().st_size // 2)
-    assert [compile_small(), compile_small(), compile_small()] == [0, 0, 1]
 
 
 def test_without_the_jit_autograd_trains():

@@ -1,22 +1,19 @@
 """The compiled step's matrix products against NumPy's."""
 
-import numba
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sktabembed._training.compiled.machine import floats
+from sktabembed._training.compiled.machine import compile_kernel, floats
 from sktabembed._training.compiled.products import product, transpose
 
 
-@numba.njit
-def multiply(a, b, bias, out, shape, transposed):
-    product(floats(a, 0), floats(b, 0), floats(bias, 0), floats(out, 0), shape, transposed)
+@compile_kernel
+def multiply(a: int, b: int, bias: int, out: int, n: int, width: int, depth: int, t: int) -> None:
+    product(floats(a, 0), floats(b, 0), floats(bias, 0), floats(out, 0), (n, width, depth), t)
 
 
-@numba.njit
-def flip(a, out, n_rows, width):
-    transpose(floats(a, 0), floats(out, 0), n_rows, width)
+flip = compile_kernel(transpose)
 
 
 @settings(max_examples=300)
@@ -26,7 +23,7 @@ def test_a_product_is_exact_on_small_integers_and_writes_nothing_else(n, width, 
     a, b, bias = (rng.integers(-9, 9, s).astype("f4") for s in [(n, depth), (depth, width), width])
     framed, left = np.full((n + 2, width), np.nan, dtype="f4"), a.T.copy() if transposed else a
     addresses = (array.ctypes.data for array in (left, b, bias, framed[1:]))
-    multiply(*addresses, (n, width, depth), transposed)
+    multiply(*addresses, n, width, depth, transposed)
     np.testing.assert_array_equal(framed[1:-1], bias + a @ b)
     assert np.isnan(framed[[0, -1]]).all()
 

@@ -1,16 +1,14 @@
 """The inputs of the MLP, and the gradient of the tanh embedding, for the kernel."""
 
-from typing import Any
-
 import numpy as np
 from numpy import float32
 
 from sktabembed._training.compiled.machine import (
     Floats,
+    Job,
     blend_four,
     codes,
     floats,
-    helper,
     integers,
 )
 from sktabembed._training.compiled.products import product, transpose
@@ -18,7 +16,6 @@ from sktabembed._training.compiled.products import product, transpose
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
 
 
-@helper
 def tanh(z: float32) -> float32:
     """Lambert's continued fraction, up to where it reaches 1. The error is below 1e-5."""
     limit = float32(6.297)
@@ -29,7 +26,6 @@ def tanh(z: float32) -> float32:
     return z * (above + float32(34459425)) / (below + float32(34459425))
 
 
-@helper
 def _sine(z: float32) -> float32:
     """Taylor's series, on the angle folded into [-pi/2, pi/2]. The error is below 1e-5."""
     turns = z * float32(0.5 / np.pi) + float32(0.25)
@@ -39,7 +35,6 @@ def _sine(z: float32) -> float32:
     return x + x * s * (tail * s - float32(1 / 6))
 
 
-@helper
 def _locate(value: float32, n_knots: int) -> tuple[int, float32]:
     """Return the knot below ``value``, and how far it is on the way to the next."""
     inside = ONE if value > ONE else value if value > -ONE else -ONE
@@ -48,8 +43,7 @@ def _locate(value: float32, n_knots: int) -> tuple[int, float32]:
     return cell, position - float32(cell)
 
 
-@helper
-def _parts(job: Any, flat: int, group: int) -> tuple[Floats, ...]:
+def _parts(job: Job, flat: int, group: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the weight, the bias, the mix and the mix's bias of one group of features."""
     t, d, starts = job.n_units, job.d, integers(job.embedding_starts, 0)
     return (
@@ -60,7 +54,6 @@ def _parts(job: Any, flat: int, group: int) -> tuple[Floats, ...]:
     )
 
 
-@helper
 def sum_rows(matrix: Floats, total: Floats, n_rows: int, width: int) -> None:
     for j in range(width):
         total[j] = ZERO
@@ -69,8 +62,7 @@ def sum_rows(matrix: Floats, total: Floats, n_rows: int, width: int) -> None:
             total[j] += matrix[i * width + j]
 
 
-@helper
-def tabulate(job: Any) -> None:
+def tabulate(job: Job) -> None:
     """Evaluate each group's embedding at the knots."""
     knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
     for group in range(job.n_groups):
@@ -85,13 +77,12 @@ def tabulate(job: Any) -> None:
                 for i in range(n_knots):
                     unit[i] = _sine(w * knots[i] + b)
         table = floats(job.table, group * n_knots * d)
-        product(units, mix, mix_bias, table, (n_knots, d, n_units), np.bool_(True))
+        product(units, mix, mix_bias, table, (n_knots, d, n_units), True)
         for i in range(n_knots * d):
             table[i] = ZERO if table[i] < ZERO else table[i]
 
 
-@helper
-def _values_of(job: Any, first: int, feature: int) -> tuple[Floats, int]:
+def _values_of(job: Job, first: int, feature: int) -> tuple[Floats, int]:
     """Return an embedded feature's first value, and the distance from each row's to the next."""
     k = job.n_features - job.n_components
     if feature < k:
@@ -99,19 +90,17 @@ def _values_of(job: Any, first: int, feature: int) -> tuple[Floats, int]:
     return floats(job.components, feature - k), job.n_components
 
 
-@helper
-def project(job: Any, first: int, n: int) -> None:
+def project(job: Job, first: int, n: int) -> None:
     """Write the components of ``n`` rows."""
     k, starts = job.n_features - job.n_components, integers(job.projection_starts, 0)
     weight, bias = floats(job.parameters, starts[0]), floats(job.parameters, starts[1])
     out, shape = floats(job.components, 0), (n, job.n_components, k)
-    product(floats(job.skip, first * k), weight, bias, out, shape, np.bool_(False))
+    product(floats(job.skip, first * k), weight, bias, out, shape, False)
     for i in range(n * job.n_components):
         out[i] = tanh(out[i])
 
 
-@helper
-def through_projection(job: Any, first: int, n: int, grad_x: Floats) -> None:
+def through_projection(job: Job, first: int, n: int, grad_x: Floats) -> None:
     """From the gradient by the embedded numbers, find that by the projection's parameters."""
     c, d, n_knots = job.n_components, job.d, job.n_knots
     k, starts = job.n_features - c, integers(job.projection_starts, 0)
@@ -126,12 +115,11 @@ def through_projection(job: Any, first: int, n: int, grad_x: Floats) -> None:
                 total += source[j] * (low[d + j] - low[j])
             grad_z[i * c + f] = total * float32((n_knots - 1) / 2) * (ONE - value * value)
     skip, grad_weight = floats(job.skip, first * k), floats(job.gradient, starts[0])
-    product(skip, grad_z, floats(job.zeros, 0), grad_weight, (k, c, n), np.bool_(True))
+    product(skip, grad_z, floats(job.zeros, 0), grad_weight, (k, c, n), True)
     sum_rows(grad_z, floats(job.gradient, starts[1]), n, c)
 
 
-@helper
-def gather(job: Any, first: int, n: int) -> None:
+def gather(job: Job, first: int, n: int) -> None:
     """Write ``n`` rows of inputs: embeddings, the skip, flags and centred one-hot columns."""
     k, d, n_knots, width = job.n_features, job.d, job.n_knots, integers(job.widths, 0)[0]
     n_skip, n_flags, n_codes = job.n_skip, job.n_flags, job.n_codes
@@ -165,8 +153,7 @@ def gather(job: Any, first: int, n: int) -> None:
                     levels[j] = ZERO
 
 
-@helper
-def through_table(job: Any, first: int, n: int, grad_x: Floats) -> None:
+def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
     """From the gradient by the embedded numbers, find that by the tables, before their ReLU."""
     k, d, n_knots = job.n_features, job.d, job.n_knots
     size = job.n_groups * n_knots * d
@@ -189,21 +176,20 @@ def through_table(job: Any, first: int, n: int, grad_x: Floats) -> None:
         grad_table[i] = grad_table[i] if table[i] > ZERO else ZERO
 
 
-@helper
-def through_units(job: Any) -> None:
+def through_units(job: Job) -> None:
     """From the gradient by the tables, find that by the embedding's parameters."""
     knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
     grad_units, transposed = floats(job.grad_units, 0), floats(job.transposed, 0)
-    zeros, plain = floats(job.zeros, 0), np.bool_(False)
+    zeros = floats(job.zeros, 0)
     for group in range(job.n_groups):
         weight, bias, mix, _ = _parts(job, job.parameters, group)
         grad_weight, grad_bias, grad_mix, grad_mix_bias = _parts(job, job.gradient, group)
         units = floats(job.units, group * n_units * n_knots)
         grad_table = floats(job.grad_table, group * n_knots * d)
         sum_rows(grad_table, grad_mix_bias, n_knots, d)
-        product(units, grad_table, zeros, grad_mix, (n_units, d, n_knots), plain)
+        product(units, grad_table, zeros, grad_mix, (n_units, d, n_knots), False)
         transpose(grad_table, transposed, n_knots, d)
-        product(mix, transposed, zeros, grad_units, (n_units, n_knots, d), plain)
+        product(mix, transposed, zeros, grad_units, (n_units, n_knots, d), False)
         for t in range(n_units):
             unit, grad_unit = floats(units, t * n_knots), floats(grad_units, t * n_knots)
             by_bias, by_weight = ZERO, ZERO

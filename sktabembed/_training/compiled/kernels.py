@@ -5,9 +5,7 @@ each part lies. Inner loops run from zero over a whole row, which LLVM turns int
 """
 
 import math
-from typing import Any
 
-import numba
 import numpy as np
 from numpy import float32
 
@@ -24,14 +22,15 @@ from sktabembed._training.compiled.embedding import (
     through_table,
     through_units,
 )
-from sktabembed._training.compiled.layout import ALIGNMENT, JOB, RELU, SILU
+from sktabembed._training.compiled.layout import ALIGNMENT, RELU, SILU
 from sktabembed._training.compiled.losses import differentiate
 from sktabembed._training.compiled.machine import (
+    Draws,
     Floats,
+    Job,
     compile_kernel,
     draws,
     floats,
-    helper,
     integers,
 )
 from sktabembed._training.compiled.products import product, transpose
@@ -41,8 +40,7 @@ TINY = float32(1e-15)
 ADAM_EPSILON = float32(1e-8)
 
 
-@helper
-def _activate(job: Any, z: Floats, slopes: Floats, noise: Any, size: int) -> None:
+def _activate(job: Job, z: Floats, slopes: Floats, noise: Draws, size: int) -> None:
     """Turn ``z`` into ``dropout(activation(z))``, and keep its derivative in ``slopes``."""
     threshold, gain = np.uint16(job.dropout * 65536), float32(1 / (1 - job.dropout))
     if job.activation == SILU:
@@ -52,7 +50,7 @@ def _activate(job: Any, z: Floats, slopes: Floats, noise: Any, size: int) -> Non
             z[j], slopes[j] = kept * gate * value, kept * gate * (ONE + value * (ONE - gate))
     elif job.activation == RELU:
         for j in range(size):
-            kept = gain if (noise[j] >= threshold) & (z[j] > ZERO) else ZERO
+            kept = gain if noise[j] >= threshold and z[j] > ZERO else ZERO
             z[j], slopes[j] = kept * z[j], kept
     else:
         for j in range(size):
@@ -60,8 +58,7 @@ def _activate(job: Any, z: Floats, slopes: Floats, noise: Any, size: int) -> Non
             z[j], slopes[j] = kept * value, kept * (ONE - value * value)
 
 
-@helper
-def _scale_first_weight(job: Any) -> None:
+def _scale_first_weight(job: Job) -> None:
     widths, scales = integers(job.widths, 0), floats(job.parameters, job.scale_start)
     weight, scaled = (
         floats(job.parameters, integers(job.layer_starts, 0)[0]),
@@ -74,8 +71,7 @@ def _scale_first_weight(job: Any) -> None:
             scaled[j] = scale * weight[j]
 
 
-@helper
-def _through_scale(job: Any) -> None:
+def _through_scale(job: Job) -> None:
     """From the gradient of the scaled first weight, find those of the weight and the scale."""
     widths, start = integers(job.widths, 0), integers(job.layer_starts, 0)[0]
     weight, grad_weight = floats(job.parameters, start), floats(job.gradient, start)
@@ -85,13 +81,12 @@ def _through_scale(job: Any) -> None:
         for j in range(i * width, (i + 1) * width):
             grad_scale += grad_weight[j] * weight[j]
             # A missing link is a weight of zero.
-            grad_weight[j] *= scale if is_dense | (weight[j] != ZERO) else ZERO
+            grad_weight[j] *= scale if weight[j] != ZERO or is_dense else ZERO
         if is_scaled:
             floats(job.gradient, job.scale_start)[i] = grad_scale
 
 
-@helper
-def _adamw(job: Any, step: int) -> None:
+def _adamw(job: Job, step: int) -> None:
     """Update in place, as ``torch.optim.AdamW`` does.
 
     Part ``i`` of the parameters has the factor ``factors[i, 0]`` on the learning rate, and the
@@ -118,20 +113,14 @@ def _adamw(job: Any, step: int) -> None:
             values[i] = value - step_size * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)
 
 
-@helper
 def _room_for(n_values: int) -> int:
     return (n_values + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
-def _run(address: Any) -> None:
-    """Take the steps of a ``JOB``, or predict its rows.
-
-    The passes over the layers are written out here, since numba optimises a helper again inside
-    each function that calls it.
-    """
-    job = numba.carray(address, 1, JOB)[0]
+def _run(job: Job) -> float:
+    """Take the steps of a ``JOB`` and return their total loss, or predict its rows."""
     widths, starts, last = integers(job.widths, 0), integers(job.layer_starts, 0), job.n_layers - 1
-    zeros, transposed = floats(job.zeros, 0), floats(job.transposed, 0)
+    zeros, transposed, total_loss = floats(job.zeros, 0), floats(job.transposed, 0), 0.0
     for step in range(job.n_steps + 1):
         # The average may move before each step, and after the last.
         share = ZERO if job.outputs else floats(job.average_shares, step)[0]
@@ -156,7 +145,7 @@ def _run(address: Any) -> None:
             z, bias = floats(x, _room_for(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
             if layer == last and job.outputs:
                 z = floats(job.outputs, first * d_out)
-            product(x, weight, bias, z, (n, d_out, d_in), np.bool_(False))
+            product(x, weight, bias, z, (n, d_out, d_in), False)
             if layer < last:
                 noise = draws(job.noise, integers(job.noise_starts, 0)[step] + at)
                 _activate(job, z, floats(job.slopes, at), noise, n * d_out)
@@ -167,20 +156,20 @@ def _run(address: Any) -> None:
         if job.outputs:
             continue
         grad_z, grad_x = floats(job.grad_a, 0), floats(job.grad_b, 0)
-        job.total_loss += differentiate(job, first, n, x, grad_z)
+        total_loss += differentiate(job, first, n, x, grad_z)
         for layer in range(last, -1, -1):
             d_in, d_out = widths[layer], widths[layer + 1]
             x, grad_weight = (
                 floats(x, -_room_for(n * d_in)),
                 floats(job.gradient, starts[2 * layer]),
             )
-            product(x, grad_z, zeros, grad_weight, (d_in, d_out, n), np.bool_(True))
+            product(x, grad_z, zeros, grad_weight, (d_in, d_out, n), True)
             sum_rows(grad_z, floats(job.gradient, starts[2 * layer + 1]), n, d_out)
             weight = floats(job.parameters, starts[2 * layer])
             if not layer:  # Of the inputs, only the embeddings need a gradient.
                 weight, d_in = floats(job.scaled_weight, 0), job.n_features * job.d
             transpose(weight, transposed, d_in, d_out)
-            product(grad_z, transposed, zeros, grad_x, (n, d_in, d_out), np.bool_(False))
+            product(grad_z, transposed, zeros, grad_x, (n, d_in, d_out), False)
             if layer:
                 at -= n * d_in
                 slopes = floats(job.slopes, at)
@@ -193,6 +182,7 @@ def _run(address: Any) -> None:
         through_table(job, first, n, grad_z)
         through_units(job)
         _adamw(job, step)
+    return total_loss
 
 
-run = compile_kernel(_run, numba.void(numba.types.voidptr))
+run = compile_kernel(_run)

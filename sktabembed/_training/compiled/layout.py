@@ -36,8 +36,7 @@ JOB = np.dtype(
         )
         for name in names.split()
     ]
-    + [(name, np.float64) for name in ("dropout", "beta_1", "beta_2", "total_loss")]
-    + [(name, np.float64) for name in ("depth", "ceiling")]
+    + [(name, np.float64) for name in ("dropout", "beta_1", "beta_2", "depth", "ceiling")]
 )
 
 

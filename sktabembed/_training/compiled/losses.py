@@ -1,10 +1,9 @@
 """The named losses of ``_training.losses``, with their gradients, for the kernels."""
 
 import math
-from typing import Any
 
 from sktabembed._nn.links import MAX_LOG
-from sktabembed._training.compiled.machine import Floats, floats, helper
+from sktabembed._training.compiled.machine import Floats, Job, floats
 from sktabembed._training.losses import MIN_AMOUNT
 
 NAMES = ("squared_error", "absolute_error", "huber", "pinball", "poisson", "gamma", "tweedie")
@@ -13,14 +12,12 @@ SQUARED, ABSOLUTE, HUBER, PINBALL, POISSON, GAMMA, TWEEDIE, LOGISTIC, SOFTMAX = 
 MIN_GRADIENT = 1e-12
 
 
-@helper
 def _exp(z: float) -> tuple[float, float]:
     """Return the exponential, which levels off at ``MAX_LOG``, and its derivative."""
     value = math.exp(min(z, MAX_LOG))
     return value, 0.0 if z > MAX_LOG else value
 
 
-@helper
 def _one_output(loss: int, z: float, y: float, parameter: float) -> tuple[float, float]:
     """Return the loss of the output ``z`` for the target ``y``, and its derivative."""
     error = z - y
@@ -50,8 +47,7 @@ def _one_output(loss: int, z: float, y: float, parameter: float) -> tuple[float,
     return y**b / (a * b) - y * falling / a + rising / b, up - y * down
 
 
-@helper
-def differentiate(job: Any, first: int, n: int, outputs: Floats, gradient: Floats) -> float:
+def differentiate(job: Job, first: int, n: int, outputs: Floats, gradient: Floats) -> float:
     """Return the weighted mean loss of ``n`` rows, and write its ``gradient`` by the outputs."""
     width, total = job.n_outputs, 0.0
     n_levels = width // job.n_targets

@@ -1,70 +1,69 @@
-"""What the compiled code needs below Python's level: numba's options, its cache and pointers.
+"""What the kernels need below Python's level: pointers, vectors, and machine code from numba."""
 
-The kernels work on pointers, not arrays: they compile several times sooner that way.
-"""
-
-import hashlib
+import ctypes
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+from uuid import uuid4
 
 import numba
 from llvmlite import ir
-from numba import extending, types
-from numba.core import caching
+from numba.core import cgutils, registry
+from numba.core.compiler_lock import global_compiler_lock
+
+from sktabembed._training.compiled.arithmetic import (
+    FAST_MATH,
+    FLOAT,
+    FLOAT32,
+    INT,
+    INT32,
+    UINT16,
+    cast,
+)
+from sktabembed._training.compiled.layout import JOB
+from sktabembed._training.compiled.translation import Intrinsic, Record, translate
 
 if getattr(numba.config, "DISABLE_JIT", False):
     raise ImportError("NUMBA_DISABLE_JIT is set.")
 
-OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    # Not "nnan" or "ninf": a fit that diverges has to show it.
-    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
-}
-Floats = Any
-"""A pointer to float32 values."""
-
-_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-# A function that is not inlined is optimised once more in the cached kernel than in a new one. If
-# it could reorder its sums, a seed would then give one model with a warm cache and one without.
-helper: Any = numba.njit(forceinline=True, **_NO_WRAPPERS, **OPTIONS)
-exact_helper: Any = numba.njit(error_model="numpy", **_NO_WRAPPERS)
-intrinsic: Any = extending.intrinsic  # Its type hints count the context among a call's arguments.
+Floats = Annotated[Any, FLOAT32.as_pointer()]
+Draws = Annotated[Any, UINT16.as_pointer()]
+Job = Annotated[Any, Record(JOB).as_pointer()]
 
 
-def compile_kernel(function: Callable[..., None], signature: Any) -> Any:
-    """Compile a C function, which runs without the GIL. Cache it on disk if that works."""
-    # numba notices a change only in the function's own file, but puts its name in the cache's key.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    function.__qualname__ += "_" + hashlib.sha256(sources).hexdigest()[:12]
+def compile_kernel(function: Callable[..., Any]) -> Any:
+    """Compile a C function, which runs without the GIL. It takes a pointer as an address."""
+    # A symbol's first definition in the process would hide a later one.
+    module = ir.Module(uuid4().hex)
     try:
-        return numba.cfunc(signature, cache=True, **OPTIONS)(function)
-    except Exception:  # The cache is damaged, full or read-only. A real error comes again below.
-        with suppress(Exception):
-            caching.FunctionCache(function).flush()
-        return numba.cfunc(signature, **OPTIONS)(function)
+        entry = translate(function, module)
+    except OSError as error:
+        raise ImportError("The kernels' source is not installed.") from error
+    entry.linkage = "external"
+    with global_compiler_lock:
+        library = registry.cpu_target.target_context.codegen().create_library(module.name)
+        module.triple = library.create_ir_module(module.name).triple
+        library.add_ir_module(module)
+        address = library.get_pointer_to_function(entry.name)
+    known: dict[Any, Any] = {INT: ctypes.c_int64, FLOAT32: ctypes.c_float, FLOAT: ctypes.c_double}
+    kinds = (known.get(own.type, ctypes.c_void_p) for own in (entry.return_value, *entry.args))
+    kernel: Any = ctypes.CFUNCTYPE(*kinds)(address)
+    kernel.library = library  # It owns the code.
+    return kernel
 
 
-def _pointer_to(kind: Any) -> Any:
+def _pointer_to(kind: Any) -> Intrinsic:
     """Return a function of an address or a pointer, and a number of items to go on from there."""
 
-    @intrinsic
-    def at(context: Any, start: Any, offset: Any) -> Any:
-        def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first, pointer = arguments[0], target.get_value_type(signature.return_type)
-            if isinstance(first.type, ir.IntType):
-                first = builder.inttoptr(first, pointer)
-            return builder.gep(first, [arguments[1]], inbounds=True)
-
-        return types.CPointer(kind)(start, types.intp), emit
+    @Intrinsic
+    def at(builder: Any, start: Any, offset: Any) -> Any:
+        if start.type == INT:
+            start = builder.inttoptr(start, kind.as_pointer())
+        return builder.gep(start, [cast(builder, offset, INT)], inbounds=True)
 
     return at
 
 
-floats, integers, codes, draws = map(
-    _pointer_to, (types.float32, types.int64, types.int32, types.uint16)
-)
+floats, integers, codes, draws = map(_pointer_to, (FLOAT32, INT, INT32, UINT16))
 
 
 def load(builder: Any, start: Any, offset: Any, vector: Any, mask: Any = None) -> Any:
@@ -72,7 +71,7 @@ def load(builder: Any, start: Any, offset: Any, vector: Any, mask: Any = None) -
     pointer = builder.bitcast(builder.gep(start, [offset]), vector.as_pointer())
     if mask is None:
         return builder.load(pointer, align=4)
-    return _masked(builder, "load", vector, [pointer, ir.IntType(32)(4), mask, vector(None)])
+    return _masked(builder, "load", vector, [pointer, INT32(4), mask, vector(None)])
 
 
 def store(builder: Any, start: Any, offset: Any, value: Any, mask: Any = None) -> None:
@@ -80,38 +79,33 @@ def store(builder: Any, start: Any, offset: Any, value: Any, mask: Any = None) -
     if mask is None:
         builder.store(value, pointer, align=4)
     else:
-        _masked(builder, "store", value.type, [value, pointer, ir.IntType(32)(4), mask])
+        _masked(builder, "store", value.type, [value, pointer, INT32(4), mask])
 
 
 def _masked(builder: Any, name: str, vector: Any, arguments: list[Any]) -> Any:
     result = vector if name == "load" else ir.VoidType()
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     name = f"llvm.masked.{name}.v{vector.count}f32.p0"
-    return builder.call(
-        numba.core.cgutils.get_or_insert_function(builder.module, kind, name), arguments
-    )
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 def broadcast(builder: Any, value: Any, count: int) -> Any:
     """Fill a vector with one value."""
     vector = ir.VectorType(value.type, count)
-    first = builder.insert_element(vector(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), count)(None))
+    first = builder.insert_element(vector(None), value, INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT32, count)(None))
 
 
-@intrinsic
-def blend_four(context: Any, out: Any, a: Any, share_a: Any, b: Any, share_b: Any) -> Any:
+@Intrinsic
+def blend_four(builder: Any, out: Any, a: Any, share_a: Any, b: Any, share_b: Any) -> None:
     """Write ``a * share_a + b * share_b`` for four floats.
 
     LLVM would leave a loop as short as an embedding's width unvectorised.
     """
-    four, zero = ir.VectorType(ir.FloatType(), 4), ir.IntType(64)(0)
 
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def scaled(start: Any, share: Any) -> Any:
-            return builder.fmul(load(builder, start, zero, four), broadcast(builder, share, 4))
+    def scaled(start: Any, share: Any) -> Any:
+        four = load(builder, start, INT(0), ir.VectorType(FLOAT32, 4))
+        return builder.fmul(four, broadcast(builder, share, 4), flags=FAST_MATH)
 
-        total = builder.fadd(scaled(*arguments[1:3]), scaled(*arguments[3:]))
-        store(builder, arguments[0], zero, total)
-
-    return types.void(out, a, share_a, b, share_b), emit
+    total = builder.fadd(scaled(a, share_a), scaled(b, share_b), flags=FAST_MATH)
+    store(builder, out, INT(0), total)

@@ -51,11 +51,9 @@ class FlatPack:
             "dropout": self.dropout[member],
             "n_tanh": self.fields["n_units"] - self.n_periodic[member],
             "n_steps": len(fields["row_edges"]) - 1,
-            "total_loss": 0,
         }
         layout.fill(job, own | fields)
-        kernels.run.ctypes(job.ctypes.data)
-        return float(job["total_loss"][0])
+        return float(kernels.run(job.ctypes.data))
 
     def adam_states(self, n_steps: int) -> list[dict[str, Tensor]]:
         """Return views of each parameter's state, in the form that torch's AdamW has."""

@@ -13,12 +13,11 @@ from numba.core import cgutils, codegen
 from sktabembed._training.compiled.machine import (
     Floats,
     broadcast,
-    exact_helper,
     floats,
-    intrinsic,
     load,
     store,
 )
+from sktabembed._training.compiled.translation import Intrinsic
 
 _FEATURES = getattr(numba.config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
 # The floats in a vector register, and the vectors in a row of the widest tile.
@@ -30,55 +29,50 @@ MAX_DEPTH = 256
 SIDE = 8
 
 
-def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Any:
+def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Intrinsic:
     """Return a function that writes one tile of ``start + a @ b``, for ``product``."""
     vector = ir.VectorType(ir.FloatType(), LANES)
 
-    @intrinsic
-    def tile(context: Any, pointers: Any, sizes: Any) -> Any:
-        def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            a, b, start, out = cgutils.unpack_tuple(builder, arguments[0])
-            sizes = cgutils.unpack_tuple(builder, arguments[1])
-            a_row, a_depth, start_row, width, depth, last_row, n_columns = sizes
-            number, mask = width.type, None
-            if is_masked:
-                lanes = ir.VectorType(number, LANES)(list(range(LANES)))
-                mask = builder.icmp_signed("<", lanes, broadcast(builder, n_columns, LANES))
+    @Intrinsic
+    def tile(builder: Any, pointers: Any, sizes: Any) -> None:
+        a, b, start, out = cgutils.unpack_tuple(builder, pointers)
+        sizes = cgutils.unpack_tuple(builder, sizes)
+        a_row, a_depth, start_row, width, depth, last_row, n_columns = sizes
+        number, mask = width.type, None
+        if is_masked:
+            lanes = ir.VectorType(number, LANES)(list(range(LANES)))
+            mask = builder.icmp_signed("<", lanes, broadcast(builder, n_columns, LANES))
 
-            def row_of(pointer: Any, row: Any, stride: Any) -> list[Any]:
-                first = builder.gep(pointer, [builder.mul(row, stride)])
-                return [builder.gep(first, [number(LANES * j)]) for j in range(n_vectors)]
+        def row_of(pointer: Any, row: Any, stride: Any) -> list[Any]:
+            first = builder.gep(pointer, [builder.mul(row, stride)])
+            return [builder.gep(first, [number(LANES * j)]) for j in range(n_vectors)]
 
-            def read(pointer: Any) -> Any:
-                return load(builder, pointer, number(0), vector, mask)
+        def read(pointer: Any) -> Any:
+            return load(builder, pointer, number(0), vector, mask)
 
-            # Beyond the matrix's end, a tile repeats the last row.
-            rows = [number(i) for i in range(n_rows)]
-            rows = [
-                builder.select(builder.icmp_signed("<", i, last_row), i, last_row) for i in rows
-            ]
-            sums = [
-                [cgutils.alloca_once_value(builder, read(p)) for p in row_of(start, i, start_row)]
-                for i in rows
-            ]
-            lefts = [builder.gep(a, [builder.mul(i, a_row)]) for i in rows]
-            with cgutils.for_range(builder, depth) as loop:
-                rights, k = (
-                    map(read, row_of(b, loop.index, width)),
-                    builder.mul(loop.index, a_depth),
-                )
-                pairs = list(zip(rights, zip(*sums, strict=True), strict=True))
-                for i, pointer in enumerate(lefts):
-                    left = broadcast(builder, builder.load(builder.gep(pointer, [k])), LANES)
-                    for right, totals in pairs:
-                        term = builder.fmul(left, right, flags=["contract"])
-                        total = builder.fadd(builder.load(totals[i]), term, flags=["contract"])
-                        builder.store(total, totals[i])
-            for i, own in zip(rows, sums, strict=True):
-                for pointer, total in zip(row_of(out, i, width), own, strict=True):
-                    store(builder, pointer, number(0), builder.load(total), mask)
-
-        return numba.void(pointers, sizes), emit
+        # Beyond the matrix's end, a tile repeats the last row.
+        rows = [number(i) for i in range(n_rows)]
+        rows = [builder.select(builder.icmp_signed("<", i, last_row), i, last_row) for i in rows]
+        sums = [
+            [cgutils.alloca_once_value(builder, read(p)) for p in row_of(start, i, start_row)]
+            for i in rows
+        ]
+        lefts = [builder.gep(a, [builder.mul(i, a_row)]) for i in rows]
+        with cgutils.for_range(builder, depth) as loop:
+            rights, k = (
+                map(read, row_of(b, loop.index, width)),
+                builder.mul(loop.index, a_depth),
+            )
+            pairs = list(zip(rights, zip(*sums, strict=True), strict=True))
+            for i, pointer in enumerate(lefts):
+                left = broadcast(builder, builder.load(builder.gep(pointer, [k])), LANES)
+                for right, totals in pairs:
+                    term = builder.fmul(left, right, flags=["contract"])
+                    total = builder.fadd(builder.load(totals[i]), term, flags=["contract"])
+                    builder.store(total, totals[i])
+        for i, own in zip(rows, sums, strict=True):
+            for pointer, total in zip(row_of(out, i, width), own, strict=True):
+                store(builder, pointer, number(0), builder.load(total), mask)
 
     return tile
 
@@ -86,7 +80,6 @@ def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Any:
 _wide, _narrow = _tile(WIDE_ROWS, N_VECTORS, False), _tile(NARROW_ROWS, 1, True)
 
 
-@exact_helper
 def product(
     a: Floats, b: Floats, bias: Floats, out: Floats, shape: tuple[int, int, int], transposed: bool
 ) -> None:
@@ -116,28 +109,22 @@ def product(
             column += N_VECTORS * LANES if is_wide else LANES
 
 
-@intrinsic
-def _transpose_square(context: Any, a: Any, a_row: Any, out: Any, out_row: Any) -> Any:
+@Intrinsic
+def _transpose_square(builder: Any, a: Any, a_row: Any, out: Any, out_row: Any) -> None:
     vector = ir.VectorType(ir.FloatType(), SIDE)
-
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        a, a_row, out, out_row = arguments
-        rows = [load(builder, a, builder.mul(a_row, a_row.type(i)), vector) for i in range(SIDE)]
-        # Each round swaps the off-diagonal blocks of one size.
-        for size in (1, 2, 4):
-            low = [j + (SIDE - size) * bool(j & size) for j in range(SIDE)]
-            picks = [ir.VectorType(ir.IntType(32), SIDE)([j + s for j in low]) for s in (0, size)]
-            rows = [
-                builder.shuffle_vector(rows[i & ~size], rows[i | size], picks[bool(i & size)])
-                for i in range(SIDE)
-            ]
-        for i, row in enumerate(rows):
-            store(builder, out, builder.mul(out_row, out_row.type(i)), row)
-
-    return numba.void(a, numba.intp, out, numba.intp), emit
+    rows = [load(builder, a, builder.mul(a_row, a_row.type(i)), vector) for i in range(SIDE)]
+    # Each round swaps the off-diagonal blocks of one size.
+    for size in (1, 2, 4):
+        low = [j + (SIDE - size) * bool(j & size) for j in range(SIDE)]
+        picks = [ir.VectorType(ir.IntType(32), SIDE)([j + s for j in low]) for s in (0, size)]
+        rows = [
+            builder.shuffle_vector(rows[i & ~size], rows[i | size], picks[bool(i & size)])
+            for i in range(SIDE)
+        ]
+    for i, row in enumerate(rows):
+        store(builder, out, builder.mul(out_row, out_row.type(i)), row)
 
 
-@exact_helper
 def transpose(a: Floats, out: Floats, n_rows: int, width: int) -> None:
     if n_rows < SIDE or width < SIDE:
         for i in range(n_rows * width):
