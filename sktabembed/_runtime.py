@@ -5,8 +5,10 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 # There is one global generator, so fits that need it take turns.
 _GENERATOR_LOCK = threading.RLock()
@@ -44,6 +46,17 @@ def default_modes() -> Iterator[None]:
             stack.callback(torch.set_default_dtype, new.dtype)
             torch.set_default_dtype(torch.float32)
         yield
+
+
+def one_thread() -> Any:
+    """Limit OpenMP in the calling thread alone. Leaving the returned context lifts the limit."""
+    torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
+    return _openmp().limit(limits=1)
+
+
+@functools.cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 @functools.cache

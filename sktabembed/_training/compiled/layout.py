@@ -25,7 +25,7 @@ JOB = np.dtype(
             "n_features n_groups n_knots n_units d n_skip n_flags n_codes n_layers n_outputs",
             "groups knots level_starts level_shares widths layer_starts embedding_starts",
             "scale_start is_sparse activation edges n_parts n_components projection_starts",
-            # Room to work in, as `new_room` gives it.
+            # Room to work in, as `new_rooms` gives it.
             "units table scaled_weight values slopes gradient grad_a grad_b grad_table grad_units",
             "transposed zeros components grad_components",
             # The member, and how it is trained.
@@ -126,33 +126,44 @@ def describe(network: Network) -> dict[str, Any]:
     }
 
 
-def new_room(shape: dict[str, Any], n_rows: int) -> dict[str, np.ndarray]:
-    """Return the arrays that one thread works in. ``grad_x`` is the loss's gradient by ``x``."""
+def new_rooms(shapes: list[dict[str, Any]], n_rows: int, count: int) -> dict[str, np.ndarray]:
+    """Return arrays to work in, large enough for any of the networks, with a row for each lane."""
+    sizes = [_room_sizes(shape, n_rows) for shape in shapes]
+    return {name: zeros(count, _aligned(max(own[name] for own in sizes))) for name in sizes[0]}
+
+
+def _room_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
+    """``grad_x`` is the loss's gradient by ``x``."""
     n_groups, n_units, n_knots, d = (shape[key] for key in ("n_groups", "n_units", "n_knots", "d"))
     widths = shape["widths"]
     return {
-        "units": zeros(n_groups, n_units, n_knots),
-        "table": zeros(n_groups, n_knots, d),
-        "scaled_weight": zeros(widths[0], widths[1]),
+        "units": n_groups * n_units * n_knots,
+        "table": n_groups * n_knots * d,
+        "scaled_weight": widths[0] * widths[1],
         # The inputs, the hidden layers and the outputs, and the derivative of each activation.
-        "values": zeros(n_rows * widths.sum() + ALIGNMENT * len(widths)),
-        "slopes": zeros(n_rows * widths[1:].sum()),
-        "gradient": zeros(shape["edges"][-1]),
-        "grad_a": zeros(n_rows, widths.max()),
-        "grad_b": zeros(n_rows, widths.max()),
-        "grad_table": zeros(n_groups, n_knots, d),
-        "grad_units": zeros(n_units, n_knots),
-        "transposed": zeros(max(n_knots * d, *(widths[:-1] * widths[1:]))),
-        "zeros": zeros(max(n_knots, d, *widths)),
-        "components": zeros(n_rows, shape["n_components"]),
-        "grad_components": zeros(n_rows, shape["n_components"]),
+        "values": n_rows * widths.sum() + ALIGNMENT * len(widths),
+        "slopes": n_rows * widths[1:].sum(),
+        "gradient": shape["edges"][-1],
+        "grad_a": n_rows * widths.max(),
+        "grad_b": n_rows * widths.max(),
+        "grad_table": n_groups * n_knots * d,
+        "grad_units": n_units * n_knots,
+        "transposed": max(n_knots * d, *(widths[:-1] * widths[1:])),
+        "zeros": max(n_knots, d, *widths),
+        "components": n_rows * shape["n_components"],
+        "grad_components": n_rows * shape["n_components"],
     }
 
 
-def fill(job: np.ndarray, fields: dict[str, Any]) -> None:
-    """Set fields of a ``JOB``. The caller keeps the arrays, which are contiguous, alive."""
-    for name, value in fields.items():
-        job[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+def fill(jobs: np.ndarray, shared: dict[str, Any], own: dict[str, np.ndarray]) -> None:
+    """Set fields of ``JOB``s. Those in ``own`` have a row for each place on the last axis.
+
+    The caller keeps the arrays alive. What a job gets of them is contiguous.
+    """
+    for name, value in shared.items():
+        jobs[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+    for name, rows in own.items():
+        jobs[name] = rows.ctypes.data + rows.strides[0] * np.arange(len(rows))
 
 
 def zeros(*shape: int) -> np.ndarray:

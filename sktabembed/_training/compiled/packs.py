@@ -1,6 +1,6 @@
 """One packed network as the kernel sees it: flat arrays, with a row for each member."""
 
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
-from sktabembed._training.compiled import kernels, layout
+from sktabembed._training.compiled import layout
 from sktabembed._training.step import BETA_1, OptimizerSettings
 
 
@@ -23,37 +23,23 @@ class FlatPack:
         max_rows: int,
         seed: int,
     ) -> None:
-        m, self.network, self.max_rows = network.n_members, network, max_rows
+        m, self.network = network.n_members, network
         self.values = layout.flatten(network)
         self.averages = self.values if averaged is network else layout.flatten(averaged)
         self.moments = layout.zeros(m, 2, self.values.shape[1])
-        self.dropout = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m)
-        self.n_periodic = getattr(network.embedding, "n_periodic", [0] * m)
         self.fields = layout.describe(network)
         # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
         size = 2 * max_rows * self.fields["widths"][1:-1].sum() + 4096
         self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
         self.fields |= {"factors": _factors(network, settings), "noise": self.noise}
         self.fields |= {"beta_1": BETA_1, "beta_2": settings.beta_2}
-        self._jobs: dict[int, tuple[np.ndarray, dict[str, np.ndarray]]] = {}
-
-    def run(self, lane: int, member: int, fields: dict[str, Any], *, averaged: bool) -> float:
-        """Run the kernel on a member or on its moving average, and return the total loss."""
-        if lane not in self._jobs:
-            self._jobs[lane] = np.zeros(1, layout.JOB), layout.new_room(self.fields, self.max_rows)
-            layout.fill(self._jobs[lane][0], self.fields | self._jobs[lane][1])
-        job = self._jobs[lane][0]
-        own = {
-            "parameters": (self.averages if averaged else self.values)[member],
-            "averages": self.averages[member],
-            "means": self.moments[member, 0],
-            "squares": self.moments[member, 1],
-            "dropout": self.dropout[member],
-            "n_tanh": self.fields["n_units"] - self.n_periodic[member],
-            "n_steps": len(fields["row_edges"]) - 1,
-        }
-        layout.fill(job, own | fields)
-        return float(kernels.run(job.ctypes.data))
+        self.jobs = np.zeros(m, layout.JOB)
+        """What every call for a member has in common."""
+        arrays = {"parameters": self.values, "averages": self.averages}
+        arrays |= {"means": self.moments[:, 0], "squares": self.moments[:, 1]}
+        layout.fill(self.jobs, self.fields, arrays)
+        self.jobs["dropout"] = np.resize(cast(PackedMLP, network.backbone).dropout.rate, m)
+        self.jobs["n_tanh"] = self.jobs["n_units"] - getattr(network.embedding, "n_periodic", 0)
 
     def adam_states(self, n_steps: int) -> list[dict[str, Tensor]]:
         """Return views of each parameter's state, in the form that torch's AdamW has."""

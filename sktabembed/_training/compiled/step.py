@@ -1,6 +1,5 @@
-"""The ``Step`` that runs the kernel, with a thread for each group of members."""
+"""The ``Step`` that runs the kernel, with the members shared out among threads."""
 
-from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch import Tensor
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
 from sktabembed._training.batches import BatchIndex
-from sktabembed._training.compiled import losses
+from sktabembed._training.compiled import kernels, layout, losses
 from sktabembed._training.compiled.packs import FlatPack
 from sktabembed._training.compiled.threads import Lanes
 from sktabembed._training.losses import RowLoss
@@ -20,10 +19,14 @@ from sktabembed._training.step import OptimizerSettings, State, adamw_for
 # Steps are collected up to this many multiplications for a member, or this many cells in all.
 # A member then takes them in one call, while its weights stay in the processor's cache.
 MAX_PRODUCTS, MAX_CELLS = 2e8, 4e6
+# After a wait, this share of that is collected, since the lanes are idle until it is gathered.
+FIRST_SHARE = 1 / 8
+# How many calls a member may be behind. More keeps the lanes busy, and holds more batches.
+MAX_BEHIND = 2
 
 
 class CompiledStep:
-    """Steps are queued, as on a GPU: a thread goes on to its next batches without the others.
+    """Steps are queued, as on a GPU: a member goes on to its next batches without the others.
 
     ``max_rows`` is the most rows of a batch to train on or to predict.
     """
@@ -47,11 +50,17 @@ class CompiledStep:
         self.members = [(pack, i) for pack in packs for i in range(len(pack.values))]
         self.lanes = Lanes(min(m, torch.get_num_threads()))
         costs = [pack.values.shape[1] for pack, _ in self.members]
-        self.lane_members = _share_out(costs, self.lanes.count)
+        # The cheapest come last, so that the lanes finish at nearly the same time.
+        self.order = np.argsort(np.negative(costs), kind="stable").tolist()
+        self.rooms = layout.new_rooms([pack.fields for pack in packs], max_rows, self.lanes.count)
+        self.jobs = np.tile(np.concatenate([pack.jobs for pack in packs]), (self.lanes.count, 1))
+        """For each lane, a job for each member."""
+        layout.fill(self.jobs.T, {}, self.rooms)
         n_cells = sum(
             packs[0].fields[key] for key in ("n_features", "n_skip", "n_flags", "n_codes")
         )
         self.max_queued_rows = min(MAX_PRODUCTS / max(costs), MAX_CELLS / m / n_cells)
+        self.wanted_rows = FIRST_SHARE * self.max_queued_rows
         self.batches: list[BatchIndex] = []
         """Those that are queued, with their ``rates``."""
         self.rates: list[float] = []
@@ -59,7 +68,6 @@ class CompiledStep:
         """How far the average moves before the first of them, and after each."""
         self.losses, self.n_steps = np.zeros(m), 0
         self.outputs: Tensor | None = None
-        self._is_closed = False
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -69,13 +77,13 @@ class CompiledStep:
         return optimizer
 
     def open(self) -> None:
-        self._is_closed = False
         self.lanes.open()
 
     def __call__(self, batch: BatchIndex, rate: float) -> None:
-        is_full = len(self.batches) * batch.positions.shape[1] >= self.max_queued_rows
+        is_full = len(self.batches) * batch.positions.shape[1] >= self.wanted_rows
         if self.batches and (is_full or batch.rows is not self.batches[0].rows):
             self._start_queued()
+            self.wanted_rows = self.max_queued_rows
         if "optimizer" in vars(self):  # A callback watches.
             self.outputs = self._predict(batch.rows.take(batch.positions).inputs, averaged=False)
             for group in self.optimizer.param_groups:
@@ -101,6 +109,7 @@ class CompiledStep:
     def wait(self) -> None:
         self._start_queued()
         self.lanes.wait()
+        self.wanted_rows = FIRST_SHARE * self.max_queued_rows
 
     def state(self) -> State:
         self.wait()
@@ -118,7 +127,6 @@ class CompiledStep:
             self.n_steps = int(moments["step"])
 
     def close(self) -> None:
-        self._is_closed = True
         self.lanes.close()
 
     def _moments(self) -> list[dict[str, Tensor]]:
@@ -133,65 +141,45 @@ class CompiledStep:
             [hash((self.seed, n, i)) % (len(pack.noise) // 2) for n in steps]
             for i, (pack, _) in enumerate(self.members)
         ]
-        shared = {
-            "outputs": 0,
+        shared: dict[str, Any] = {
             "row_edges": np.cumsum([0, *sizes], dtype=np.int64),
             "earlier_steps": self.n_steps,
             "rates": np.array(self.rates, dtype=np.float32),
             "average_shares": np.array(self.shares, dtype=np.float32),
         }
-        batches, self.batches, self.rates, self.shares = self.batches, [], [], [0.0]
-        self.n_steps += len(sizes)
-        self.lanes.run(partial(self._train, shared, np.array(starts, dtype=np.int64), batches))
-
-    def _train(
-        self, shared: dict[str, Any], starts: np.ndarray, batches: list[BatchIndex], lane: int
-    ) -> None:
-        """Each lane gathers its own members' rows, so that the others need not wait for that."""
-        members = self.lane_members[lane]
-        own = {"noise_starts": starts[members]}
-        if batches:
-            index = torch.cat([batch.positions for batch in batches], dim=1)[members]
-            rows = batches[0].rows.of_some(members).take(index)
-            shared = shared | _loss_fields(self.row_loss, rows.target)
+        own = {"noise_starts": np.array(starts, dtype=np.int64)}
+        if self.batches:
+            index = torch.cat([batch.positions for batch in self.batches], dim=1)
+            rows = self.batches[0].rows.take(index)
+            shared |= _loss_fields(self.row_loss, rows.target)
             own |= _arrays(
                 **rows.inputs._asdict(), target=rows.target.float(), weights=rows.weights
             )
-        self._run(shared, own, range(len(members)), False, lane)
+        self.batches, self.rates, self.shares = [], [], [0.0]
+        self.n_steps += len(sizes)
+        self._start(self.jobs.copy(), shared, own)
+        self.lanes.wait(MAX_BEHIND * len(self.members))
 
     def _predict(self, batch: Batch, *, averaged: bool) -> Tensor:
         self._start_queued()
-        m, n = batch.codes.shape[:2]
+        (m, n), jobs = batch.codes.shape[:2], self.jobs.copy()
         outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
         shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
-        own = _arrays(**batch._asdict()) | {"outputs": outputs}
-        fields = shared | {"dropout": 0}
-        self.lanes.run(lambda lane: self._run(fields, own, self.lane_members[lane], averaged, lane))
+        jobs["dropout"], jobs["parameters"] = 0, jobs["averages" if averaged else "parameters"]
+        self._start(jobs, shared, _arrays(**batch._asdict()) | {"outputs": outputs})
         self.lanes.wait()
         return torch.from_numpy(outputs[:, :, None])
 
-    def _run(
-        self,
-        shared: dict[str, Any],
-        own: dict[str, np.ndarray],
-        places: Sequence[int],
-        averaged: bool,
-        lane: int,
-    ) -> None:
-        """Run the kernel for each of a lane's members. ``places`` are their rows in ``own``."""
-        for i, j in zip(self.lane_members[lane], places, strict=True):
-            if self._is_closed:
-                return
-            (pack, member), fields = self.members[i], {name: rows[j] for name, rows in own.items()}
-            self.losses[i] += pack.run(lane, member, shared | fields, averaged=averaged)
+    def _start(self, jobs: np.ndarray, shared: dict[str, Any], own: dict[str, np.ndarray]) -> None:
+        """Fill in all the jobs at once, so that a lane needs the GIL only for a moment."""
+        layout.fill(jobs, shared | {"n_steps": len(shared["row_edges"]) - 1}, own)
+        first, (by_lane, by_member) = jobs.ctypes.data, jobs.strides
 
+        def run(member: int, arrays: Any, lane: int) -> None:
+            """The task holds the ``arrays`` that its job points into."""
+            self.losses[member] += kernels.run(first + lane * by_lane + member * by_member)
 
-def _share_out(costs: list[int], n_lanes: int) -> list[list[int]]:
-    """Give each member, the most costly first, to the lane that has least to do."""
-    lanes: list[list[int]] = [[] for _ in range(n_lanes)]
-    for i in np.argsort(np.negative(costs), kind="stable").tolist():
-        min(lanes, key=lambda own: sum(costs[j] for j in own)).append(i)
-    return lanes
+        self.lanes.add([(i, partial(run, i, (jobs, shared, own))) for i in self.order])
 
 
 def _loss_fields(row_loss: RowLoss, target: Tensor) -> dict[str, Any]:

@@ -1,63 +1,80 @@
-"""Threads that each work through their own jobs in order, without waiting for each other."""
+"""Threads that share out the members' tasks as they go."""
 
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cache
-from typing import Any
+from threading import Condition
 
-import torch
-from threadpoolctl import ThreadpoolController
+from sktabembed._runtime import one_thread
 
-# How many jobs a thread may be behind. More evens out their paces, and holds more batches.
-MAX_WAITING = 2
+# A member, and a function of the number of the lane that calls it.
+Task = tuple[int, Callable[[int], None]]
 
 
 class Lanes:
-    """``run(job)`` has lane ``i`` call ``job(i)``. A single lane is the caller's own thread.
+    """A free lane takes the first task whose member is free, so each member's are done in order.
 
-    While it is open, torch uses one thread in the caller and in each lane: its own pool would fight
-    the lanes for the cores, and spin while it waits.
+    Lane 0 is the caller's own thread, which works whenever it would otherwise wait. While the
+    others are open, torch uses one thread in it: its own pool would fight them for the cores.
     """
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._waiting: deque[Future[None]] = deque()
+        self._waiting: list[Task] = []
+        self._busy: set[int] = set()
+        self._changed = Condition()
         self._exit = ExitStack()
-        self._executors: list[ThreadPoolExecutor] = []
+        self._error: Exception | None = None
+        self._is_open = False
 
     def open(self) -> None:
-        self._exit.enter_context(_use_one_thread())
-        for _ in range(self.count if self.count > 1 else 0):
-            self._executors.append(ThreadPoolExecutor(1, "sktabembed", _use_one_thread))
-            self._exit.callback(self._executors[-1].shutdown, cancel_futures=True)
+        self._is_open = True
+        self._exit.enter_context(one_thread())
+        pool = self._exit.enter_context(ThreadPoolExecutor(self.count, "sktabembed"))
+        for lane in range(1, self.count):
+            pool.submit(self._work, lane, lambda: not self._is_open)
 
-    def run(self, job: Callable[[int], None]) -> None:
-        if not self._executors:
-            for lane in range(self.count):
-                job(lane)
-        self._waiting += (own.submit(job, lane) for lane, own in enumerate(self._executors))
-        self.wait(MAX_WAITING * self.count)
+    def add(self, tasks: Iterable[Task]) -> None:
+        with self._changed:
+            self._waiting += tasks
+            self._changed.notify_all()
 
     def wait(self, n_left: int = 0) -> None:
-        """Wait until no more than ``n_left`` jobs are undone, and raise what any of them raised."""
-        while len(self._waiting) > n_left:
-            self._waiting.popleft().result()
+        """Work until no more than ``n_left`` tasks are undone, and raise what any of them raised.
+
+        Without other lanes to do them, none is left.
+        """
+        n_left *= self._is_open and self.count > 1
+        self._work(0, lambda: len(self._waiting) + len(self._busy) <= n_left)
+        if self._error is not None:
+            raise self._error
 
     def close(self) -> None:
-        """Drop the jobs that have not begun, and end the threads."""
+        """Drop the tasks that have not begun, and end the threads."""
+        with self._changed:
+            self._is_open = False
+            self._waiting.clear()
+            self._changed.notify_all()
         self._exit.close()
-        self._waiting.clear()
-        self._executors.clear()
 
+    def _work(self, lane: int, is_done: Callable[[], bool]) -> None:
+        while task := self._take(is_done):
+            member, call = task
+            try:
+                call(lane)
+            except Exception as error:
+                self._error = error
+            finally:
+                with self._changed:
+                    self._busy.remove(member)
+                    self._changed.notify_all()
 
-def _use_one_thread() -> Any:
-    """Limit OpenMP in the calling thread alone. Leaving the returned context lifts the limit."""
-    torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
-    return _openmp().limit(limits=1)
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+    def _take(self, is_done: Callable[[], bool]) -> Task | None:
+        with self._changed:
+            while not is_done():
+                for i, (member, _) in enumerate(self._waiting):
+                    if member not in self._busy:
+                        self._busy.add(member)
+                        return self._waiting.pop(i)
+                self._changed.wait()
+        return None
