@@ -3,12 +3,17 @@
 import functools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
+from contextvars import copy_context
+from typing import TypeVar
 
 import torch
-from threadpoolctl import ThreadpoolController
+
+from sktabembed._pools import limit_openmp
+
+T = TypeVar("T")
 
 # There is one global generator, so fits that need it take turns.
 _GENERATOR_LOCK = threading.RLock()
@@ -48,15 +53,33 @@ def default_modes() -> Iterator[None]:
         yield
 
 
-def one_thread() -> Any:
-    """Limit OpenMP in the calling thread alone. Leaving the returned context lifts the limit."""
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Set how many threads torch uses, in the calling thread alone."""
     torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
-    return _openmp().limit(limits=1)
+    with limit_openmp(count):
+        yield
 
 
-@functools.cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
+def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """Return the results of the ``jobs``, among which torch's threads are shared out.
+
+    Threads that split each small operation between them are no faster, and many times slower
+    beside a busy process.
+    """
+    n_threads = torch.get_num_threads()
+    if (n_workers := min(n_threads, len(jobs))) <= 1:
+        return [job() for job in jobs]
+
+    context = copy_context()  # It says which warnings to give.
+
+    def run(job: Callable[[], T]) -> T:
+        with torch_threads(n_threads // n_workers):
+            return context.copy().run(job)
+
+    # The default dtype is the process's, so the workers must not each change and restore it.
+    with default_modes(), ThreadPoolExecutor(n_workers, "sktabembed") as pool:
+        return list(pool.map(run, jobs))
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from sklearn.utils.extmath import randomized_svd
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.network import Network
+from sktabembed._pools import one_blas_thread
 
 MAX_SAMPLED_ROWS = 5000
 # A component with this standard deviation is spread about evenly over [-1, 1] by tanh.
@@ -15,6 +16,7 @@ SPREAD = 0.8
 MIN_SPREAD = 0.03
 
 
+@one_blas_thread()
 def start_components(network: Network, rows: Prepared, seed: int) -> None:
     if not isinstance(projection := network.inputs.projection, Dense):
         return

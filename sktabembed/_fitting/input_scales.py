@@ -6,7 +6,6 @@ learnt to scale them down.
 
 import copy
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -18,6 +17,7 @@ from sktabembed._fitting.forests import fit_extra_trees
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.group import NetworkGroup
+from sktabembed._runtime import side_by_side
 
 LOWEST, HIGHEST = 0.05, 4.0
 # A member's trees read this many rows at most, and there are fewer trees if the rows are wide.
@@ -52,7 +52,7 @@ def start_input_scales(
     for architecture, *_, own in scaled:
         for split in rows.splits[own]:
             trained.setdefault((architecture.starts_from_lasso, split.held.tobytes()), split.train)
-    known = _side_by_side(rows, trained, effort, rng)
+    known = _importances_of(rows, trained, effort, rng)
     for found in known.values():
         found[hidden if np.delete(found, hidden).any() else []] = 0
     for architecture, network, scales, own in scaled:
@@ -77,18 +77,17 @@ def start_input_scales(
             scale[:, 0] = torch.from_numpy(gains).to(scale)
 
 
-def _side_by_side(
+def _importances_of(
     rows: Prepared, sets: dict[Key, np.ndarray], effort: float, rng: np.random.Generator
 ) -> dict[Key, np.ndarray]:
     """Return the importances for each set of rows. Trees grow without the interpreter's lock."""
-    with ThreadPoolExecutor(torch.get_num_threads(), "sktabembed") as pool:
-        futures = {}
-        for key, trained in sets.items():
-            own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
-            by_trees = partial(importances, effort=effort, rng=copy.deepcopy(rng))
-            futures[key] = pool.submit(lasso_importances if key[0] else by_trees, rows, own)
-            rng.integers(2**31)  # The copy draws this, as the trees' seed.
-        return {key: future.result() for key, future in futures.items()}
+    jobs = []
+    for key, trained in sets.items():
+        own = rng.choice(trained, min(len(trained), MAX_TREE_ROWS), replace=False)
+        by_trees = partial(importances, effort=effort, rng=copy.deepcopy(rng))
+        jobs.append(partial(lasso_importances if key[0] else by_trees, rows, own))
+        rng.integers(2**31)  # The copy draws this, as the trees' seed.
+    return dict(zip(sets, side_by_side(jobs), strict=True))
 
 
 def lasso_importances(rows: Prepared, own: np.ndarray) -> np.ndarray:

@@ -250,6 +250,19 @@ def test_neither_threads_nor_callbacks_change_the_model(orders, set_threads, tmp
     assert torch.load(tmp_path / "optimizer.pt")["state"][0]["exp_avg_sq"].any()
 
 
+def test_threads_change_neither_importances_nor_the_base_of_explanations(set_threads):
+    X = np.random.default_rng(0).normal(size=(1200, 3))
+
+    def fit(n_threads):
+        set_threads(n_threads)
+        model = TanhEmbedMLPRegressor(max_epochs=6, derived_features=None, random_state=0)
+        fitted = model.fit(X, X[:, 0] * X[:, 1])._model
+        assert len(fitted.packs) > 1
+        return fitted.importances, fitted.mean_prediction
+
+    torch.testing.assert_close(fit(2), fit(1), rtol=1e-4, atol=1e-6)
+
+
 class Interrupt(Callback):
     def on_batch_end(self, net, **kwargs):
         if len(net.history) == 3:

@@ -1,9 +1,12 @@
 """Measure each column's importance on the validation rows, which a stored model no longer has."""
 
+from functools import partial
+
 import numpy as np
 
 from sktabembed._data.splits import Split
 from sktabembed._fitting.finishing.scores import truth_of
+from sktabembed._fitting.finishing.sharing import run_predictions
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.explaining import Averaged, RowMixer
 from sktabembed._model.foreign import MixedRowsError
@@ -36,7 +39,7 @@ def measure_importances(
         drawn = rng.choice(len(index), shape, p=shares * tilt / (shares @ tilt))
         return index[drawn], 1 / tilt[drawn]
 
-    totals = np.zeros(len(rows.encoder.columns))
+    jobs = []
     for weight, predictor, splits in predictors:
         mixer = RowMixer(predictor)
         m, count = mixer.n_members, int(np.ceil(weight * n_pairs / mixer.n_members))
@@ -54,11 +57,17 @@ def measure_importances(
         weights = weight * predictor.member_weights[:, None] * factors * donor_factors / count
         cells = (part.reshape(m, count, part.shape[1]) for part in (own, other))
         shuffles = Shuffles(next(cells), next(cells), truth, weights, folds)
-        try:
-            totals += loss_increases(mixer, shuffles)
-        except MixedRowsError as error:
-            warn(f"The importances leave out an estimator. {error}")
-    return totals
+        jobs.append(partial(_rises, mixer, shuffles))
+    rises = run_predictions(jobs, (predictor for _, predictor, _ in predictors))
+    return sum(rises, np.zeros(len(rows.encoder.columns)))
+
+
+def _rises(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
+    try:
+        return loss_increases(mixer, shuffles)
+    except MixedRowsError as error:
+        warn(f"The importances leave out an estimator. {error}")
+        return np.zeros(len(mixer.model.encoder.columns))
 
 
 def _surprise(rows: Prepared) -> np.ndarray:

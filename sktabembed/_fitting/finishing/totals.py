@@ -1,15 +1,19 @@
 """Make the predictions of a model with a log link add up to the targets."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from sktabembed._fitting.finishing.sharing import run_predictions
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.model import Model
 from sktabembed._targets.transforms import ValueTransform
 
 # The mean prediction is measured on this many rows at most.
 MAX_PREDICTED_ROWS = 50_000
+# They are predicted in pieces, which threads can share: at most this many, of at least this size.
+MAX_PIECES, MIN_PIECE_ROWS = 16, 500
 
 
 def balanced(model: Model, rows: Prepared) -> ValueTransform:
@@ -40,6 +44,12 @@ def mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: in
             (np.arange(limit) + 0.5) / limit
         )
         chosen, counts = np.unique(order[places], return_counts=True)
-    table = rows.given.data.table.take(rows.origins[chosen])
-    predicted = model.predict_coded(table, rows.encoded.take(chosen).as_float32())
+
+    def predict(own: np.ndarray) -> np.ndarray:
+        table = rows.given.data.table.take(rows.origins[own])
+        return model.predict_coded(table, rows.encoded.take(own).as_float32())
+
+    pieces = np.array_split(chosen, np.clip(len(chosen) // MIN_PIECE_ROWS, 1, MAX_PIECES))
+    jobs = [partial(predict, own) for own in pieces]
+    predicted = np.concatenate(run_predictions(jobs, model.predictors.values()))
     return np.asarray(np.average(predicted, 0, counts))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Condition
 
-from sktabembed._runtime import one_thread
+from sktabembed._runtime import torch_threads
 
 # A member, and a function of the number of the lane that calls it.
 Task = tuple[int, Callable[[int], None]]
@@ -29,7 +29,7 @@ class Lanes:
 
     def open(self) -> None:
         self._is_open = True
-        self._exit.enter_context(one_thread())
+        self._exit.enter_context(torch_threads(1))
         pool = self._exit.enter_context(ThreadPoolExecutor(self.count, "sktabembed"))
         for lane in range(1, self.count):
             pool.submit(self._work, lane, lambda: not self._is_open)
