@@ -27,7 +27,7 @@ from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import count_trained
-from sktabembed._runtime import default_modes
+from sktabembed._runtime import default_modes, torch_threads
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import RowLoss, row_loss_of
@@ -152,6 +152,7 @@ def with_rates(config: FitConfig, n_rows: int) -> FitConfig:
     )
 
 
+@torch_threads(1)
 def new_networks(config: FitConfig, rows: Prepared, seed: int) -> tuple[FitConfig, NetworkGroup]:
     """Return the config with its packs' sizes decided for these rows, and their networks."""
     packs, networks, start = [], [], 0

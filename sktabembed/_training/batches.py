@@ -54,12 +54,6 @@ class DeviceRows:
         twin._view_starts = len(self._tensors[0]) * torch.tensor(views, device=self.home)[:, None]
         return twin
 
-    def of_some(self, members: list[int]) -> "DeviceRows":
-        """Return the same rows, for an index that has only these members."""
-        twin = copy.copy(self)
-        twin._view_starts = None if self._view_starts is None else self._view_starts[members]
-        return twin
-
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
