@@ -6,7 +6,7 @@ from sktabembed._ensemble.trees import Boosting, ExtraTrees
 from sktabembed._fitting import recipes
 from sktabembed._fitting.recipes import SMALL, SMOOTH, TINY, recipe
 
-FINE, WAVY = (32, 96, 8), (32, 128, 8)
+FINE = 32, 96, 8
 DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 
 REFERENCE = "tanh_mlp"
@@ -19,8 +19,7 @@ RECIPES = [
     recipe("medium_plain", [64, 64], SMALL, (0.5, 2)),
     recipe("medium_strong", [64, 64], SMALL, (0.5, 2), dropouts=(0.3, 0.4), decay_factor=5),
     recipe("medium_sharp", [64, 64], FINE, (4, 9), powers=(1, 1), activation="relu"),
-    recipe("periodic", [256, 128, 128], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.4, **DENSE),
-    recipe("periodic_medium", [128, 64], WAVY, (0.75, 4), periodic=0.75, rate_factor=0.5, **DENSE),
+    recipe("periodic", [128, 64], (32, 128, 6), (0.75, 4), periodic=0.75, rate_factor=0.5, **DENSE),
     recipe(
         "smooth_components",
         [128, 128, 64],

@@ -10,6 +10,7 @@ from sktabembed._ensemble.trees import MAX_OUTPUTS, Boosting, ExtraTrees
 from sktabembed._fitting import recipes
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.distillation import can_distil
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._fitting.recipes import RECIPES, WIDE_COLUMNS, WIDE_MIX
 from sktabembed.backbones import MLP, RealMLP
@@ -24,7 +25,8 @@ def tanh_mlp(name: str) -> Networks:
     return Networks(name, TanhEmbedding(), MLP(), recipe=RECIPES[name])
 
 
-# These lists are in the order in which ``benchmarks.portfolio --trees`` chose them.
+DISTILLED = tanh_mlp("distilled")
+# These lists come from ``benchmarks.portfolio --trees``, the most useful for their time first.
 USUAL: list[BuiltIn] = [
     tanh_mlp("medium_components"),
     Boosting("boosting"),
@@ -33,14 +35,15 @@ USUAL: list[BuiltIn] = [
     ExtraTrees("extra_trees", max_features=0.5),
     tanh_mlp("sharp_components"),
     tanh_mlp("narrow_log"),
+    tanh_mlp("smooth"),
+    DISTILLED,
 ]
 # These run only if a time limit leaves room.
 FURTHER: list[BuiltIn] = [
     ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
     tanh_mlp("medium_log"),
-    Boosting("unscreened_boosting", features="unscreened"),
-    tanh_mlp("smooth"),
     Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
+    Boosting("unscreened_boosting", features="unscreened"),
     Networks(
         "realmlp",
         TanhEmbedding(slope=4),
@@ -73,14 +76,16 @@ def choose_candidates(
     names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIOS]
     has_trees = "auto" in names and rows.target_transform.n_outputs <= MAX_OUTPUTS
     has_limit = config.deadline.is_set
-    usual = USUAL
+    is_dated = can_backtest(config, rows.given)
+    distils = not is_dated and can_distil(config, rows.given)
+    usual = [candidate for candidate in USUAL if distils or candidate is not DISTILLED]
     if len(rows.encoder.columns) > WIDE_COLUMNS:
         usual = WIDE + [candidate for candidate in USUAL if not isinstance(candidate, Networks)]
     usual, further = (
         [c for c in part if names and (has_trees or isinstance(c, Networks))]
         for part in (usual, FURTHER)
     )
-    if names and can_backtest(config, rows.given):
+    if names and is_dated:
         usual.append(RECENT)
     if any(rows.encoder.signs):
         usual, further = (

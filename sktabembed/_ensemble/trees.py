@@ -42,7 +42,9 @@ MIN_THREADED_CELLS = 500_000
 # The trees in one batch of extra trees, and the most rows and cells that a batch reads.
 BATCH_TREES, MAX_BATCH_ROWS, MAX_BATCH_CELLS = 8, 40_000, 2_000_000
 # The approximate limits on an extra tree's leaves, and on the values in all its leaves.
-MAX_LEAVES, MAX_VALUES = 4000, 32_000
+MAX_LEAVES, MAX_VALUES = 8000, 32_000
+# The fewest rows in its leaves. A leaf of one would store that row's target.
+MIN_LEAF = 2
 # More batches gain little, so they get only this share of the time that a candidate may take.
 BATCHES_SHARE = 0.25
 # The rows of a timed trial batch, used to estimate how many rows there is time for.
@@ -141,7 +143,7 @@ class ExtraTrees:
             rows.weights[own],
             BATCH_TREES,
             fold.rng,
-            min_samples_leaf=max(MIN_STORED_ROWS, size // n_leaves),
+            min_samples_leaf=max(MIN_LEAF, size // n_leaves),
             max_features=self.max_features,
             monotonic_cst=fold.signs,
         )

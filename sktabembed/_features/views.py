@@ -20,23 +20,16 @@ class Views:
     positions: list[int]
     """Of the replaced columns, among the embedded numbers."""
     numbers: np.ndarray
-    """Of shape ``(n_views, n_rows, n_positions)``, as ``skip`` is."""
+    """Of shape ``(n_views, n_rows, n_positions)``, as ``skip`` is. Rows that are appended to the
+    ``Encoded`` later are alike in every view."""
     skip: np.ndarray
 
     def apply(self, encoded: Encoded, view: int, index: np.ndarray) -> Encoded:
         """Return the rows of ``encoded`` at ``index``, as this view has them."""
-        rows = encoded.take(index)
-        rows.numbers[:, self.positions] = self.numbers[view, index]
-        rows.skip[:, self.positions] = self.skip[view, index]
+        rows, own = encoded.take(index), np.flatnonzero(index < self.numbers.shape[1])
+        rows.numbers[own[:, None], self.positions] = self.numbers[view, index[own]]
+        rows.skip[own[:, None], self.positions] = self.skip[view, index[own]]
         return rows
-
-    def extended(self, more: Encoded) -> "Views":
-        """Append rows that every view has alike."""
-        numbers, skip = (
-            np.hstack([own, np.stack([part[:, self.positions]] * len(own))])
-            for own, part in ((self.numbers, more.numbers), (self.skip, more.skip))
-        )
-        return Views(self.positions, numbers, skip)
 
 
 def make_views(

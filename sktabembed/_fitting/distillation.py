@@ -1,48 +1,47 @@
-"""Distillation: trees label many made-up rows, and a pack learns from those.
+"""Distillation: extra trees label many made-up rows, and a pack learns from those.
 
 Such a pack errs as trees do, which is unlike the other packs. The trees are then thrown away.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
-import torch
-from sklearn.ensemble import HistGradientBoostingRegressor
-from threadpoolctl import threadpool_limits
 
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import Encoded
-from sktabembed._features.steps import MIN_STORED_ROWS
+from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.config import MEAN_LOSSES, FitConfig, resolve_auto
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.forests import fit_extra_trees, level_values
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.trees import tree_inputs
+from sktabembed._runtime import side_by_side
 
-# With fewer rows or epochs, or more outputs, the trees would not repay their time.
-MIN_ROWS, MIN_EPOCHS, MAX_OUTPUTS = 200, 20, 10
+# With fewer rows, epochs or seconds, or more outputs, the trees would not repay their time.
+MIN_ROWS, MIN_EPOCHS, MIN_SECONDS, MAX_OUTPUTS = 200, 20, 120, 30
 # This many rows are made up for each real one, up to a number of rows and of cells.
-COPIES, MAX_ROWS, MAX_CELLS = 12, 80_000, 3_000_000
-# A made-up row takes up to this share of its cells from another row, or this many if that is more.
-MAX_SHARE, MAX_SWAPS = 0.2, 2
-N_TREES, MAX_LEAVES = 24, 4000
-MAX_ROUNDS, BOOSTING_SHARE = 150, 0.5
+COPIES, MAX_ROWS, MAX_CELLS = 25, 80_000, 2_000_000
+# A made-up row takes up to this share of its cells from another row, or about one if that is more.
+MAX_SHARE = 0.12
+# The trees are grown in full where they can be: a pack learns far less from smoother ones.
+N_TREES, MAX_LEAVES = 24, 12_000
 
 Labelled = tuple[Encoded, np.ndarray, np.ndarray]
 
 
 def can_distil(config: FitConfig, given: FitData) -> bool:
-    """Trees predict a mean, and need the rows in memory."""
+    """The trees predict a mean, follow no constraint, and need the rows in memory."""
     y = given.data.y
     has_classes = config.task.has_classes and y.ndim == 1
     return (
         config.task.objective.loss in MEAN_LOSSES
         and not given.n_streamed
-        and given.n_rows >= MIN_ROWS
+        and MIN_ROWS <= given.n_rows <= MAX_ROWS
+        and (config.time_limit or MIN_SECONDS) >= MIN_SECONDS
+        and not check_constraints(config.monotonic_cst)
         and resolve_auto(config.max_epochs, MIN_EPOCHS) >= MIN_EPOCHS
         and (len(np.unique(y)) if has_classes else y[0].size) <= MAX_OUTPUTS
     )
@@ -59,8 +58,8 @@ def with_made_up_rows(
         return rows, []
     distinct = {split.train.tobytes(): split for split in splits}
     rngs = np.random.default_rng(seed).spawn(len(distinct))
-    with ThreadPoolExecutor(torch.get_num_threads(), "sktabembed") as pool:
-        made = list(pool.map(partial(_made_up_rows, rows), distinct.values(), rngs))
+    pairs = zip(distinct.values(), rngs, strict=True)
+    made = side_by_side([partial(_made_up_rows, rows, *pair) for pair in pairs])
     edges = np.cumsum([len(rows.target), *(len(target) for _, target, _ in made)])
     places = dict(zip(distinct, pairwise(edges), strict=True))
     parts, targets, weights = zip(*made, strict=True)
@@ -77,7 +76,7 @@ def _made_up_rows(rows: Prepared, split: Split, rng: np.random.Generator) -> Lab
     levels, transform = level_values(rows, split.train), rows.target_transform
     truth = truth_of(transform, rows.target[split.train])
     X, X_new = tree_inputs(real, levels), tree_inputs(made_up, levels)
-    labels = _predict_by_trees(X, truth, weights, X_new, rng).clip(truth.min(0), truth.max(0))
+    labels = _predict_by_trees(X, truth, weights, X_new, rng)
     if transform.link == "softmax":  # The loss takes classes, so draw one by its probability.
         totals = labels.cumsum(axis=1)
         labels = (totals < rng.random((count, 1)) * totals[:, -1:]).sum(axis=1, keepdims=True)
@@ -86,7 +85,7 @@ def _made_up_rows(rows: Prepared, split: Split, rng: np.random.Generator) -> Lab
 
 def _with_swaps(own: Encoded, others: Encoded, rng: np.random.Generator) -> Encoded:
     """Give each row some cells of another, so that the rows surround the real ones."""
-    shares = rng.uniform(0, max(MAX_SHARE, min(MAX_SWAPS / own.n_features, 1)), (len(own.codes), 1))
+    shares = rng.uniform(0, max(MAX_SHARE, 1 / own.n_features), (len(own.codes), 1))
     numbers, flags, codes = (
         rng.random(part.shape, np.float32) < shares for part in (own.numbers, own.flags, own.codes)
     )
@@ -96,22 +95,6 @@ def _with_swaps(own: Encoded, others: Encoded, rng: np.random.Generator) -> Enco
 def _predict_by_trees(
     X: np.ndarray, y: np.ndarray, weights: np.ndarray, X_new: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the mean prediction of extra trees and of boosted trees."""
-    leaf = max(MIN_STORED_ROWS, len(y) // MAX_LEAVES)
+    leaf = max(1, len(y) // MAX_LEAVES)
     trees = fit_extra_trees(X, y, weights, N_TREES, rng, min_samples_leaf=leaf, max_features=0.5)
-    averaged = sum(tree.predict(X_new).reshape(len(X_new), -1) for tree in trees) / N_TREES
-    if not BOOSTING_SHARE:
-        return averaged
-    booster = HistGradientBoostingRegressor(
-        max_iter=MAX_ROUNDS,
-        max_leaf_nodes=int(np.clip(len(y) ** 0.5 / 5, 10, 63)),
-        min_samples_leaf=int(np.clip(len(y) // 50, MIN_STORED_ROWS, 20)),
-        l2_regularization=1.0,
-        max_features=0.4,
-        early_stopping=True,
-        random_state=int(rng.integers(2**31)),
-    )
-    unequal = None if (weights == 1).all() else weights
-    with threadpool_limits(1, "openmp"):
-        boosted = np.column_stack([booster.fit(X, own, unequal).predict(X_new) for own in y.T])
-    return np.asarray(averaged + BOOSTING_SHARE * (boosted - averaged))
+    return np.asarray(sum(tree.predict(X_new).reshape(len(X_new), -1) for tree in trees) / N_TREES)

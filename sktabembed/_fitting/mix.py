@@ -8,6 +8,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
+from sktabembed._fitting.distillation import can_distil
 from sktabembed._fitting.recipes import RECENT, RECIPES, mix_for
 from sktabembed._members import first_members
 
@@ -27,6 +28,7 @@ def with_mix(config: FitConfig, given: FitData) -> FitConfig:
         recent = replace(base, members=first_members(MIN_MEMBERS))
     else:
         count, recipes = mix_for(given.n_rows, len(given.data.table.columns), is_dated)
+        recipes = [own for own in recipes if not own.is_distilled or can_distil(config, given)]
         is_hurried = config.time_limit is not None and config.time_limit < UNHURRIED_SECONDS
         # With constraints the step is not compiled, and so is slower.
         if is_hurried or check_constraints(config.monotonic_cst):

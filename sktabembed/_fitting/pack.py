@@ -70,8 +70,14 @@ def fit_packs(
         in_memory = Shuffled(on_device, members, int(config.batch_size), seeds.batches, n_rows)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
             can_grow = holdout is not None and config.schedule == "trapezoid"
+            is_plain = rows.has_random_holdouts and rows.given.timeline is None
+            fits_detail = is_plain and not config.task.has_classes
             first, longest = auto.auto_epochs(
-                config.architecture.defaults, rows.n_all_trained, len(batches), can_grow
+                config.architecture.defaults,
+                rows.n_all_trained,
+                len(batches),
+                can_grow,
+                fits_detail,
             )
             if (factor := config.schedule_factor) is not None:
                 longest = min(longest, round(first * max(factor, 1)))

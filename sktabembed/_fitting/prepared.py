@@ -90,7 +90,6 @@ class Prepared:
             encoded=Encoded._make(map(np.concatenate, zip(self.encoded, encoded, strict=True))),
             target=np.concatenate([self.target, target]),
             weights=np.concatenate([self.weights, weights]),
-            views=self.views and self.views.extended(encoded),
         )
 
     def out_of_fold(

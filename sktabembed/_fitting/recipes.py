@@ -122,6 +122,16 @@ RECIPES = {
             rate_factor=0.6,
         ),
         recipe(
+            "distilled",
+            [192, 64],
+            (32, 64, 6),
+            (1, 4),
+            dropouts=(0, 0),
+            activation="relu",
+            decay_factor=0.1,
+            is_distilled=True,
+        ),
+        recipe(
             "linear_thin",
             [32],
             TINY,
@@ -147,15 +157,23 @@ RECIPES = {
         ),
     ]
 }
-# These lists are in the order in which ``benchmarks.portfolio`` chose them.
-MIX = ["medium_components", "medium_log", "smooth", "tanh_mlp", "large_components", "narrow_log"]
+# These lists come from ``benchmarks.portfolio``. Where fewer packs are wanted, the first are taken.
+MIX = [
+    "medium_components",
+    "medium_log",
+    "smooth",
+    "tanh_mlp",
+    "distilled",
+    "large_components",
+    "narrow_log",
+]
 WIDE_MIX = ["narrow", "narrow_log", "thin_selective", "linear_thin", "thin_dense"]
 # With a time column, the packs that did worst on later rows make room for the backtest.
 DATED_MIX = ["medium_components", "medium_log", "tanh_mlp", "narrow_log"]
 RECENT = "medium_log"
 # For up to this many rows: the members of each pack, and the number of packs. A table wider than
 # USUAL_COLUMNS counts as longer.
-EFFORTS = ((5000, 4, 6), (12_000, 3, 6), (60_000, 2, 6), (math.inf, 2, 4))
+EFFORTS = ((5000, 4, 7), (12_000, 3, 7), (60_000, 2, 7), (math.inf, 2, 4))
 USUAL_COLUMNS, WIDE_COLUMNS = 50, 200
 
 

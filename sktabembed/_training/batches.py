@@ -46,22 +46,26 @@ class DeviceRows:
             torch.from_numpy(a).flatten(0, 1).to(self.home)
             for a in ((views.numbers, views.skip) if views else ())
         ]
+        self._n_viewed = 0 if views is None else views.numbers.shape[1]
         self._view_starts: Tensor | None = None
 
     def for_members(self, views: Sequence[int]) -> "DeviceRows":
         """Return the same rows, with some features of member ``i`` from the view ``views[i]``."""
         twin = copy.copy(self)
-        twin._view_starts = len(self._tensors[0]) * torch.tensor(views, device=self.home)[:, None]
+        twin._view_starts = self._n_viewed * torch.tensor(views, device=self.home)[:, None]
         return twin
 
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
         *floats, codes = self._gather(self._tensors[:4], index)
         if self._replaced and self._view_starts is not None and index.ndim == 2:
-            for part, own in zip(
-                floats, self._gather(self._views, index + self._view_starts), strict=False
-            ):
-                part[:, :, self._replaced] = own
+            viewed = index.clamp(max=self._n_viewed - 1)
+            is_appended = (viewed != index).to(self.device)[..., None]
+            views = self._gather(self._views, viewed + self._view_starts)
+            for part, own in zip(floats, views, strict=False):
+                part[:, :, self._replaced] = torch.where(
+                    is_appended, part[:, :, self._replaced], own
+                )
         inputs = Batch._make([*(part.float() for part in floats), codes])
         return TrainBatch(inputs, *self._gather(self._tensors[4:], index))
 

@@ -17,11 +17,11 @@ from sktabembed._training.spill import Batches
 from sktabembed._training.step import AutogradStep, Step
 
 # Below this many steps, summed over the members, compiling would cost more than it saves. The
-# choice ignores whether the kernels are cached, or one seed would give two different models.
+# choice ignores whether the kernels are compiled, or one seed would give two different models.
 MIN_COMPILED_STEPS = 1000
 
 # With fewer seconds left than this, autograd is used unless the kernels are already loaded.
-MIN_COMPILING_SECONDS = 15
+MIN_COMPILING_SECONDS = 5
 COMPILED = "sktabembed._training.compiled.step"
 
 

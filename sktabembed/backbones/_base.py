@@ -42,6 +42,8 @@ class BackboneDefaults:
     """A factor on the learning rates of the layers before the backbone."""
     weight_decay: float = 0.01
     max_epochs: int = 40
+    detail_factor: float = 1.0
+    """A factor on the epochs, for a regression on a table of medium size."""
     min_batch_size: int = 1
     warm_up_steps: int = 0
     """Warm-up steps, if the backbone needs more than the schedule gives."""

@@ -33,7 +33,11 @@ class MLP(Backbone):
     sparse_first_layer: bool = True
 
     _defaults = BackboneDefaults(
-        learning_rate=1e-2, weight_decay=0.2, max_epochs=50, can_be_monotone=True
+        learning_rate=1e-2,
+        weight_decay=0.2,
+        max_epochs=50,
+        detail_factor=1.75,
+        can_be_monotone=True,
     )
 
     def _check(self) -> None:

@@ -6,7 +6,7 @@ from scipy.optimize import nnls
 from sktabembed._targets.reading import effective_rows
 
 # The ridge for each model is (RIDGE + RIDGE_ROWS / n_rows) times the best model's squared error.
-RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 10, 1e-12
+RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 4, 1e-12
 
 
 def mean_weights(
