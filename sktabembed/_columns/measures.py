@@ -20,6 +20,7 @@ from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.strays import ANY
 from sktabembed._columns.table import RawColumn
 
+# With more units a column is a category or a text, whose parts give the numbers.
 MAX_UNITS = 4
 BARE = ""
 # Other letters before a number, as in "PC 17599", make a code.

@@ -25,7 +25,6 @@ def tanh_mlp(name: str) -> Networks:
     return Networks(name, TanhEmbedding(), MLP(), recipe=RECIPES[name])
 
 
-DISTILLED = tanh_mlp("distilled")
 # These lists come from ``benchmarks.portfolio --trees``, the most useful for their time first.
 USUAL: list[BuiltIn] = [
     tanh_mlp("medium_components"),
@@ -36,7 +35,7 @@ USUAL: list[BuiltIn] = [
     tanh_mlp("sharp_components"),
     tanh_mlp("narrow_log"),
     tanh_mlp("smooth"),
-    DISTILLED,
+    tanh_mlp("distilled"),
 ]
 # These run only if a time limit leaves room.
 FURTHER: list[BuiltIn] = [
@@ -78,7 +77,7 @@ def choose_candidates(
     has_limit = config.deadline.is_set
     is_dated = can_backtest(config, rows.given)
     distils = not is_dated and can_distil(config, rows.given)
-    usual = [candidate for candidate in USUAL if distils or candidate is not DISTILLED]
+    usual = [candidate for candidate in USUAL if distils or candidate.name != "distilled"]
     if len(rows.encoder.columns) > WIDE_COLUMNS:
         usual = WIDE + [candidate for candidate in USUAL if not isinstance(candidate, Networks)]
     usual, further = (

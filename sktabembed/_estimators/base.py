@@ -83,8 +83,8 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
         What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
-        a fold, usually a twelfth of the rows, stratified or in whole ``groups``. ``None`` holds out
-        nothing. A ``TimeSeriesSplit`` declares the time, and its last split is the backtest's.
+        a fold, a twelfth to a fifth of the rows, stratified or in whole ``groups``. ``None`` holds
+        out nothing. A ``TimeSeriesSplit`` declares the time, and its last split is the backtest's.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.
     patience : int, "auto" or None, default="auto"
@@ -106,6 +106,7 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
         A torch device. ``"auto"`` is CUDA if it is present, else the CPU.
     precision : {"auto", "float32", "bfloat16"}, default="auto"
         Precision of the backbone's matrix products in training. ``"auto"`` is bfloat16 if native.
+        A caller's autocast, default dtype and default device have no effect.
     random_state : int, RandomState, Generator or None, default=None
         A seed repeats the fit exactly, given the same machine and number of threads; on a GPU,
         some embeddings repeat only up to rounding.

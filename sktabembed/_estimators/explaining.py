@@ -35,8 +35,8 @@ def _coded_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
         own_values, own_bases = shapley_values(own, table)
         values += weight * own_values
         bases += weight * own_bases
-    for rows, fallback in model.new_groups(table):
-        values[rows], bases[rows] = _coded_values(fallback, table.take(rows))
+    if model.fallback and (rows := model.new_groups(table)).size:
+        values[rows], bases[rows] = _coded_values(model.fallback.model, table.take(rows))
     if model.mean_prediction is None:
         return values, bases
     return _from_the_mean(values, bases, model.mean_prediction)

@@ -58,11 +58,10 @@ def _squared_reach(
         model.intervals.sizes(encoded, coded)[..., None] * model.intervals.tails(coverage)
     ) ** 2
     squares = usual.copy()
-    for rows, own in model.new_groups(table):
-        if own.intervals is not None:
-            part = table.take(rows)
-            wider = _squared_reach(own, part, own.encoder.transform(part), coded[rows], coverage)
-            squares[rows] = np.maximum(usual[rows], wider)
+    if model.fallback and model.fallback.model.intervals and (rows := model.new_groups(table)).size:
+        own, part = model.fallback.model, table.take(rows)
+        wider = _squared_reach(own, part, own.encoder.transform(part), coded[rows], coverage)
+        squares[rows] = np.maximum(usual[rows], wider)
     z = ndtri((1 + coverage) / 2)
     for column, variance in model.level_variances.items():
         squares[model.is_unknown(table, column)] += variance * z**2

@@ -92,7 +92,9 @@ class Regressor(PredictsValues, EmbeddingEstimator):
     loss : str or callable, default="squared_error"
         ``"squared_error"``, ``"absolute_error"``, ``"huber"`` or ``"quantile"``; for counts and
         costs ``"poisson"``, ``"gamma"`` or ``"tweedie"``, which have a log link; or a function of
-        the tensors ``(prediction, target)`` that returns one loss for each row.
+        the tensors ``(prediction, target)`` that returns one loss for each row. Under the squared
+        error, predictions no better than chance are drawn towards the mean. Under the absolute,
+        Huber and quantile losses, far values are fitted to a relative error.
     quantile : float, sequence of float or None, default=None
         The level, or the increasing levels, of ``loss="quantile"``. Their predictions never cross.
     tweedie_power : float, default=1.5

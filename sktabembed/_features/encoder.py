@@ -24,6 +24,7 @@ MAX_SCALED = 1e6
 MAX_FLAG = 3.0
 CHUNK_CELLS = 1 << 17
 MIN_CHUNK_ROWS = 1024
+# A longer column's scale comes from this many evenly spaced values.
 MAX_SCALED_ROWS = 500_000
 # An ignored column is constant or nearly all distinct, and this many rows show which.
 MAX_COMPARED_ROWS = 1000

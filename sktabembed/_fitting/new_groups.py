@@ -46,7 +46,7 @@ def prepare_for_new_groups(config: FitConfig, rows: Prepared, model: Model, seed
     has_other_columns = sum(column.role != "ignored" for column in columns) > 1
     matters = chosen is not None and importances[chosen] > MIN_IMPORTANCE * importances.sum()
     if chosen is not None and matters and has_other_columns and config.deadline.seconds_left > 0:
-        model.fallbacks = [Fallback(chosen, _fit_without(config, rows, chosen, seeds))]
+        model.fallback = Fallback(chosen, _fit_without(config, rows, chosen, seeds))
         unprepared.remove(chosen)
     # Swapping a level for another adds twice the variance of the levels' effects.
     share = 1 / (2 * rows.target_transform.n_outputs)

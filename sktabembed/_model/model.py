@@ -47,8 +47,7 @@ class Model:
     time_column: int | None = None
     later: Later | None = None
     backtest: Backtest | None = None
-    fallbacks: list["Fallback"] = field(default_factory=list)
-    """For a row with unknown levels in several of their columns, the last one counts."""
+    fallback: "Fallback | None" = None
     level_variances: dict[int, float] = field(default_factory=dict)
     """For each other category, the variance that an unknown level adds to a coded prediction."""
     threshold: float | None = None
@@ -85,8 +84,8 @@ class Model:
             if (key := id(predictor.encoder)) not in inputs:
                 inputs[key] = predictor.encoder.transform(table)
             total = total + weight * predictor.predict(inputs[key])
-        for rows, model in self.new_groups(table):
-            total[rows] = model.predict_coded(table.take(rows))
+        if self.fallback and (rows := self.new_groups(table)).size:
+            total[rows] = self.fallback.model.predict_coded(table.take(rows))
         if self.later is None:
             return total
         return self.later.adjust(total, horizons, self.target_transform.link)
@@ -99,11 +98,11 @@ class Model:
     def is_unknown(self, table: Table, column: int) -> np.ndarray:
         return np.asarray(TypedTable(self.encoder.columns, table)[column] == UNSEEN)
 
-    def new_groups(self, table: Table) -> Iterator[tuple[np.ndarray, "Model"]]:
-        """Yield the rows that each fallback predicts, if there are any, and its model."""
-        for fallback in self.fallbacks:
-            if (rows := np.flatnonzero(self.is_unknown(table, fallback.column))).size:
-                yield rows, fallback.model
+    def new_groups(self, table: Table) -> np.ndarray:
+        """Return the rows that the ``fallback`` predicts, which may be none."""
+        if self.fallback is None:
+            return np.empty(0, dtype=np.intp)
+        return np.flatnonzero(self.is_unknown(table, self.fallback.column))
 
     def pieces(self, table: Table) -> Iterator[slice]:
         size = min(PIECE_ROWS, PIECE_VALUES // self.target_transform.n_outputs)

@@ -26,8 +26,8 @@ def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
         usual += weight * before
         restored += weight * (np.array(after) - before)
     restored += actual
-    for fallback in (own for own in model.fallbacks if own.column in columns):
-        rows = model.is_unknown(table, fallback.column)  # Restored, they need no fallback.
+    if (fallback := model.fallback) and fallback.column in columns:
+        rows = model.new_groups(table)  # Restored, they need no fallback.
         restored[columns.index(fallback.column), rows] += (usual - actual)[rows]
     decode = model.target_transform.decode
     return np.array([(decode(actual) - decode(own)).mean(axis=0).ravel() for own in restored])

@@ -65,7 +65,7 @@ def _predict_coded(graph: Graph, model: Model) -> str:
             coded = _network(graph, predictor, encodings[key])
         terms.append(graph.op("Mul", coded, weight))
     total = graph.op("Sum", *terms)
-    for fallback in model.fallbacks:
+    if fallback := model.fallback:
         is_unknown = graph.op(
             "Less", graph.stack([read_column(graph, columns[fallback.column])]), 0
         )

@@ -51,10 +51,11 @@ def write_model(model: Model) -> State:
         own = model.encoder if isinstance(predictor, ForeignModels) else predictor.encoder
         encoders[id(own)] = own
         predictors[name] = write_predictor(predictor) | {"encoder": list(encoders).index(id(own))}
+    fallback = model.fallback
     return attributes_of(model, MODEL) | {
         "encoders": list(map(write_encoder, encoders.values())),
         "predictors": predictors,
-        "fallbacks": [write_model(own.model) | {"column": own.column} for own in model.fallbacks],
+        "fallback": fallback and write_model(fallback.model) | {"column": fallback.column},
         **{key: write_record(getattr(model, key)) for key in MODEL_RECORDS},
     }
 
@@ -67,11 +68,10 @@ def read_model(state: State, device: torch.device) -> Model:
         name: read_predictor(own, encoders[own["encoder"]], transform, device)
         for name, own in state["predictors"].items()
     }
-    fallbacks = [
-        Fallback(own["column"], read_model(own, device)) for own in state.get("fallbacks", [])
-    ]
+    stored = state.get("fallback")
+    fallback = Fallback(stored["column"], read_model(stored, device)) if stored else None
     return Model(
-        encoders[0], predictors=predictors, fallbacks=fallbacks, **records, **items_of(state, MODEL)
+        encoders[0], predictors=predictors, fallback=fallback, **records, **items_of(state, MODEL)
     )
 
 

@@ -32,6 +32,8 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
     It needs no training rows and no targets, so it works on a loaded model. The model's time column
     may move on: it is compared only for missing values and for times before the training period.
 
+    After a weighted fit, ``effect`` goes by the weighted training rows.
+
     Parameters
     ----------
     estimator : fitted estimator or ensemble of sktabembed
@@ -173,7 +175,7 @@ class DriftDisplay(Display):
         for place, row in zip(places[is_drifted], report[is_drifted].itertuples(), strict=True):
             is_inside = row.distance > 0.7
             ax.annotate(
-                f"effect {row.effect:+.3g}",
+                f"effect {float(f'{row.effect:.3g}'):+,g}",
                 (row.distance, place),
                 (-4 if is_inside else 4, 0),
                 textcoords="offset points",

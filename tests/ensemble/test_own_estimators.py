@@ -119,7 +119,7 @@ def test_new_groups_get_a_fallback_beside_your_estimator(compiled):
     X = pd.DataFrame({"shop": [f"s{k}" for k in shops], "size": size})
     own = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["shop"]))
     model = fitted([("line", make_pipeline(own, LinearRegression()))], X, shops + size)
-    assert [fallback.column for fallback in model._fitted.fallbacks] == [0]
+    assert model._fitted.fallback.column == 0
 
 
 def test_a_frame_encoder_inside_does_not_warn_of_later_times():

@@ -180,7 +180,7 @@ def test_a_backtest_and_a_fallback_leave_the_tuning_to_the_main_fit(quick):
 
     options = quick | {"max_epochs": 8, "time_feature": "day", "decision_threshold": scorer}
     model = TanhEmbedMLPClassifier(**options).fit(rows, labels)
-    assert model._fitted.fallbacks[0].model.threshold is None
+    assert model._fitted.fallback.model.threshold is None
     # The first is a rehearsal on a few rows. With the time declared, the latest fifth decides.
     assert seen == {(0, 80), (480, 120)}
 

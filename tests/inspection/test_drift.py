@@ -137,7 +137,7 @@ def test_a_new_groups_fallback_counts_towards_its_columns_effect(compiled):
     model = TanhEmbedMLPRegressor(max_epochs=10, n_members=2, random_state=0).fit(X, shops + size)
     new = X.assign(shop=X["shop"].mask(shops < 6, "new"))
     expected = model.predict(new).mean() - model.predict(X).mean()
-    assert model._fitted.fallbacks
+    assert model._fitted.fallback
     assert drift_report(model, new)["effect"]["shop"] == pytest.approx(expected, abs=0.15)
 
 

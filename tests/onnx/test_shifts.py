@@ -24,7 +24,7 @@ def test_later_rows_and_unknown_levels(n_classes):
         max_epochs=10, n_members=2, random_state=0
     )
     model.fit(X[:500], (pd.qcut(y, n_classes, labels=False) if n_classes else y)[:500])
-    assert model._model.fallbacks
+    assert model._model.fallback
     model._model.later.temperature = 1.5 if n_classes else 1
     assert n_classes or model._model.later.slopes.any()
     X.loc[::37, "shop"], X.loc[::41, "week"] = "new", np.nan

@@ -22,6 +22,11 @@ def test_the_growth_of_a_schedule_is_bounded(n_rows, expected):
     assert auto_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
 
 
+@pytest.mark.parametrize(("n_rows", "expected"), [(3000, 50), (36_000, 44), (288_000, 12)])
+def test_a_regression_of_medium_size_trains_longer(n_rows, expected):
+    assert auto_epochs(MLP._defaults, n_rows, 100, True, fits_detail=True)[0] == expected
+
+
 def test_a_longer_table_has_to_gain_more_to_grow_its_schedule():
     gains = [worthwhile_gain(n_rows) for n_rows in (100, 4500, 4500 * 1.5**3, 10**7)]
     assert gains == pytest.approx([0.08, 0.08, 0.12, 0.16])

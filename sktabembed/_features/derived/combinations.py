@@ -11,6 +11,7 @@ from sktabembed._columns.roles import Column
 from sktabembed._features.level_statistics import LevelSums
 from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
 
+# Only the most frequent combinations are stored. Any other counts as unseen.
 MAX_COMBINATIONS = 100_000
 MAX_STATISTICS = 3
 FIRST_YEAR, LAST_YEAR = 1900, 2100

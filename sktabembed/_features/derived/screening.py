@@ -19,6 +19,7 @@ from sktabembed._parameters import check_choice, is_sequence, refuse
 OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
 KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
 
+# With fewer rows nothing is derived. A longer table is sampled.
 MIN_ROWS, MAX_SCREENED_ROWS = 300, 24_000
 # The most values in the sample, and the most computed for arithmetic candidates.
 MAX_CELLS, MAX_COMPUTED = 6_000_000, 16_000_000
@@ -29,6 +30,7 @@ FULL_SECONDS = 20.0
 # Integer columns with up to this many values are crossed like categories. Others may be codes.
 FEW_VALUES = 16
 TREE_BINS = 32
+# The most kept of each: codes, counts, crosses, and the other kinds together.
 MAX_KEPT, MAX_FAILURES = 12, 4
 MIN_SCORE = 2.0
 
@@ -135,7 +137,7 @@ class Screening:
             found += proposals.deviations(next(first), next(first), self.target.weights)
         kept += self._keep(found + self._plain(self.bins))
         wide = [j for j, own in self.categories.items() if own.max() >= MAX_ONE_HOT]
-        if "counts" in kinds:
+        if "counts" in kinds:  # A count is kept, unconfirmed, if its category tells of the target.
             kept += [Combinations([j], False) for j in wide if self.promise[j] > MIN_SCORE][
                 :MAX_KEPT
             ]

@@ -11,6 +11,7 @@ from sktabembed._targets.offsets import add_offset
 from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 
+# Intervals are calibrated on a sample of the held-out rows, a smaller one for many outputs.
 MIN_ROWS, MAX_CALIBRATION_ROWS, MAX_ERRORS = 9, 4000, 200_000
 N_TREES, MAX_FEATURES = 32, 16
 # The fewest rows in a leaf. It grows with the square root of the number of rows.
