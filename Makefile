@@ -9,7 +9,7 @@ endif
 .PHONY: demo test lint docs benchmarks
 
 demo: .venv/.library
-	@echo "Fitting five small models."
+	@echo "Fitting five models."
 	$(BIN)/python examples/demo.py
 
 test: .venv/.dev

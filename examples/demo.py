@@ -1,4 +1,4 @@
-"""Fit small models: two on bundled data, beside histogram boosting, and one on a raw frame."""
+"""Fit the default model: on bundled data, beside histogram boosting, and on a raw frame."""
 
 import time
 from typing import Any
@@ -11,9 +11,6 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import train_test_split
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-
-# Fewer members and epochs than the default has, so that each fit takes seconds.
-SMALL: dict[str, Any] = {"n_members": 3, "max_epochs": 20, "random_state": 0}
 
 
 def compare(title: str, load: Any, scoring: str, models: list[Any]) -> None:
@@ -49,7 +46,7 @@ def daily_sales(n_days: int) -> tuple[pd.DataFrame, pd.Series]:
 def forecast() -> None:
     X, y = daily_sales(400)
     later, started = X["date"] >= "2025-01-01", time.perf_counter()
-    model = TanhEmbedMLPRegressor(**SMALL).fit(X[~later], y[~later])
+    model = TanhEmbedMLPRegressor(random_state=0).fit(X[~later], y[~later])
     seconds = time.perf_counter() - started
     print(f"\nA raw frame, with text and gaps: 2024 fitted in {seconds:.1f} s, and 2025 predicted")
     print("column_roles_:", model.column_roles_)
@@ -62,8 +59,14 @@ def forecast() -> None:
 
 
 if __name__ == "__main__":
-    regressors = [TanhEmbedMLPRegressor(**SMALL), HistGradientBoostingRegressor(random_state=0)]
+    regressors = [
+        TanhEmbedMLPRegressor(random_state=0),
+        HistGradientBoostingRegressor(random_state=0),
+    ]
     compare("Diabetes: RMSE", load_diabetes, "neg_root_mean_squared_error", regressors)
-    classifiers = [TanhEmbedMLPClassifier(**SMALL), HistGradientBoostingClassifier(random_state=0)]
+    classifiers = [
+        TanhEmbedMLPClassifier(random_state=0),
+        HistGradientBoostingClassifier(random_state=0),
+    ]
     compare("Breast cancer: log loss", load_breast_cancer, "neg_log_loss", classifiers)
     forecast()

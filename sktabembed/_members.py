@@ -31,22 +31,6 @@ MEMBERS = (
     MemberSettings(0.75, 1 / 4, 2.5, 0.02, 0.75, 3, 1),
     MemberSettings(4, 0, 0.5, 0.25, 0.5, 3, 1),
     MemberSettings(0.2, 1 / 4, 2, 0.1, 0.5, 3, 2),
-    MemberSettings(1.5, 1 / 3, 0.5, 0.02, 0.5, 1, 1),
-    MemberSettings(9, 0, 0.5, 0.2, 1, 3, 1),
-    MemberSettings(0.75, 1 / 4, 1.2, 0.05, 0.25, 3, 2),
-    MemberSettings(4, 1 / 4, 2.5, 0.1, 0.5, 1, 2),
-    MemberSettings(0.2, 0, 0.5, 0.02, 0.75, 3, 1),
-    MemberSettings(1.5, 1 / 4, 2, 0.25, 0.5, 3, 1),
-    MemberSettings(9, 1 / 3, 0.5, 0.1, 0.5, 3, 2),
-    MemberSettings(0.75, 0, 0.5, 0.02, 0.5, 1, 1),
-    MemberSettings(4, 1 / 4, 1.2, 0.2, 1, 3, 1),
-    MemberSettings(0.2, 1 / 4, 2.5, 0.05, 0.25, 3, 2),
-    MemberSettings(1.5, 0, 0.5, 0.1, 0.5, 1, 2),
-    MemberSettings(9, 1 / 4, 2, 0.02, 0.75, 3, 1),
-    MemberSettings(0.75, 1 / 3, 0.5, 0.25, 0.5, 3, 1),
-    MemberSettings(4, 0, 0.5, 0.1, 0.5, 3, 2),
-    MemberSettings(0.2, 1 / 4, 1.2, 0.02, 0.5, 1, 1),
-    MemberSettings(1.5, 1 / 4, 2.5, 0.2, 1, 3, 1),
 )
 
 
