@@ -83,7 +83,12 @@ def _parse_cells(column: RawColumn) -> Cells:
         codes, distinct = _apart_by_type(column.values, codes)
     texts = [_as_text(value, column.name) for value in distinct]
     pairs = zip(texts, distinct, strict=True)
-    numbers = {text: float(value) for text, value in pairs if _is_number(value)}
+    try:
+        numbers = {text: float(value) for text, value in pairs if _is_number(value)}
+    except OverflowError:
+        raise ValueError(
+            f"Column {column.name!r} has a number beyond 1e308. Correct it, or pass it as text."
+        ) from None
     return _merged(column.name, texts, codes, numbers)
 
 

@@ -257,8 +257,11 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
     if array.ndim == 0:
         raise TypeError(
             f"{argument} must be a pandas, polars or pyarrow table or a 2D array; "
-            f"got {type(X).__name__}. To fit on files, pass pyarrow.dataset.dataset(path)."
+            f"got {type(X).__name__}. To fit on files, pass pyarrow.dataset.dataset(path). To "
+            "predict on JSON, pass json.loads(text)."
         )
+    if array.shape == (0,):
+        raise ValueError(f"{argument} has 0 sample(s), and at least one row is needed.")
     if array.ndim != 2:
         raise ValueError(
             f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "

@@ -210,8 +210,8 @@ def _warn_of_late_ones(
 def _candidates_out_of_fold(
     rows: Prepared, model: Model, fitted: dict[str, Fitted], forecasts: Forecasts | None
 ) -> dict[str, np.ndarray]:
-    """Return the kept candidates' coded predictions, for the rows that the blend has them for."""
-    coded = {name: fitted[name].out_of_fold for name in model.predictors}
+    """Return the candidates' coded predictions, for the rows that the blend has them for."""
+    coded = {name: one.out_of_fold for name, one in fitted.items()}
     timeline = rows.given.timeline
     if forecasts and model.backtest and timeline and timeline.is_declared:
         coded = {name: np.full_like(own, np.nan) for name, own in coded.items()}

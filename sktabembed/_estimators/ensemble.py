@@ -66,7 +66,7 @@ class Ensemble(TableEstimator):
         Values or probabilities for the rows of ``X``, from models, epochs and weights that other
         rows chose. A row that no fold holds out gets NaN.
     candidate_oof_ : dict
-        The same for each candidate in ``weights_``, by name. ``save`` stores neither of the two.
+        The same for each candidate that was fitted, by name. ``save`` stores neither of the two.
     oof_score_ : float
         The score of ``oof_prediction_``; with ``X_val``, that of its rows. If the time is declared,
         all three are the backtest's.
@@ -108,8 +108,8 @@ class Ensemble(TableEstimator):
     def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:
         """Return each candidate's own values or probabilities, to blend them yourself.
 
-        The names and the form are those of ``candidate_oof_``. What ``predict`` adds for later rows
-        and for new groups is left out.
+        The form is that of ``candidate_oof_``, but only the candidates in ``weights_`` are kept to
+        predict. What ``predict`` adds for later rows and for new groups is left out.
         """
         model, table = self._fitted, self._read(X)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in model.predictors}

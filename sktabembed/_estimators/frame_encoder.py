@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.names import check_same_columns, warn_of_missing_names
+from sktabembed._columns.records import are_records, read_records
 from sktabembed._columns.table import read_table
 from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._fitting.frame_encoding import fit_encoding
@@ -85,12 +86,16 @@ class FrameEncoder(TransformerMixin, BaseEstimator):
 
     @each_warning_once()
     def transform(self, X: Any) -> np.ndarray:
-        """Encode new rows."""
+        """Encode new rows, which may also be dicts."""
         check_is_fitted(self)
-        table, encoder, owner = read_table(X), self._encoder, type(self).__name__
-        check_same_columns(table, list(self.column_roles_), labelled=encoder.labelled, owner=owner)
-        named = hasattr(self, "feature_names_in_")
-        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+        encoder, owner = self._encoder, type(self).__name__
+        if are_records(X):
+            table = read_records(X, encoder.columns, labelled=encoder.labelled)
+        else:
+            table, names = read_table(X), list(self.column_roles_)
+            check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
+            named = hasattr(self, "feature_names_in_")
+            warn_of_missing_names(table, fitted_with_names=named, owner=owner)
         warn_of_changes(encoder.columns, table)
         return tree_inputs(encoder.transform(table), self._level_values)
 

@@ -26,6 +26,16 @@ N_CUTS, MAX_ROWS = 40, 50_000
 # Its scores are smoothed along the logits, by a Gaussian whose width is SMOOTHING times their
 # spread within a class, over the fifth root of the rarer class's rows.
 SMOOTHING, N_POINTS = 0.8, 4000
+# The named scorers that depend on which class is positive, and labels that say that theirs is.
+ONE_SIDED = (
+    "f1",
+    "jaccard",
+    "precision",
+    "recall",
+    "positive_likelihood_ratio",
+    "neg_negative_likelihood_ratio",
+)
+AFFIRMATIVES = ("1", "true", "y", "yes", "positive")
 
 
 class _Decided(ClassifierMixin, BaseEstimator):
@@ -75,6 +85,8 @@ def check_two_classes(transform: TargetTransform) -> ClassTransform:
 def rehearse(setting: Any, cv: Any, given: FitData) -> None:
     """Raise now what tuning the threshold would raise after training."""
     transform = check_two_classes(ClassTransform.fit(given.data.y, None))
+    if isinstance(setting, str) and setting in ONE_SIDED:
+        _check_positive_class(setting, given.data.y, transform.classes)
     if is_scorer(setting):
         data = given.holdout or given.data
         is_second, can_be_held = transform.encode(data.y)[:, 0] > 0, data.given_weights > 0
@@ -95,6 +107,22 @@ def kept_threshold(setting: Any, old: Model | None) -> float | None:
     return old.threshold
 
 
+def _check_positive_class(setting: str, y: np.ndarray, classes: np.ndarray) -> None:
+    """Refuse to guess that a common class, such as "ok" beside "fraud", is the one to find."""
+    first, second = classes.tolist()
+    is_named = _has_label_one(classes) or str(second).lower() in AFFIRMATIVES
+    if not is_named and np.mean(y == second) > 0.5:
+        raise ValueError(
+            f"decision_threshold={setting!r} needs to know whether {first!r} or {second!r} is the "
+            "class to find. Pass a scorer that says so, such as "
+            f"make_scorer(f1_score, pos_label={first!r}), or make y True for that class."
+        )
+
+
+def _has_label_one(classes: np.ndarray) -> bool:
+    return is_plain(classes) and 1 in classes.tolist()
+
+
 def _check_held_out(is_second: np.ndarray) -> None:
     if is_second.all() or not is_second.any():
         found = "they have only one class" if is_second.size else "this fit has none"
@@ -110,7 +138,7 @@ def decision_scorer(
     """Return a function that scores a mask of the ``rows`` that are given the second class."""
     scorer, classes, y = get_scorer(setting), transform.classes, data.y[rows]
     # A named scorer takes the label 1 as positive. Where there is none, that is the second class.
-    if isinstance(setting, str) and not (is_plain(classes) and 1 in classes.tolist()):
+    if isinstance(setting, str) and not _has_label_one(classes):
         classes, y = np.arange(2), transform.encode(y)[:, 0].astype(np.intp)
     (table,) = indexable(data.table.to_pandas() if data.X is None else as_indexable(data.X))
     X = _safe_indexing(table, rows)

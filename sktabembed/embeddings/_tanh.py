@@ -39,7 +39,7 @@ class TanhEmbedding(Embedding):
     n_periodic : int or "auto", default="auto"
         How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
         ``"LTLR"`` and ``"grid"``. ``"auto"`` then makes a quarter or a third of them periodic
-        in four members of every six. The first member has none.
+        in some of the members. The first member has none.
     init : {"grid", "principled", "standard", "uniform"}, default="grid"
         Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
         The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).

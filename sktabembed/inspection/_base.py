@@ -30,6 +30,11 @@ class Display:
         raise NotImplementedError
 
 
+def as_written(text: Any) -> str:
+    """Keep matplotlib from reading what stands between two dollar signs as a formula."""
+    return str(text).replace("$", r"\$")
+
+
 def check_ours(estimator: Any) -> None:
     if not hasattr(type(estimator), "_fitted"):
         raise TypeError(

@@ -20,7 +20,7 @@ from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn
 from sktabembed._model.restoring import mean_effects
 from sktabembed._parameters import check_integer, check_number
-from sktabembed.inspection._base import Display, check_ours
+from sktabembed.inspection._base import Display, as_written, check_ours
 
 # The chance that any column of a table is marked, if its rows are like the training rows.
 FALSE_ALARM_RATE = 0.001
@@ -50,9 +50,9 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
         between the binned distributions, from 0 to 1, and NaN for an ignored column. ``drifted``
         says that it is at least ``min_distance``, and more than chance gives for so many rows and
         columns. ``effect`` is the mean prediction minus what it would be if this column had its
-        training distribution, and 0 if it has not drifted. It is in the target's units, or the
-        second class's probability; of several outputs, it is that which moves most. ``change``
-        names the values whose share has grown most.
+        training distribution, and is measured only if it has drifted. It is in the target's units,
+        or the second class's probability; of several outputs, it is that which moves most.
+        ``change`` names the values whose share has grown most.
 
     Examples
     --------
@@ -77,7 +77,7 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
         for j, own in found.items()
         if own.distance >= min_distance and own.p_value * len(found) < FALSE_ALARM_RATE
     ]
-    effects, changes = np.zeros(len(columns)), [""] * len(columns)
+    effects, changes = np.full(len(columns), np.nan), [""] * len(columns)
     for j, own in zip(drifted, mean_effects(model, table, drifted) if drifted else (), strict=True):
         effects[j] = own[-1] if _has_two_classes(estimator) else own[np.abs(own).argmax()]
         changes[j] = _describe(columns[j], table.columns[j], found[j])
@@ -183,7 +183,7 @@ class DriftDisplay(Display):
                 va="center",
                 color="white" if is_inside else None,
             )
-        ax.set_yticks(places, report.index)
+        ax.set_yticks(places, report.index.map(as_written))
         ax.yaxis.set_inverted(True)
         ax.set(xlim=(0, 1), xlabel="Jensen-Shannon distance from the training rows")
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)

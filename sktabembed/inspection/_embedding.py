@@ -11,7 +11,7 @@ from sktabembed._columns.notation import unix_seconds
 from sktabembed._columns.table import read_table
 from sktabembed._nn.bins import Binned
 from sktabembed._parameters import check_choice
-from sktabembed.inspection._base import Display, Embedded
+from sktabembed.inspection._base import Display, Embedded, as_written
 
 N_CURVE_POINTS = 300
 N_BINS = 48
@@ -84,11 +84,13 @@ class EmbeddingDisplay(Display):
         values = self.points.index
         if self.kind == "curves":
             ax.plot(values, self.points.to_numpy(), linewidth=1)
-            ax.set(xlabel=values.name, ylabel="Embedding")
+            ax.set(xlabel=as_written(values.name), ylabel="Embedding")
             return
         x, y = self.points.to_numpy().T
         ax.plot(x, y, color="lightgrey", linewidth=0.7, zorder=0)
-        bar = ax.figure.colorbar(ax.scatter(x, y, c=np.arange(len(x))), ax=ax, label=values.name)
+        bar = ax.figure.colorbar(
+            ax.scatter(x, y, c=np.arange(len(x))), ax=ax, label=as_written(values.name)
+        )
         ticks = np.unique(np.linspace(0, len(x) - 1, 6).astype(int))
         bar.set_ticks(ticks, labels=[f"{value:.4g}" for value in values[ticks]])
         name = "PCA" if self.kind == "pca" else "t-SNE"

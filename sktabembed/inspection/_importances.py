@@ -3,7 +3,7 @@ from typing import Any
 import pandas as pd
 
 from sktabembed._parameters import check_integer
-from sktabembed.inspection._base import Display, check_ours
+from sktabembed.inspection._base import Display, as_written, check_ours
 
 
 class ImportanceDisplay(Display):
@@ -30,6 +30,7 @@ class ImportanceDisplay(Display):
         return cls(importances=ranked.iloc[:max_features]).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        ax.barh(range(len(self.importances)), self.importances, tick_label=self.importances.index)
+        names = self.importances.index.map(as_written)
+        ax.barh(range(len(names)), self.importances, tick_label=names)
         ax.yaxis.set_inverted(True)
         ax.set_xlabel("Share of the importance")

@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.utils import check_random_state
 
 from sktabembed._parameters import check_integer
-from sktabembed.inspection._base import Display, Embedded
+from sktabembed.inspection._base import Display, Embedded, as_written
 
 MAX_PROBE_ROWS = 20_000
 
@@ -96,7 +96,7 @@ class OrderingDisplay(Display):
         return cls(shares=ordered_share(estimator, X, **options)).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        ax.barh(self.shares.index[::-1], self.shares[::-1])
+        ax.barh(self.shares.index.map(as_written)[::-1], self.shares[::-1])
         ax.set(xlabel="Share of triplets in order", xlim=(0, 1))
 
 
@@ -120,5 +120,5 @@ class ReconstructionDisplay(Display):
         return cls(errors=reconstruction_error(estimator, X_train, X_test, **options)).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        ax.barh(self.errors.index[::-1], self.errors[::-1])
+        ax.barh(self.errors.index.map(as_written)[::-1], self.errors[::-1])
         ax.set(xlabel="Mean squared error of the recovered scaled value")

@@ -8,7 +8,7 @@ import pandas as pd
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import check_integer
 from sktabembed._targets.transforms import ClassTransform
-from sktabembed.inspection._base import Display, Embedded, fitted_networks
+from sktabembed.inspection._base import Display, Embedded, as_written, fitted_networks
 
 # For each column of learned_thresholds, the value of w * x + b, taking w as positive.
 EXTENTS = {"outer_low": -1.0, "low": -0.5, "threshold": 0.0, "high": 0.5, "outer_high": 1.0}
@@ -98,8 +98,8 @@ class ThresholdDisplay(Display):
         return cls(thresholds=thresholds, target=means.rename(label), feature=name).plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        units = self.thresholds
-        ax.plot(self.target, color="C1", marker=".", label=self.target.name)
+        units, label = self.thresholds, as_written(self.target.name)
+        ax.plot(self.target, color="C1", marker=".", label=label)
         limits = ax.get_xlim()
         # The height of a unit means nothing, so it is a share of the axes, not a target value.
         heights = (np.arange(len(units)) + 1) / (len(units) + 1)
@@ -107,5 +107,5 @@ class ThresholdDisplay(Display):
         ax.hlines(heights, units["outer_low"], units["outer_high"], linewidth=0.7, **style)
         ax.hlines(heights, units["low"], units["high"], linewidth=3, label="Tanh units", **style)
         ax.scatter(units["threshold"], heights, s=4, **style)
-        ax.set(xlim=limits, xlabel=self.feature, ylabel=self.target.name)
+        ax.set(xlim=limits, xlabel=as_written(self.feature), ylabel=label)
         ax.legend()

@@ -37,6 +37,13 @@ def test_each_candidate_has_its_own_predictions(monkeypatch):
     assert found == pytest.approx({"mean": 5, "median": 4.5})
 
 
+def test_a_candidate_without_weight_keeps_its_out_of_fold_predictions():
+    X, far = np.arange(40.0)[:, None], DummyRegressor(strategy="constant", constant=500)
+    model = fitted([("line", LinearRegression()), ("far", far)], X, 2 * X[:, 0])
+    assert list(model.predict_candidates(X)) == ["line"]
+    np.testing.assert_allclose(model.candidate_oof_["far"], 500, rtol=1e-5)
+
+
 def test_the_candidates_probabilities_blend_to_the_models(brief, orders):
     X, y = orders[0], np.where(orders[1] > 3, "high", "low")
     own = ["boosting", ("line", make_pipeline(FrameEncoder(), LogisticRegression()))]

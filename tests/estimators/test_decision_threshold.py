@@ -205,6 +205,7 @@ def test_three_classes_have_no_threshold():
         (lambda model, X, y: 0, {"sample_weight": np.ones(600)}, "must take them"),
         (0.3, {"y": np.arange(600) % 3}, "needs two classes, and y has 3 classes"),
         ("f1", {"y": np.eye(2)[np.arange(600) % 2]}, "y has 2 columns of labels"),
+        ("f1", {"y": np.where(y == "yes", "fraud", "ok")}, "pos_label='fraud'"),
         ("f1", {"cv": None}, "this fit has none"),
         ("f1", {"X_val": X[y == "no"], "y_val": y[y == "no"]}, "only one class"),
     ],
@@ -217,6 +218,12 @@ def test_a_threshold_that_cannot_work_is_refused_before_training(
     arguments = {"X": X, "y": y} | changes
     with pytest.raises(ValueError, match=message):
         kind(decision_threshold=setting, cv=arguments.pop("cv", "auto")).fit(**arguments)
+
+
+def test_a_scorer_that_names_the_first_class_finds_the_same_rows():
+    named = logistic(make_scorer(f1_score, pos_label="fraud"))
+    found = named.fit(X, np.where(y == "yes", "fraud", "ok")).predict(X) == "fraud"
+    assert np.mean(found == (logistic("f1").fit(X, y).predict(X) == "yes")) > 0.98
 
 
 def test_a_table_in_chunks_is_refused_before_training_too(monkeypatch):

@@ -70,3 +70,8 @@ def test_bad_input_is_named(orders):
         FrameEncoder(target_type="classes").fit(X, y)
     with pytest.raises(ValueError, match="yet now missing:\n- city"):
         FrameEncoder().fit(X, y.round().astype(str)).transform(X.drop(columns="city"))
+
+
+def test_records_are_encoded_as_their_frame_is(orders):
+    X, encoder = orders[0][:5], FrameEncoder().fit(*orders)
+    np.testing.assert_array_equal(encoder.transform(X.to_dict("records")), encoder.transform(X))

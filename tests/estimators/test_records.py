@@ -95,3 +95,12 @@ def test_a_model_of_an_array_has_no_names_to_match():
     model = TanhEmbedMLPRegressor(**QUICK).fit(np.eye(3), [1, 2, 3])
     with pytest.raises(TypeError, match="fitted without column names"):
         model.predict({"a": 1, "b": 2, "c": 3})
+
+
+def test_slips_with_json_are_named(model, record):
+    with pytest.raises(ValueError, match="at least one row"):
+        model.predict([])
+    with pytest.raises(TypeError, match="json.loads"):
+        model.predict(json.dumps({"weight": 1}))
+    with pytest.raises(ValueError, match="'weight' has a number beyond"):
+        model.predict(record | {"weight": 10**400})

@@ -19,7 +19,7 @@ import sktabembed
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._columns.distances import Comparison
 from sktabembed._columns.profiles import NumberProfile
-from sktabembed.inspection import DriftDisplay, drift_report
+from sktabembed.inspection import DriftDisplay, ImportanceDisplay, drift_report
 
 WORDS = ["box", "came", "late", "early", "damp", "torn", "whole", "left", "at", "door", "gate"]
 BRIEF = {"max_epochs": 1, "n_members": 1, "random_state": 0}
@@ -236,4 +236,20 @@ def test_the_display_puts_drifted_columns_first(model):
     assert ax.get_yticklabels()[0].get_text() == "channel"
     assert [bar.get_width() for bar in ax.patches] == report["distance"].nlargest(4).tolist()
     assert [text.get_text() for text in ax.texts] == [f"effect {report['effect'].max():+.3g}"]
+    plt.close(display.figure_)
+
+
+def test_a_column_that_has_not_drifted_has_no_measured_effect(model):
+    report = drift_report(model, loans(300, 1).assign(channel="phone"))
+    assert report["effect"].dropna().index.tolist() == ["channel"]
+
+
+@pytest.mark.parametrize("kind", [DriftDisplay, ImportanceDisplay])
+def test_dollar_signs_in_a_name_are_not_a_formula(kind, quick):
+    plt.switch_backend("agg")
+    X = pd.DataFrame({"cost_$_per_$": np.arange(60.0) % 7})
+    model = TanhEmbedMLPRegressor(**quick).fit(X, X.iloc[:, 0])
+    display = kind.from_estimator(model, *[X] * (kind is DriftDisplay))
+    display.figure_.canvas.draw()
+    assert display.ax_.get_yticklabels()[0].get_text() == r"cost_\$_per_\$"
     plt.close(display.figure_)
