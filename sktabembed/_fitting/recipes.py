@@ -167,7 +167,7 @@ MIX = [
     "large_components",
     "narrow_log",
 ]
-WIDE_MIX = ["narrow", "narrow_log", "thin_selective", "linear_thin", "thin_dense"]
+WIDE_MIX = ["narrow", "thin_dense", "linear_thin", "narrow_log", "thin_selective"]
 # With a time column, the packs that did worst on later rows make room for the backtest.
 DATED_MIX = ["medium_components", "medium_log", "tanh_mlp", "narrow_log"]
 RECENT = "medium_log"
@@ -181,5 +181,7 @@ def mix_for(n_rows: int, n_columns: int, is_dated: bool) -> tuple[int, list[Reci
     """Return the number of members in each pack, and the packs' recipes."""
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
     _, n_members, n_packs = next(effort for effort in EFFORTS if size <= effort[0])
-    names = WIDE_MIX if n_columns > WIDE_COLUMNS else DATED_MIX if is_dated else MIX
+    names = DATED_MIX if is_dated else MIX
+    if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
+        names = [(MIX if 2 * n_rows >= n_columns else WIDE_MIX)[0], *WIDE_MIX[1:]]
     return n_members, [RECIPES[name] for name in names[:n_packs]]

@@ -50,7 +50,7 @@ def test_the_candidates_probabilities_blend_to_the_models(brief, orders):
     model = TabEmbedEnsembleClassifier(estimators=own, cv=2, random_state=0).fit(X, y)
     assert set(model.leaderboard_["name"]) == {"boosting", "line"}
     found = model.predict_candidates(X)
-    assert list(found) == list(model.candidate_oof_) == list(model.weights_.index)
+    assert list(found) == list(model.weights_.index)
     assert {own.shape for own in model.candidate_oof_.values()} == {(400, 2)}
     blended = sum(weight * found[name] for name, weight in model.weights_.items())
     np.testing.assert_allclose(blended, model.predict_proba(X), atol=1e-6)

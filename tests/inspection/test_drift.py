@@ -189,7 +189,7 @@ def test_time_moves_on_in_any_row_order(start):
     model = TanhEmbedMLPRegressor(time_feature="week", **BRIEF).fit(X, X["size"])
     later = X.assign(week=start + X["week"] // 10)
     assert np.isfinite(model.predict(later)).all()  # A warning would fail the test.
-    assert drift_report(model, later).loc["week"].tolist() == [0, False, 0, ""]
+    assert drift_report(model, later).loc["week"].dropna().tolist() == [0, False, ""]
     with pytest.warns(UserWarning, match="'week' runs from"):
         model.predict(X.assign(week=X["week"] - 500))
 

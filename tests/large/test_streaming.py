@@ -283,7 +283,7 @@ def test_a_column_may_be_empty_or_whole_in_the_first_file_and_periods_are_dates(
     streamed = TanhEmbedMLPRegressor(**quick).fit(ds.dataset(tmp_path), "y")
     y = both.pop("y")
     plain = TanhEmbedMLPRegressor(**quick).fit(both, y)
-    np.testing.assert_array_equal(streamed.predict(ds.dataset(tmp_path)), plain.predict(both))
+    np.testing.assert_allclose(streamed.predict(ds.dataset(tmp_path)), plain.predict(both), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -88,10 +88,10 @@ def test_a_holdout_has_no_say_in_its_own_members_start():
 
 
 def test_a_blend_weighs_independent_errors_by_their_precision_less_a_ridge():
-    # The mean squares are 1 and 4. The ridge is 2 * (0.0005 + 10 / 1000) * 1 = 0.021, and the
-    # weights go as 1 / 1.021 and 1 / 4.021.
+    # The mean squares are 1 and 4. The ridge is 2 * (0.0005 + 4 / 1000) * 1 = 0.009, and the
+    # weights go as 1 / 1.009 and 1 / 4.009.
     errors = np.array([np.tile([1, -1, 1, -1], 250), np.tile([2, 2, -2, -2], 250)])[..., None]
-    assert mean_weights(errors, np.ones(1000)) == pytest.approx([4.021 / 5.042, 1.021 / 5.042])
+    assert mean_weights(errors, np.ones(1000)) == pytest.approx([4.009 / 5.018, 1.009 / 5.018])
     assert mean_weights(errors[[0, 0]], np.ones(1000)) == pytest.approx([0.5, 0.5])
     assert mean_weights(0 * errors, np.ones(1000)) == pytest.approx([0.5, 0.5])
 
