@@ -82,8 +82,8 @@ class EmbeddingEstimator(TransformerMixin, TableEstimator):
     ema_decay : float or None, default=0.99
         Decay, at each step, of the moving average of the weights that is validated and kept.
     cv : "auto", int, splitter, list of index pairs or None, default="auto"
-        What is held out; member ``i`` takes split ``i mod n_splits``. ``"auto"`` gives each member
-        a fold, a twelfth to a fifth of the rows, stratified or in whole ``groups``. ``None`` holds
+        What is held out; the members take the splits in turn. ``"auto"`` gives each member a fold,
+        a twelfth to a fifth of the rows, stratified or in whole ``groups``. ``None`` holds
         out nothing. A ``TimeSeriesSplit`` declares the time, and its last split is the backtest's.
     scoring : str, scorer or None, default=None
         A scikit-learn scorer that picks each member's epoch, in place of the loss.

@@ -1,14 +1,20 @@
-"""The fits whose checkpoints are stored here, each after two of its five epochs.
+"""The fits whose checkpoints are stored here, each three epochs before its end.
 
 The other files in a folder are what the release that wrote the checkpoint gave once it had resumed:
-``expected.npy`` for the first 120 rows, and the validation ``losses.npy`` of the five epochs.
+``expected.npy`` for the first 120 rows, and the validation ``losses.npy`` of all epochs.
+Run this file to store those that are missing.
 """
 
 import runpy
+import shutil
+import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from skorch.callbacks import Callback
 
 from sktabembed import TanhEmbedMLPRegressor
 
@@ -24,7 +30,7 @@ def small(folder, **parameters):
     """The number of members, their periodic units and the features are left to "auto"."""
     sizes = {"hidden_layer_sizes": (4,), "d_embedding": 2, "n_thresholds": 4}
     return TanhEmbedMLPRegressor(
-        max_epochs=5, checkpoint_dir=folder, random_state=0, **sizes | parameters
+        checkpoint_dir=folder, random_state=0, **{"max_epochs": 5} | sizes | parameters
     )
 
 
@@ -42,4 +48,35 @@ FITS = {
     "checkpoint2/mixed": (partial(small, n_members=3), MODELS["make_rows"]),
     "checkpoint2/messy": (partial(small, n_members=3), MODELS["make_messy_rows"]),
     "checkpoint2/defaults": (on_defaults, numbers),
+    "checkpoint3/distilled": (partial(small, max_epochs=20), partial(numbers, 240)),
+    "checkpoint3/dated": (partial(small, time_feature="week"), MODELS["make_shifted_rows"]),
+    "checkpoint3/messy": (partial(small, n_members=3), MODELS["make_messy_rows"]),
 }
+
+
+class Interrupt(Callback):
+    def __init__(self, epoch):
+        self.epoch = epoch
+
+    def on_epoch_begin(self, net, **kwargs):
+        if len(net.history) == self.epoch:
+            raise KeyboardInterrupt
+
+
+def store(folder, estimator, X, y):
+    with tempfile.TemporaryDirectory() as scratch:
+        model = estimator(scratch)
+        with (
+            mock.patch("sktabembed._training.snapshots.MAX_SHARE", np.inf),
+            suppress(KeyboardInterrupt),
+        ):
+            model.set_params(callbacks=[Interrupt(model.max_epochs - 2)]).fit(X, y)
+        shutil.copytree(scratch, folder)
+        model.set_params(callbacks=None).fit(X, y)
+    np.save(folder / "losses.npy", [row["valid_loss"] for row in model.history_])
+
+
+if __name__ == "__main__":
+    for name, (estimator, rows) in FITS.items():
+        if not (folder := Path(__file__).parent / name).exists():
+            store(folder, estimator, *rows())

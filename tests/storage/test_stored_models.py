@@ -52,13 +52,13 @@ def test_a_released_checkpoint_resumes_as_it_would_have_then(tmp_path, name):
     (X, y), begun = rows(), read_tree(path)["training"]
     for _ in range(2):  # The second time, from the checkpoint that the first has written.
         model = estimator(tmp_path).fit(X, y)
-        assert (model.history_[:2], model.n_iter_) == (begun["history"], 5)
+        assert (model.history_[:-3], model.n_iter_) == (begun["history"], model.max_epochs)
         if (expected := HERE / name / "expected.npy").exists():
             np.testing.assert_allclose(model.predict(X[:120]), np.load(expected), atol=0.01)
         if (expected := HERE / name / "losses.npy").exists():
             losses = [row["valid_loss"] for row in model.history_]
             np.testing.assert_allclose(losses, np.load(expected), rtol=0.01)
-    assert model.set_params(checkpoint_dir=None).partial_fit(X, y).n_iter_ == 6
+    assert model.set_params(checkpoint_dir=None).partial_fit(X, y).n_iter_ == model.max_epochs + 1
 
 
 def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():
