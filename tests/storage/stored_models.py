@@ -28,6 +28,7 @@ from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, Spea
 def make_rows():
     """Arithmetic only, so that no library's random numbers can change them."""
     i = np.arange(240)
+    days = pd.Timestamp("2020", tz="UTC") + pd.to_timedelta(i % 30 * 401, unit="h")
     X = pd.DataFrame(
         {
             "size": np.where(i % 7, i * 37 % 23, np.nan),
@@ -35,8 +36,9 @@ def make_rows():
             "open": i % 2,
             "city": np.array(["Lyon", "Oslo", None])[i % 3],
             "shop": [f"shop {n}" if n < 70 else "main" for n in i % 120],
-            "day": pd.Timestamp("2020", tz="UTC") + pd.to_timedelta(i % 30 * 401, unit="h"),
-            "wait": pd.to_timedelta(i % 5, unit="m"),
+            # A checkpoint's digest sees the unit, which pandas' versions choose differently.
+            "day": days.as_unit("us"),
+            "wait": pd.to_timedelta(i % 5, unit="m").as_unit("us"),
             "id": i,
         }
     )
@@ -100,7 +102,8 @@ def make_shifted_rows():
             "shop": [f"s{n}" for n in shop],
         }
     )
-    return X, np.exp(shop / 4 + X["price"] / 20) + X["week"] / 20
+    # The last bit of exp depends on the processor, and a checkpoint's digest would see it.
+    return X, (np.exp(shop / 4 + X["price"] / 20) + X["week"] / 20).round(3)
 
 
 def rows_for(name):
