@@ -1,36 +1,49 @@
-"""Time an epoch and a batch prediction on each device and precision that this machine has."""
+"""Time a whole fit and a prediction on each device that this machine has.
+
+The rows are generated, with 30 columns. The times are wall times, after a first fit to warm up.
+"""
 
 import argparse
 import time
+from itertools import product
 
 import torch
 from sklearn.datasets import make_friedman1
+from sklearn.metrics import root_mean_squared_error
 
-from sktabembed import TanhEmbedMLPRegressor
+import sktabembed
+
+N_TEST_ROWS = 20_000
 
 
-def main() -> None:
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.devices", description=__doc__)
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--models", nargs="+", default=["TanhEmbedMLP", "TabEmbedEnsemble"])
     parser.add_argument(
         "--devices", nargs="+", default=["cpu"] + ["cuda"] * torch.cuda.is_available()
     )
-    arguments = parser.parse_args()
-    X, y = make_friedman1(arguments.rows, n_features=30, noise=1, random_state=0)
+    arguments = parser.parse_args(argv)
+    X_test, y_test = make_friedman1(N_TEST_ROWS, n_features=30, noise=1, random_state=1)
     for device in arguments.devices:
-        model = TanhEmbedMLPRegressor(device=device, max_epochs=1, random_state=0)
-        native = model.fit(X[:1000], y[:1000]).precision_  # This also warms the device up.
-        for precision in dict.fromkeys(["float32", native]):
-            model.set_params(precision=precision, max_epochs=arguments.epochs, patience=None)
-            started = time.perf_counter()
-            model.fit(X, y)
-            fitted = time.perf_counter()
-            score = model.score(X, y)
-            print(
-                f"{device}, {precision}: {(fitted - started) / arguments.epochs:.2f} s an epoch, "
-                f"{time.perf_counter() - fitted:.2f} s to predict, training R² {score:.4f}"
-            )
+        sktabembed.TanhEmbedMLPRegressor(device=device).fit(X_test[:300], y_test[:300])
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    for name, n_rows, device in product(arguments.models, arguments.rows, arguments.devices):
+        X, y = make_friedman1(n_rows, n_features=30, noise=1, random_state=0)
+        model = getattr(sktabembed, f"{name}Regressor")(device=device, random_state=0)
+        started = time.perf_counter()
+        model.fit(X, y)
+        fitted = time.perf_counter()
+        error = root_mean_squared_error(y_test, model.predict(X_test))
+        predicted = time.perf_counter()
+        for row in X_test[:20]:
+            model.predict(row[None])
+        print(
+            f"{name}, {n_rows} rows, {device}: fit {fitted - started:.1f} s, "
+            f"{N_TEST_ROWS} rows {predicted - fitted:.2f} s, "
+            f"one row {(time.perf_counter() - predicted) / 20 * 1000:.1f} ms, RMSE {error:.3f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

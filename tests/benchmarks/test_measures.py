@@ -59,12 +59,11 @@ def test_overhead(capsys):
 
 @pytest.mark.usefixtures("compiled", "few_members")
 def test_devices_and_latency(folder, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["", "--rows", "300", "--epochs", "1"])
-    devices.main()
+    devices.main(["--rows", "100", "--models", "TanhEmbedMLP"])
     monkeypatch.setattr("sys.argv", ["", "--data", folder, "--tables", "orders"])
     monkeypatch.setattr(latency, "N_CALLS", 3)
     latency.main()
-    assert re.search("(?s)cpu, float32: .*orders: predict", capsys.readouterr().out)
+    assert re.search("(?s)100 rows, cpu: fit .*orders: predict", capsys.readouterr().out)
 
 
 def test_generated_tables(tmp_path, monkeypatch):
