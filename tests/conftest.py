@@ -30,6 +30,12 @@ torch.set_num_threads(1)
 gc.set_threshold(50_000, 20, 100)
 
 
+def pytest_configure(config):
+    """Only ``-m gpu`` sees a GPU. The other tests expect the CPU's steps and its rounding."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_collection_finish():
     if "onnxruntime" in sys.modules:
         # torch would spend half of each small export on building the same table of operators.

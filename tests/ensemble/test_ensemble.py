@@ -216,7 +216,7 @@ def test_ctrl_c_reaches_the_user(orders):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device and -m gpu")
 def test_the_networks_run_on_a_gpu(only, orders):
     only("neighbors")
     model = regressor().fit(*orders)
