@@ -1,6 +1,7 @@
 """Packed networks of different shapes, trained side by side as if they were one."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.network import Network
+from sktabembed._nn.streams import as_branches
 
 
 class NetworkGroup(nn.Module):
@@ -36,14 +38,15 @@ class NetworkGroup(nn.Module):
         return self.networks[0].device
 
     def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
-        outputs = [
-            network(
+        passes = [
+            partial(
+                network,
                 Batch._make(part[own] for part in batch),
                 None if identities is None else identities[own],
             )
             for network, own in zip(self.networks, self.slices, strict=True)
         ]
-        return torch.cat(outputs)
+        return torch.cat(as_branches(passes, self.device))
 
     def penalty(self, n_rows: int) -> Tensor | None:
         """Return the sum of the members' penalties, if any has one."""

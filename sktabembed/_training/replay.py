@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
 from sktabembed._nn.inputs import Batch
+from sktabembed._nn.streams import side_stream
 from sktabembed._training.batches import TrainBatch
 
 # Steps before recording, by which the optimiser's state and batch norm's momentum are fixed.
@@ -47,13 +47,7 @@ class Replayed:
         graph = torch.cuda.CUDAGraph()
         # Another thread may predict on this device meanwhile.
         with torch.cuda.graph(
-            graph, stream=_stream(self.device), capture_error_mode="thread_local"
+            graph, stream=side_stream(self.device, 0), capture_error_mode="thread_local"
         ):
             loss = self.step(TrainBatch(Batch(*inputs[:4]), *inputs[4:]))
         return Recording(graph, inputs, loss)
-
-
-@cache
-def _stream(device: torch.device) -> torch.cuda.Stream:
-    """Return one cached stream for each device, since a stream never frees its workspace."""
-    return torch.cuda.Stream(device)

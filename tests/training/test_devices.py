@@ -13,7 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sktabembed import TabEmbedClassifier, TabEmbedRegressor
+from sktabembed import TabEmbedClassifier, TabEmbedRegressor, TanhEmbedMLPRegressor
 from sktabembed._features.encoder import Encoded
 from sktabembed._model.devices import choose_device, device_or_cpu
 from sktabembed._runtime import global_seed
@@ -29,7 +29,10 @@ CASES = [
     {"embedding": TokenEmbedding(order_penalty=1), "loss": "quantile", "quantile": [0.1, 0.9]},
     {"embedding": "dense"},
 ]
-gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+gpu = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device and -m gpu"),
+]
 
 
 class OneDevice(TorchDispatchMode):
@@ -157,9 +160,19 @@ class TestOnAGpu:
         monkeypatch.setattr("sktabembed._training.replay.PLAIN_STEPS", 10**6)
         np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-3)
 
+    def test_packs_on_branches_of_the_graph_learn_what_they_do_in_turn(self, orders, monkeypatch):
+        X, y = orders
+        model = TanhEmbedMLPRegressor(max_epochs=20, random_state=0)
+        branched = model.fit(X, y).predict(X)
+        assert len(model._model.packs) > 1
+        monkeypatch.setattr(
+            "sktabembed._nn.group.as_branches", lambda jobs, device: [job() for job in jobs]
+        )
+        np.testing.assert_allclose(model.fit(X, y).predict(X), branched, atol=1e-3)
+
     def test_fits_leave_the_generator_and_the_memory_as_they_were(self, orders):
         def fit():
-            TabEmbedRegressor(max_epochs=5).fit(*orders)
+            TanhEmbedMLPRegressor(max_epochs=5).fit(*orders)
             gc.collect()
             return torch.cuda.memory_allocated(), torch.cuda.get_rng_state().tolist()
 
