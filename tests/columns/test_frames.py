@@ -80,7 +80,7 @@ def on_clean(clean):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_gives_the_clean_result_at_fit_and_at_predict(clean, on_clean, variant):
     X, y = clean
-    messy = VARIANTS[variant](X)
+    messy = VARIANTS[variant](X.copy())  # pandas 3.0 overwrites NaT as it converts to Arrow.
     np.testing.assert_allclose(on_clean.predict(messy), on_clean.predict(X), atol=1e-4)
     if variant == "other zone":  # A fit would learn that zone's hours.
         return
