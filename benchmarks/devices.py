@@ -12,6 +12,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import root_mean_squared_error
 
 import sktabembed
+from benchmarks.protocol import N_SINGLE_ROWS
 
 N_TEST_ROWS = 20_000
 
@@ -36,12 +37,13 @@ def main(argv: list[str] | None = None) -> None:
         fitted = time.perf_counter()
         error = root_mean_squared_error(y_test, model.predict(X_test))
         predicted = time.perf_counter()
-        for row in X_test[:20]:
+        for row in X_test[:N_SINGLE_ROWS]:
             model.predict(row[None])
+        one_row = (time.perf_counter() - predicted) / N_SINGLE_ROWS
         print(
             f"{name}, {n_rows} rows, {device}: fit {fitted - started:.1f} s, "
             f"{N_TEST_ROWS} rows {predicted - fitted:.2f} s, "
-            f"one row {(time.perf_counter() - predicted) / 20 * 1000:.1f} ms, RMSE {error:.3f}",
+            f"one row {1000 * one_row:.1f} ms, RMSE {error:.3f}",
             flush=True,
         )
 

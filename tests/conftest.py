@@ -36,6 +36,11 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        item.add_marker(pytest.mark.skip(reason="needs a CUDA device and -m gpu"))
+
+
 def pytest_collection_finish():
     if "onnxruntime" in sys.modules:
         # torch would spend half of each small export on building the same table of operators.

@@ -11,10 +11,10 @@ import pyarrow.dataset as ds
 import pytest
 import torch
 from sklearn.base import clone
-from skorch.callbacks import Callback
 
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor, load
 from sktabembed.backbones import RealMLP, TabR
+from tests.interrupt import Interrupt
 
 BACKBONES = {
     "realmlp": RealMLP(hidden_layer_sizes=(32, 32), dropout=0.05),
@@ -96,11 +96,6 @@ def test_a_stream_is_learnt(orders, options, monkeypatch):
 
 
 def test_a_resumed_fit_is_the_one_left_alone(orders, options, tmp_path, monkeypatch):
-    class Interrupt(Callback):
-        def on_epoch_begin(self, net, **kwargs):
-            if len(net.history) == 3:
-                raise KeyboardInterrupt
-
     monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
     (X, y), model = orders, TabEmbedRegressor(**options | {"max_epochs": 3})
     model.set_params(backbone__dropout=0)
@@ -108,7 +103,7 @@ def test_a_resumed_fit_is_the_one_left_alone(orders, options, tmp_path, monkeypa
         model.set_params(backbone__context_dropout=0, backbone__max_stored_rows=100)
     expected = model.fit(X, y).predict(X)
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt()]).fit(X, y)
+        model.set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(3)]).fit(X, y)
     resumed = model.set_params(callbacks=None).fit(X, y)
     np.testing.assert_allclose(resumed.predict(X), expected, atol=1e-5)
 

@@ -8,7 +8,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
-import torch
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -216,7 +215,6 @@ def test_ctrl_c_reaches_the_user(orders):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device and -m gpu")
 def test_the_networks_run_on_a_gpu(only, orders):
     only("neighbors")
     model = regressor().fit(*orders)

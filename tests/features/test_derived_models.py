@@ -10,12 +10,12 @@ import pyarrow.dataset as ds
 import pytest
 import torch
 from sklearn.base import clone
-from skorch.callbacks import Callback
 
 import sktabembed
 from sktabembed import TanhEmbedFTTransformerRegressor, TanhEmbedMLPRegressor
 from sktabembed._data import streaming
 from sktabembed.inspection import feature_embedding, learned_thresholds, ordered_share
+from tests.interrupt import Interrupt
 
 N = 2000
 QUICK = {"max_epochs": 3, "n_members": 1, "random_state": 0, "precision": "float32", "dropout": 0}
@@ -140,15 +140,9 @@ def test_a_stream_is_screened_on_its_sample(model, loans, monkeypatch):
     assert streamed.score(X, y) > 0.6
 
 
-class Interrupt(Callback):
-    def on_epoch_begin(self, net, **kwargs):
-        if len(net.history) == 3:
-            raise KeyboardInterrupt
-
-
 def test_a_resumed_fit_derives_the_same_features(model, loans, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        clone(model).set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt()]).fit(*loans)
+        clone(model).set_params(checkpoint_dir=tmp_path, callbacks=[Interrupt(3)]).fit(*loans)
     assert any(tmp_path.iterdir())
     resumed = clone(model).set_params(checkpoint_dir=tmp_path).fit(*loans)
     np.testing.assert_allclose(resumed.predict(loans[0]), model.predict(loans[0]), atol=1e-5)

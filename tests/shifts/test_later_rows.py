@@ -9,7 +9,6 @@ import pyarrow.dataset as ds
 import pytest
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import TimeSeriesSplit
-from skorch.callbacks import Callback
 
 from sktabembed import (
     TabEmbedEnsembleRegressor,
@@ -19,6 +18,7 @@ from sktabembed import (
     load,
 )
 from sktabembed._model.shifts import Later
+from tests.interrupt import Interrupt
 
 
 def fitted(X, y, kind=TanhEmbedMLPRegressor, **parameters):
@@ -142,17 +142,12 @@ def test_a_stream_is_backtested_on_its_sample(sales, quick, monkeypatch):
 
 
 def test_a_resumed_fit_keeps_its_backtest(sales, tmp_path, monkeypatch):
-    class Stop(Callback):
-        def on_epoch_begin(self, net, **kwargs):
-            if len(net.history) == 4:
-                raise KeyboardInterrupt
-
     monkeypatch.setattr("sktabembed._training.snapshots.INTERVAL", 0)
     monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", 1e9)
     X, y = sales[0][:500], sales[1][:500]
     options = {"max_epochs": 6, "dropout": 0, "checkpoint_dir": tmp_path}
     with pytest.raises(KeyboardInterrupt):
-        fitted(X, y, callbacks=[Stop()], **options)
+        fitted(X, y, callbacks=[Interrupt(4)], **options)
     whole = fitted(X, y, **options | {"checkpoint_dir": None})
     monkeypatch.setattr("sktabembed._fitting.fit.run_backtest", None)
     np.testing.assert_allclose(

@@ -14,9 +14,9 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from skorch.callbacks import Callback
 
 from sktabembed import TanhEmbedMLPRegressor
+from tests.interrupt import Interrupt
 
 MODELS = runpy.run_path(str(Path(__file__).with_name("stored_models.py")))
 
@@ -52,15 +52,6 @@ FITS = {
     "checkpoint3/dated": (partial(small, time_feature="week"), MODELS["make_shifted_rows"]),
     "checkpoint3/messy": (partial(small, n_members=3), MODELS["make_messy_rows"]),
 }
-
-
-class Interrupt(Callback):
-    def __init__(self, epoch):
-        self.epoch = epoch
-
-    def on_epoch_begin(self, net, **kwargs):
-        if len(net.history) == self.epoch:
-            raise KeyboardInterrupt
 
 
 def store(folder, estimator, X, y):

@@ -29,10 +29,6 @@ CASES = [
     {"embedding": TokenEmbedding(order_penalty=1), "loss": "quantile", "quantile": [0.1, 0.9]},
     {"embedding": "dense"},
 ]
-gpu = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device and -m gpu"),
-]
 
 
 class OneDevice(TorchDispatchMode):
@@ -139,9 +135,8 @@ def test_the_generator_of_mps_is_seeded_and_then_put_back(monkeypatch):
     assert states[-1] == "the user's"
 
 
+@pytest.mark.gpu
 class TestOnAGpu:
-    pytestmark = gpu
-
     @pytest.mark.parametrize("parameters", CASES, ids=str)
     def test_it_learns_as_on_the_cpu(self, orders, parameters):
         model = TabEmbedRegressor(max_epochs=10, random_state=0, **parameters)
@@ -170,9 +165,10 @@ class TestOnAGpu:
         )
         np.testing.assert_allclose(model.fit(X, y).predict(X), branched, atol=1e-3)
 
-    def test_fits_leave_the_generator_and_the_memory_as_they_were(self, orders):
+    @pytest.mark.parametrize("estimator", [TabEmbedRegressor, TanhEmbedMLPRegressor])
+    def test_fits_leave_the_generator_and_the_memory_as_they_were(self, orders, estimator):
         def fit():
-            TanhEmbedMLPRegressor(max_epochs=5).fit(*orders)
+            estimator(max_epochs=5).fit(*orders)
             gc.collect()
             return torch.cuda.memory_allocated(), torch.cuda.get_rng_state().tolist()
 
