@@ -19,7 +19,7 @@ def explain(model: Model, table: Table) -> Bunch:
     values, bases = _coded_values(model, table)
     if model.later is not None and (rows := np.flatnonzero(model.horizons(table))).size:
         # What a later row gets beyond the same row inside the period is due to its time.
-        rest = model.predict_coded(table.take(rows)) - bases[rows] - values[rows].sum(axis=1)
+        rest = model.predict_standardized(table.take(rows)) - bases[rows] - values[rows].sum(axis=1)
         (bases if model.later.column is None else values[:, model.later.column])[rows] += rest
     if isinstance(transform := model.target_transform, ValueTransform):
         values, bases = _in_target_units(values, bases, transform)

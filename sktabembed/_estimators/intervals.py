@@ -5,7 +5,7 @@ from scipy.special import ndtri
 
 from sktabembed._columns.table import Table
 from sktabembed._features.encoder import Encoded
-from sktabembed._model.intervals import predictions_and_units
+from sktabembed._model.intervals import predictions_and_scales
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
 from sktabembed._targets.transforms import ValueTransform
@@ -37,8 +37,11 @@ def predict_interval(
     parts = []
     for rows in model.pieces(table):
         encoded = model.encoder.transform(piece := table.take(rows))
-        coded, own = model.predict_coded(piece, encoded), None if offset is None else offset[rows]
-        predicted, units = predictions_and_units(coded, transform, own, intervals.power)
+        coded, own = (
+            model.predict_standardized(piece, encoded),
+            None if offset is None else offset[rows],
+        )
+        predicted, units = predictions_and_scales(coded, transform, own, intervals.power)
         reach = np.sqrt(_squared_reach(model, piece, encoded, coded, coverage)) * [-1, 1]
         parts.append(predicted[..., None] + units[..., None] * reach)
     bounds = np.concatenate(parts)

@@ -3,9 +3,8 @@
 from typing import Any
 
 from sktabembed._estimators.public import PUBLIC_CLASSES
-from sktabembed._storage.file import read_tree
+from sktabembed._storage.file import Place, check_place, name_of, read_tree
 from sktabembed._storage.parameters import parameter_from_state
-from sktabembed._storage.places import Place, check_place, name_of
 from sktabembed._storage.state import public_attributes
 from sktabembed._version import __version__
 

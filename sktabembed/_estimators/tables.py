@@ -25,7 +25,7 @@ from sktabembed._extras import require_onnx
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
-from sktabembed._storage.places import Place
+from sktabembed._storage.file import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._version import __version__
 

@@ -17,10 +17,10 @@ from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fitted import Forecasts
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.architecture import TABLES
-from sktabembed._nn.weights import weights_of
+from sktabembed._nn.members import weights_of
 from sktabembed._parameters import refuse
-from sktabembed._storage.architectures import read_architecture, write_architecture
 from sktabembed._storage.checkpoints import CURE, read_checkpoint, write_checkpoint
+from sktabembed._storage.models import read_architecture, write_architecture
 from sktabembed._storage.records import attributes_of
 from sktabembed._training.trainer import Trainer
 

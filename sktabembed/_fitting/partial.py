@@ -38,8 +38,7 @@ from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
 from sktabembed._nn.group import NetworkGroup
-from sktabembed._storage.architectures import network_parameters
-from sktabembed._storage.models import rebuilt
+from sktabembed._storage.models import network_parameters, rebuilt
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled

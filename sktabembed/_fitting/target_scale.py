@@ -7,7 +7,7 @@ import numpy as np
 
 from sktabembed._columns.profiles import MIN_ROWS
 from sktabembed._model.pack import Pack
-from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 from sktabembed._warnings import warn
 

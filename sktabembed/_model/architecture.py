@@ -1,23 +1,32 @@
 """Assemble a packed network from an embedding, a backbone and the shape of the table."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from sktabembed import backbones, embeddings
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._members import MemberSettings
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
-from sktabembed._nn import categories, meta
-from sktabembed._nn.allowance import Allowance, AllowanceError
+from sktabembed._nn import categories
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
+from sktabembed._nn.categories import FirstLevels
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.first_levels import FirstLevels
-from sktabembed._nn.inputs import Inputs, Mixer
+from sktabembed._nn.inputs import (
+    BINARY,
+    CATEGORICAL,
+    NUMERICAL,
+    Inputs,
+    Mixer,
+    PositionFusion,
+    TypeFusion,
+)
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.members import PerMember
@@ -295,8 +304,8 @@ class Architecture:
             plain["codes"] = FirstLevels(encoder.frequencies, self.n_one_hot)
 
         input_features = [feature for part in tokens for feature in features[part]]
-        types = [meta.NUMERICAL] * k + [meta.BINARY] * n_flags
-        types += [meta.BINARY if size == 2 else meta.CATEGORICAL for size in sizes]
+        types = [NUMERICAL] * k + [BINARY] * n_flags
+        types += [BINARY if size == 2 else CATEGORICAL for size in sizes]
         fusions = self._fusions(rng, [types[f] for f in input_features if f < len(types)])
         inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
         if self.n_components:
@@ -321,9 +330,9 @@ class Architecture:
         m, d = self.n_members, self.d
         fusions: list[nn.Module] = []
         if types and self.type_embedding:
-            fusions.append(meta.TypeFusion(rng, m, types, d, self.type_embedding))
+            fusions.append(TypeFusion(rng, m, types, d, self.type_embedding))
         if types and (position := self._position("pre")):
-            fusions.append(meta.PositionFusion(rng, m, len(types), self._d_position, position))
+            fusions.append(PositionFusion(rng, m, len(types), self._d_position, position))
         return fusions
 
     def _warn_of_interchangeable_tokens(self) -> None:
@@ -342,3 +351,24 @@ def _checked(network: Network) -> Network:
             "Lower n_members, d_embedding or the backbone's width, or select fewer columns."
         )
     return network
+
+
+FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+
+
+class AllowanceError(Exception):
+    pass
+
+
+class Allowance(TorchFunctionMode):
+    """Raises before this thread's new tensors would have more than ``n_values`` in all."""
+
+    def __init__(self, n_values: int) -> None:
+        self.n_left = n_values
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and func in FACTORIES:
+            self.n_left -= math.prod(map(int, args[0] if isinstance(args[0], Sequence) else args))
+            if self.n_left < 0:
+                raise AllowanceError
+        return func(*args, **(kwargs or {}))

@@ -15,13 +15,17 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
 
 from sktabembed._columns.table import Table
 from sktabembed._features.cells import CellEncoder
-from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.foreign import OriginalColumns
-from sktabembed._model.gradients import ColumnGradients, has_column_gradients
 from sktabembed._model.pack import Pack
+from sktabembed._nn.inputs import Batch
+from sktabembed._runtime import default_modes
 
 N_PERMUTATIONS = 120
 # With more columns than this, a pack takes each permutation in N_STEPS steps.
@@ -50,7 +54,9 @@ class RowMixer:
 
     def __init__(self, model: Averaged) -> None:
         self.model, encoder = model, model.encoder
-        self.cells = CellEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
+        self.converter = (
+            CellEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
+        )
         self.n_members = len(model.member_weights)
 
     def background(self, n_rows: int) -> np.ndarray:
@@ -61,12 +67,14 @@ class RowMixer:
                 "of the columns. Refit it, to have explanations and importances."
             )
         count = -(-n_rows // self.n_members)
-        drawn = background.draw(self.model.member_weights.repeat(count), self.cells.owners)
+        drawn = background.draw(self.model.member_weights.repeat(count), self.converter.owners)
         return drawn.reshape(self.n_members, count, drawn.shape[1])
 
     def pieces(self, *shape: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield all the indices into ``shape``, in batches small enough to mix at once."""
-        size = max(1, min(MAX_MIXED, MAX_CELLS // max(len(self.cells.owners), 1)) // self.n_members)
+        size = max(
+            1, min(MAX_MIXED, MAX_CELLS // max(len(self.converter.owners), 1)) // self.n_members
+        )
         total = math.prod(shape)
         for start in range(0, total, size):
             yield np.unravel_index(np.arange(start, min(start + size, total)), shape)
@@ -89,15 +97,15 @@ class RowMixer:
         folds: np.ndarray | None = None,
     ) -> Any:
         """Return those rows in the form that the model reads."""
-        mixed = np.where(takes.take(self.cells.owners, -1), taken, others)
+        mixed = np.where(takes.take(self.converter.owners, -1), taken, others)
         rows = mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
-        return self.cells.encode(rows, None if folds is None else folds.ravel())
+        return self.converter.encode(rows, None if folds is None else folds.ravel())
 
 
 def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
     mixer = RowMixer(model)
-    used, n_permutations = mixer.cells.columns, N_PERMUTATIONS
+    used, n_permutations = mixer.converter.columns, N_PERMUTATIONS
     walk = partial(_column_by_column, mixer)
     if len(used) > MAX_WALKED and isinstance(model, Pack) and has_column_gradients(model):
         walk = partial(_in_steps, mixer, ColumnGradients(model, used))
@@ -109,7 +117,7 @@ def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarra
     values = np.zeros((len(table), len(table.columns), d_out))
     bases, size = np.empty((len(table), d_out)), max(1, MAX_HELD // (turns.size * d_out + 1))
     for rows in (slice(start, start + size) for start in range(0, len(table), size)):
-        changes, starts = walk(mixer.cells.of(table.take(rows)), background, turns)
+        changes, starts = walk(mixer.converter.of(table.take(rows)), background, turns)
         values[rows, used] = np.tensordot(weights, changes.mean(2), 1)
         bases[rows] = np.tensordot(weights, starts.mean(2), 1)
     return values, bases
@@ -132,7 +140,7 @@ def _column_by_column(
 
 def _in_steps(
     mixer: RowMixer,
-    gradients: ColumnGradients,
+    gradients: "ColumnGradients",
     cells: np.ndarray,
     background: np.ndarray,
     turns: np.ndarray,
@@ -157,7 +165,7 @@ def _in_steps(
 
 def _shared_out(
     mixer: RowMixer,
-    gradients: ColumnGradients,
+    gradients: "ColumnGradients",
     row: np.ndarray,
     background: np.ndarray,
     steps: np.ndarray,
@@ -178,3 +186,64 @@ def _turns(n_permutations: int, n_columns: int) -> np.ndarray:
     """Return each column's position in each permutation. All rows use the same permutations."""
     rng = np.random.default_rng(0)
     return rng.permuted(np.tile(np.arange(n_columns), (n_permutations, 1)), axis=1)
+
+
+def has_column_gradients(pack: Pack) -> bool:
+    """Whether the prediction goes only through inputs that each belong to one feature."""
+    network = pack.network
+    is_plain = network.inputs.mixer is None and network.monotone is None and pack.neighbors is None
+    return is_plain and not any(parameter.is_inference() for parameter in network.parameters())
+
+
+class ColumnGradients:
+    """``columns`` are the positions of the user's columns that the results are for."""
+
+    def __init__(self, pack: Pack, columns: np.ndarray) -> None:
+        self.pack = pack
+        self.input_features = np.array(pack.architecture.input_features(pack.encoder))
+        numbers, _, flags, categories = pack.encoder.described
+        features = numbers + flags + categories
+        self.n_features, self.n_components = len(features), pack.architecture.n_components
+        pairs = np.array([(i, j) for i, own in enumerate(features) for j in own.sources]).T
+        places = columns.searchsorted(pairs[1]), pairs[0]
+        shape = len(columns), len(features)
+        self.sources = sparse.csr_array((np.ones(pairs.shape[1], np.float32), places), shape)
+
+    def along(self, encoded: Encoded, n_points: int) -> tuple[np.ndarray, np.ndarray]:
+        """Follow paths of ``n_points`` successive rows, which are split evenly among the members.
+
+        Returns
+        -------
+        predictions : ndarray of shape (m, n_paths, n_points, d_out)
+        changes : ndarray of shape (m, n_paths, n_points - 1, n_columns, d_out)
+            Each column's part of each step, by the mean of the gradients at the step's two ends.
+        """
+        network, paths = self.pack.network, (-1, n_points)
+        with torch.inference_mode(False), torch.enable_grad(), default_modes():
+            parts = (torch.from_numpy(part).to(network.device) for part in encoded)
+            batch = Batch._make(part.unflatten(0, (network.n_members, -1)) for part in parts)
+            inputs = network.inputs(batch).detach().requires_grad_()
+            predictions = self.pack.predict_from(batch, inputs)
+            moves = inputs.detach().unflatten(1, paths).diff(dim=2)
+            changes = []
+            for output in predictions.unbind(2):
+                (gradient,) = torch.autograd.grad(output.sum() / 2, inputs, retain_graph=True)
+                ends = gradient.unflatten(1, paths)
+                by_input = (ends[:, :, 1:] + ends[:, :, :-1]).mul_(moves)
+                own = self._by_feature(by_input, batch.skip.unflatten(1, paths))
+                by_column = (self.sources @ own.flatten(0, 2).cpu().numpy().T).T
+                changes.append(by_column.reshape(*own.shape[:3], -1))
+        return predictions.detach().unflatten(1, paths).cpu().numpy(), np.stack(changes, axis=4)
+
+    def _by_feature(self, by_input: Tensor, skip: Tensor) -> Tensor:
+        by_input = by_input.sum(4) if by_input.ndim == 5 else by_input  # A token has a width.
+        totals = by_input.new_zeros(*by_input.shape[:3], self.n_features + self.n_components)
+        index = torch.from_numpy(self.input_features).to(totals.device)
+        totals.scatter_add_(3, index.expand_as(by_input), by_input)
+        own, components = totals.split([self.n_features, self.n_components], dim=3)
+        if (projection := self.pack.network.inputs.projection) is not None:
+            # A component's part goes to the numbers, in proportion to how far each has moved it.
+            moves, weight = skip.diff(dim=2), projection.get_parameter("weight")[:, None]
+            slopes = (components / (moves @ weight)).nan_to_num(0, 0, 0)
+            own[..., : skip.shape[3]] += moves * (slopes @ weight.mT)
+        return own

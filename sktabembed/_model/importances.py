@@ -8,8 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sktabembed._columns.table import Table
 from sktabembed._features.background import N_BACKGROUND_ROWS
 from sktabembed._model.explaining import Averaged, RowMixer
+from sktabembed._model.foreign import PooledValues, sort_keys
+from sktabembed._model.model import Model
 
 # A wide table's columns are shuffled in this many blocks at a time. The quarter of the blocks that
 # matter most are split again, and the other blocks share their importance evenly.
@@ -32,7 +35,7 @@ class Shuffles:
 
 def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     """Return the weighted sum of the rises in the loss, for each of the user's columns."""
-    used, totals = mixer.cells.columns, np.zeros(len(mixer.model.encoder.columns))
+    used, totals = mixer.converter.columns, np.zeros(len(mixer.model.encoder.columns))
 
     def losses(blocks: list[np.ndarray]) -> np.ndarray:
         takes, found = np.zeros((len(blocks), len(used)), dtype=bool), np.zeros(len(blocks))
@@ -64,8 +67,65 @@ def background_importances(model: Averaged, share: float = 1.0) -> np.ndarray:
     On a wide table, a predictor takes only its ``share`` of fewer rows.
     """
     mixer = RowMixer(model)
-    n_rows = math.ceil(share * max(MIN_ROWS, MAX_CELLS // max(len(mixer.cells.columns), 1)))
+    n_rows = math.ceil(share * max(MIN_ROWS, MAX_CELLS // max(len(mixer.converter.columns), 1)))
     rows = mixer.background(min(max(n_rows, 2), N_BACKGROUND_ROWS))
-    truth = mixer.predict(np.zeros(len(mixer.cells.columns), dtype=bool), rows, rows)
+    truth = mixer.predict(np.zeros(len(mixer.converter.columns), dtype=bool), rows, rows)
     weights = np.outer(model.member_weights, np.full(rows.shape[1], 1 / rows.shape[1]))
     return loss_increases(mixer, Shuffles(rows, np.roll(rows, (1, 1), axis=(0, 1)), truth, weights))
+
+
+# About this many rows are predicted for each column, by drawing from the table or repeating it.
+N_ROWS = 2048
+
+
+def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
+    """Return the mean prediction minus that with each column restored: ``(n_columns, d_out)``.
+
+    Each row keeps its rank in the column and gets the training value at that rank, so a column that
+    has not changed stays as it is, and so do its relations to the others.
+    """
+    rng = np.random.default_rng(0)
+    table = table.take(np.resize(rng.permutation(len(table)), N_ROWS))
+    actual = model.predict_standardized(table)
+    usual, restored = np.zeros(actual.shape), np.zeros((len(columns), *actual.shape))
+    for weight, predictor in zip(model.weights, model.predictors.values(), strict=True):
+        before, *after = _predictions(predictor, table, columns)
+        usual += weight * before
+        restored += weight * (np.array(after) - before)
+    restored += actual
+    if (fallback := model.fallback) and fallback.column in columns:
+        rows = model.new_groups(table)  # Restored, they need no fallback.
+        restored[columns.index(fallback.column), rows] += (usual - actual)[rows]
+    decode = model.target_transform.decode
+    return np.array([(decode(actual) - decode(own)).mean(axis=0).ravel() for own in restored])
+
+
+def _predictions(predictor: Averaged, table: Table, columns: list[int]) -> list[np.ndarray]:
+    """Predict the rows as they are, then with each column restored.
+
+    Each row goes to one member, and its prediction is scaled by that member's relative weight.
+    """
+    mixer, rng = RowMixer(predictor), np.random.default_rng(0)
+    background, m = predictor.encoder.background, mixer.n_members
+    assert background is not None
+    cells, used, owners = mixer.converter.of(table), mixer.converter.columns, mixer.converter.owners
+    dealt = np.resize(np.arange(len(table)), (m, -(-len(table) // m)))
+    factors = m * predictor.member_weights[:, None, None]
+
+    def predict(takes: np.ndarray, donors: np.ndarray) -> np.ndarray:
+        pieces = (dealt[:, places] for (places,) in mixer.pieces(dealt.shape[1]))
+        parts = [mixer.predict(takes, donors[rows], cells[rows]) for rows in pieces]
+        return (factors * np.concatenate(parts, axis=1)).reshape(dealt.size, -1)[: len(table)]
+
+    found = [predict(used < 0, cells)]
+    for j in columns:
+        if j not in used:
+            found.append(found[0])
+            continue
+        first = np.flatnonzero(used[owners] == j)[0]  # The quantiles are in this cell's order.
+        is_raw = isinstance(mixer.converter, PooledValues)
+        keys = sort_keys(table.columns[j]) if is_raw else cells[:, first]
+        ranks = np.lexsort((rng.random(len(keys)), keys)).argsort()
+        places = ((ranks + 0.5) / len(ranks) * len(background.quantiles)).astype(int)
+        found.append(predict(used == j, background.quantiles[places]))
+    return found

@@ -37,7 +37,7 @@ class Intervals:
         return np.stack([low.clip(max=0), high.clip(min=0)], axis=1)
 
 
-def predictions_and_units(
+def predictions_and_scales(
     coded: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the predictions in the target's units, and the scale to divide their errors by."""

@@ -71,9 +71,9 @@ class Model:
     def predict_in_pieces(self, table: Table) -> Iterator[np.ndarray]:
         for rows in self.pieces(table):
             piece = table if rows.stop - rows.start >= len(table) else table.take(rows)
-            yield self.target_transform.decode(self.predict_coded(piece))
+            yield self.target_transform.decode(self.predict_standardized(piece))
 
-    def predict_coded(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
+    def predict_standardized(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
         """Return coded predictions. ``encoded`` is this model's encoding of ``table``, if known."""
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
         weights, total = self.weights[:, None, None], np.zeros((len(table), 1))
@@ -85,7 +85,7 @@ class Model:
                 inputs[key] = predictor.encoder.transform(table)
             total = total + weight * predictor.predict(inputs[key])
         if self.fallback and (rows := self.new_groups(table)).size:
-            total[rows] = self.fallback.model.predict_coded(table.take(rows))
+            total[rows] = self.fallback.model.predict_standardized(table.take(rows))
         if self.later is None:
             return total
         return self.later.adjust(total, horizons, self.target_transform.link)

@@ -4,10 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise, Trailing, has_bias
 from sktabembed._nn.linear import LinearLines
-from sktabembed._nn.lookup import interpolate, take_rows
+from sktabembed._nn.lookup import interpolate, is_exporting, take_rows
 
 ZERO_STARTED = "L+L0"
 

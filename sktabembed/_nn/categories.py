@@ -1,8 +1,9 @@
 """Encodings of level indices ``(m, n, c)``, in which -1 is an unknown level."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
+from numpy import ndarray
 from torch import Generator, Tensor, nn
 
 from sktabembed._nn.layers import uniform
@@ -70,3 +71,14 @@ class Lookup(nn.Module):
     def forward(self, codes: Tensor) -> Tensor:
         vectors = take_rows(self.table.flatten(0, 1), self.starts + codes.clamp(min=0))
         return vectors * (codes >= 0)[..., None] + self.bias
+
+
+class FirstLevels(OneHot):
+    """One-hot inputs for the first ``count`` levels of each category. Later ones are unknown."""
+
+    def __init__(self, frequencies: Iterable[ndarray], count: int) -> None:
+        super().__init__([shares[:count].tolist() for shares in frequencies])
+        self.count = count
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return super().forward(torch.where(codes < self.count, codes, -1))

@@ -7,7 +7,7 @@ to oneDNN, which is twice as quick there, but takes longer to start.
 import torch
 from torch import Tensor
 
-from sktabembed._nn.exporting import is_exporting
+from sktabembed._nn.lookup import is_exporting
 
 IS_QUICK = (
     torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"

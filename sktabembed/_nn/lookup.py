@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sktabembed._nn.exporting import is_exporting
+# torch 2.2, the last for Intel Macs, lacks the function, and cannot export a model either.
+is_exporting = getattr(torch.compiler, "is_compiling", lambda: False)
 
 
 def take_rows(table: Tensor, index: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,3 +46,11 @@ def member_gradients(module: nn.Module, member: int) -> list[Tensor]:
         return [p.grad for p in module.members[member].parameters() if p.grad is not None]
     own = [p.grad[member] for p in module.parameters(recurse=False) if p.grad is not None]
     return own + [view for child in module.children() for view in member_gradients(child, member)]
+
+
+def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sktabembed._nn.exporting import is_exporting
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS
-from sktabembed._nn.lookup import interpolate, interpolate_fixed, shared_rows
+from sktabembed._nn.lookup import interpolate, interpolate_fixed, is_exporting, shared_rows
 
 # Logits are clipped here, since far beyond it a sigmoid gives slow denormal numbers.
 MAX_LOGIT = 30.0

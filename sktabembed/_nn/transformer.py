@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
+from sktabembed._nn.inputs import PositionFusion
 from sktabembed._nn.layers import Dropout, LayerNorm, uniform
-from sktabembed._nn.meta import PositionFusion
 
 
 class Attention(nn.Module):

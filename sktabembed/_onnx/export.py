@@ -13,9 +13,8 @@ from sktabembed._model.trees import Trees
 from sktabembed._onnx.columns import encode, read_column
 from sktabembed._onnx.graph import Graph, check_size
 from sktabembed._onnx.later import adjust, horizons
-from sktabembed._onnx.network import network_graph
-from sktabembed._onnx.trees import mean_of_forests
-from sktabembed._storage.places import Place, write_bytes
+from sktabembed._onnx.predictors import mean_of_forests, network_graph
+from sktabembed._storage.file import Place, write_bytes
 from sktabembed._targets.transforms import (
     MAX_ASINH,
     MIN_PROBABILITY,
@@ -28,7 +27,7 @@ def export(model: Model, path: Place) -> None:
     graph, packs = Graph(), model.packs
     # The weights are checked first, since exporting them takes long.
     check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
-    coded = _predict_coded(graph, model)
+    coded = _predict_standardized(graph, model)
     if isinstance(model.target_transform, ClassTransform):
         _decode_classes(graph, coded, model.target_transform, model.threshold)
     else:
@@ -47,7 +46,7 @@ def _network(graph: Graph, pack: Pack, parts: dict[str, str]) -> str:
     return graph.op("Cast", coded, to=TensorProto.DOUBLE)
 
 
-def _predict_coded(graph: Graph, model: Model) -> str:
+def _predict_standardized(graph: Graph, model: Model) -> str:
     encodings, terms, columns, later = {}, [], model.encoder.columns, model.later
     weights: list[Any] = list(model.weights)
     if later is not None:
@@ -69,7 +68,7 @@ def _predict_coded(graph: Graph, model: Model) -> str:
         is_unknown = graph.op(
             "Less", graph.stack([read_column(graph, columns[fallback.column])]), 0
         )
-        total = graph.op("Where", is_unknown, _predict_coded(graph, fallback.model), total)
+        total = graph.op("Where", is_unknown, _predict_standardized(graph, fallback.model), total)
     if later is None:
         return total
     return adjust(graph, later, total, is_later, horizon, model.target_transform.link)

@@ -4,10 +4,9 @@ import torch
 
 from sktabembed._model.model import Model
 from sktabembed._storage import format1, format2
-from sktabembed._storage.file import FORMAT, write_tree
+from sktabembed._storage.file import FORMAT, Place, write_tree
 from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.parameters import parameters_to_state
-from sktabembed._storage.places import Place
 from sktabembed._storage.records import State
 
 # For each format, the function that upgrades an estimator's attributes to the next format.

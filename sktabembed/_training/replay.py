@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sktabembed._nn.group import side_stream
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.streams import side_stream
 from sktabembed._training.batches import TrainBatch
 
 # Steps before recording, by which the optimiser's state and batch norm's momentum are fixed.

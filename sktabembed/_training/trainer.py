@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import BatchNorm
-from sktabembed._nn.weights import load_weights, weights_of
+from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._runtime import global_seed
 from sktabembed._training.averaging import Averaging
 from sktabembed._training.batches import TrainBatch

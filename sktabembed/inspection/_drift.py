@@ -18,7 +18,7 @@ from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
 from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn
-from sktabembed._model.restoring import mean_effects
+from sktabembed._model.importances import mean_effects
 from sktabembed._parameters import check_integer, check_number
 from sktabembed.inspection._base import Display, as_written, check_ours
 

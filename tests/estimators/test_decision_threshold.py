@@ -123,7 +123,7 @@ def test_a_named_scorer_takes_the_label_one_as_positive():
 )
 def test_the_second_class_starts_at_the_threshold(setting, fitted, expected, monkeypatch):
     model = logistic(setting).fit(X, y)
-    monkeypatch.setattr(Model, "predict_coded", lambda *_: np.c_[[0.2, 0.25, 0.5, 0.75]])
+    monkeypatch.setattr(Model, "predict_standardized", lambda *_: np.c_[[0.2, 0.25, 0.5, 0.75]])
     assert (model.decision_threshold_, " ".join(model.predict(X[:4]))) == (fitted, expected)
 
 

@@ -89,7 +89,7 @@ def test_predictions_stay_lazy_and_are_made_on_the_workers(client, trips, quick,
         lazy = [method(frame) for method in methods]
     model.fit(X, trips["band"].to_numpy()[::-1])
     monkeypatch.setattr(
-        "sktabembed._model.model.Model.predict_coded", None
+        "sktabembed._model.model.Model.predict_standardized", None
     )  # Only in this process.
     labels, probabilities, hidden = client.compute(lazy, sync=True)
     assert labels.index.equals(trips.index[trips["fare"] > 12])

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sktabembed._nn.allowance import Allowance, AllowanceError
+from sktabembed._model.architecture import Allowance, AllowanceError
 from sktabembed._nn.bins import PiecewiseLinear
 from sktabembed._nn.categories import OneHot
 from sktabembed._nn.featurewise import EmbeddingSpec

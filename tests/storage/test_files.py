@@ -22,8 +22,7 @@ import safetensors.numpy
 from sklearn.model_selection import KFold
 
 import sktabembed
-from sktabembed._storage.file import read_tree, write_tree
-from sktabembed._storage.places import write_bytes
+from sktabembed._storage.file import read_tree, write_bytes, write_tree
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes, links and fork")
 X = np.random.default_rng(0).normal(size=(60, 2))

@@ -49,10 +49,10 @@ def measure_importances(
         is_given = rows.given.holdout is not None
         folds = None if is_given else rows.folds.take(index, mode="clip")
         source = (rows.given.holdout or rows.given.data).table
-        own = mixer.cells.of(
+        own = mixer.converter.of(
             source.take(rows.origins[index.ravel()]), None if folds is None else folds.ravel()
         )
-        other = mixer.cells.of(rows.given.data.table.take(rows.origins[donors.ravel()]))
+        other = mixer.converter.of(rows.given.data.table.take(rows.origins[donors.ravel()]))
         truth = truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=2)
         weights = weight * predictor.member_weights[:, None] * factors * donor_factors / count
         cells = (part.reshape(m, count, part.shape[1]) for part in (own, other))

@@ -5,7 +5,7 @@ import numpy as np
 from sktabembed._data.data import Data
 from sktabembed._fitting.forests import Nodes, averaged_nodes, fit_extra_trees, join_trees
 from sktabembed._fitting.prepared import Prepared
-from sktabembed._model.intervals import Intervals, predictions_and_units, with_predictions
+from sktabembed._model.intervals import Intervals, predictions_and_scales, with_predictions
 from sktabembed._model.trees import tree_inputs
 from sktabembed._targets.offsets import add_offset
 from sktabembed._targets.reading import effective_rows
@@ -54,7 +54,7 @@ def scaled_errors(
 ) -> np.ndarray:
     """Return the errors of the ``coded`` predictions for the ``source``'s rows at ``origins``."""
     offset = None if source.offset is None else source.offset[origins]
-    predicted, units = predictions_and_units(coded, transform, offset, power)
+    predicted, units = predictions_and_scales(coded, transform, offset, power)
     truth = add_offset(source.y[origins], offset, transform.link).reshape(coded.shape)
     return np.divide(truth - predicted, units, out=np.zeros(units.shape), where=units > 0)
 

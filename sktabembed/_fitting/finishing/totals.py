@@ -47,7 +47,7 @@ def mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: in
 
     def predict(own: np.ndarray) -> np.ndarray:
         table = rows.given.data.table.take(rows.origins[own])
-        return model.predict_coded(table, rows.encoded.take(own).as_float32())
+        return model.predict_standardized(table, rows.encoded.take(own).as_float32())
 
     pieces = np.array_split(chosen, np.clip(len(chosen) // MIN_PIECE_ROWS, 1, MAX_PIECES))
     jobs = [partial(predict, own) for own in pieces]
