@@ -18,7 +18,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_split
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._features.background import N_BACKGROUND_ROWS
-from sktabembed._features.cells import CellEncoder
+from sktabembed._features.columnwise import ColumnwiseEncoder
 
 N_EXPLAINED, N_TIMED = 8, 200
 
@@ -45,7 +45,7 @@ def run(folder: Path, table: str) -> Record:
         "ms a row": 1000 * (explained - fitted) / len(found),
         "importances / fit": (time.process_time() - explained) / (fitted - started),
     }
-    model, cells = estimator._fitted, CellEncoder(estimator._fitted.encoder)
+    model, cells = estimator._fitted, ColumnwiseEncoder(estimator._fitted.encoder)
     assert model.encoder.background is not None
     starts = {
         "training rows": cells.of(estimator._read(split.X_train[:N_BACKGROUND_ROWS])),

@@ -1,27 +1,94 @@
-"""Columns that are read as numbers: numbers proper, durations and dates."""
+"""Columns that are read as numbers: plain ones, those with a unit, durations and dates."""
 
+import re
+import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 
-from sktabembed._columns.cells import Cells, is_missing, read_cells
-from sktabembed._columns.date_formats import FIRST_YEAR, is_date, is_zero_date, read_dates
-from sktabembed._columns.decimals import find_decimal, is_doubtful, refuse_doubtful
+from sktabembed._columns.cells import FEW_VALUES, MIN_STORED_ROWS, Cells, is_missing, read_cells
+from sktabembed._columns.dates import FIRST_YEAR, is_date, is_zero_date, read_dates, utc_offsets
 from sktabembed._columns.notation import (
+    MAX_NUMBER_LENGTH,
+    find_decimal,
+    is_doubtful,
     is_number,
     is_plain_number,
     read_duration,
     read_number,
+    refuse_doubtful,
     units_of,
     unix_seconds,
 )
 from sktabembed._columns.profiles import NumberProfile
-from sktabembed._columns.strays import ParsedColumn, refuse_text
 from sktabembed._columns.table import RawColumn
-from sktabembed._columns.zones import utc_offsets
+from sktabembed._warnings import warn
 
+# The kinds of stray text: words alone, or also text with digits, such as ranges and typos.
+WORDS, ANY = "words", "any"
 _TO_DATETIME = " by pd.to_datetime(..., format=...)"
+# With more units a column is a category or a text, whose parts give the numbers.
+MAX_UNITS = 4
+BARE = ""
+# Other letters before a number, as in "PC 17599", make a code.
+_CURRENCY = re.compile(
+    r"(AED|AUD|BRL|CAD|CNY|CZK|DKK|HKD|HUF|INR|KRW|MXN|NOK|NZD|PLN|RMB|RUB|SEK|SGD|ZAR|Rs|Rp|kr)"
+    r"\.? ?(?=-?\d)"
+)
+# The only digits in a unit are those of m2, cm3 and l/100km.
+_UNIT = re.compile(r"(?<=[\d)+]) ?((?:[^\W\d_]|[°/\"'])(?:\D|(?<=[mt])[23]|(?<=/)100){0,15})$")
+
+
+@dataclass
+class ParsedColumn:
+    """A column whose text is parsed. Stray text is missing if ``fit`` saw some of its kind."""
+
+    name: str
+    gap_words: list[str] = field(default_factory=list, kw_only=True)
+    """The stray texts that were common at fit, commonest first."""
+    strays: str | None = field(default=None, kw_only=True)
+    """``WORDS`` or ``ANY``, if ``fit`` saw stray text."""
+
+    def drop_rare_words(self, column: RawColumn, min_rows: int) -> None:
+        if self.gap_words:
+            cells = read_cells(column)
+            counts = dict(zip(cells.texts, cells.counts.tolist(), strict=True))
+            common = [word for word in self.gap_words if counts.get(word, 0) >= min_rows]
+            self.gap_words = sorted(common, key=lambda word: (-counts[word], word))
+
+    def check_unread(
+        self, texts: list[str], cells: Cells, kind: str, how: str = "", takes_words: bool = False
+    ) -> None:
+        """Raise unless ``texts``, which could not be parsed, may count as missing values.
+
+        With ``takes_words``, words may even if ``fit`` saw none.
+        """
+        if not (new := sorted(set(texts).difference(self.gap_words))):
+            return
+        is_changed = len(new) >= max(FEW_VALUES, len(cells.written) / 2)
+        takes_words = takes_words or bool(self.strays or self.gap_words)
+        for text in new:
+            if is_changed or not (self.strays == ANY if has_digit(text) else takes_words):
+                refuse_text(self.name, kind, text, how)
+        if not self.strays:  # Otherwise fit has said so.
+            warn(
+                f"Column {self.name!r} is read as {kind}, and {[text[:80] for text in new[:3]]} as "
+                "missing. Replace such text if it stands for a value.",
+                about=(self.name, "unread"),
+            )
+
+
+def has_digit(text: str) -> bool:
+    return bool(re.search(r"\d", text))
+
+
+def refuse_text(name: str, kind: str, text: str, how: str = "") -> NoReturn:
+    raise ValueError(
+        f"Column {name!r} is read as {kind}, but contains {text[:80]!r}. Convert the column to "
+        f"{kind.partition(' by ')[0]}{how}, with a missing value wherever it has none."
+    )
 
 
 @dataclass
@@ -215,3 +282,96 @@ class DateColumn(ParsedColumn):
                 refuse_text(self.name, kind, text, _TO_DATETIME)
         self.check_unread(unread, cells, kind, _TO_DATETIME, takes_words=self.format is not None)
         return np.asarray(dates[:, cells.codes])
+
+
+@dataclass
+class MeasureColumn(NumberColumn):
+    """Numbers with units. ``units`` lists them, commonest first, and may include ``BARE``."""
+
+    def read(self, column: RawColumn) -> np.ndarray:
+        """Return the values that are in the first unit, with NaN in the other rows."""
+        return self.read_units(column)[:, 0]
+
+    def read_units(self, column: RawColumn) -> np.ndarray:
+        """Return one column for each unit: a row's value under its unit, and NaN elsewhere."""
+        cells = read_cells(column)
+        found = self.split(cells)
+        unread = [text for text in cells.written if text not in found]
+        self.check_unread(unread, cells, f"numbers in {self.units}", takes_words=True)
+        if self.strays != ANY and (bare := self.mixed_bare(list(found))):
+            raise ValueError(
+                f"Column {self.name!r} has numbers in {self.units[0]!r} beside numbers without a "
+                f"unit, such as {bare[0]}. Write the unit after all of them, or after none."
+            )
+        self._check_numbers(np.array(list(cells.numbers.values())))
+        parsed = self._parse([part for t, (part, _) in found.items() if t not in cells.numbers])
+        values = np.full((len(cells.texts), len(self.units)), np.nan)
+        for row, text in enumerate(cells.texts):
+            if text in found:
+                part, place = found[text]
+                values[row, place] = cells.numbers[text] if text in cells.numbers else parsed[part]
+        self._check_finite(values.ravel())
+        return values[cells.codes]
+
+    def split(self, cells: Cells) -> dict[str, tuple[str, int]]:
+        """Return the number and the unit's position of each text that is in one of the units."""
+        places = {unit_key(unit): i for i, unit in enumerate(self.units)}
+        if len(self.units) == 1:
+            places[BARE] = 0  # The user may have stripped the unit.
+        found, known = {}, set(self.gap_words)
+        for text in cells.written:
+            part, unit = (text, BARE) if text in cells.numbers else split_unit(text)
+            place = places.get(unit_key(unit), 0 if read_number(text, ".") == 0 else None)
+            if place is not None and text not in known and is_number(part):
+                found[text] = part, place
+        return found
+
+    def mixed_bare(self, texts: list[str]) -> list[str]:
+        """Return the numbers that lack the unit which others of ``texts`` have."""
+        bare = [] if BARE in self.units else list(filter(is_plain_number, texts))
+        return [text for text in bare if float(text)] if len(bare) < len(texts) else []
+
+    def _find_decimal(self, texts: list[str]) -> str | None:
+        """Fit saw only whole numbers, so a mark before three digits is read as in English."""
+        if (doubtful := next(filter(is_doubtful, texts), "")) and find_decimal(texts) == ",":
+            refuse_doubtful(self.name, doubtful)
+        return None
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """Return the part of ``text`` that may be a number, and its unit."""
+    text = " ".join(unicodedata.normalize("NFKC", text).split())
+    if len(text) > MAX_NUMBER_LENGTH:
+        return text, BARE
+    names = []
+    if before := _CURRENCY.match(text):
+        text = text[before.end() :]
+        names.append(before[1])
+    if after := _UNIT.search(text):
+        text = text[: after.start()]
+        names.append(after[1])
+    return text, " ".join([*units_of([text]), *names])
+
+
+def unit_key(unit: str) -> str:
+    """Return a key shared by a unit's spellings: Kg and kg, year and years, 1st and 2nd."""
+    key = "".join(unit.casefold().split()).removesuffix(".")
+    key = key.removesuffix("s") if len(key) > 2 else key
+    if key in ("st", "nd", "rd"):
+        return "th"
+    return key.capitalize() if unit.startswith("M") and len(unit) <= 3 else key  # Mega, not milli.
+
+
+def common_units(cells: Cells) -> list[str]:
+    """Return the usual spelling of each unit that is not rare, commonest first."""
+    spellings: dict[str, Counter[str]] = {}
+    n_values: Counter[str] = Counter()
+    for text, count in zip(cells.written, cells.written_counts.tolist(), strict=True):
+        digits, unit = split_unit(text)
+        numbers = {read_number(digits, mark) for mark in ".,"} - {None}
+        if numbers and (unit or numbers != {0}):  # Zero is zero in any unit.
+            spellings.setdefault(unit_key(unit), Counter())[unit] += count
+            n_values[unit_key(unit)] += 1
+    ranked = sorted(spellings, key=lambda key: (-spellings[key].total(), key))
+    common = (k for k in ranked if n_values[k] > 1 and spellings[k].total() >= MIN_STORED_ROWS)
+    return [spellings[key].most_common(1)[0][0] for key in common]

@@ -23,7 +23,7 @@ DIGITS = "[0-9]{1,15}"
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\ud7ff\U00020000-\U0003ffff]")
 
 
-def fold_character(character: str, narrows: bool = True) -> str:
+def normalize_character(character: str, narrows: bool = True) -> str:
     """Lower-case a character, or return a space if it is not part of a word or an emoji.
 
     With ``narrows``, a full-width letter or digit becomes the ordinary one.
@@ -43,14 +43,14 @@ class _Folds(dict[int, str]):
         self.narrows = narrows
 
     def __missing__(self, point: int) -> str:
-        return self.setdefault(point, fold_character(chr(point), self.narrows))
+        return self.setdefault(point, normalize_character(chr(point), self.narrows))
 
 
 _FOLDS = {narrows: _Folds(narrows) for narrows in (False, True)}
 
 
-def fold(text: str, narrows: bool = True) -> str:
-    """Apply ``fold_character`` to each character."""
+def normalize_text(text: str, narrows: bool = True) -> str:
+    """Apply ``normalize_character`` to each character."""
     return text.translate(_FOLDS[narrows])
 
 
@@ -84,7 +84,7 @@ def has_words(texts: list[str]) -> bool:
     if len(spaced) > len(texts) / 2:
         return True
     start, end = _shared_length(texts), _shared_length([text[::-1] for text in texts])
-    return _are_spelt([fold(text[start : len(text) - end]) for text in texts])
+    return _are_spelt([normalize_text(text[start : len(text) - end]) for text in texts])
 
 
 def share_words(texts: list[str]) -> bool:
@@ -142,7 +142,7 @@ def _varying_words(texts: list[str]) -> list[set[str]]:
 
     Codes, such as ``t12``, count only where a text lists several that are common, as tags are.
     """
-    tokens = [{*folded.split(), *UNSPACED.findall(folded)} for folded in map(fold, texts)]
+    tokens = [{*folded.split(), *UNSPACED.findall(folded)} for folded in map(normalize_text, texts)]
     counts = Counter(token for own in tokens for token in own)
     varying = {token for token, count in counts.items() if count < 0.95 * len(texts)}
     words = {t for t in varying if (len(t) > 1 or UNSPACED.match(t)) and not re.search(r"\d", t)}

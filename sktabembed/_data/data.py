@@ -1,18 +1,28 @@
 """A table with its targets and weights."""
 
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
+from pandas.api.types import is_numeric_dtype
 
 from sktabembed._columns.table import Table, read_table
-from sktabembed._data.indexing import check_same_order
-from sktabembed._targets.classes import class_factors, class_totals
-from sktabembed._targets.objective import Objective
-from sktabembed._targets.offsets import add_offset, offset_weights, read_offset, remove_offset
+from sktabembed._targets.objective import (
+    Objective,
+    add_offset,
+    offset_weights,
+    read_offset,
+    remove_offset,
+)
 from sktabembed._targets.reading import read_weights
-from sktabembed._targets.task import TargetSummary, Task
+from sktabembed._targets.task import TargetSummary, Task, class_factors, class_totals
+
+# Two indexes are of the same rows if they share more than this part of their labels. Integers need
+# nearly all, since a reset index has most of the labels of a shuffled training split by chance.
+SHARED_LABELS, SHARED_INTEGERS = 0.5, 0.96
 
 
 @dataclass(frozen=True)
@@ -23,13 +33,13 @@ class Data:
     y: np.ndarray
     weights: np.ndarray
     """The weights in the loss: sample weights times class weights."""
-    given_weights: np.ndarray
+    sample_weights: np.ndarray
     """The user's sample weights alone, for a scorer."""
     is_weighted: bool
     target_names: list[Any]
     whole: TargetSummary = field(default_factory=TargetSummary)
     """For a sample or a chunk: what is known about the target of all the rows."""
-    weight_unit: float = 1.0
+    weight_scale: float = 1.0
     """What the user's weights were divided by."""
     origin: str = ""
     """The name of a chunk's file or partition, for messages."""
@@ -50,7 +60,7 @@ class Data:
         return replace(self, weights=weights)
 
     def take(self, rows: np.ndarray | slice) -> "Data":
-        arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "given_weights")}
+        arrays = {name: getattr(self, name)[rows] for name in ("y", "weights", "sample_weights")}
         offset = None if self.offset is None else self.offset[rows]
         return replace(self, X=None, table=self.table.take(rows), offset=offset, **arrays)
 
@@ -63,7 +73,7 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
     weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
     check_same_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
-    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_unit=unit)
+    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_scale=unit)
 
 
 def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "") -> Data:
@@ -114,3 +124,42 @@ def with_class_weights(data: Data, task: Task, training: Data | None = None) -> 
             "Give one of its classes a positive weight."
         )
     return replace(data, weights=weights)
+
+
+def as_indexable(values: Any) -> Any:
+    """Convert pyarrow data to pandas for scikit-learn 1.6, which cannot index it."""
+    is_arrow = type(values).__module__.startswith("pyarrow") and hasattr(values, "to_pandas")
+    if is_arrow and sklearn.__version__.startswith("1.6."):
+        return values.to_pandas(integer_object_nulls=True)
+    return values
+
+
+def check_same_order(X: Any, suffix: str = "", **columns: Any) -> None:
+    """Refuse pandas objects that have the same rows in different orders."""
+    indexes = {
+        name + suffix: values.index
+        for name, values in ({"X": X} | columns).items()
+        if isinstance(values, pd.Series | pd.DataFrame)
+    }
+    for (first, wanted), (name, index) in combinations(indexes.items(), 2):
+        if _is_reordered(index, wanted):
+            cure = f"To pair them by label, pass {name}.loc[{first}.index]"
+            if not (index.is_unique and wanted.isin(index).all()):
+                cure = f"To pair them by label, take {name} and {first} from one joined frame"
+            raise ValueError(
+                f"The index of {name} has the labels of {first} in another order, so it is unclear "
+                f"which rows belong together. {cure}; to pair them by position, pass "
+                f"{name}.to_numpy()."
+            )
+
+
+def _is_reordered(index: pd.Index, other: pd.Index) -> bool:
+    if (len(index), index.nlevels) != (len(other), other.nlevels) or index.equals(other):
+        return False
+    ours, theirs = index[index.isin(other)], other[other.isin(index)]
+    share = SHARED_INTEGERS if is_numeric_dtype(index.dtype) else SHARED_LABELS
+    if min(len(ours), len(theirs)) <= share * len(index):
+        return False
+    if len(ours) != len(theirs):  # Labels repeat on one side, as after pd.concat.
+        ours, theirs = ours.unique(), theirs.unique()
+    return not ours.equals(theirs)

@@ -8,12 +8,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import TimeSeriesSplit
 
-from sktabembed._data.checks import warn_of_one_class
 from sktabembed._data.data import Data
-from sktabembed._data.rare import Outcomes
-from sktabembed._data.reading import FitData
+from sktabembed._data.reading import FitData, warn_of_one_class
 from sktabembed._parameters import check_integer, refuse
 from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import ClassTransform
@@ -26,6 +25,13 @@ MAX_HELD_OUT = 10_000
 # The fewest rows for an automatic holdout. Below this, training needs every row.
 MIN_ROWS = 25
 MAX_MEMBERS = 10_000
+# A split is repaired only if it lacks at most FEW_OUTCOMES outcomes, or FEW_SHARE times its number
+# of validation rows. With more, the target has a long tail, whose rows would crowd the holdout.
+FEW_OUTCOMES, FEW_SHARE = 3, 0.05
+# Rows merely look alike if this share of the sets of alike rows have more than one target.
+MIN_MIXED_SHARE = 0.1
+# They are also alike by chance if independent columns would give this many such rows.
+MIN_EXPECTED_ROWS = 0.05
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ def split_members(
     elif isinstance(cv, str):
         count = n_members or default_members
         # Rows of unequal weight are worth fewer of equal weight, so a fold needs more of them.
-        worth = round(effective_rows(rows.given_weights[usable]))
+        worth = round(effective_rows(rows.sample_weights[usable]))
         n_folds = min(worth // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
         n_folds = max(n_folds, min_folds, n_holdouts, usable.size // MAX_HELD_OUT)
@@ -153,7 +159,7 @@ def _fold_splits(
     count: int,
     rng: np.random.Generator,
 ) -> list[Split]:
-    rows, groups = given.data, None if given.units is None else given.units[usable]
+    rows, groups = given.data, None if given.clusters is None else given.clusters[usable]
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if stratify:
         classes, strata = np.unique(rows.y[usable], return_inverse=True)
@@ -204,3 +210,94 @@ def _checked_split(pair: Any, weights: np.ndarray) -> Split:
             "overfitting. Make its two sides disjoint, or pass cv=None for no holdout."
         )
     return Split(*sides)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rows: np.ndarray
+    units: np.ndarray
+    """What can be moved across a split: these rows' groups, or else the rows themselves."""
+    share: float
+    """Its share of the total row weight, including the streamed rows outside the sample."""
+
+
+class Outcomes:
+    """The outcomes of the ``usable`` rows. All row positions here refer to those rows."""
+
+    def __init__(
+        self, data: Data, usable: np.ndarray, strata: np.ndarray | None, groups: np.ndarray | None
+    ) -> None:
+        self.weights, self.groups = data.sample_weights[usable], groups
+        if strata is None:
+            columns = data.y[usable].reshape(len(usable), -1).T
+            parts = [
+                np.flatnonzero(c != np.quantile(1.0 * c, 0.5, method="lower")) for c in columns
+            ]
+        else:
+            parts = np.split(np.argsort(strata, kind="stable"), np.bincount(strata).cumsum()[:-1])
+        parts, total = [rows for rows in parts if rows.size], self.weights.sum()
+        shares = [self.weights[rows].sum() / total for rows in parts]
+        if (totals := data.whole.class_totals) is not None:
+            labels = data.y[usable[[rows[0] for rows in parts]]]
+            shares = list((totals / totals.sum()).reindex(labels))
+        self.all = [
+            Outcome(rows, rows if groups is None else np.unique(groups[rows]), share)
+            for rows, share in zip(parts, shares, strict=True)
+        ]
+        n_splittable = sum(outcome.units.size > 1 for outcome in self.all)
+        # One class alone cannot tell a good epoch from one that never predicts the others.
+        self.can_be_held_out = n_splittable >= min(len(parts), 1 if strata is None else 2)
+
+    def repair(self, held: np.ndarray, member: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the repaired validation mask ``held``, and factors on its rows' weights.
+
+        The factors scale an added outcome down to its true share, or it would seem common.
+        """
+        few, factors = max(FEW_OUTCOMES, FEW_SHARE * held.sum()), None
+        lacking = [o for o in self.all if o.units.size > 1 and not held[o.rows].any()]
+        if 0 < len(lacking) <= few:
+            factors, total = np.where(held, 1.0, 0.0), self.weights[held].sum()
+            for outcome in lacking:
+                rows = self._rows_of(outcome.units[member % outcome.units.size])
+                weight = self.weights[np.intersect1d(rows, outcome.rows)].sum()
+                factors[rows] = min(1, outcome.share * total / weight)
+        repaired = held.copy() if factors is None else factors > 0
+        untrained = [outcome for outcome in self.all if repaired[outcome.rows].all()]
+        if len(untrained) <= few:
+            for outcome in untrained:
+                repaired[self._rows_of(outcome.units[(member + 1) % outcome.units.size])] = False
+        if repaired.all() or not repaired.any():
+            return held, None
+        return repaired, None if factors is None else factors[repaired].astype(np.float32)
+
+    def _rows_of(self, unit: int) -> np.ndarray:
+        return np.array([unit]) if self.groups is None else np.flatnonzero(self.groups == unit)
+
+
+def find_copies(columns: list[np.ndarray], y: np.ndarray) -> np.ndarray | None:
+    """Give a row and its copies one number, or return ``None`` if there are no copies.
+
+    Rows that merely look alike are no copies: new rows will look like them too, and a model should
+    learn what it can from that.
+    """
+    n_rows = len(y)
+    kinds, log_chance = np.zeros(n_rows, dtype=np.int64), np.zeros(n_rows)
+    for values in columns:
+        codes = pd.factorize(values)[0] + 1
+        kinds = _refined(kinds, codes)
+        if kinds.max() + 1 == n_rows:
+            return None
+        log_chance += np.log(np.bincount(codes)[codes] / n_rows)
+    copies = kinds
+    for target in y.reshape(n_rows, -1).T:
+        copies = _refined(copies, pd.factorize(target)[0])
+    n_targets = np.bincount(kinds[np.unique(copies, return_index=True)[1]])
+    if np.mean(n_targets[np.bincount(kinds) > 1] > 1) >= MIN_MIXED_SHARE:
+        return None
+    is_chance = log_chance > np.log(MIN_EXPECTED_ROWS / n_rows)
+    copies = _refined(copies, np.arange(1, n_rows + 1) * is_chance)
+    return None if copies.max() + 1 == n_rows else copies
+
+
+def _refined(kinds: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.asarray(pd.factorize(kinds * (codes.max() + 1) + codes)[0])

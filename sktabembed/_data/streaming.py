@@ -1,5 +1,6 @@
 """Read a table in chunks: first for a random sample to keep in memory, then for the other rows."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +10,10 @@ import pandas as pd
 
 from sktabembed._columns.table import Table, join_tables, read_table
 from sktabembed._data.data import Data, names_of
-from sktabembed._data.digest import Digest
-from sktabembed._data.sources.base import Chunk, Source, named_in_errors
+from sktabembed._data.sources import Chunk, Source, named_in_errors
 from sktabembed._parameters import suggestion
-from sktabembed._targets.classes import class_totals
 from sktabembed._targets.reading import read_labels, read_raw_weights, to_numpy
-from sktabembed._targets.task import TargetSummary, Task
+from sktabembed._targets.task import TargetSummary, Task, class_totals
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 
 SAMPLE_ROWS = 200_000
@@ -22,6 +21,32 @@ SAMPLE_ROWS = 200_000
 SAMPLE_CELLS = 12_000_000
 # A table of up to this many times the sample's size is kept whole.
 SLACK = 1.5
+
+
+class Digest:
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, *parts: Table | np.ndarray | str) -> "Digest":
+        for part in parts:
+            if isinstance(part, Table):
+                self.add(repr(part.names), *(column.values for column in part.columns))
+            elif isinstance(part, str):
+                self._hash.update(part.encode())
+            else:
+                values = _text_hashes(part.ravel()) if part.dtype == object else part.ravel()
+                self._hash.update(values.view(np.uint8).data)
+        return self
+
+    def __str__(self) -> str:
+        return self._hash.hexdigest()
+
+
+def _text_hashes(values: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(pd.util.hash_array(values))
+    except (TypeError, ValueError):  # Such as a list in a cell, which is refused by name later.
+        return np.asarray(pd.util.hash_array(np.array(list(map(repr, values)), dtype=object)))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from sktabembed._clock import Deadline, now
 from sktabembed._data.reading import FitData
-from sktabembed._data.sources.opening import open_source
+from sktabembed._data.sources import open_source
 from sktabembed._data.splits import MIN_ROWS, Split
 from sktabembed._ensemble.candidates import Candidate, Job, with_features
 from sktabembed._ensemble.enough import has_enough

@@ -52,7 +52,7 @@ class ForeignEstimator:
         if given.data.is_weighted:
             if not (keyword := fit_keyword(self.estimator, "sample_weight")):
                 raise TypeError("its fit takes no sample_weight")
-            keywords[keyword] = given.data.given_weights[own] * given.data.weight_unit
+            keywords[keyword] = given.data.sample_weights[own] * given.data.weight_scale
         return keywords
 
 

@@ -12,11 +12,8 @@ import pandas as pd
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import RowSample
 from sktabembed._columns.table import Table
-from sktabembed._data.data import check_target_names, names_of
-from sktabembed._data.indexing import check_same_order
-from sktabembed._data.sources.base import Source, named_in_errors
-from sktabembed._data.sources.dask import DaskSource
-from sktabembed._data.sources.opening import open_source
+from sktabembed._data.data import check_same_order, check_target_names, names_of
+from sktabembed._data.sources import DaskSource, Source, named_in_errors, open_source
 from sktabembed._data.streaming import check_names, read_columns, select
 from sktabembed._model.model import Model
 from sktabembed._parameters import as_list

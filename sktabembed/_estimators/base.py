@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 
 from sktabembed._columns.table import Table
 from sktabembed._data.data import read_data, with_offset
-from sktabembed._data.sources.opening import open_source
+from sktabembed._data.sources import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig

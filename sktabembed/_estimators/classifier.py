@@ -15,7 +15,7 @@ from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.config import FitConfig
 from sktabembed._targets.objective import Objective
-from sktabembed._targets.scores import accuracy
+from sktabembed._targets.reading import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
 

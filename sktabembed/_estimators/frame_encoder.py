@@ -10,8 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.names import check_same_columns, warn_of_missing_names
-from sktabembed._columns.records import are_records, read_records
+from sktabembed._columns.matching import (
+    are_records,
+    check_same_columns,
+    read_records,
+    warn_of_missing_names,
+)
 from sktabembed._columns.table import read_table
 from sktabembed._estimators.presets import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._fitting.frame_encoding import fit_encoding

@@ -8,14 +8,13 @@ from typing import Any, cast
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from sktabembed._data.indexing import check_same_order
+from sktabembed._data.data import check_same_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.intervals import predict_interval
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
-from sktabembed._targets.objective import TWEEDIE_POWER, Objective
-from sktabembed._targets.offsets import read_offset
-from sktabembed._targets.scores import regression_score
+from sktabembed._targets.objective import TWEEDIE_POWER, Objective, read_offset
+from sktabembed._targets.reading import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
 

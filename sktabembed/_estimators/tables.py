@@ -12,11 +12,15 @@ from sklearn.utils import Bunch, Tags, estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.names import check_same_columns, warn_of_missing_names
+from sktabembed._columns.matching import (
+    are_records,
+    check_same_columns,
+    read_records,
+    warn_of_missing_names,
+)
 from sktabembed._columns.numbers import DateColumn
-from sktabembed._columns.records import are_records, read_records
 from sktabembed._columns.table import Table, read_table
-from sktabembed._data.checks import HOLDOUT_CALL
+from sktabembed._data.reading import HOLDOUT_CALL
 from sktabembed._estimators.display import report_html
 from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.public import PUBLIC_CLASSES

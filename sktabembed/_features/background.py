@@ -18,7 +18,7 @@ MAX_CORRELATED = 1024
 
 @dataclass
 class Background:
-    """The distribution of a ``CellEncoder``'s cells. Each cell comes from one input column."""
+    """The distribution of a ``ColumnwiseEncoder``'s values, each of which is from one column."""
 
     quantiles: np.ndarray
     """The cells at evenly spaced ranks. Cells from one input column come from the same rows."""

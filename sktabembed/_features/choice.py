@@ -5,20 +5,16 @@ from typing import Any
 
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import CategoryColumn
-from sktabembed._columns.measures import MeasureColumn
-from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.numbers import DateColumn, MeasureColumn, ParsedColumn
 from sktabembed._columns.roles import Column, TextColumn, declared_texts
-from sktabembed._columns.strays import ParsedColumn
 from sktabembed._columns.text import has_parts, has_words, share_words
 from sktabembed._features.calendar import CalendarEffects
+from sktabembed._features.column_steps import MIN_ORDERED_LEVELS, LevelRanks, OtherUnits, WordFlags
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
-from sktabembed._features.ranks import MIN_ORDERED_LEVELS, LevelRanks
 from sktabembed._features.steps import FeatureStep, TypedTable
-from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
-from sktabembed._features.units import OtherUnits
 
 # The most topics for a text column and for a category. Each adds a number to embed.
 TEXT_TOPICS, LEVEL_TOPICS = 16, 8

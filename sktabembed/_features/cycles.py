@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sktabembed._columns.cells import read_cells
+from sktabembed._columns.dates import clock_changes
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import Column
-from sktabembed._columns.zones import clock_changes
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
 DAY = 86_400.0

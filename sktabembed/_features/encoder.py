@@ -260,7 +260,7 @@ class TableEncoder:
         return np.array([numbers[i].is_derived for i in self.embedded] + marks, dtype=bool)
 
     @property
-    def n_own_embedded(self) -> int:
+    def n_underived_embedded(self) -> int:
         """How many of the embedded numbers come before the derived ones."""
         return int((~self.is_derived[: len(self.embedded)]).sum())
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.measures import MeasureColumn
+from sktabembed._columns.numbers import MeasureColumn
 from sktabembed._columns.roles import Column, column_position
 from sktabembed._columns.table import Table
 from sktabembed._parameters import is_sequence, refuse

@@ -28,8 +28,8 @@ def show_rows(architecture: Architecture, network: Network, rows: Prepared, seed
 def row_identities(rows: Prepared) -> np.ndarray:
     """Return an identity for each row or group. Rows that share one never retrieve each other."""
     identities = np.arange(len(rows.target))
-    if rows.given.units is not None:
-        own = rows.given.units[rows.origins[: rows.n_trained]]
+    if rows.given.clusters is not None:
+        own = rows.given.clusters[rows.origins[: rows.n_trained]]
         groups = np.unique(own, return_inverse=True)[1]
         # A member that trains on a single group would have no neighbours to learn from.
         if all(np.ptp(groups[split.train]) for split in rows.splits):

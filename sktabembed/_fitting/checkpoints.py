@@ -12,7 +12,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from sktabembed._data.digest import Digest
+from sktabembed._data.streaming import Digest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.fitted import Forecasts
 from sktabembed._fitting.prepared import Prepared
@@ -125,7 +125,7 @@ def _digest(rows: Prepared) -> str:
     for split in rows.splits:
         digest.add(np.sort(split.train), split.held)
     for data in filter(None, (given.data, given.holdout)):
-        digest.add(data.table, data.y, data.given_weights)
+        digest.add(data.table, data.y, data.sample_weights)
     return str(digest.add(str(given.stream and given.stream.digest)))
 
 

@@ -13,8 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing, indexable
 
-from sktabembed._data.data import Data
-from sktabembed._data.indexing import as_indexable
+from sktabembed._data.data import Data, as_indexable
 from sktabembed._data.reading import FitData
 from sktabembed._model.model import Model
 from sktabembed._parameters import refuse, suggestion
@@ -89,7 +88,7 @@ def rehearse(setting: Any, cv: Any, given: FitData) -> None:
         _check_positive_class(setting, given.data.y, transform.classes)
     if is_scorer(setting):
         data = given.holdout or given.data
-        is_second, can_be_held = transform.encode(data.y)[:, 0] > 0, data.given_weights > 0
+        is_second, can_be_held = transform.encode(data.y)[:, 0] > 0, data.sample_weights > 0
         _check_held_out(is_second[can_be_held & (cv is not None or given.holdout is not None)])
         rows = np.concatenate([np.flatnonzero(side)[:N_CUTS] for side in (is_second, ~is_second)])
         decision_scorer(setting, data, rows, transform)(np.arange(len(rows)) % 2 == 0)
@@ -142,7 +141,7 @@ def decision_scorer(
         classes, y = np.arange(2), transform.encode(y)[:, 0].astype(np.intp)
     (table,) = indexable(data.table.to_pandas() if data.X is None else as_indexable(data.X))
     X = _safe_indexing(table, rows)
-    options = {"sample_weight": data.given_weights[rows]} if data.is_weighted else {}
+    options = {"sample_weight": data.sample_weights[rows]} if data.is_weighted else {}
     if not _takes(scorer, **options):
         raise ValueError(
             "The held-out rows have weights, so decision_threshold must take them: give it the "

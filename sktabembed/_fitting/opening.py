@@ -8,9 +8,8 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import infer_roles
-from sktabembed._data.copies import find_copies
 from sktabembed._data.reading import FitData, read_fit_data
-from sktabembed._data.splits import split_members
+from sktabembed._data.splits import find_copies, split_members
 from sktabembed._data.timeline import declared_time, find_timeline
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sktabembed._data.sources.base import named_in_errors
+from sktabembed._data.sources import named_in_errors
 from sktabembed._data.splits import Split
 from sktabembed._fitting import auto
 from sktabembed._fitting.backbone_rows import row_identities, show_rows

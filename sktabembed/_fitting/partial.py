@@ -13,10 +13,7 @@ from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.growth.columns import Reading
-from sktabembed._features.growth.earlier import count_novel_rows
-from sktabembed._features.growth.grow import grow_encoder
-from sktabembed._features.growth.pending import PendingLevels
+from sktabembed._features.growth import PendingLevels, Reading, count_novel_rows, grow_encoder
 from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.curves import reaches
@@ -79,7 +76,7 @@ def fit_chunk(
         raise ValueError("Pass offset to every call of fit and partial_fit, or to none of them.")
     data = with_class_weights(data, task)
     usable = np.flatnonzero(data.weights)
-    unit = progress.get("weight_unit", data.weight_unit * data.weights[usable].mean())
+    unit = progress.get("weight_unit", data.weight_scale * data.weights[usable].mean())
     # Otherwise every call would draw the same order and the same dropout.
     rng = np.random.default_rng([seeds.network, len(history)])
     seeds.network = int(rng.integers(2**31))
@@ -104,7 +101,7 @@ def fit_chunk(
         if (huber_delta := progress.get("huber_delta")) is None:
             huber_delta = task.objective.huber_delta(target)
         encoded = model.encoder.transform(table)
-        weights = data.weights[usable] * (data.weight_unit / unit)
+        weights = data.weights[usable] * (data.weight_scale / unit)
         rows = DeviceRows(encoded, target, weights, config.device)
         members = [np.arange(len(usable)) for _ in range(group.n_members)]
         settings = replace(

@@ -15,8 +15,8 @@ from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
-from sktabembed._features.cells import CellEncoder
 from sktabembed._features.choice import choose_steps, choose_text_steps
+from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.derived.screening import derive_steps
@@ -60,7 +60,7 @@ def prepare(
     constrained = np.flatnonzero(signs).tolist()
     table = TypedTable(columns, own.table, min_rows=config.min_stored_rows)
     target, unit = transform.encode(own.y), own.weights.mean()
-    groups = None if given.units is None else given.units[trained]
+    groups = None if given.clusters is None else given.clusters[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
     if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
         folds = _periods(np.arange(len(target)), groups)
@@ -112,7 +112,7 @@ def prepare(
         has_random_holdouts=splits_at_random and bool(splits[0].held.size),
         folds=folds,
     )
-    encoder.background = CellEncoder(encoder).background(prepared.encoded, table, own.weights)
+    encoder.background = ColumnwiseEncoder(encoder).background(prepared.encoded, table, own.weights)
     if not isinstance(trained, slice):
         prepared = _with_untrained_rows(prepared, trained)
     if given.holdout is not None:

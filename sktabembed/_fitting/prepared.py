@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._data.data import Data
-from sktabembed._data.indexing import as_indexable
+from sktabembed._data.data import Data, as_indexable
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, out_of_fold_mean, positions
 from sktabembed._features.encoder import Encoded, TableEncoder
@@ -66,7 +65,7 @@ class Prepared:
     @property
     def units(self) -> np.ndarray:
         """A number for each row, which it shares with the rest of its group or with its copies."""
-        units = self.given.units
+        units = self.given.clusters
         return self.origins if units is None or self.given.holdout else units[self.origins]
 
     def seen_by(self, split: Split, index: np.ndarray) -> Encoded:
@@ -104,7 +103,7 @@ class Prepared:
         if (scorer := find_scorer(scoring)) is None:
             return None
         source = self.given.holdout or self.given.data
-        weights = source.given_weights if source.is_weighted else None
+        weights = source.sample_weights if source.is_weighted else None
         X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
         scorer, rows = (
             with_classes(scorer, scoring, self.target_transform),
@@ -125,7 +124,7 @@ class Prepared:
             is_classification=classes,
         )
         numbers = self.encoder.numbers
-        own = self.encoder.embedded[: self.encoder.n_own_embedded]
+        own = self.encoder.embedded[: self.encoder.n_underived_embedded]
         columns = np.array([numbers[i].sources[0] for i in own], dtype=int)
         return Sample(
             info,

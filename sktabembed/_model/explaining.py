@@ -20,7 +20,7 @@ from scipy import sparse
 from torch import Tensor
 
 from sktabembed._columns.table import Table
-from sktabembed._features.cells import CellEncoder
+from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._model.foreign import OriginalColumns
 from sktabembed._model.pack import Pack
@@ -55,7 +55,7 @@ class RowMixer:
     def __init__(self, model: Averaged) -> None:
         self.model, encoder = model, model.encoder
         self.converter = (
-            CellEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
+            ColumnwiseEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
         )
         self.n_members = len(model.member_weights)
 

@@ -153,7 +153,7 @@ REPEATED_NUMBERS, REPEATED_TEXTS = 0.9, 0.5
 
 
 class PooledValues:
-    """Like a ``CellEncoder``, but a cell is a position in a pool of the rows that it was shown."""
+    """Like a ``ColumnwiseEncoder``, but a value is a position among the rows that it was shown."""
 
     def __init__(self, typical: Table) -> None:
         self.columns = self.owners = np.arange(len(typical.columns))

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from sktabembed._columns import notation
-from sktabembed._columns.date_formats import MONTH_DOT_YEAR
+from sktabembed._columns.dates import MONTH_DOT_YEAR
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._onnx.graph import Graph, padded
 

@@ -13,6 +13,7 @@ from onnx import TensorProto
 
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
+from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic
 from sktabembed._features.derived.combinations import (
@@ -24,11 +25,8 @@ from sktabembed._features.derived.combinations import (
 )
 from sktabembed._features.derived.deviations import Deviation
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.ranks import LevelRanks
-from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
-from sktabembed._features.units import OtherUnits
 from sktabembed._onnx.graph import Graph, padded
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
-from sktabembed._columns.text import LETTERS, fold_character
+from sktabembed._columns.text import LETTERS, normalize_character
 from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text.words import DECIMALS, TextNumbers
 from sktabembed._onnx.graph import RUNTIME_DOMAIN, Graph
@@ -107,7 +107,7 @@ def _count_terms(graph: Graph, step: TextNumbers, text: str) -> str:
     characters = graph.op("Slice", graph.op("Squeeze", characters, [0]), [0], [step.n_characters])
     terms = step.terms
     alphabet = {" ", *"".join(terms)}
-    folds = {c: fold_character(c, step.narrows) for points in FOLDED for c in map(chr, points)}
+    folds = {c: normalize_character(c, step.narrows) for points in FOLDED for c in map(chr, points)}
     known = {c: ord(c) for c in alphabet} | {c: ord(f) for c, f in folds.items() if f in alphabet}
     space = [ord(" ")]
     points = graph.op("Concat", space, look_up(graph, characters, known), space, axis=0)

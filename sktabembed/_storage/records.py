@@ -7,24 +7,21 @@ that default must match the behaviour of older models.
 from typing import Any
 
 from sktabembed._columns.levels import CategoryColumn
-from sktabembed._columns.measures import MeasureColumn
-from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.numbers import DateColumn, DurationColumn, MeasureColumn, NumberColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.background import Background
 from sktabembed._features.calendar import CalendarEffects
+from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.derived.deviations import Deviation
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.ranks import LevelRanks
 from sktabembed._features.steps import FeatureStep
-from sktabembed._features.strays import WordFlags
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
-from sktabembed._features.units import OtherUnits
 from sktabembed._model.intervals import Intervals
 from sktabembed._model.shifts import Backtest, Later
 from sktabembed._model.trees import Forest

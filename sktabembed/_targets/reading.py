@@ -1,5 +1,6 @@
-"""Check a user's targets, weights and groups, and read them as arrays."""
+"""Read a user's targets, weights and groups as checked arrays, and score predictions of them."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
+from sklearn.metrics import accuracy_score, d2_pinball_score, r2_score
 
 from sktabembed._warnings import warn
 
@@ -181,3 +183,34 @@ def check_complete(faulty: np.ndarray, argument: str, fault: str) -> None:
             f"{argument} is {fault} in {rows.size} of {len(faulty)} rows, first at position "
             f"{rows[0]}. Correct those rows, or drop them."
         )
+
+
+def regression_score(
+    y: Any, predicted: np.ndarray, weights: Any, quantiles: Sequence[float]
+) -> float:
+    """Return R² or, for several quantiles, their mean share of pinball loss explained."""
+    y, weights = read_values(y, len(predicted), "y"), _read_weights(weights, len(predicted))
+    if len(quantiles) < 2:
+        return float(r2_score(y, predicted, sample_weight=weights))
+    levels = zip(quantiles, np.moveaxis(predicted, -1, 0), strict=True)
+    shares = [d2_pinball_score(y, p, sample_weight=weights, alpha=q) for q, p in levels]
+    return float(np.mean(shares))
+
+
+def accuracy(y: Any, predicted: np.ndarray, weights: Any) -> float:
+    """Return the share of rows that are right, for labels of any type."""
+    labels, weights = read_labels(y, len(predicted), "y"), _read_weights(weights, len(predicted))
+    if labels.ndim > 1 or predicted.ndim > 1 or (is_plain(labels) and is_plain(predicted)):
+        return float(accuracy_score(labels, predicted, sample_weight=weights))
+    codes, classes = pd.Index(predicted).factorize()
+    found = classes.get_indexer(labels)
+    if (found < 0).all() and not isinstance(labels[0], type(predicted[0])):
+        raise ValueError(
+            f"y has labels such as {labels[0]!r}, and the model's are such as {predicted[0]!r}. "
+            "Give them the type that they had in fit."
+        )
+    return float(np.average(found == codes, weights=weights))
+
+
+def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
+    return None if weights is None else read_raw_weights(weights, n_rows, "sample_weight")

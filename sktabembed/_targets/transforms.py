@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from sktabembed._targets.offsets import add_offset
+from sktabembed._targets.objective import add_offset
 
 MAX_CLASSES = 10_000
 # Feature steps see this many classes or targets at most: the most frequent, or the first.

@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._parameters import refuse, suggestion
-from sktabembed._targets.offsets import add_offset
+from sktabembed._targets.objective import add_offset
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, class_indices
 

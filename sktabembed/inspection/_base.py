@@ -76,7 +76,7 @@ class Embedded:
             )
         self.module = self.network.embedding
         numbers = self.encoder.numbers
-        self.own: list[int] = self.encoder.embedded[: self.encoder.n_own_embedded]
+        self.own: list[int] = self.encoder.embedded[: self.encoder.n_underived_embedded]
         self.names: list[str] = [numbers[i].name for i in self.own]
         listed = set(estimator.derived_features_)
         self.labels: list[str] = [

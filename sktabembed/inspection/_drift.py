@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.distances import (
+from sktabembed._columns.changes import (
     Comparison,
     compare_levels,
     compare_numbers,

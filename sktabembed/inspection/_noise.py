@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from sktabembed._columns.names import check_same_columns
+from sktabembed._columns.matching import check_same_columns
 from sktabembed._columns.table import Table, read_table
 from sktabembed._parameters import as_list, check_choice, check_integer, refuse
 from sktabembed.inspection._base import Display

@@ -15,7 +15,7 @@ from sklearn.feature_selection import RFE, SelectFromModel
 import sktabembed
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._features.background import Background
-from sktabembed._features.cells import CellEncoder
+from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._model import explaining
 from sktabembed.inspection import ImportanceDisplay
 
@@ -109,7 +109,7 @@ def test_every_kind_of_feature_counts_towards_its_columns_and_shap_draws_them(qu
     model = TanhEmbedMLPRegressor(d_embedding=2, hidden_layer_sizes=[8], **quick)
     model.fit(X.assign(gap=X["gap"].sample(frac=1, random_state=0).to_numpy()), y)
     assert "debt / assets" in model.derived_features_ or "debt - assets" in model.derived_features_
-    cells, table = CellEncoder(model._model.encoder), model._read(X[:50])
+    cells, table = ColumnwiseEncoder(model._model.encoder), model._read(X[:50])
     for found, own in zip(
         cells.encode(cells.of(table)), cells.encoder.transform(table), strict=True
     ):

@@ -12,8 +12,7 @@ from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._targets.objective import Objective
-from sktabembed._targets.offsets import offset_weights, remove_offset
+from sktabembed._targets.objective import Objective, offset_weights, remove_offset
 from sktabembed._training.losses import row_loss_of
 from sktabembed.model_selection import FoldEnsemble
 

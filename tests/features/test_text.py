@@ -19,7 +19,7 @@ import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._columns.roles import TextColumn, infer_roles, learn_columns
 from sktabembed._columns.table import read_table
-from sktabembed._columns.text import fold
+from sktabembed._columns.text import normalize_text
 from sktabembed._features.steps import Supervision, TypedTable
 from sktabembed._features.text.terms import TermCounter, find_terms
 from sktabembed._features.text.words import MAX_CHARACTERS, TextNumbers
@@ -178,7 +178,7 @@ def test_terms_are_words_pairs_and_runs_that_two_rows_have():
 def test_a_term_is_counted_as_often_as_it_is_a_substring(texts):
     terms = find_terms([*texts, "a b"], np.full(len(texts) + 1, 3), 3)
     counts = TermCounter(terms).count(texts).toarray()
-    for text, row in zip((f" {fold(text)} " for text in texts), counts, strict=True):
+    for text, row in zip((f" {normalize_text(text)} " for text in texts), counts, strict=True):
         substrings = Counter(text[i:j] for j in range(len(text) + 1) for i in range(j))
         assert row.tolist() == [substrings[term] for term in terms]
 

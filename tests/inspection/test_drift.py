@@ -17,7 +17,7 @@ from sklearn.linear_model import LinearRegression
 
 import sktabembed
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._columns.distances import Comparison
+from sktabembed._columns.changes import Comparison
 from sktabembed._columns.profiles import NumberProfile
 from sktabembed.inspection import DriftDisplay, ImportanceDisplay, drift_report
 

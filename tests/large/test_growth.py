@@ -116,7 +116,7 @@ def test_a_level_is_stored_only_once_three_distinct_rows_have_had_it():
 
 
 def test_the_counts_of_rare_levels_are_bounded(monkeypatch):
-    monkeypatch.setattr("sktabembed._features.growth.pending.MAX_PENDING_ROWS", 50)
+    monkeypatch.setattr("sktabembed._features.growth.MAX_PENDING_ROWS", 50)
     model = TanhEmbedMLPRegressor(text_features=None, **SMALL)
     sizes = [len(stored(model.partial_fit(*farms(range(i, i + 900), i)))) for i in (0, 900, 1800)]
     assert sizes[2] - sizes[0] < 1000

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold, cross_val_score
 
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPRegressor
-from sktabembed._data.copies import find_copies
+from sktabembed._data.splits import find_copies
 from sktabembed._features.views import make_views
 from sktabembed._fitting import fit, preparation
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from sktabembed._columns.text import UNSPACED, fold
+from sktabembed._columns.text import UNSPACED, normalize_text
 
 MAX_TERMS = 30_000
 MAX_TERM_LENGTH = 30
@@ -31,7 +31,7 @@ def find_terms(texts: list[str], n_rows: np.ndarray, min_rows: int) -> list[str]
     first, of_word = first_texts(texts), cache(_terms_of_word)
 
     def terms_of(text: str) -> set[str]:
-        words = fold(text).split(" ")
+        words = normalize_text(text).split(" ")
         pairs = [f" {a} {b} " for a, b in pairwise(words) if a and b]
         return {pair for pair in pairs if len(pair) <= MAX_TERM_LENGTH}.union(*map(of_word, words))
 
@@ -70,7 +70,7 @@ class TermCounter:
     def count(self, texts: list[str]) -> sparse.csr_matrix:
         """Return a matrix of shape ``(n_texts, n_terms)``."""
         # No term has a line break, so none runs on into the next text.
-        lines = [f" {fold(text, self._narrows)} \n" for text in texts]
+        lines = [f" {normalize_text(text, self._narrows)} \n" for text in texts]
         points = np.frombuffer("".join(lines).encode("utf-32-le"), dtype="<u4")
         owners = np.repeat(np.arange(len(texts), dtype=np.int32), list(map(len, lines)))
         positions, nodes = np.arange(len(points)), np.zeros(len(points), dtype=np.int64)

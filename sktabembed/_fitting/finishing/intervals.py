@@ -7,7 +7,7 @@ from sktabembed._fitting.forests import Nodes, averaged_nodes, fit_extra_trees, 
 from sktabembed._fitting.prepared import Prepared
 from sktabembed._model.intervals import Intervals, predictions_and_scales, with_predictions
 from sktabembed._model.trees import tree_inputs
-from sktabembed._targets.offsets import add_offset
+from sktabembed._targets.objective import add_offset
 from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 
@@ -40,7 +40,7 @@ def fit_intervals(
     # Fit the errors' square roots, so that a few outliers cannot dominate.
     roots = np.sqrt(np.abs(errors))
     roots = roots.clip(max=MAX_ROOT * np.quantile(roots, 0.75, axis=0).clip(max=MAX_ROOT))
-    weights = source.given_weights[origins]
+    weights = source.sample_weights[origins]
     nodes, sizes = _fit_trees(
         X, roots, weights, np.unique(rows.units[held], return_inverse=True)[1]
     )

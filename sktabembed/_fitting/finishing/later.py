@@ -146,7 +146,7 @@ def _widening(rows: Prepared, model: Model, index: np.ndarray, coded: np.ndarray
     scores = errors / intervals.sizes(rows.encoded.take(index).as_float32(), coded)
     low, high = np.abs(intervals.tails(MATCHED_COVERAGE)).T
     reach = np.where(scores > 0, high, low).clip(min=(low + high) / 10 + 1e-12)
-    factors = weighted_quantiles(np.abs(scores) / reach, data.given_weights[rows.origins[index]])
+    factors = weighted_quantiles(np.abs(scores) / reach, data.sample_weights[rows.origins[index]])
     return np.asarray(np.quantile(factors, MATCHED_COVERAGE, axis=0) ** 2 - 1).clip(
         min=MIN_WIDENING
     )

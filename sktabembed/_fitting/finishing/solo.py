@@ -33,7 +33,7 @@ def solo_scores(rows: Prepared) -> np.ndarray:
     index = _sample(rows, size, has_classes)
     target = rows.target[index, :MAX_TARGETS]
     targets = (target if has_classes else rankdata(target, axis=0)).T
-    units = index if rows.given.units is None else rows.given.units[rows.origins[index]]
+    units = index if rows.given.clusters is None else rows.given.clusters[rows.origins[index]]
     encoded, scores = rows.encoded.take(index).as_float32(), np.full(len(encoder.columns), np.nan)
     numbers, _, flags, categories = encoder.described
     inputs = encoded.numbers, encoded.flags, encoded.codes

@@ -24,7 +24,7 @@ def balanced(model: Model, rows: Prepared) -> ValueTransform:
     transform, data, n_rows = rows.target_transform, rows.given.data, rows.n_trained
     assert isinstance(transform, ValueTransform)
     origins = rows.origins[:n_rows]
-    exposure = data.given_weights[origins]
+    exposure = data.sample_weights[origins]
     if data.offset is not None:
         exposure = exposure * np.exp(data.offset[origins])
     # The scale of a stream's target is its mean over all the rows.

@@ -1,10 +1,120 @@
-"""Read a pyarrow dataset in chunks."""
+"""Read a memmap, a pyarrow dataset or a Dask DataFrame, one bounded chunk at a time."""
 
+import mmap
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from sktabembed._data.sources.base import Chunk, Source, rows_per_chunk
+import numpy as np
+
+CHUNK_CELLS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: Any
+    """A table that ``read_table`` takes."""
+    origin: str
+    """Where the rows come from, for messages."""
+
+
+class Source:
+    """A table that can be read again and again, with its rows in the same order."""
+
+    names: list[Any] | None
+    """The labels of its columns; an array has none."""
+
+    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
+        """Yield every row once, in chunks that are not empty, with these columns or all."""
+        raise NotImplementedError
+
+
+@contextmanager
+def named_in_errors(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"In {origin}: {error}") from error
+
+
+def rows_per_chunk(n_columns: int) -> int:
+    return max(1, CHUNK_CELLS // max(n_columns, 8))
+
+
+def open_source(X: Any) -> Source | None:
+    if isinstance(X, np.memmap) and X.ndim == 2 and X.size:
+        return MemmapSource(X)
+    if isinstance(X, _loaded("pyarrow.dataset", "Dataset")):
+        return ArrowSource(X)
+    if isinstance(X, _loaded("dask.dataframe", "DataFrame")):
+        return DaskSource(X)
+    return None
+
+
+def _loaded(module: str, name: str) -> Any:
+    """Return the class without importing its module, or ``()`` if that is not yet imported."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+class MemmapSource(Source):
+    names = None
+
+    def __init__(self, array: np.memmap) -> None:
+        self.array = array
+
+    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
+        size = rows_per_chunk(self.array.shape[1])
+        for start in range(0, len(self.array), size):
+            rows = np.array(self.array[start : start + size])
+            self._release_pages()
+            yield Chunk(rows, f"the rows from {start:,} on")
+
+    def _release_pages(self) -> None:
+        """Release the pages already read, so that they stop counting as this process's memory."""
+        mapping = getattr(self.array, "_mmap", None)
+        # In copy-on-write mode, the pages may hold changes that the file lacks.
+        if mapping is not None and self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class DaskSource(Source):
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.names = frame, list(frame.columns)
+
+    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
+        frame = self.frame[names or self.names]
+        size = rows_per_chunk(len(frame.columns))
+        for number, partition in enumerate(frame.to_delayed()):
+            rows = self._compute(partition, number)
+            if list(rows.columns) != list(frame.columns):
+                raise ValueError(
+                    f"Partition {number} has the columns {list(rows.columns)}, and the frame has "
+                    f"{list(frame.columns)}. Give every file the same columns."
+                )
+            for start in range(0, len(rows), size):
+                yield Chunk(rows.iloc[start : start + size], f"partition {number}")
+
+    def select(self, names: list[Any]) -> Any:
+        """Return a lazy frame of these columns, which raises clearly if a partition lacks one."""
+        meta = self.frame[names]._meta
+        return self.frame.map_partitions(_selected, names, meta=meta, enforce_metadata=False)
+
+    def _compute(self, partition: Any, number: int) -> Any:
+        try:
+            return partition.compute()
+        except (OSError, ValueError, KeyError) as error:
+            raise ValueError(f"Cannot compute partition {number}: {error}") from error
+
+
+def _selected(rows: Any, names: list[Any]) -> Any:
+    if missing := [name for name in names if name not in rows.columns]:
+        raise ValueError(
+            f"A partition of X lacks the columns {missing[:20]}. Give every file the same columns."
+        )
+    return rows[names]
 
 
 class ArrowSource(Source):

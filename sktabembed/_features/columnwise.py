@@ -13,7 +13,7 @@ PARTS = ("numbers", "skip", "flags", "codes")
 MAX_SAMPLED_ROWS, MAX_CELLS = 8192, 1_000_000
 
 
-class CellEncoder:
+class ColumnwiseEncoder:
     """Converts rows to and from *cells*: values that each depend on one input column only.
 
     A row's cells are its non-derived encoded features, then the inputs of the derived features.

@@ -1,1 +1,0 @@
-"""Read tables that need not fit in memory, one bounded chunk at a time."""

@@ -1,1 +1,0 @@
-"""Extend a fitted encoder with what a later chunk of rows shows for the first time."""
