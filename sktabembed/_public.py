@@ -10,7 +10,8 @@ def publish(namespace: dict[str, Any]) -> None:
     Pickle records ``__module__``, so private files can then move without breaking old pickles.
     """
     for name in namespace["__all__"]:
-        namespace[name].__module__ = namespace["__name__"]
+        if namespace[name].__module__ != namespace["__name__"]:
+            namespace[name].__module__ = namespace["__name__"]
 
 
 def hide_dataclasses(estimators: Iterable[type]) -> None:

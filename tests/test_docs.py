@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -95,6 +96,6 @@ def test_the_reference_lists_exactly_the_public_names():
         part.split()[0]: sorted(re.findall(r"^   (\w+)$", part, re.MULTILINE))
         for part in text.split(".. currentmodule::")[1:]
     }
-    folders = (path.parent.relative_to(ROOT) for path in ROOT.glob("sktabembed/**/__init__.py"))
-    public = [name for folder in folders if "._" not in (name := ".".join(folder.parts))]
+    modules = pkgutil.iter_modules([str(ROOT / "sktabembed")], "sktabembed.")
+    public = ["sktabembed", *(module.name for module in modules if "._" not in module.name)]
     assert listed == {name: sorted(importlib.import_module(name).__all__) for name in public}

@@ -67,7 +67,7 @@ def find_cycle(root):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(p.parent.name for p in ROOT.glob("sktabembed/*/__init__.py"))
+    "name", sorted({*ORDER, *(p.parent.name for p in ROOT.glob("sktabembed/*/__init__.py"))})
 )
 def test_a_package_imports_only_what_lies_below_it(name):
     level = ORDER.index(name)
@@ -76,7 +76,8 @@ def test_a_package_imports_only_what_lies_below_it(name):
         barred |= {"skorch", "numba"}
     if level > ORDER.index("_nn"):
         barred.add("torch")
-    imported = (i for path in (ROOT / "sktabembed" / name).rglob("*.py") for i in imports_of(path))
+    paths = [*ROOT.glob(f"sktabembed/{name}/**/*.py"), *ROOT.glob(f"sktabembed/{name}.py")]
+    imported = (i for path in paths for i in imports_of(path))
     assert not {i.removeprefix("sktabembed.").split(".")[0] for i in imported} & barred
 
 

@@ -1,6 +1,6 @@
 """The values of ``"auto"`` parameters for a table of a given size."""
 
-from sktabembed.backbones._base import BackboneDefaults
+from sktabembed.backbones import BackboneDefaults
 
 # Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
 USUAL_ROWS = 4500

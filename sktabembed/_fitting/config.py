@@ -19,7 +19,7 @@ from sktabembed._targets.task import Task
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.schedule import SCHEDULES
 from sktabembed._training.scoring import find_scorer
-from sktabembed.preprocessing._scaler import METHODS
+from sktabembed.preprocessing import METHODS
 
 MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
 

@@ -13,8 +13,7 @@ from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.views import Views
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
 from sktabembed._training.scoring import Scoring, find_scorer, with_classes
-from sktabembed.embeddings import EmbeddingInfo
-from sktabembed.embeddings._base import Sample
+from sktabembed.embeddings import EmbeddingInfo, Sample
 
 MAX_SAMPLE = 100_000
 

@@ -35,8 +35,8 @@ from sktabembed._nn.network import Network
 from sktabembed._parameters import MAX_WIDTH, check_choice, check_size, refuse
 from sktabembed._runtime import use_one_thread_after_fork
 from sktabembed._warnings import warn
-from sktabembed.backbones._base import BackboneDefaults
-from sktabembed.embeddings._base import Plan, Sample, choose_width
+from sktabembed.backbones import BackboneDefaults
+from sktabembed.embeddings import Plan, Sample, choose_width
 
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
 MAX_PARAMETERS = 500_000_000

@@ -8,7 +8,7 @@ from torch import nn
 
 from sktabembed._runtime import global_seed
 from sktabembed.backbones import BackboneInfo
-from sktabembed.embeddings._base import Sample
+from sktabembed.embeddings import Sample
 
 N_PROBE_ROWS = 3
 

@@ -13,8 +13,7 @@ from sktabembed._model.pack import Pack
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.monotone import D_EMBEDDING, WIDTHS, Rising
 from sktabembed._nn.realmlp import ScaledDense
-from sktabembed.embeddings import EmbeddingInfo
-from sktabembed.embeddings._base import Plan, Sample
+from sktabembed.embeddings import EmbeddingInfo, Plan, Sample
 
 # A category's one-hot inputs stop growing here. A lookup table tells its further levels apart.
 MAX_GROWN_ONE_HOT = 256

@@ -13,7 +13,7 @@ from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
 from sktabembed._onnx.text import read_strings
-from sktabembed.preprocessing._scaler import CLIP, RANK_MARGIN, FeatureScaler
+from sktabembed.preprocessing import CLIP, RANK_MARGIN, FeatureScaler
 
 
 def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:

@@ -7,8 +7,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from sktabembed._parameters import is_sequence, refuse
-from sktabembed.preprocessing import SpearmanKMeans
-from sktabembed.preprocessing._groups import check_n_groups, count_groups
+from sktabembed.preprocessing import SpearmanKMeans, check_n_groups, count_groups
 
 SCHEMES = ("private", "shared", "correlation", "order", "bins")
 

@@ -1,38 +1,17 @@
-"""What the analyses share: access to one member's embedding, and a Display's axes."""
+"""Access to a fitted estimator, and to the embedding of one of its members."""
 
 from numbers import Integral
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from sktabembed._extras import require
 from sktabembed._features.encoder import MAX_SCALED
 from sktabembed._model.model import Model
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import Dense
 from sktabembed._parameters import check_integer, refuse, suggestion
 from sktabembed._runtime import default_modes
-
-Self = TypeVar("Self", bound="Display")
-
-
-class Display:
-    def plot(self: Self, ax: Any = None) -> Self:
-        """Draw on ``ax``, or on a new figure, and keep them as ``ax_`` and ``figure_``."""
-        if ax is None:
-            _, ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")
-        self.ax_, self.figure_ = ax, ax.figure
-        self._draw(ax)
-        return self
-
-    def _draw(self, ax: Any) -> None:
-        raise NotImplementedError
-
-
-def as_written(text: Any) -> str:
-    """Keep matplotlib from reading what stands between two dollar signs as a formula."""
-    return str(text).replace("$", r"\$")
 
 
 def check_ours(estimator: Any) -> None:

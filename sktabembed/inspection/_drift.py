@@ -19,8 +19,8 @@ from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
 from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn
 from sktabembed._model.importances import mean_effects
-from sktabembed._parameters import check_integer, check_number
-from sktabembed.inspection._base import Display, as_written, check_ours
+from sktabembed._parameters import check_number
+from sktabembed.inspection._base import check_ours
 
 # The chance that any column of a table is marked, if its rows are like the training rows.
 FALSE_ALARM_RATE = 0.001
@@ -135,55 +135,3 @@ def _label(column: Column, raw: RawColumn, place: int, n_bins: int) -> str:
         return f"above {texts[-1]}" if is_new else f"below {texts[0]}"
     low, high = texts[place - 1 : place + 1]
     return low if low == high else f"between {low} and {high}"
-
-
-class DriftDisplay(Display):
-    """A bar for each column, as long as its distance. Drifted ones are red, and show their effect.
-
-    Parameters
-    ----------
-    report : DataFrame
-        Rows of a :func:`drift_report`, in the order to draw them.
-    """
-
-    def __init__(self, *, report: pd.DataFrame) -> None:
-        self.report = report
-
-    @classmethod
-    def from_estimator(
-        cls,
-        estimator: Any,
-        X: Any,
-        *,
-        min_distance: float = 0.1,
-        max_features: int | None = 20,
-        ax: Any = None,
-    ) -> "DriftDisplay":
-        """Draw up to ``max_features`` columns: the drifted ones first, then by distance."""
-        check_integer("max_features", max_features, also=[None])
-        report = drift_report(estimator, X, min_distance=min_distance).dropna(subset="distance")
-        ranked = report.sort_values(["drifted", "distance"], ascending=False)
-        return cls(report=ranked.iloc[:max_features]).plot(ax)
-
-    def _draw(self, ax: Any) -> None:
-        report, places = self.report, np.arange(len(self.report))
-        is_drifted = report["drifted"].to_numpy()
-        kinds = (is_drifted, "C3", "Drifted"), (~is_drifted, "0.7", "Small, or within chance")
-        for marks, color, name in kinds:
-            if marks.any():
-                ax.barh(places[marks], report["distance"][marks], color=color, label=name)
-        for place, row in zip(places[is_drifted], report[is_drifted].itertuples(), strict=True):
-            is_inside = row.distance > 0.7
-            ax.annotate(
-                f"effect {float(f'{row.effect:.3g}'):+,g}",
-                (row.distance, place),
-                (-4 if is_inside else 4, 0),
-                textcoords="offset points",
-                ha="right" if is_inside else "left",
-                va="center",
-                color="white" if is_inside else None,
-            )
-        ax.set_yticks(places, report.index.map(as_written))
-        ax.yaxis.set_inverted(True)
-        ax.set(xlim=(0, 1), xlabel="Jensen-Shannon distance from the training rows")
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)

@@ -1,20 +1,25 @@
-"""One feature's embedding over its range."""
+"""What a fitted embedding does with a feature: its values, thresholds, order and losses."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPRegressor
+from sklearn.utils import check_random_state
 
 from sktabembed._columns.notation import unix_seconds
 from sktabembed._columns.table import read_table
-from sktabembed._nn.bins import Binned
-from sktabembed._parameters import check_choice
-from sktabembed.inspection._base import Display, Embedded, as_written
+from sktabembed._nn.tanh import TanhSteps
+from sktabembed._parameters import check_integer
+from sktabembed.inspection._base import Embedded
 
-N_CURVE_POINTS = 300
-N_BINS = 48
+# For each column of learned_thresholds, the value of w * x + b, taking w as positive.
+EXTENTS = {"outer_low": -1.0, "low": -0.5, "threshold": 0.0, "high": 0.5, "outer_high": 1.0}
+
+
+MAX_PROBE_ROWS = 20_000
 
 
 def feature_embedding(
@@ -38,63 +43,103 @@ def feature_embedding(
     return pd.DataFrame(vectors, index=pd.Index(points, name=embedded.names[position]))
 
 
-class EmbeddingDisplay(Display):
-    """One feature's embedding: a curve for each dimension, or a point for each bin.
+def learned_thresholds(estimator: Any, feature: str | int, *, member: int = 0) -> pd.DataFrame:
+    """Return one feature's tanh units, sorted by threshold, in the feature's own units.
 
     Parameters
     ----------
-    points : DataFrame
-        Indexed by the feature's values: the embedding, or its two projected coordinates.
-    kind : {"curves", "pca", "tsne"}
+    estimator : estimator
+        Fitted, with a tanh embedding.
+    feature : str or int
+        A column's name or position.
+    member : int, default=0
+
+    Returns
+    -------
+    DataFrame
+        A row for each tanh unit with a slope. ``threshold`` is where it crosses zero; it is
+        nearly linear from ``low`` to ``high``, and nearly flat beyond ``outer_low`` and
+        ``outer_high``. ``slope`` is on the scaled feature. Under a scaling by ranks, positions
+        stop at the ends of the training range.
     """
+    embedded = Embedded(estimator, member)
+    steps, position = embedded.module, embedded.position(feature)
+    if not isinstance(steps, TanhSteps):
+        raise ValueError("Only a tanh embedding has thresholds. For others, use feature_embedding.")
+    slope, bias = (
+        steps.by_feature(p)[embedded.member, position, 0].cpu().double().numpy()
+        for p in (steps.weight, steps.bias)
+    )
+    is_tanh = np.arange(len(slope)) < len(slope) - sum(steps.n_periodic[embedded.member :][:1])
+    slope, bias = slope[is_tanh & (slope != 0)], bias[is_tanh & (slope != 0)]
+    units = pd.DataFrame(
+        {
+            name: embedded.unscale(position, -bias / slope + extent / np.abs(slope))
+            for name, extent in EXTENTS.items()
+        }
+    )
+    return units.assign(slope=slope).iloc[np.argsort(-bias / slope)].reset_index(drop=True)
 
-    def __init__(self, *, points: pd.DataFrame, kind: str) -> None:
-        self.points, self.kind = points, kind
 
-    @classmethod
-    def from_estimator(
-        cls,
-        estimator: Any,
-        X: Any,
-        feature: str | int,
-        *,
-        kind: str = "curves",
-        member: int = 0,
-        ax: Any = None,
-    ) -> "EmbeddingDisplay":
-        """Draw over the feature's range in ``X``.
+def ordered_share(
+    estimator: Any, X: Any, *, member: int = 0, n_triplets: int = 5000, random_state: Any = 0
+) -> pd.Series:
+    """Return, for each embedded feature, the share of sampled triplets that it keeps in order.
 
-        A projection shows the middle of each of the embedding's own bins or, if it has none, of 48
-        quantile bins of ``X``. An ordered embedding gives a smooth run of colour.
-        """
-        check_choice("kind", kind, ("curves", "pca", "tsne"))
-        embedded = Embedded(estimator, member)
-        position = embedded.position(feature)
-        column = embedded.values(X)[:, position]
-        if kind == "curves":
-            values = np.unique(np.nanquantile(column, np.linspace(0, 1, N_CURVE_POINTS)))
-        else:
-            values = _bin_middles(embedded, position, column)
-        points = feature_embedding(estimator, feature, values, member=member)
-        return cls(points=points if kind == "curves" else _project(points, kind), kind=kind).plot(
-            ax
-        )
+    A triplet ``x1 < x2 < x3`` is in order if the embedding of ``x3`` is farther from that of ``x1``
+    than the embedding of ``x2`` is. A text gets the mean of its topics, scores and parts.
 
-    def _draw(self, ax: Any) -> None:
-        values = self.points.index
-        if self.kind == "curves":
-            ax.plot(values, self.points.to_numpy(), linewidth=1)
-            ax.set(xlabel=as_written(values.name), ylabel="Embedding")
-            return
-        x, y = self.points.to_numpy().T
-        ax.plot(x, y, color="lightgrey", linewidth=0.7, zorder=0)
-        bar = ax.figure.colorbar(
-            ax.scatter(x, y, c=np.arange(len(x))), ax=ax, label=as_written(values.name)
-        )
-        ticks = np.unique(np.linspace(0, len(x) - 1, 6).astype(int))
-        bar.set_ticks(ticks, labels=[f"{value:.4g}" for value in values[ticks]])
-        name = "PCA" if self.kind == "pca" else "t-SNE"
-        ax.set(xlabel=f"{name} 1", ylabel=f"{name} 2")
+    Parameters
+    ----------
+    estimator : estimator
+    X : table
+        The triplets are drawn from its rows, and those with ties or missing values are dropped.
+    member : int, default=0
+    n_triplets : int, default=5000
+    random_state : int, RandomState or None, default=0
+    """
+    check_integer("n_triplets", n_triplets)
+    embedded = Embedded(estimator, member)
+    values = embedded.values(X)
+    rows = check_random_state(random_state).randint(len(values), size=(3, n_triplets))
+    low, middle, high = triplets = np.sort(values[rows], axis=0)
+    first, second, third = map(embedded.embed, triplets)
+    ordered = np.linalg.norm(third - first, axis=2) > np.linalg.norm(second - first, axis=2)
+    valid = (low < middle) & (middle < high)
+    shares = pd.DataFrame(np.where(valid, ordered, np.nan), columns=embedded.labels).mean()
+    return shares.groupby(level=0, sort=False).mean()
+
+
+def reconstruction_error(
+    estimator: Any, X_train: Any, X_test: Any, *, member: int = 0, random_state: Any = 0
+) -> pd.Series:
+    """Return each feature's test MSE when a small decoder recovers it from the frozen embeddings.
+
+    A larger error means that the embedding has lost more. It is measured on the scaled values.
+    A text gets the mean of its topics, scores and parts.
+
+    Parameters
+    ----------
+    estimator : estimator
+    X_train, X_test : table
+        Rows to fit the decoder on (128 ReLU units, stopped early), and rows to measure it on.
+        At most 20,000 of each are used.
+    member : int, default=0
+    random_state : int, RandomState or None, default=0
+    """
+    embedded, rng = Embedded(estimator, member), check_random_state(random_state)
+
+    def pair(X: Any) -> tuple[np.ndarray, np.ndarray]:
+        values = rng.permutation(embedded.values(X))[:MAX_PROBE_ROWS]
+        return embedded.embed(values).reshape(len(values), -1), embedded.scale(values)
+
+    (inputs, targets), (test_inputs, test_targets) = pair(X_train), pair(X_test)
+    decoder = MLPRegressor(hidden_layer_sizes=[128], early_stopping=True, random_state=rng)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        decoder.fit(inputs, targets.squeeze())
+    errors = decoder.predict(test_inputs).reshape(test_targets.shape) - test_targets
+    return pd.Series((errors**2).mean(axis=0), embedded.labels).groupby(level=0, sort=False).mean()
 
 
 def _as_numbers(values: Any) -> np.ndarray:
@@ -102,24 +147,3 @@ def _as_numbers(values: Any) -> np.ndarray:
     if points.dtype.kind in "mM":
         return unix_seconds(points) if points.dtype.kind == "M" else points / np.timedelta64(1, "s")
     return points.astype(np.float64)
-
-
-def _bin_middles(embedded: Embedded, position: int, column: np.ndarray) -> np.ndarray:
-    if not isinstance(embedded.module, Binned):
-        return np.unique(np.nanquantile(column, (np.arange(N_BINS) + 0.5) / N_BINS))
-    lower, inverse = (
-        table[embedded.member, position].cpu().double().numpy()
-        for table in (embedded.module.lower_edges, embedded.module.inverse_widths)
-    )
-    return embedded.unscale(position, lower[inverse > 0] + 0.5 / inverse[inverse > 0])
-
-
-def _project(points: pd.DataFrame, kind: str) -> pd.DataFrame:
-    if min(points.shape) < 2:
-        raise ValueError(
-            f"kind={kind!r} needs two bins and two dimensions, and {points.index.name!r} has "
-            f"{points.shape[0]} and {points.shape[1]}. Use kind='curves'."
-        )
-    perplexity = min(30, (len(points) - 1) / 3)
-    method = PCA(2) if kind == "pca" else TSNE(perplexity=perplexity, init="pca", random_state=0)
-    return pd.DataFrame(np.asarray(method.fit_transform(points.to_numpy())), index=points.index)

@@ -13,7 +13,6 @@ from sklearn.utils import check_random_state
 from sktabembed._columns.matching import check_same_columns
 from sktabembed._columns.table import Table, read_table
 from sktabembed._parameters import as_list, check_choice, check_integer, refuse
-from sktabembed.inspection._base import Display
 
 NOISES = ("gaussian", "swap", "zero")
 
@@ -81,37 +80,6 @@ def noise_scores(
                 (name, kind, rate, repeat, check_scoring(model, scoring)(model, rows, y))
             )
     return pd.DataFrame(records, columns=["model", "noise", "rate", "repeat", "score"])
-
-
-class NoiseDisplay(Display):
-    """Score against the share of corrupted cells, with colours for models and styles for noises.
-
-    Parameters
-    ----------
-    scores : DataFrame
-        As :func:`noise_scores` returns it. The bands are one standard deviation over its repeats.
-    """
-
-    def __init__(self, *, scores: pd.DataFrame) -> None:
-        self.scores = scores
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
-    ) -> "NoiseDisplay":
-        """Draw one estimator, or a dict of them; ``options`` go to :func:`noise_scores`."""
-        return cls(scores=noise_scores(estimator, X, y, **options)).plot(ax)
-
-    def _draw(self, ax: Any) -> None:
-        models = list(self.scores["model"].unique())
-        styles = dict(zip(NOISES, ("-", "--", ":"), strict=True))
-        for (model, noise), rows in self.scores.groupby(["model", "noise"], sort=False):
-            by_rate = rows.groupby("rate")["score"]
-            mean, spread, color = by_rate.mean(), by_rate.std(ddof=0), f"C{models.index(model)}"
-            ax.plot(mean, styles[noise], color=color, label=f"{model}, {noise}")
-            ax.fill_between(mean.index, mean - spread, mean + spread, color=color, alpha=0.15)
-        ax.set(xlabel="Share of cells replaced", ylabel="Score")
-        ax.legend()
 
 
 def _numbers(table: Table) -> dict[int, np.ndarray]:

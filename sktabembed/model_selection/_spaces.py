@@ -11,9 +11,13 @@ import numpy as np
 from sktabembed._extras import require
 from sktabembed._parameters import check_choice
 from sktabembed.backbones import MLP, FTTransformer, RealMLP, ResNet, TabM, TabR
-from sktabembed.embeddings import PeriodicEmbedding, PiecewiseLinearEmbedding, TanhEmbedding
-from sktabembed.embeddings._base import Embedding
-from sktabembed.embeddings._bins import BinnedEmbedding
+from sktabembed.embeddings import (
+    BinnedEmbedding,
+    Embedding,
+    PeriodicEmbedding,
+    PiecewiseLinearEmbedding,
+    TanhEmbedding,
+)
 
 
 @dataclass(frozen=True)

@@ -142,7 +142,7 @@ def test_labels_are_predicted_without_holding_every_probability():
 
 def test_folds_predict_the_same_labels_piece_by_piece(monkeypatch):
     folds = FoldEnsemble(GaussianNB(), cv=2).fit(X, CODES)
-    monkeypatch.setattr("sktabembed.model_selection._folds.PIECE_VALUES", 14)
+    monkeypatch.setattr("sktabembed.model_selection.PIECE_VALUES", 14)
     np.testing.assert_array_equal(folds.predict(X), folds.predict_proba(X).argmax(axis=1))
 
 
