@@ -1,4 +1,4 @@
-"""One safetensors file for a tree of plain values: arrays as tensors, the rest as JSON."""
+"""Read and write a tree of plain values as a safetensors file, at a path or in a file object."""
 
 import hashlib
 import io

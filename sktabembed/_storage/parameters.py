@@ -12,29 +12,13 @@ from sklearn import model_selection
 from sktabembed._model.architecture import TABLES
 from sktabembed.preprocessing import SpearmanKMeans
 
-SPLITTERS = [
-    "GroupKFold",
-    "GroupShuffleSplit",
-    "KFold",
-    "LeaveOneGroupOut",
-    "LeaveOneOut",
-    "LeavePGroupsOut",
-    "LeavePOut",
-    "PredefinedSplit",
-    "RepeatedKFold",
-    "RepeatedStratifiedKFold",
-    "ShuffleSplit",
-    "StratifiedGroupKFold",
-    "StratifiedKFold",
-    "StratifiedShuffleSplit",
-    "TimeSeriesSplit",
-]
+SPLITTERS = [kind for kind in vars(model_selection).values() if hasattr(kind, "get_n_splits")]
 # The only classes that a file can make `load` construct.
 CLASSES: dict[str, type] = {
     kind.__name__: kind
     for kind in [
         *(kind for table in TABLES.values() for kind in table.values()),
-        *(getattr(model_selection, name) for name in SPLITTERS),
+        *SPLITTERS,
         SpearmanKMeans,
     ]
 }
@@ -46,7 +30,7 @@ CLASS = "$class"
 
 
 def parameters_to_state(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Of a user's estimator in an ensemble only the name is kept, so a refit asks for it again."""
+    """Return plain parameters. Only the name of a user's estimator in an ensemble is kept."""
     if not isinstance(listed := parameters.get("estimators", ""), str):
         names = [item if isinstance(item, str) else (item[0], None) for item in listed]
         parameters = parameters | {"estimators": names}
@@ -63,7 +47,7 @@ def parameter_to_state(value: Any) -> Any:
         return {CLASS: "RandomState", "state": value.get_state(legacy=False)}
     if isinstance(value, np.random.Generator):
         return {CLASS: "Generator", "state": value.bit_generator.state}
-    if isinstance(value, Iterator):  # Such as cv=KFold().split(X), which the fit has spent.
+    if isinstance(value, Iterator):  # Such as cv=KFold().split(X), which the fit has used up.
         return []
     if isinstance(value, Mapping):
         return {key: parameter_to_state(item) for key, item in value.items()}

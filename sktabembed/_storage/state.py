@@ -1,4 +1,4 @@
-"""The plain state of a fitted estimator, which pickle and ``save`` both store."""
+"""Turn a fitted estimator into plain data and back, for both pickle and ``save``."""
 
 import torch
 

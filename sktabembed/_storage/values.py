@@ -10,7 +10,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-# A JSON object with one of these as its only key stands for a value that JSON lacks.
+# A JSON object with one of these as its only key stands for a type that JSON lacks.
 TENSOR, ITEMS, TUPLE, PAIRS, SCALAR = "$tensor", "$items", "$tuple", "$pairs", "$scalar"
 
 
