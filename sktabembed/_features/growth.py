@@ -19,7 +19,7 @@ from sktabembed._features.background import N_BACKGROUND_ROWS, Background
 from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import PARTS, ColumnwiseEncoder
 from sktabembed._features.cycles import PERIODS, DateCycles
-from sktabembed._features.derived.deviations import Deviation
+from sktabembed._features.derived.arithmetic import Deviation
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.monotone import check_ordered

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class LevelStatistics(FeatureStep):
 
     def __post_init__(self) -> None:
         self._sums: LevelSums | None = None
-        self._n_streamed = np.zeros(0)
+        self._n_streamed = np.zeros(0, dtype=int)
 
     @property
     def replaced(self) -> Sequence[int]:
@@ -42,22 +43,18 @@ class LevelStatistics(FeatureStep):
         category = self._category(chunk)
         category.add_levels(chunk.raw.columns[self.column])
         counts = _count_levels(chunk[self.column], len(category.levels))
-        self._n_streamed = counts + np.pad(
-            self._n_streamed, (0, len(counts) - len(self._n_streamed))
-        )
+        counts[: len(self._n_streamed)] += self._n_streamed
+        self._n_streamed = counts
         self._add(chunk, target)
 
     def drop_rare_levels(self, sample: TypedTable) -> None:
         """Call it after the last ``update``, and before anything reads the ``sample``'s codes."""
         category = self._category(sample)
-        counts = _count_levels(
-            category.codes(sample.raw.columns[self.column]), len(category.levels)
-        )
-        category.keep_levels(kept := counts + self._n_streamed >= sample.min_rows)
-        assert self._sums is not None
-        self._sums.totals, self._sums.sums = (
-            a.compress(kept, -1) for a in (self._sums.totals, self._sums.sums)
-        )
+        codes = category.codes(sample.raw.columns[self.column])
+        kept = _count_levels(codes, len(category.levels)) + self._n_streamed >= sample.min_rows
+        category.keep_levels(kept)
+        sums = cast(LevelSums, self._sums)
+        sums.totals, sums.sums = sums.totals.compress(kept, -1), sums.sums.compress(kept, -1)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         assert target is not None
@@ -92,15 +89,13 @@ class LevelStatistics(FeatureStep):
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         codes = table[self.column]
         if folds is None or self._sums is None:
-            numbers = list(self.statistics[codes].T)
+            numbers = self.statistics[codes]
         else:
-            numbers = list(self._sums.out_of_fold(codes, folds).T)
-        return numbers + [self.recodes[codes]] * self.has_frequent_levels
+            numbers = self._sums.out_of_fold(codes, folds)
+        return list(numbers.T) + [self.recodes[codes]] * self.has_frequent_levels
 
     def _category(self, table: TypedTable) -> CategoryColumn:
-        category = table.columns[self.column]
-        assert isinstance(category, CategoryColumn)
-        return category
+        return cast(CategoryColumn, table.columns[self.column])
 
     def _add(self, table: TypedTable, target: Supervision) -> "LevelSums":
         self._sums = self._sums or LevelSums(target.signal.shape[1])
@@ -130,10 +125,10 @@ class LevelSums:
             self.sums = np.pad(self.sums, [(0, 0), (0, 0), (0, more)])
         weights = np.where(codes >= 0, weights, 0)
         # ``add.at`` is quick only with one index, and values of the sums' own dtype.
-        cells = folds.astype(np.int64) * n_levels + codes
-        np.add.at(self.totals.reshape(-1), cells, weights.astype(np.float64))
+        slots = folds.astype(np.int64) * n_levels + codes
+        np.add.at(self.totals.reshape(-1), slots, weights.astype(np.float64))
         for sums, squares, values in zip(self.sums, self.squares, signal.T, strict=True):
-            np.add.at(sums.reshape(-1), cells, (weights * values).astype(np.float64))
+            np.add.at(sums.reshape(-1), slots, (weights * values).astype(np.float64))
             squares += np.bincount(folds, weights * values**2, N_FOLDS)
 
     def statistics(self, without: int | None = None, prior: np.ndarray | None = None) -> np.ndarray:
@@ -141,12 +136,8 @@ class LevelSums:
 
         A level's mean is shrunk towards the overall mean, as in a random-effects model, so a column
         that says nothing about the target gives values near 0. With a ``prior``, of shape
-        ``(n_levels, n_signals)``, it is shrunk towards that instead.
-
-        Returns
-        -------
-        ndarray of shape (n_levels + 1, n_signals)
-            The last row, which the code -1 selects, is the 0 of an unseen level.
+        ``(n_levels, n_signals)``, it is shrunk towards that instead. The result has one more row,
+        of zeros, which the code -1 of an unseen level selects.
         """
         folds = np.arange(N_FOLDS) != without
         totals = self.totals[folds].sum(0)

@@ -1,4 +1,4 @@
-"""Features that use the target, as each member may see them.
+"""Target statistics computed separately for each set of training rows.
 
 Out-of-fold statistics keep a row's target out of its own features, but not out of the other rows'.
 From those a network can work out the targets of its validation rows. So each member gets statistics
@@ -26,9 +26,9 @@ class Views:
 
     def apply(self, encoded: Encoded, view: int, index: np.ndarray) -> Encoded:
         """Return the rows of ``encoded`` at ``index``, as this view has them."""
-        rows, own = encoded.take(index), np.flatnonzero(index < self.numbers.shape[1])
-        rows.numbers[own[:, None], self.positions] = self.numbers[view, index[own]]
-        rows.skip[own[:, None], self.positions] = self.skip[view, index[own]]
+        rows, viewed = encoded.take(index), np.flatnonzero(index < self.numbers.shape[1])
+        rows.numbers[viewed[:, None], self.positions] = self.numbers[view, index[viewed]]
+        rows.skip[viewed[:, None], self.positions] = self.skip[view, index[viewed]]
         return rows
 
 
@@ -53,9 +53,8 @@ def make_views(
         if "numbers" not in parts:
             return None
         where = parts["numbers"][0]
-        views = views or Views(
-            where, *(np.stack([own[:, where]] * len(trained)) for own in encoded[:2])
-        )
+        copies = (np.stack([part[:, where]] * len(trained)) for part in encoded[:2])
+        views = views or Views(where, *copies)
         views.numbers[view, : len(table)] = parts["numbers"][1]
         views.skip[view, : len(table)] = parts["skip"][1]
     return views

@@ -19,8 +19,8 @@ from sktabembed._features.choice import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.derived.proposals import unscreened_steps
 from sktabembed._features.derived.screening import derive_steps
-from sktabembed._features.derived.unscreened import unscreened_steps
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.monotone import check_ordered, read_signs

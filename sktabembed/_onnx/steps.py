@@ -15,7 +15,7 @@ from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
 from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
-from sktabembed._features.derived.arithmetic import Arithmetic
+from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import (
     MAX_WHOLE,
     MODULUS,
@@ -23,7 +23,6 @@ from sktabembed._features.derived.combinations import (
     OTHER,
     Combinations,
 )
-from sktabembed._features.derived.deviations import Deviation
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers

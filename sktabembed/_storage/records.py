@@ -17,9 +17,8 @@ from sktabembed._features.background import Background
 from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
 from sktabembed._features.cycles import DateCycles
-from sktabembed._features.derived.arithmetic import Arithmetic
+from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import Combinations
-from sktabembed._features.derived.deviations import Deviation
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.steps import FeatureStep

@@ -11,9 +11,8 @@ from onnx import TensorProto
 from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._features.derived import combinations
-from sktabembed._features.derived.arithmetic import Arithmetic
+from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import Combinations
-from sktabembed._features.derived.deviations import Deviation
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.steps import WRITERS

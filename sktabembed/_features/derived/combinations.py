@@ -49,9 +49,9 @@ class Combinations(FeatureStep):
     def fall_back(self, columns: list[Column]) -> None:
         """Before ``fit``, give it the ``parts`` and ``ranges`` that unseen keys fall back on."""
         for j in self.columns:
-            own = column.profile if isinstance(column := columns[j], NumberColumn) else None
-            if own and (own.ascends or FIRST_YEAR <= own.low <= own.high <= LAST_YEAR):
-                self.ranges[j] = own.low, own.high
+            seen = column.profile if isinstance(column := columns[j], NumberColumn) else None
+            if seen and (seen.ascends or FIRST_YEAR <= seen.low <= seen.high <= LAST_YEAR):
+                self.ranges[j] = seen.low, seen.high
         if len(self.columns) > 1:
             self.parts = [Combinations([j], ranges=self.ranges) for j in self.columns]
 
@@ -92,7 +92,7 @@ class Combinations(FeatureStep):
         return list(values.T)
 
     def _tabulate(self, table: TypedTable, target: Supervision) -> None:
-        """Set the ``values``, and the same without each fold."""
+        """Compute the ``values`` from all the rows, and again leaving out each fold in turn."""
         found = self._find(self._hashes(table))
         signal = target.signal[:, : MAX_STATISTICS * self.uses_target]
         sums = LevelSums(signal.shape[1])
@@ -103,8 +103,8 @@ class Combinations(FeatureStep):
 
         def statistics(fold: int | None) -> np.ndarray:
             prior = np.zeros((len(self.keys), signal.shape[1]))
-            for weight, part, own in zip(self.part_weights, self.parts, in_parts, strict=True):
-                prior += weight * part._look_up(own, fold)[:, 1:]
+            for weight, part, index in zip(self.part_weights, self.parts, in_parts, strict=True):
+                prior += weight * part._look_up(index, fold)[:, 1:]
             return sums.statistics(fold, prior)
 
         by_fold = np.pad(sums.totals, [(0, 0), (0, 1)])

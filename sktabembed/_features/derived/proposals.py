@@ -1,29 +1,39 @@
-"""Propose the derived features that score best on the selection half of a sample."""
+"""Candidates for derived features: the best on a sample's selection rows, or drawn at random."""
 
+from collections.abc import Collection
 from functools import cache
 from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._features.derived.arithmetic import Arithmetic, calculate
-from sktabembed._features.derived.combinations import Combinations
-from sktabembed._features.derived.deviations import Deviation, level_means
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import NumberColumn
+from sktabembed._features.derived.arithmetic import (
+    OPERATIONS,
+    Arithmetic,
+    Deviation,
+    calculate,
+    level_means,
+)
+from sktabembed._features.derived.combinations import Combinations, is_whole
 from sktabembed._features.derived.residuals import Proposal, Residuals, count_bins
+from sktabembed._features.steps import FeatureStep, TypedTable
 
-N_SHORTLISTED = 48
-MAX_ROUGH_ROWS = 4000
-CHUNK_CELLS = 1 << 17
+# All formulas get a rough score, on a few rows and in chunks, and the best are shortlisted.
+MAX_ROUGH_ROWS, CHUNK_VALUES, N_SHORTLISTED = 4000, 1 << 17, 48
 # A difference is tried only if the two spreads are within this ratio. Else one column dominates.
 MAX_SPREAD_RATIO = 30
-MAX_CROSSED = 4
-N_GROWN = 6
-# The least gain in score for which another column is added to a cross.
-MIN_GROWTH = 0.3
+# The N_GROWN best pairs take more columns, up to MAX_CROSSED, while each adds MIN_GROWTH in score.
+N_GROWN, MAX_CROSSED, MIN_GROWTH = 6, 4, 0.3
 # A cross needs this many times more combinations than any of its columns has levels.
 MIN_REFINEMENT = 1.1
+# How many features are drawn at random, from how many columns, and a crossed number's most values.
+N_FORMULAS, N_CROSSES, N_DEVIATIONS, N_COLUMNS, MAX_CROSSED_VALUES = 80, 30, 15, 40, 100
 
 Columns = dict[int, np.ndarray]
+DERIVED = Arithmetic | Combinations | Deviation
 
 
 def to_bins(values: np.ndarray, n_bins: int | None = None) -> np.ndarray:
@@ -62,7 +72,7 @@ def arithmetic(
     def values(step: Arithmetic, rows: slice) -> np.ndarray:
         return calculate(step.operator, columns[step.left][rows], columns[step.right][rows])
 
-    scores, size = [], CHUNK_CELLS // n_rows
+    scores, size = [], CHUNK_VALUES // n_rows
     for start in range(0, len(steps), size):
         chunk = np.array([values(step, slice(n_rows)) for step in steps[start : start + size]])
         chunk[np.isnan(chunk)] = np.inf  # NumPy sorts several times faster without NaN.
@@ -73,6 +83,7 @@ def arithmetic(
 
 
 def deviations(numbers: Columns, categories: Columns, weights: np.ndarray) -> list[Proposal]:
+    """Propose each number less its mean in each category's levels."""
     candidates = []
     for (i, values), (j, codes) in product(numbers.items(), categories.items()):
         means = level_means(values, codes, weights, codes.max() + 1)
@@ -85,19 +96,19 @@ def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Pr
 
     The predictions already use the target statistics of the ``encoded`` columns.
     """
-    sizes = {j: own[: residuals.n_choosing].max() for j, own in levels.items()}
+    sizes = {j: codes[: residuals.n_choosing].max() for j, codes in levels.items()}
 
     def candidate(cross: tuple[int, ...], rows: slice) -> Proposal:
-        cells = levels[cross[0]][rows]
+        bins = levels[cross[0]][rows]
         for j in cross[1:]:
-            cells = to_levels(cells * len(levels[j]) + levels[j][rows])
-        return Proposal(Combinations(list(cross)), cells, not encoded.isdisjoint(cross))
+            bins = to_levels(bins * len(levels[j]) + levels[j][rows])
+        return Proposal(Combinations(list(cross)), bins, not encoded.isdisjoint(cross))
 
     @cache
     def score(cross: tuple[int, ...]) -> float:
-        own = candidate(cross, slice(residuals.n_choosing))
-        is_new = own.cells.max() > MIN_REFINEMENT * max(sizes[j] for j in cross)
-        return residuals.score(own) if is_new else -np.inf
+        proposal = candidate(cross, slice(residuals.n_choosing))
+        is_new = proposal.bins.max() > MIN_REFINEMENT * max(sizes[j] for j in cross)
+        return residuals.score(proposal) if is_new else -np.inf
 
     pairs = sorted(combinations(sorted(levels), 2), key=score, reverse=True)
     found: list[tuple[int, ...]] = [*pairs]
@@ -110,8 +121,40 @@ def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Pr
             found.append(cross := best)
     ranked = sorted(dict.fromkeys(found), key=score, reverse=True)
     shortlist = [candidate(cross, slice(None)) for cross in ranked[:N_SHORTLISTED]]
-    # Columns that determine each other give the same cells under several names.
-    return list({c.cells.tobytes(): c for c in reversed(shortlist)}.values())
+    # Columns that determine each other give the same bins under several names.
+    return list({c.bins.tobytes(): c for c in reversed(shortlist)}.values())
+
+
+def unscreened_steps(
+    table: TypedTable, rng: np.random.Generator, barred: Collection[int], known: list[FeatureStep]
+) -> list[FeatureStep]:
+    """Draw many unfitted steps at random, for trees, which choose among them as they grow.
+
+    They use no ``barred`` column, and repeat no ``known`` step.
+    """
+
+    def draw(items: list[Any], count: int) -> list[Any]:
+        return [items[i] for i in rng.permutation(len(items))[:count]]
+
+    columns, kinds = table.columns, NumberColumn | CategoryColumn
+    usable = [j for j, c in enumerate(columns) if j not in barred and isinstance(c, kinds)]
+    distinct = {j: np.unique(table[j][~np.isnan(table[j])]) for j in draw(usable, N_COLUMNS)}
+    categories = [j for j in distinct if isinstance(columns[j], CategoryColumn)]
+    numbers = [j for j, values in distinct.items() if j not in categories and values.size > 2]
+    few = (j for j, v in distinct.items() if v.size <= MAX_CROSSED_VALUES and is_whole(v).all())
+    levels = sorted({*categories, *few})
+    pairs = product(OPERATIONS, combinations(numbers, 2))
+    drawn: list[FeatureStep] = [
+        Arithmetic(operator, a, b)
+        for operator, (a, b) in draw(list(pairs), N_FORMULAS)
+        if np.isfinite(calculate(operator, table[a], table[b])).any()
+    ]
+    for size in (2, 3):
+        crossed = draw(list(combinations(levels, size)), N_CROSSES // 2)
+        drawn += [Combinations(list(cross)) for cross in crossed]
+    drawn += [Deviation(*pair) for pair in draw(list(product(numbers, categories)), N_DEVIATIONS)]
+    repeats = {step.features(columns)[0] for step in known if isinstance(step, DERIVED)}
+    return [step for step in drawn if step.features(columns)[0] not in repeats]
 
 
 def _spread(values: np.ndarray) -> float:

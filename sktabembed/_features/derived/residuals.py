@@ -16,7 +16,7 @@ FALSE_ALARM = 2e-4
 MIN_GAIN = 0.002
 # Errors are measured against at least this share of the target's variance.
 MIN_NOISE = 0.01
-# A cell's mean residual is shrunk towards 0 as if it had this many more rows of residual 0.
+# A bin's mean residual is shrunk towards 0 as if it had this many more rows of residual 0.
 PRIOR_ROWS = 10
 MAX_TREES = 60
 MAX_RESIDUAL, MAX_LOGIT, MAX_STEP = 4.0, 7.0, 3.0
@@ -24,29 +24,22 @@ MAX_RESIDUAL, MAX_LOGIT, MAX_STEP = 4.0, 7.0, 3.0
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A candidate feature. It is useful if its cells' mean residuals agree across folds."""
+    """A candidate feature. It is useful if its bins' mean residuals agree across folds."""
 
     step: FeatureStep | None
     """``None`` for an original column, which competes so that mere copies of it are not kept."""
-    cells: np.ndarray
+    bins: np.ndarray
     """For each row the index of its bin, or of its combination of levels."""
     by_target: bool = False
-    """Whether to compare predictions with the cell's targets instead of its residuals. Residuals
-    hide the signal if the predictions already use the targets of the same cell."""
+    """Whether to test the bins' mean targets, not their mean residuals. Residuals hide the signal
+    if the baseline already uses the targets of the same bin."""
 
 
 class Residuals:
     """Tests whether a proposed feature explains what a baseline model gets wrong.
 
-    The first ``n_choosing`` rows choose among the proposals, and the others confirm them.
-
-    Parameters
-    ----------
-    target : Supervision
-        Sorted by fold.
-    n_choosing : int
-    groups : ndarray or None
-        An index for each row; rows that share one count as one piece of evidence.
+    The rows are sorted by fold. The first ``n_choosing`` select among the proposals, and the others
+    confirm them. Rows with the same number in ``groups`` count as one piece of evidence.
     """
 
     def __init__(self, target: Supervision, n_choosing: int, groups: np.ndarray | None) -> None:
@@ -57,10 +50,10 @@ class Residuals:
         mean = np.average(self.signal, axis=1, weights=self.weights)[:, None]
         start = special.logit(mean.clip(1e-6, 1 - 1e-6)) if self.is_binary else mean
         self.raw = np.repeat(start, len(self.folds), axis=1)
-        """Values or logits, of shape (n_signals, n_rows)."""
+        """The baseline's values or logits, of shape (n_signals, n_rows)."""
         self._refresh()
 
-    def explain(self, bins: np.ndarray, numbers: np.ndarray) -> None:
+    def fit_baseline(self, bins: np.ndarray, numbers: np.ndarray) -> None:
         """Predict each half by trees fitted on the other, then add a linear fit on ``numbers``."""
         halves = slice(self.n_choosing), slice(self.n_choosing, None)
         # One thread: OpenMP's pool is unsafe after a fork, and slow beside a busy process.
@@ -88,7 +81,7 @@ class Residuals:
         return scores
 
     def score(self, candidate: Proposal) -> float:
-        """Return a z-score for how well the cells explain the selection rows' residuals."""
+        """Return a z-score for how well the bins explain the selection rows' residuals."""
         rows = slice(self.n_choosing)
         steps = self._steps(candidate, self.n_choosing, earlier_only=False)
         return _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
@@ -108,36 +101,34 @@ class Residuals:
         return bool(gains.mean() * np.sqrt(len(gains) - 1) > margin)
 
     def absorb(self, candidate: Proposal) -> None:
-        """Add what the cells explain to the predictions."""
+        """Update the baseline with this feature's mean residual in each bin."""
         for k, step in enumerate(self._steps(candidate, len(self.folds), earlier_only=False)):
             size = (self.gradient[k] * step).sum() / ((self.hessian[k] * step**2).sum() or 1)
             self._move(k, np.clip(size, 0, 1) * step)
         self._refresh()
 
     def _steps(self, candidate: Proposal, n_rows: int, *, earlier_only: bool) -> np.ndarray:
-        """Return the out-of-fold Newton step of each row's cell, for the first ``n_rows``."""
-        cells = candidate.cells[:n_rows]
-        n_cells, n_folds = cells.max() + 1, self.folds[n_rows - 1] + 1
-        slots = self.folds[:n_rows] * n_cells + cells
+        """Return the out-of-fold Newton step of each row's bin, for the first ``n_rows``."""
+        bins = candidate.bins[:n_rows]
+        n_bins, n_folds = bins.max() + 1, self.folds[n_rows - 1] + 1
+        slots = self.folds[:n_rows] * n_bins + bins
 
-        def elsewhere(values: np.ndarray) -> np.ndarray:
-            sums = np.bincount(slots, values[:n_rows], n_folds * n_cells).reshape(n_folds, -1)
+        def other_folds(values: np.ndarray) -> np.ndarray:
+            sums = np.bincount(slots, values[:n_rows], n_folds * n_bins).reshape(n_folds, -1)
             totals = sums.cumsum(0) if earlier_only else sums.sum(0)
             return np.asarray((totals - sums).take(slots))
 
         if candidate.by_target:
-            weights = elsewhere(self.weights)
-            sums = np.array([elsewhere(self.weights * y) for y in self.signal])
+            weights = other_folds(self.weights)
+            sums = np.array([other_folds(self.weights * y) for y in self.signal])
             errors = sums - weights * self.mean[:, :n_rows]
             prior = PRIOR_ROWS * self.variance.mean(1, keepdims=True)
             steps = errors / (weights * self.variance[:, :n_rows] + prior)
             steps /= 1 + weights / PRIOR_ROWS
         else:
             pairs = zip(self.gradient, self.hessian, strict=True)
-            steps = np.array(
-                [elsewhere(g) / (elsewhere(h) + PRIOR_ROWS * h.mean()) for g, h in pairs]
-            )
-        return np.asarray(steps.clip(-MAX_STEP, MAX_STEP))
+            steps = [other_folds(g) / (other_folds(h) + PRIOR_ROWS * h.mean()) for g, h in pairs]
+        return np.asarray(np.clip(steps, -MAX_STEP, MAX_STEP))
 
     def _boost(self, k: int, bins: np.ndarray, train: slice, test: slice) -> None:
         y = self.signal[k, train]

@@ -18,11 +18,12 @@ from sktabembed._parameters import check_choice, is_sequence, refuse
 
 OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
 KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
+READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
 
 # With fewer rows nothing is derived. A longer table is sampled.
 MIN_ROWS, MAX_SCREENED_ROWS = 300, 24_000
 # The most values in the sample, and the most computed for arithmetic candidates.
-MAX_CELLS, MAX_COMPUTED = 6_000_000, 16_000_000
+MAX_VALUES, MAX_COMPUTED = 6_000_000, 16_000_000
 # How many of the most promising columns are screened, crossed, and used for deviations.
 MAX_COLUMNS, MAX_CROSSED_COLUMNS, MAX_GROUPED_COLUMNS = 64, 24, 6
 # Below this time limit the bounds shrink. No clock is read, so the result is reproducible.
@@ -63,10 +64,8 @@ def derive_steps(
     The lower folds select and the higher ones confirm. No feature uses a ``barred`` column.
     """
     usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
-    effort = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
-    size = int(
-        min(len(table), effort * MAX_SCREENED_ROWS, effort * MAX_CELLS / max(len(usable), 1))
-    )
+    share = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
+    size = min(len(table), int(share * min(MAX_SCREENED_ROWS, MAX_VALUES / max(len(usable), 1))))
     if not kinds or not usable or size < MIN_ROWS:
         return []
     rows = rng.choice(len(table), size, replace=False)
@@ -78,23 +77,15 @@ def derive_steps(
         return []
     sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
     residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
-    screening = Screening(table, rows, usable, sample, residuals)
-    return screening.run(kinds, int(effort * MAX_COMPUTED), barred)
-
-
-READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
+    columns = {j: (table.columns[j], table[j][rows]) for j in usable}
+    return Screening(columns, sample, residuals).run(kinds, int(share * MAX_COMPUTED), barred)
 
 
 class Screening:
-    """Screens derived features on the sampled ``rows`` of the most promising columns."""
+    """Screens derived features on the best of the ``columns``, each a role and sampled values."""
 
     def __init__(
-        self,
-        table: TypedTable,
-        rows: np.ndarray,
-        usable: list[int],
-        target: Supervision,
-        residuals: Residuals,
+        self, columns: dict[int, tuple[Any, np.ndarray]], target: Supervision, residuals: Residuals
     ) -> None:
         self.target, self.residuals = target, residuals
         self.numbers: Columns = {}
@@ -103,48 +94,41 @@ class Screening:
         self.levels: Columns = {}
         """The categories, and the whole numbers that repeat, as indices."""
         self.bins: Columns = {}
-
-        def promise(j: int) -> float:
-            values = table[j][rows[: residuals.n_choosing]]
-            is_category = isinstance(table.columns[j], CategoryColumn)
-            cells = to_levels(values) if is_category else to_bins(values)
-            return residuals.score(Proposal(None, cells))
-
-        self.promise = {j: promise(j) for j in usable}
-        for j in sorted(usable, key=self.promise.__getitem__, reverse=True)[:MAX_COLUMNS]:
-            self._add(j, table.columns[j], table[j][rows])
+        self.promise = {}
+        """Each column's score by itself."""
+        for j, (column, values) in columns.items():
+            cut = to_levels if isinstance(column, CategoryColumn) else to_bins
+            self.promise[j] = residuals.score(Proposal(None, cut(values[: residuals.n_choosing])))
+        for j in sorted(columns, key=self.promise.__getitem__, reverse=True)[:MAX_COLUMNS]:
+            self._add(j, *columns[j])
 
     def run(
         self, kinds: Collection[str], budget: int, barred: Collection[int]
     ) -> list[FeatureStep]:
-        residuals, kept, lines = self.residuals, [], self._lines()
+        residuals, kept, inputs = self.residuals, [], self._linear_inputs()
         # Barred columns still explain the target, so that no candidate is kept as their proxy.
         for part, j in product((self.numbers, self.dates, self.levels), barred):
             part.pop(j, None)
         operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
-        many = {j: own for j, own in self.levels.items() if own.max() >= FEW_VALUES}
-        codes = {j: own for j, own in many.items() if j not in self.categories}
-        residuals.explain(np.column_stack(list(self.bins.values())), lines)
+        codes = [j for j in self.numbers if j in self.levels and self.levels[j].max() >= FEW_VALUES]
+        residuals.fit_baseline(np.column_stack(list(self.bins.values())), inputs)
         if "codes" in kinds:
-            found = [Proposal(Combinations([j]), own) for j, own in codes.items()]
-            kept += self._keep(found + self._plain(codes))
+            kept += self._keep([Proposal(Combinations([j]), self.levels[j]) for j in codes], codes)
         proven = {step.columns[0] for step in kept if isinstance(step, Combinations)}
         # If one integer column proved to be a code, cross the others that look like codes too.
-        levels = {j: own for j, own in self.levels.items() if j not in codes or proven}
+        levels = {j: values for j, values in self.levels.items() if j not in codes or proven}
         found = proposals.arithmetic(self.numbers, self.dates, operators, residuals, budget)
         if "deviations" in kinds:
             first = (_first(part, MAX_GROUPED_COLUMNS) for part in (self.numbers, self.categories))
             found += proposals.deviations(next(first), next(first), self.target.weights)
-        kept += self._keep(found + self._plain(self.bins))
-        wide = [j for j, own in self.categories.items() if own.max() >= MAX_ONE_HOT]
+        kept += self._keep(found, self.bins)
+        wide = [j for j, values in self.categories.items() if values.max() >= MAX_ONE_HOT]
         if "counts" in kinds:  # A count is kept, unconfirmed, if its category tells of the target.
-            kept += [Combinations([j], False) for j in wide if self.promise[j] > MIN_SCORE][
-                :MAX_KEPT
-            ]
+            telling = [j for j in wide if self.promise[j] > MIN_SCORE]
+            kept += [Combinations([j], uses_target=False) for j in telling[:MAX_KEPT]]
         if "crosses" in kinds:
             levels = _first(levels, MAX_CROSSED_COLUMNS)
-            found = proposals.crosses(levels, {*wide, *proven}, residuals)
-            kept += self._keep(found + self._plain(levels))
+            kept += self._keep(proposals.crosses(levels, {*wide, *proven}, residuals), levels)
         return kept
 
     def _add(self, j: int, column: Any, values: np.ndarray) -> None:
@@ -169,26 +153,23 @@ class Screening:
             return sums.out_of_fold(levels, target.folds)[:, 0]
         return sums.statistics()[levels, 0]
 
-    def _lines(self) -> np.ndarray:
+    def _linear_inputs(self) -> np.ndarray:
         """Return standardised columns for a linear fit, whose effects a network learns anyway."""
-        lines = [bins / (bins.max() or 1) for bins in self.bins.values()]
+        inputs = [bins / (bins.max() or 1) for bins in self.bins.values()]
         for values in (self.numbers | self.dates).values():
             scaled = values / np.nanmax(np.abs(values))
-            lines.append(np.nan_to_num(scaled, nan=np.nanmean(scaled)))
-        centred = np.column_stack(lines) - np.mean(lines, axis=1)
+            inputs.append(np.nan_to_num(scaled, nan=np.nanmean(scaled)))
+        centred = np.column_stack(inputs) - np.mean(inputs, axis=1)
         return np.asarray(centred / centred.std(0).clip(min=1e-12))
 
-    def _plain(self, columns: Columns) -> list[Proposal]:
-        return [Proposal(None, self.categories.get(j, self.bins[j])) for j in columns]
-
-    def _keep(self, found: list[Proposal]) -> list[FeatureStep]:
-        """Select candidates greedily, rescoring the rest on the residuals after each choice."""
+    def _keep(self, found: list[Proposal], rivals: Collection[int]) -> list[FeatureStep]:
+        """Select greedily among the candidates and the ``rivals``, which are original columns."""
+        found = found + [Proposal(None, self.categories.get(j, self.bins[j])) for j in rivals]
         residuals, n_failures = self.residuals, 0
         kept: list[FeatureStep] = []
         scores = {candidate: residuals.score(candidate) for candidate in found}
         while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
-            scores = {candidate: score for candidate, score in scores.items() if score > MIN_SCORE}
-            if not scores:
+            if not (scores := {c: score for c, score in scores.items() if score > MIN_SCORE}):
                 break
             best = max(scores, key=scores.__getitem__)
             del scores[best]
