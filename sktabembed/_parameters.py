@@ -4,9 +4,13 @@ import difflib
 import math
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn
 
 import numpy as np
+
+Auto = Literal["auto"]
+RandomSeed = Annotated[Any, "int, RandomState, Generator or None"]
+Splits = Annotated[Any, '"auto", int, splitter, list of index pairs or None']
 
 MAX_BINS, MAX_BLOCKS, MAX_WIDTH = 1_000_000, 1000, 100_000
 

@@ -6,12 +6,12 @@ whose ``build(info)`` returns a module from ``(n, d_in)`` to ``(n, d_out)`` serv
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
-from sklearn.base import BaseEstimator
 from torch import nn
 
+from sktabembed._compat import BaseEstimator
 from sktabembed._members import MEMBERS
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import ACTIVATIONS, draw_seed
@@ -25,6 +25,7 @@ from sktabembed._nn.tabr import PackedTabR
 from sktabembed._nn.transformer import PackedTransformer
 from sktabembed._parameters import (
     MAX_BLOCKS,
+    Auto,
     as_list,
     check_choice,
     check_flag,
@@ -122,8 +123,8 @@ class MLP(Backbone):
     """
 
     hidden_layer_sizes: Sequence[int] = (128, 128, 64)
-    activation: str = "silu"
-    dropout: float | str = "auto"
+    activation: Literal["silu", "relu", "tanh"] = "silu"
+    dropout: float | Auto = "auto"
     input_scale: bool = True
     sparse_first_layer: bool = True
 
@@ -318,7 +319,7 @@ class RealMLP(Backbone):
     """
 
     hidden_layer_sizes: Sequence[int] = (256, 256, 256)
-    activation: str = "auto"
+    activation: Literal["auto", "selu", "mish"] = "auto"
     dropout: float = 0.15
 
     _defaults = BackboneDefaults(
@@ -384,7 +385,7 @@ class TabR(Backbone):
     context_size: int = 32
     dropout: float = 0.4
     context_dropout: float = 0.4
-    max_stored_rows: int | str = "auto"
+    max_stored_rows: int | Auto = "auto"
 
     _defaults = BackboneDefaults(
         n_members=1, learning_rate=5e-3, weight_decay=0.01, min_batch_size=256

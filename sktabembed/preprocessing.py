@@ -1,7 +1,7 @@
 """Transformers for numerical columns. The estimators use them, and they also stand alone."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +21,7 @@ from sklearn.utils.validation import (
 
 from sktabembed._parameters import (
     MAX_BINS,
+    Auto,
     check_choice,
     check_integer,
     check_number,
@@ -73,7 +74,8 @@ def present(column: np.ndarray) -> np.ndarray:
     return values if values.size else np.zeros(1)
 
 
-METHODS = ("minmax", "quantile", "normal", "robust")
+Scaling = Literal["minmax", "quantile", "normal", "robust"]
+METHODS = get_args(Scaling)
 
 MAX_KNOTS = 1000
 
@@ -117,7 +119,7 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
     [-1.0, -0.5, 1.0]
     """
 
-    def __init__(self, method: str = "quantile") -> None:
+    def __init__(self, method: Scaling = "quantile") -> None:
         self.method = method
 
     def fit(self, X: Any, y: Any = None) -> "FeatureScaler":
@@ -279,11 +281,11 @@ class PiecewiseLinearEncoder(NumericalTransformer):
     def __init__(
         self,
         n_bins: int = 48,
-        strategy: str = "quantile",
+        strategy: Literal["quantile", "target"] = "quantile",
         *,
-        min_samples_leaf: int | str = "auto",
+        min_samples_leaf: int | Auto = "auto",
         min_impurity_decrease: float = 1e-4,
-        target_type: str = "auto",
+        target_type: Literal["auto", "continuous", "classes"] = "auto",
     ) -> None:
         self.n_bins = n_bins
         self.strategy = strategy

@@ -1,15 +1,15 @@
 """The classification side of every estimator."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
 from sktabembed._columns.table import Table
+from sktabembed._compat import ClassifierMixin
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
@@ -22,22 +22,12 @@ from sktabembed._targets.transforms import ClassTransform
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PredictsClasses(ClassifierMixin, TableEstimator):
-    """What all classifiers share.
+    """What all classifiers share, the ensemble too."""
 
-    Parameters
-    ----------
-    decision_threshold : float, str, scorer or None, default=None
-        For two classes, the probability from which ``predict`` gives the second. A scorer of
-        labels, such as ``"f1"`` or a cost from ``make_scorer``, has it tuned on the held-out rows.
-        ``None`` gives the most probable class, and the first in a tie.
-
-    Attributes
-    ----------
-    decision_threshold_ : float or None
-        The threshold in use: 0.5 by default, and ``None`` unless there are two classes.
-    """
-
-    decision_threshold: Any = None
+    decision_threshold: Annotated[Any, "float, str, scorer or None"] = None
+    """For two classes, the probability from which ``predict`` gives the second. A scorer of
+    labels, such as ``"f1"`` or a cost from ``make_scorer``, has it tuned on the held-out rows.
+    ``None`` gives the most probable class, and the first in a tie."""
 
     def predict(self, X: Any) -> Any:
         """Return the label of each row, or a 0/1 matrix for a multilabel target.
@@ -61,17 +51,19 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The sorted labels; for a multilabel target, a row ``[0, 1]`` for each of its columns."""
         return self._class_transform.public_classes
 
     @property
     def decision_threshold_(self) -> float | None:
+        """The threshold in use: 0.5 by default, and ``None`` unless there are two classes."""
         if (threshold := self._fitted.threshold) is not None:
             return threshold
         return 0.5 if self.classes_.shape == (2,) else None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False  # Of several columns, only 0/1 ones are taken.
+        tags.target_tags.multi_output = False  # Several columns must be a 0/1 matrix.
         tags.classifier_tags.multi_label = True
         return tags
 
@@ -80,7 +72,7 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
         return cast(ClassTransform, self._fitted.target_transform)
 
     def _saved_parameters(self) -> dict[str, Any]:
-        """A file holds no code, so the threshold that a callable tuned takes its place."""
+        """Replace a callable ``decision_threshold`` by its result, since a file holds no code."""
         parameters = super()._saved_parameters()
         if callable(self.decision_threshold):
             parameters["decision_threshold"] = self._fitted.threshold
@@ -110,28 +102,14 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(PredictsClasses, EmbeddingEstimator):
-    """What a classifier adds.
-
-    Parameters
-    ----------
-    loss : "log_loss" or callable, default="log_loss"
-        A callable takes the tensors ``(logits, target)`` and returns one loss for each row. Two
-        classes have one logit and a target of 0.0 or 1.0; more have class indices.
-    class_weight : dict, "balanced" or None, default=None
-        Factors on the sample weights, by label. ``"balanced"`` gives each class the same total.
-    calibrate : bool, default=True
-        Soften overconfident probabilities by a temperature found on the held-out rows. The
-        held-out loss is then measured after that correction.
-
-    Attributes
-    ----------
-    classes_ : ndarray
-        The sorted labels; for a multilabel target, a row ``[0, 1]`` for each of its columns.
-    """
-
-    loss: Any = "log_loss"
-    class_weight: Mapping[Any, float] | str | None = None
+    loss: Literal["log_loss"] | Callable[..., Any] = "log_loss"
+    """A callable takes the tensors ``(logits, target)`` and returns one loss for each row. Two
+    classes have one logit and a target of 0.0 or 1.0; more have class indices."""
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    """Factors on the sample weights, by label. ``"balanced"`` gives each class the same total."""
     calibrate: bool = True
+    """Soften overconfident probabilities by a temperature found on the held-out rows. The
+    held-out loss is then measured after that correction."""
 
     def partial_fit(
         self: Self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None

@@ -1,16 +1,18 @@
-"""The tanh embedding in front of each backbone, with flat parameters."""
+"""The parameters that describe the network: flat in a preset, or as two objects."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from sktabembed._estimators.base import EmbeddingEstimator
+import numpy as np
+
+from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.classifier import Classifier
-from sktabembed._estimators.public import public_estimator
 from sktabembed._estimators.regressor import Regressor
 from sktabembed._fitting.config import FitConfig
-from sktabembed._model.architecture import Architecture
-from sktabembed._parameters import is_sequence
+from sktabembed._model.architecture import TABLES, Architecture, describe
+from sktabembed._parameters import Auto, is_sequence
 from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import TanhEmbedding
 
@@ -21,25 +23,29 @@ def _is_auto(value: Any) -> bool:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Preset(EmbeddingEstimator):
-    """The presets' base class. Its fields mirror those of the embedding and the backbone."""
+    """A tanh embedding before a fixed backbone. Those two classes document most of the fields."""
 
-    derived_features: Sequence[str] | str | None = "auto"
-    d_embedding: int | str = TanhEmbedding.d_embedding
-    layers: str = TanhEmbedding.layers
-    outer_activation: str = TanhEmbedding.outer_activation
-    n_thresholds: int | str = TanhEmbedding.n_thresholds
-    n_periodic: int | str = TanhEmbedding.n_periodic
-    init: str = TanhEmbedding.init
-    slope: float | Sequence[float] | str = TanhEmbedding.slope
-    n_knots: int | str | None = TanhEmbedding.n_knots
+    derived_features: Sequence[str] | Auto | None = "auto"
+    """The kinds of feature to try, from ``"ratios"``, ``"differences"``, ``"products"``,
+    ``"deviations"`` (a number against its level's mean), ``"counts"``, ``"crosses"`` and
+    ``"codes"`` (whole numbers as levels). One is kept only if it helps on rows that did not
+    choose it. ``"auto"`` tries all."""
+    d_embedding: int | Auto = TanhEmbedding.d_embedding
+    layers: Literal["LTLR", "LT"] = TanhEmbedding.layers
+    outer_activation: Literal["relu", "silu", "tanh", "identity"] = TanhEmbedding.outer_activation
+    n_thresholds: int | Auto = TanhEmbedding.n_thresholds
+    n_periodic: int | Auto = TanhEmbedding.n_periodic
+    init: Literal["grid", "principled", "standard", "uniform"] = TanhEmbedding.init
+    slope: float | Sequence[float] | Auto = TanhEmbedding.slope
+    n_knots: int | Auto | None = TanhEmbedding.n_knots
     skip: bool = TanhEmbedding.skip
-    sharing: Any = TanhEmbedding.sharing
-    n_groups: float = TanhEmbedding.n_groups
+    sharing: Annotated[Any, "str, sequence or grouper"] = TanhEmbedding.sharing
+    n_groups: int | float = TanhEmbedding.n_groups
     learning_rate_factor: float = TanhEmbedding.learning_rate_factor
 
     _descriptions: ClassVar[tuple[type, type]]
+    # The parameters that may be "auto" here, though not in the embedding or the backbone.
     _mixed: ClassVar[tuple[str, ...]] = ()
-    """The parameters that may be ``"auto"`` here, though not in the descriptions."""
 
     def _architecture(self) -> Architecture:
         skipped = {name for name in self._mixed if _is_auto(getattr(self, name))}
@@ -52,11 +58,13 @@ class Preset(EmbeddingEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MLPPreset(Preset):
-    hidden_layer_sizes: Sequence[int] | str = "auto"
-    activation: str = "auto"
-    dropout: float | str = MLP.dropout
+    hidden_layer_sizes: Sequence[int] | Auto = "auto"
+    """The layers' widths. ``"auto"`` gives the members different ones, or else ``MLP``'s."""
+    activation: Literal["auto", "silu", "relu", "tanh"] = "auto"
+    """``"auto"`` may differ between the members, and is otherwise SiLU."""
+    dropout: float | Auto = MLP.dropout
     input_scale: bool = MLP.input_scale
-    sparse_first_layer: bool | str = "auto"
+    sparse_first_layer: bool | Auto = "auto"
 
     _descriptions = (TanhEmbedding, MLP)
     _mixed = ("hidden_layer_sizes", "activation", "sparse_first_layer")
@@ -105,122 +113,56 @@ class TabMPreset(Preset):
     _descriptions = (TanhEmbedding, TabM)
 
 
-@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedMLPRegressor(Regressor, MLPPreset):
-    """Regression with tanh embeddings in front of a multilayer perceptron.
+class General(EmbeddingEstimator):
+    """Any embedding before any backbone."""
 
-    This is the one to start with: several small networks, trained side by side and averaged.
+    embedding: Annotated[Any, "str or object"] = "tanh"
+    """``"tanh"``, ``"linear"``, ``"ple"``, ``"periodic"``, ``"token"``, ``"dense"`` or ``"none"``;
+    an object from :mod:`sktabembed.embeddings`; or one of your own with a ``build`` method."""
+    backbone: Annotated[Any, "str or object"] = "mlp"
+    """``"mlp"``, ``"resnet"``, ``"ft_transformer"``, ``"tabm"``, ``"realmlp"`` or ``"tabr"``; an
+    object from :mod:`sktabembed.backbones`; or one of your own with a ``build`` method."""
+    type_embedding: Literal["additive", "gating", "gating_sum"] | None = None
+    """Fuse each token with a vector for its feature's type: numerical, binary or categorical.
+    ``"gating"`` multiplies by the gate, and ``"gating_sum"`` adds it, as the paper prints it."""
+    positional_embedding: Literal["pre_add", "pre_concat", "post_add", "post_concat"] | None = None
+    """Fuse each token with a vector for its column, before the backbone or after a Transformer."""
+    d_pos: int | Auto = "auto"
+    """The width of that vector. ``"auto"`` is the tokens' width, which ``"pre_add"`` needs."""
+    derived_features: Sequence[str] | Auto | None = None
+    """As in :class:`TanhEmbedMLPRegressor`, but none are tried by default."""
 
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedMLPRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedMLPRegressor(random_state=0).fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
+    def set_params(self: Self, **params: Any) -> Self:
+        """Set parameters. A name such as ``"ple"`` is expanded if it gets a nested parameter."""
+        for part in TABLES:
+            if nested := [name for name in params if name.startswith(f"{part}__")]:
+                description = describe(part, params.get(part, getattr(self, part)))
+                if not hasattr(description, "set_params"):
+                    raise ValueError(
+                        f"{nested[0]} cannot be set, since this {part} has no parameters. In a "
+                        "search, give it a grid of its own."
+                    )
+                params[part] = description
+        return EmbeddingEstimator.set_params(self, **params)
+
+    def _architecture(self) -> Architecture:
+        # Copies, so that the fitted model is safe from a later change to the descriptions.
+        return Architecture(
+            copy.deepcopy(describe("embedding", self.embedding)),
+            copy.deepcopy(describe("backbone", self.backbone)),
+            self.category_encoding,
+            self.type_embedding,
+            self.positional_embedding,
+            self.d_pos.item() if isinstance(self.d_pos, np.generic) else self.d_pos,
+        )
 
 
-@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedMLPClassifier(Classifier, MLPPreset):
-    """Classification with tanh embeddings in front of a multilayer perceptron.
-
-    This is the one to start with: several small networks, trained side by side and averaged.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedMLPClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedMLPClassifier(random_state=0).fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
+class DefaultRegressor(Regressor, MLPPreset):
+    """Supplies the default settings of the ensemble and of ``FrameEncoder``."""
 
 
-@public_estimator
 @dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedResNetRegressor(Regressor, ResNetPreset):
-    """Regression with tanh embeddings in front of a ResNet.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedResNetRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedResNetRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
-
-
-@public_estimator
-@dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedResNetClassifier(Classifier, ResNetPreset):
-    """Classification with tanh embeddings in front of a ResNet.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedResNetClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedResNetClassifier(random_state=0).fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
-
-
-@public_estimator
-@dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedFTTransformerRegressor(Regressor, FTTransformerPreset):
-    """Regression with tanh embeddings in front of an FT-Transformer.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedFTTransformerRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedFTTransformerRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
-
-
-@public_estimator
-@dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedFTTransformerClassifier(Classifier, FTTransformerPreset):
-    """Classification with tanh embeddings in front of an FT-Transformer.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedFTTransformerClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedFTTransformerClassifier(max_epochs=20, random_state=0)
-    >>> model = model.fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
-
-
-@public_estimator
-@dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedTabMRegressor(Regressor, TabMPreset):
-    """Regression with tanh embeddings in front of TabM.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedTabMRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedTabMRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
-
-
-@public_estimator
-@dataclass(kw_only=True, eq=False, repr=False)
-class TanhEmbedTabMClassifier(Classifier, TabMPreset):
-    """Classification with tanh embeddings in front of TabM.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedTabMClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedTabMClassifier(max_epochs=20, random_state=0)
-    >>> model = model.fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
+class DefaultClassifier(Classifier, MLPPreset):
+    """The same for classes."""

@@ -1,56 +1,63 @@
-"""Register the public estimators for ``load``, and assemble their docstrings."""
+"""The table of the public estimators, and ``load``, which opens one from a file."""
 
-import inspect
-import re
-from typing import Any, TypeVar
+from typing import Any
 
-Estimator = TypeVar("Estimator", bound=type)
+from sktabembed._compat import hide_dataclasses
+from sktabembed._estimators.docstrings import FullDocstring
+from sktabembed._storage.file import Place, check_place, name_of, read_tree
+from sktabembed._storage.parameters import parameter_from_state
+from sktabembed._storage.state import public_attributes
+from sktabembed._version import __version__
 
 PUBLIC_CLASSES: dict[str, Any] = {}
-# The parameters that most people need, in the order in which ``help`` starts with them.
-FIRST = [
-    "embedding",
-    "backbone",
-    "random_state",
-    "time_limit",
-    "estimators",
-    "categorical_features",
-    "text_features",
-    "loss",
-    "quantile",
-    "class_weight",
-    "monotonic_cst",
-    "cv",
-    "scoring",
-    "n_members",
-    "max_epochs",
-    "device",
-    "verbose",
-]
 
 
-def public_estimator(estimator: Estimator) -> Estimator:
-    """Register the class, and append the Parameters and Attributes of its bases to its docstring.
+def register(estimators: dict[str, Any]) -> None:
+    """Let ``load`` construct these classes, and prepare them for ``help`` and for Dask."""
+    PUBLIC_CLASSES.update(estimators)
+    hide_dataclasses(estimators.values())
+    for estimator in estimators.values():
+        estimator.__doc__ = FullDocstring(estimator.__doc__)
 
-    Each parameter is thus described once: on a base, or on an embedding's or a backbone's class.
+
+def load(path: Place) -> Any:
+    """Open an estimator that its ``save`` method wrote.
+
+    No code in the file is run, and nothing that it names is imported. The model goes to its
+    ``device`` if this machine has it, and otherwise to the CPU.
+
+    Parameters
+    ----------
+    path : str, path-like or binary file object
+
+    Returns
+    -------
+    estimator
+        Fitted, and of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, damaged, of another kind, or from a newer version.
     """
-    bases = [base for base in estimator.__mro__[1:] if base.__module__.startswith("sktabembed")]
-    sources = [*getattr(estimator, "_descriptions", ()), *bases]
-    text = inspect.cleandoc(estimator.__doc__ or "")
-    for title in ("Parameters", "Attributes"):
-        heading = f"{title}\n{'-' * len(title)}\n"
-        sections = (re.search(f"{heading}(.*?)(\n\n|$)", _doc(s), re.DOTALL) for s in sources)
-        entries = [e for found in sections if found for e in re.split(r"\n(?=\w)", found[1])]
-        text += f"\n\n{heading}" + "\n".join(sorted(entries, key=_rank))
-    estimator.__doc__ = text
-    PUBLIC_CLASSES[estimator.__name__] = estimator
+    check_place(path, "read")
+    try:
+        tree = read_tree(path)
+        if "training" in tree:
+            raise ValueError("it is a checkpoint. Call fit again with its folder as checkpoint_dir")
+        parameters = {key: parameter_from_state(v) for key, v in tree["parameters"].items()}
+        estimator = PUBLIC_CLASSES[tree["class"]](**parameters)
+        attributes = public_attributes(tree["attributes"])
+        if tree.get("progress"):
+            attributes["_progress"] = tree["progress"]
+        if tree.get("output"):
+            estimator.set_output(**tree["output"])
+        estimator.__setstate__(parameters | attributes | {"_model": tree["model"]})
+    except ValueError as error:
+        raise ValueError(f"Cannot load {name_of(path)}: {error}.") from error
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"Cannot load {name_of(path)}: it does not describe a model that sktabembed "
+            f"{__version__} knows ({error!r}). If a later version wrote it, upgrade."
+        ) from error
     return estimator
-
-
-def _doc(source: type) -> str:
-    return inspect.cleandoc(vars(source).get("__doc__") or "")
-
-
-def _rank(entry: str) -> int:
-    name = entry.split()[0]
-    return FIRST.index(name) if name in FIRST else len(FIRST)

@@ -1,13 +1,13 @@
 """The regression side of every estimator."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
+from sktabembed._compat import RegressorMixin
 from sktabembed._data.data import check_same_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
@@ -18,16 +18,15 @@ from sktabembed._targets.reading import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
 
-RETURNS = "\nReturns\n"
-OFFSET_HELP = """\
-offset, offset_val : array-like of shape (n_rows,), default=None
-    A known part of each row's prediction, which ``predict`` takes too. Under the Poisson, gamma
-    and Tweedie losses it is ``log(exposure)``, and the prediction is proportional to the
-    exposure. Under the others it is added, in the target's units.
-"""
+FIT_HELP = inspect.getdoc(TableEstimator.fit) or ""
+Loss = Literal[
+    "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
+]
 
 
 class PredictsValues(RegressorMixin, TableEstimator):
+    """What all regressors share, the ensemble too."""
+
     def predict(self, X: Any) -> Any:
         """Return the members' mean prediction, in the target's units.
 
@@ -56,9 +55,8 @@ class PredictsValues(RegressorMixin, TableEstimator):
 
     def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
         if isinstance(predicted, np.ndarray):
-            return self._transform.with_offset(
-                predicted, self._read_offset(offset, X, len(predicted))
-            )
+            offset = self._read_offset(offset, X, len(predicted))
+            return self._transform.with_offset(predicted, offset)
         if np.any(self._read_offset(offset, X, np.size(offset))):
             raise TypeError("offset needs X in memory. Pass 0, and apply it to the lazy result.")
         return predicted
@@ -84,29 +82,18 @@ class PredictsValues(RegressorMixin, TableEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(PredictsValues, EmbeddingEstimator):
-    """What a regressor adds.
-
-    Parameters
-    ----------
-    loss : str or callable, default="squared_error"
-        ``"squared_error"``, ``"absolute_error"``, ``"huber"`` or ``"quantile"``; for counts and
-        costs ``"poisson"``, ``"gamma"`` or ``"tweedie"``, which have a log link; or a function of
-        the tensors ``(prediction, target)`` that returns one loss for each row. Under the squared
-        error, predictions no better than chance are drawn towards the mean. Under the absolute,
-        Huber and quantile losses, far values are fitted to a relative error.
-    quantile : float, sequence of float or None, default=None
-        The level, or the increasing levels, of ``loss="quantile"``. Their predictions never cross.
-    tweedie_power : float, default=1.5
-        The power of ``loss="tweedie"``: between 1 (Poisson) and 2 (gamma).
-    loss_units : {"standardized", "target"}, default="standardized"
-        What a callable ``loss`` receives: values minus the target's mean and divided by its
-        standard deviation, or values in the target's own units.
-    """
-
-    loss: Any = "squared_error"
+    loss: Loss | Callable[..., Any] = "squared_error"
+    """``"poisson"``, ``"gamma"`` and ``"tweedie"`` suit counts and costs, and have a log link. A
+    callable takes the tensors ``(prediction, target)`` and returns one loss for each row. Under
+    the squared error, predictions no better than chance are drawn towards the mean. Under the
+    absolute, Huber and quantile losses, far values are fitted to a relative error."""
     quantile: float | Sequence[float] | None = None
+    """The level, or increasing levels, of ``loss="quantile"``. Their predictions never cross."""
     tweedie_power: float = TWEEDIE_POWER
-    loss_units: str = "standardized"
+    """The power of ``loss="tweedie"``: between 1 (Poisson) and 2 (gamma)."""
+    loss_units: Literal["standardized", "target"] = "standardized"
+    """What a callable ``loss`` receives: values minus the target's mean and divided by its
+    standard deviation, or values in the target's units."""
 
     @explains_holdouts
     def fit(
@@ -122,14 +109,20 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         offset: Any = None,
         offset_val: Any = None,
     ) -> Self:
+        """Fit the model to a table ``X``, which needs no encoding, and its targets ``y``.
+
+        ``offset`` is a known part of each row's prediction, which ``predict`` takes too, and
+        ``offset_val`` is that of ``X_val``. Under the Poisson, gamma and Tweedie losses it is
+        ``log(exposure)``, and the prediction is proportional to the exposure. Under the others it
+        is added, in the target's units.
+        """
         holdout = {"X_val": X_val, "y_val": y_val, "sample_weight_val": sample_weight_val}
         others = {"groups": groups, "offset": offset, "offset_val": offset_val}
         self._adopt(self._fit(X=X, y=y, sample_weight=sample_weight, **holdout, **others))
         return self
 
-    fit.__doc__ = str(inspect.getdoc(EmbeddingEstimator.fit)).replace(
-        RETURNS, OFFSET_HELP + RETURNS
-    )
+    # Append the inherited docstring, less its first line, for the other arguments.
+    fit.__doc__ = f"{inspect.getdoc(fit)}\n" + FIT_HELP.partition("\n")[2]
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """Return the members' mean prediction, in the target's units.
@@ -146,12 +139,14 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         return self._score(X, y, sample_weight, offset)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
-        table = self._read(X)
-        return predict_interval(
-            self._fitted, table, coverage, self._read_offset(offset, X, len(table))
-        )
+        """Return bounds that hold about this share of new rows' targets, of shape ``(n_rows, 2)``.
 
-    predict_interval.__doc__ = PredictsValues.predict_interval.__doc__
+        They are calibrated on the rows that ``fit`` held out, and wider where errors were larger.
+        Several targets give ``(n_rows, n_targets, 2)``. ``offset`` is as in ``fit``.
+        """
+        table = self._read(X)
+        offset = self._read_offset(offset, X, len(table))
+        return predict_interval(self._fitted, table, coverage, offset)
 
     def partial_fit(
         self: Self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None

@@ -3,12 +3,15 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar, cast
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+import torch
+from sklearn import get_config
 from sklearn.utils import Bunch, Tags, estimator_html_repr
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from sktabembed._columns.changes import warn_of_changes
@@ -20,21 +23,22 @@ from sktabembed._columns.matching import (
 )
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.table import Table, read_table
+from sktabembed._compat import BaseEstimator, require
 from sktabembed._data.reading import HOLDOUT_CALL
-from sktabembed._estimators.display import report_html
 from sktabembed._estimators.explaining import explain, feature_importances
-from sktabembed._estimators.public import PUBLIC_CLASSES
-from sktabembed._estimators.report import column_report
-from sktabembed._extras import require_onnx
+from sktabembed._estimators.report import column_report, report_html
+from sktabembed._features.encoder import TableEncoder
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
+from sktabembed._parameters import RandomSeed
 from sktabembed._storage.file import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._version import __version__
 
 # The keywords by which other libraries take validation data.
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
+COLUMN_LIST = "list of names, positions or booleans"
 
 Self = TypeVar("Self", bound="TableEstimator")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -47,8 +51,8 @@ def explains_holdouts(fit: Method) -> Method:
     def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
         foreign = [keyword for keyword in FOREIGN_KEYWORDS if keyword in kwargs]
         if foreign or len(args) > 3:
-            given = f"{foreign[0]}=" if foreign else "holdout by position"
-            raise TypeError(f"fit takes no {given}. Call {HOLDOUT_CALL}.")
+            mistake = f"{foreign[0]}=" if foreign else "holdout by position"
+            raise TypeError(f"fit takes no {mistake}. Call {HOLDOUT_CALL}.")
         if "offset" in kwargs and "offset" not in inspect.signature(fit).parameters:
             raise TypeError(
                 f"{type(self).__name__} takes no offset. Use TanhEmbedMLPRegressor, or another "
@@ -59,9 +63,69 @@ def explains_holdouts(fit: Method) -> Method:
     return cast(Method, checked)
 
 
-class TableEstimator(BaseEstimator):
-    cv: Any
-    device: Any
+class TableReader(BaseEstimator):
+    """Remembers the columns that ``fit`` had, and matches later tables to them."""
+
+    column_roles_: dict[str, str]
+    """What each column became: ``"number"``, ``"category"``, ``"date"``, ``"text"`` or
+    ``"ignored"``."""
+    n_features_in_: int
+    """The number of columns of ``X``."""
+    feature_names_in_: np.ndarray
+    """Their names. It is present only if all were strings."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fitted_encoder(self) -> TableEncoder:
+        raise NotImplementedError
+
+    def _note_columns(self, table: Table) -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        self.n_features_in_ = len(table.columns)
+        if table.feature_names is not None:
+            self.feature_names_in_ = np.array(table.feature_names, dtype=object)
+
+    def _match(self, X: Any) -> Table:
+        encoder = self._fitted_encoder()
+        if are_records(X):
+            return read_records(X, encoder.columns, labelled=encoder.labelled)
+        return self._check_columns(read_table(X))
+
+    def _check_columns(self, table: Table) -> Table:
+        encoder, owner = self._fitted_encoder(), type(self).__name__
+        named = hasattr(self, "feature_names_in_")
+        names = [column.name for column in encoder.columns]
+        check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
+        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+        return table
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableEstimator(TableReader):
+    random_state: RandomSeed = None
+    """A seed repeats a fit that has no ``time_limit`` exactly, on the same machine and number of
+    threads. On a GPU, some embeddings repeat only up to rounding."""
+    categorical_features: Annotated[Any, f'"auto", "all" or {COLUMN_LIST}'] = "auto"
+    """Columns to read as categories, besides those whose dtype or content says so. ``"all"``
+    suits a table of integer codes."""
+    time_feature: Annotated[Any, '"auto", name, position or None'] = "auto"
+    """The column that holds each row's time. A backtest on the latest fifth of the rows then sets
+    the weights, trend, probabilities and intervals of later rows. ``"auto"`` finds it among
+    the dates, or in a counter that never falls. If you name it, the epochs and the derived
+    features are chosen for later rows too. ``None`` runs no backtest."""
+    text_features: Annotated[Any, f'"auto", {COLUMN_LIST}, or None'] = "auto"
+    """Columns whose words and parts are read. ``"auto"`` finds free text, names, strings with
+    structure such as ``"B/45/S"``, and categories whose levels share words. A list reads just
+    those columns, and ``None`` reads none."""
+    monotonic_cst: Annotated[Any, "dict, array-like or None"] = None
+    """By column name, or one for each column: 1 if the prediction may only rise with it, -1 if it
+    may only fall, and 0 if it is free. This holds for every input. For two classes it is about
+    the probability of the second; more are refused."""
+    device: Annotated[Any, "str or torch.device"] = "auto"
+    """Where the networks run. ``"auto"`` is CUDA if it is present, else the CPU."""
 
     # So that, with routing on, an outer search hands its groups down to our own split.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
@@ -78,7 +142,9 @@ class TableEstimator(BaseEstimator):
         sample_weight_val: Any = None,
         groups: Any = None,
     ) -> Self:
-        """Fit the model. If this fails or is interrupted, the estimator stays as it was.
+        """Fit the model to a table ``X``, which needs no encoding, and its targets ``y``.
+
+        If the fit fails or is interrupted, the estimator stays as it was.
 
         Parameters
         ----------
@@ -114,7 +180,7 @@ class TableEstimator(BaseEstimator):
         """
         self._refuse_foreign("save()")
         name = type(self).__name__
-        if PUBLIC_CLASSES.get(name) is not type(self):
+        if type(self).__module__ != "sktabembed":
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
         save(path, name, __version__, self._saved_parameters(), self.__getstate__())
 
@@ -128,7 +194,13 @@ class TableEstimator(BaseEstimator):
         ``save``, ``path`` may be a binary file object.
         """
         self._refuse_foreign("to_onnx()")
-        require_onnx()
+        if torch.__version__ < "2.7":  # torch compares versions by their numbers.
+            raise ImportError(
+                f"to_onnx needs torch 2.7 or later, and this is torch {torch.__version__}. Upgrade "
+                "torch, or save() the model and export it where torch is newer."
+            )
+        for module in ("onnx", "onnxscript"):
+            require(module, "onnx")
         from sktabembed._onnx.export import export
 
         export(self._fitted, path)
@@ -149,7 +221,7 @@ class TableEstimator(BaseEstimator):
         result : Bunch
             ``values`` of shape ``(n_rows, n_columns)``; ``base_values`` of shape ``(n_rows,)``,
             the mean prediction, which with a row's values adds up to its prediction; ``data``,
-            the cells of ``X``; and ``feature_names``. Two classes have the values of the second.
+            the values of ``X``; and ``feature_names``. Two classes have the values of the second.
             More classes, targets or quantiles add a last axis to the first two.
         """
         return explain(self._fitted, self._read(X))
@@ -170,21 +242,26 @@ class TableEstimator(BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the rise in the validation loss when it is shuffled."""
         return feature_importances(self._fitted)
 
     @property
     def derived_features_(self) -> list[str]:
+        """The features that were made from the columns, such as ``"debt / assets"``."""
         encoder = self._fitted.encoder
         listed = (step for step in encoder.steps if step.is_listed)
         return [feature.name for step in listed for feature in step.features(encoder.columns)]
 
     @property
     def time_feature_(self) -> str | None:
+        """The name of the time column."""
         column = self._fitted.time_column
         return None if column is None else self._fitted.encoder.columns[column].name
 
     @property
     def backtest_(self) -> Bunch | None:
+        """The ``start`` and ``end`` of the period that was held out, its ``n_rows``, and the
+        ``score`` on it: by ``scoring``, or else the negative RMSE or log loss."""
         model = self._fitted
         if model.backtest is None:
             return None
@@ -203,8 +280,9 @@ class TableEstimator(BaseEstimator):
         )
         return [name for name in names if hasattr(self, name)]
 
-    def _repr_html_inner(self) -> str:
-        """Add the column report to scikit-learn's diagram, from what is stored alone."""
+    @available_if(lambda _: get_config()["display"] == "diagram")
+    def _repr_html_(self) -> str:
+        """Add the column report to scikit-learn's diagram, without computing importances."""
         diagram = str(estimator_html_repr(self))
         if not self.__sklearn_is_fitted__():
             return diagram
@@ -220,7 +298,6 @@ class TableEstimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
         tags.target_tags.multi_output = True
         return tags
 
@@ -228,7 +305,7 @@ class TableEstimator(BaseEstimator):
         state = dict(vars(self))
         if "_model" in state:
             state["_model"] = model_to_state(state["_model"])
-            # The fit has spent a generator such as cv=KFold().split(X), and pickle refuses one.
+            # pickle refuses a generator such as cv=KFold().split(X), which the fit has used up.
             state |= {name: [] for name, value in state.items() if inspect.isgenerator(value)}
         return state
 
@@ -241,6 +318,9 @@ class TableEstimator(BaseEstimator):
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return cast(Model, vars(self)["_model"])
+
+    def _fitted_encoder(self) -> TableEncoder:
+        return self._fitted.encoder
 
     def _fit(self, **arguments: Any) -> FitResult:
         raise NotImplementedError
@@ -265,12 +345,6 @@ class TableEstimator(BaseEstimator):
                 "refit with estimators='auto'."
             )
 
-    def _note_columns(self, table: Table) -> None:
-        self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = len(table.columns)
-        if table.feature_names is not None:
-            self.feature_names_in_ = np.array(table.feature_names, dtype=object)
-
     def _predict(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
 
@@ -283,19 +357,8 @@ class TableEstimator(BaseEstimator):
         return pd.DataFrame(columns=labels, dtype=np.float64)
 
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
-        encoder = self._fitted.encoder
-        if are_records(X):
-            table = read_records(X, encoder.columns, labelled=encoder.labelled)
-        else:
-            table = self._check_columns(read_table(X))
+        """Read rows to predict on. A whole table, unlike a chunk, is checked for drift too."""
+        model, table = self._fitted, self._match(X)
         if not is_chunk:
-            warn_of_changes(encoder.columns, table, time_column=self._fitted.time_column)
-        return table
-
-    def _check_columns(self, table: Table) -> Table:
-        encoder, owner = self._fitted.encoder, type(self).__name__
-        named = hasattr(self, "feature_names_in_")
-        names = [column.name for column in encoder.columns]
-        check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
-        warn_of_missing_names(table, fitted_with_names=named, owner=owner)
+            warn_of_changes(model.encoder.columns, table, time_column=model.time_column)
         return table

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from sklearn import model_selection
 
+from sktabembed._compat import stored_arguments
 from sktabembed._model.architecture import TABLES
 from sktabembed.preprocessing import SpearmanKMeans
 
@@ -57,7 +58,7 @@ def parameter_to_state(value: Any) -> Any:
         return value if np.isscalar(value) else np.asarray(value)
     if CLASSES.get(type(value).__name__) is not type(value):
         return value
-    known = vars(value) | getattr(value, "cvargs", {})  # Where the repeated splitters keep theirs.
+    known = stored_arguments(value)
     names = inspect.signature(type(value)).parameters
     return {CLASS: type(value).__name__} | {name: parameter_to_state(known[name]) for name in names}
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from sktabembed._compat import OUTPUT_CONFIG
 from sktabembed._model.model import Model
 from sktabembed._storage import format1, format2
 from sktabembed._storage.file import FORMAT, Place, write_tree
@@ -40,7 +41,7 @@ def save(path: Place, name: str, version: str, parameters: State, state: State) 
         "attributes": {k: v for k, v in public_attributes(state).items() if k not in BY_ROW},
         "model": state["_model"],
         "progress": state.get("_progress"),
-        "output": state.get("_sklearn_output_config"),
+        "output": state.get(OUTPUT_CONFIG),
     }
     write_tree(path, tree)
 

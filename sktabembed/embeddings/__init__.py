@@ -6,13 +6,13 @@ whose ``build(info)`` returns a module from ``(n, k)`` to ``(n, k, d)`` serves a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator
 from torch import nn
 
+from sktabembed._compat import BaseEstimator
 from sktabembed._members import MEMBERS, MemberSettings
 from sktabembed._nn.bins import ZERO_STARTED, PiecewiseLinear, Tokens
 from sktabembed._nn.featurewise import EmbeddingSpec
@@ -25,6 +25,7 @@ from sktabembed._nn.rebuilt import Rebuilt
 from sktabembed._nn.tanh import OUTER_ACTIVATIONS, TanhSteps
 from sktabembed._parameters import (
     MAX_WIDTH,
+    Auto,
     as_list,
     check_choice,
     check_flag,
@@ -114,9 +115,9 @@ class Embedding(BaseEstimator):
     ``_plan`` reduces what depends on the data to plain values, and ``_pack`` builds from those.
     """
 
-    d_embedding: int | str = "auto"
+    d_embedding: int | Auto = "auto"
     skip: bool = False
-    sharing: Any = "private"
+    sharing: Annotated[Any, "str, sequence or grouper"] = "private"
     n_groups: float = 0.5
     learning_rate_factor: float = 3.0
 
@@ -209,13 +210,13 @@ class TanhEmbedding(Embedding):
         The embedding's learning rate, as a multiple of the estimator's.
     """
 
-    layers: str = "LTLR"
-    outer_activation: str = "relu"
-    n_thresholds: int | str = "auto"
-    n_periodic: int | str = "auto"
-    init: str = "grid"
-    slope: float | Sequence[float] | str = "auto"
-    n_knots: int | str | None = "auto"
+    layers: Literal["LTLR", "LT"] = "LTLR"
+    outer_activation: Literal["relu", "silu", "tanh", "identity"] = "relu"
+    n_thresholds: int | Auto = "auto"
+    n_periodic: int | Auto = "auto"
+    init: Literal["grid", "principled", "standard", "uniform"] = "grid"
+    slope: float | Sequence[float] | Auto = "auto"
+    n_knots: int | Auto | None = "auto"
     skip: bool = True
 
     def _check(self) -> None:
@@ -315,9 +316,9 @@ class LinearEmbedding(Embedding):
         As in :class:`TanhEmbedding`, but ``skip`` is off by default.
     """
 
-    layers: str = "LR"
-    init: str = "uniform"
-    slope: float | str = "auto"
+    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "LR"
+    init: Literal["uniform", "standard", "principled"] = "uniform"
+    slope: float | Auto = "auto"
 
     def _check(self) -> None:
         super()._check()
@@ -351,7 +352,7 @@ class PeriodicEmbedding(Embedding):
 
     n_frequencies: int = 16
     sigma: float = 1.0
-    layers: str = "LR"
+    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "LR"
 
     def _check(self) -> None:
         super()._check()
@@ -368,8 +369,8 @@ class PeriodicEmbedding(Embedding):
 @dataclass(kw_only=True, eq=False, repr=False)
 class BinnedEmbedding(Embedding):
     n_bins: int = 48
-    strategy: str = "quantile"
-    min_samples_leaf: int | str = "auto"
+    strategy: Literal["quantile", "target"] = "quantile"
+    min_samples_leaf: int | Auto = "auto"
     min_impurity_decrease: float = 1e-4
     order_penalty: float = 0.0
 
@@ -431,7 +432,7 @@ class PiecewiseLinearEmbedding(BinnedEmbedding):
         ``sharing="bins"`` groups features by their number of bins.
     """
 
-    layers: str = "LR"
+    layers: Literal["L0", "L", "L0R", "LR", "LRLR", "L+L0"] = "LR"
     order_margin: float = 0.1
 
     def _check(self) -> None:
@@ -468,8 +469,8 @@ class TokenEmbedding(BinnedEmbedding):
         ``sharing="bins"`` groups features by their number of bins.
     """
 
-    layers: str = "L0"
-    order_anchor: str = "lowest"
+    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "L0"
+    order_anchor: Literal["lowest", "middle"] = "lowest"
 
     def _check(self) -> None:
         super()._check()
@@ -499,8 +500,8 @@ class DenseEmbedding(BaseEstimator):
         The tanh paper's FR, or its FT.
     """
 
-    d_embedding: int | str = "auto"
-    activation: str = "relu"
+    d_embedding: int | Auto = "auto"
+    activation: Literal["relu", "tanh"] = "relu"
 
     def build(self, info: EmbeddingInfo) -> nn.Module:
         """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""

@@ -11,13 +11,12 @@ import pandas as pd
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from sktabembed._extras import require
+from sktabembed._compat import publish_functions, require
 from sktabembed._nn.bins import Binned
 from sktabembed._parameters import (
     check_choice,
     check_integer,
 )
-from sktabembed._public import publish
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed.inspection._base import Embedded, check_ours, fitted_networks
 from sktabembed.inspection._drift import drift_report
@@ -409,4 +408,4 @@ def _project(points: pd.DataFrame, kind: str) -> pd.DataFrame:
     return pd.DataFrame(np.asarray(method.fit_transform(points.to_numpy())), index=points.index)
 
 
-publish(globals())
+publish_functions(globals())

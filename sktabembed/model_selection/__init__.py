@@ -17,11 +17,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
+from sktabembed._compat import publish_functions
 from sktabembed._data.data import as_indexable, check_same_order
 from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._model.model import PIECE_VALUES
-from sktabembed._public import publish
 from sktabembed._targets.reading import accuracy, regression_score
 from sktabembed._targets.transforms import label_classes
 from sktabembed._warnings import each_warning_once
@@ -265,4 +265,4 @@ def _score(scorer: Any, model: Any, X: Any, y: Any, weights: Any, rows: np.ndarr
     return score
 
 
-publish(globals())
+publish_functions(globals())

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._extras import require
+from sktabembed._compat import require
 from sktabembed._parameters import check_choice
 from sktabembed.backbones import MLP, FTTransformer, RealMLP, ResNet, TabM, TabR
 from sktabembed.embeddings import (
