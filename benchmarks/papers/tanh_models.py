@@ -72,7 +72,7 @@ def _embedding(layers: str, init: str, d: int) -> Any:
         return "none"
     if layers in ("FR", "FT"):
         return DenseEmbedding(d_embedding=d, activation="relu" if layers == "FR" else "tanh")
-    kind = TanhEmbedding if layers.startswith("LT") else LinearEmbedding
+    kind: type = TanhEmbedding if layers.startswith("LT") else LinearEmbedding
     return kind(
         d_embedding=d,
         layers=layers,

@@ -131,7 +131,8 @@ class TableEncoder:
     def add_numbers(self, added: dict[int, np.ndarray], scaling: str | None, min_rows: int) -> None:
         """Add an input for each number at these positions, scaled by these values."""
         # Ranks lose distances, so the skip gets a robust scaling. Other scalings serve both.
-        methods = {"numbers": scaling, "skip": "robust" if scaling == "quantile" else None}
+        for_skip = "robust" if scaling == "quantile" else None
+        methods: dict[str, Any] = {"numbers": scaling, "skip": for_skip}
         if self.embedded:
             methods = {part: getattr(self.scalers.get(part), "method", None) for part in methods}
         methods["binary"] = "minmax"
