@@ -1,4 +1,4 @@
-"""Reduce a column of any dtype to its distinct values, each as canonical text."""
+"""Reduce a column of any dtype to its distinct values, each as text in a standard spelling."""
 
 import datetime
 import math
@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype, is_bool, is_hashable
 
 from sktabembed._columns.table import RawColumn
 
@@ -23,7 +24,7 @@ MISSING_SPELLINGS = frozenset(
 MAX_MISSING_LENGTH = max(map(len, MISSING_SPELLINGS))
 # A duration's text is its seconds with this suffix, so that it is not taken for a plain number.
 SECONDS = " seconds"
-# What fewer rows have may identify a person, so a fitted model does not store it.
+# A value found in fewer rows may identify a person, so a fitted model does not store it.
 MIN_STORED_ROWS = 3
 # Below this many distinct values, a category works well and all-unique values mean nothing.
 FEW_VALUES = 20
@@ -31,7 +32,7 @@ FEW_VALUES = 20
 
 @dataclass(frozen=True)
 class Cells:
-    """Row ``i`` holds ``texts[codes[i]]``. The texts are distinct, and ``MISSING`` may be one."""
+    """A column as its distinct texts, ``MISSING`` included. Row ``i`` holds ``texts[codes[i]]``."""
 
     name: str
     texts: list[str]
@@ -53,19 +54,23 @@ class Cells:
         """The texts that do not spell a missing value."""
         return [text for text in self.texts if not is_missing(text)]
 
+    @property
+    def is_written(self) -> np.ndarray:
+        """A mask of the rows whose value is not missing."""
+        return ~np.array(list(map(is_missing, self.texts)))[self.codes]
+
 
 def is_missing(text: str) -> bool:
     return len(text) <= MAX_MISSING_LENGTH and text.casefold() in MISSING_SPELLINGS
 
 
 def read_cells(column: RawColumn) -> Cells:
-    """Return the column as canonical texts, in which ``3``, ``3.0`` and ``" 3"`` are equal."""
+    """Return the column as texts, in which ``3``, ``3.0`` and ``" 3"`` are equal."""
     if column.values.dtype != object and not column.is_categorical:
         return _parse_cells(column)  # Not cached: the texts would outweigh the numbers.
     if "cells" not in column.cache:
         column.cache["cells"] = _parse_cells(column)
-    cells: Cells = column.cache["cells"]
-    return cells
+    return column.cache["cells"]
 
 
 def _parse_cells(column: RawColumn) -> Cells:
@@ -74,11 +79,11 @@ def _parse_cells(column: RawColumn) -> Cells:
     try:
         codes, distinct = pd.factorize(column.values)
     except TypeError:
-        _refuse(column.name, next(v for v in column.values if not pd.api.types.is_hashable(v)))
-    if pd.api.types.infer_dtype(distinct) == "string":  # Far quicker than a check of each value.
+        _refuse(column.name, next(v for v in column.values if not is_hashable(v)))
+    if infer_dtype(distinct) == "string":  # Far quicker than a check of each value.
         return _merged(column.name, list(map(tidy, distinct)), codes, {})
     if column.values.dtype == object and any(
-        (_is_number(value) or _is_bool(value)) and value in (0, 1) for value in distinct
+        (_is_number(value) or is_bool(value)) and value in (0, 1) for value in distinct
     ):
         codes, distinct = _apart_by_type(column.values, codes)
     texts = [_as_text(value, column.name) for value in distinct]
@@ -120,10 +125,6 @@ def _apart_by_type(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, n
     return codes, values[known][np.unique(renumbered, return_index=True)[1]]
 
 
-def _is_bool(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
-
-
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real | Decimal) and not isinstance(value, bool | np.timedelta64)
 
@@ -131,7 +132,7 @@ def _is_number(value: Any) -> bool:
 def _as_text(value: Any, name: str) -> str:
     if isinstance(value, str):
         return tidy(value)
-    if _is_bool(value):
+    if is_bool(value):
         return str(bool(value))
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return number_text(pd.Timedelta(value) / pd.Timedelta(seconds=1)) + SECONDS

@@ -29,12 +29,14 @@ from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._warnings import warn
 
+# The last bin holds the missing values, and the one before it what ``fit`` did not see: larger
+# numbers, new levels or unfamiliar words.
 NEW_BIN, MISSING_BIN = -2, -1
 # A profile without counts is taken to come from this many rows.
 USUAL_ROWS = 1000
-# Rows with rare levels come and go in threes, so where there are any, a row tells this much less.
+# A level is stored from three rows on, so rare levels make the counts this much noisier.
 RARE_LEVEL_FACTOR = 3
-# A text's common words were chosen on the rows that measured them, so these count as few.
+# A text's common words were chosen and counted on the same rows, so trust that count less.
 MAX_TEXT_ROWS = 100
 MAX_LISTED = 5
 NEARLY_ALL = 0.9
@@ -70,7 +72,7 @@ class Comparison:
         is_used = self.then + self.now > 0
         starts, ends = np.triu_indices(is_used.sum() + 1, 1)
         totals = (np.r_[0, shares[is_used].cumsum()] for shares in (self.then, self.now))
-        found = self.chance(*(own[ends] - own[starts] for own in totals))
+        found = self.chance(*(total[ends] - total[starts] for total in totals))
         return float(min(1, found.min() * found.size))
 
     def chance(self, then: np.ndarray, now: np.ndarray) -> np.ndarray:
@@ -85,13 +87,13 @@ class Comparison:
 
 def compare_numbers(profile: NumberProfile, values: np.ndarray) -> Comparison:
     known = values[~np.isnan(values)]
-    then = _with_missing(_shares(np.array(profile.counts or [0, 1, 0])), profile.missing)
-    now = _with_missing(_shares(profile.count(known)), 1 - known.size / values.size)
+    then = _with_last_bin(_shares(np.array(profile.counts or [0, 1, 0])), profile.missing)
+    now = _with_last_bin(_shares(profile.count(known)), 1 - known.size / values.size)
     return Comparison(then, now, profile.n_rows or USUAL_ROWS, values.size)
 
 
 def compare_times(profile: NumberProfile, values: np.ndarray) -> Comparison:
-    """Any stretch of time from the start of the training period on is as good as another."""
+    """Compare a time column, which may move on: only earlier and missing times are a change."""
     found = compare_numbers(profile, values)
     then, now = (np.array([s[0], s[1:-1].sum(), 0, s[-1]]) for s in (found.then, found.now))
     return replace(found, then=then, now=now)
@@ -104,13 +106,8 @@ def compare_levels(column: CategoryColumn, profile: LevelProfile, raw: RawColumn
     # Fewer new levels than expected are no change: a stream or partial_fit has learnt more.
     new = max(is_new[is_written].mean() if is_written.any() else 0, profile.singletons)
     fitted = np.array([*profile.counts, not any(profile.counts)])
-    then, now = (
-        _with_missing(np.r_[(1 - share) * _shares(own), share], missing)
-        for own, share, missing in (
-            (fitted, profile.singletons, profile.missing),
-            (counts, new, 1 - is_written.mean()),
-        )
-    )
+    then = _with_last_bin(_with_last_bin(_shares(fitted), profile.singletons), profile.missing)
+    now = _with_last_bin(_with_last_bin(_shares(counts), new), 1 - is_written.mean())
     n_then = (profile.n_rows or USUAL_ROWS) / (RARE_LEVEL_FACTOR if profile.singletons else 1)
     return Comparison(then, now, n_then, len(bins))
 
@@ -118,24 +115,19 @@ def compare_levels(column: CategoryColumn, profile: LevelProfile, raw: RawColumn
 def level_bins(
     column: CategoryColumn, profile: LevelProfile, raw: RawColumn
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return each row's bin, whether its level is new, and whether it has one."""
+    """Return each row's bin, whether its level is new, and whether it is not missing."""
     cells, codes = read_cells(raw), column.codes(raw)
-    is_written = ~np.array(list(map(is_missing, cells.texts)))[cells.codes]
     bins = codes.clip(max=len(profile.counts))  # Levels that were added later share a bin.
     if profile.is_hashed:
-        by_text = np.empty(len(cells.texts), int)
-        by_text[cells.codes] = codes
-        pairs = zip(cells.texts, by_text.tolist(), strict=True)
-        bins = hashed_bins([t if c == UNSEEN else column.levels[c] for t, c in pairs])[cells.codes]
-    return bins, codes == UNSEEN, is_written
+        bins = hashed_bins(column.respelt(cells, codes))[cells.codes]
+    return bins, codes == UNSEEN, cells.is_written
 
 
 def compare_texts(profile: TextProfile, raw: RawColumn) -> Comparison:
     cells = read_cells(raw)
     familiar = profile.familiar_share(cells.written) if cells.written else 0.0
-    missing = 1 - cells.written_counts.sum() / cells.codes.size
-    then = _with_missing(np.array([profile.familiar, 1 - profile.familiar]), profile.missing)
-    now = _with_missing(np.array([familiar, 1 - familiar]), missing)
+    then = _with_last_bin(np.array([profile.familiar, 1 - profile.familiar]), profile.missing)
+    now = _with_last_bin(np.array([familiar, 1 - familiar]), 1 - cells.is_written.mean())
     return Comparison(then, now, min(profile.n_rows or USUAL_ROWS, MAX_TEXT_ROWS), cells.codes.size)
 
 
@@ -143,8 +135,8 @@ def _shares(counts: np.ndarray) -> np.ndarray:
     return np.asarray(counts / (counts.sum() or 1))
 
 
-def _with_missing(shares: np.ndarray, missing: float) -> np.ndarray:
-    return np.append((1 - missing) * shares, missing)
+def _with_last_bin(shares: np.ndarray, last: float) -> np.ndarray:
+    return np.append((1 - last) * shares, last)
 
 
 def warn_of_changes(
@@ -152,8 +144,7 @@ def warn_of_changes(
 ) -> None:
     """Give one warning for all the changed columns.
 
-    The ``time_column`` may move on. With ``ranges=False``, the ranges of numbers and dates are not
-    checked.
+    The ``time_column`` may move on. With ``ranges=False``, so may every number and date.
     """
     sample = table.take(sample_rows(len(table))) if len(table) >= MIN_ROWS else table
     changes = {
@@ -173,11 +164,9 @@ def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str 
         return None
     if isinstance(column, TextColumn) and column.profile:
         return _change_of_text(raw, column.profile)
-    if isinstance(column, IgnoredColumn):
-        return None
     if isinstance(column, CategoryColumn):
         return _change_of_levels(column, raw)
-    if (profile := column.profile) is None:
+    if isinstance(column, IgnoredColumn) or (profile := column.profile) is None:
         return None
     try:
         values = column.read(raw).astype(np.float64)
@@ -192,9 +181,8 @@ def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str 
         return None
     if isinstance(column, DateColumn):
         return _change_of_dates(known, profile)
-    return (
-        None if is_time and known.min() >= profile.low else _change_of_scale(known, profile, found)
-    )
+    has_moved_on = is_time and known.min() >= profile.low
+    return None if has_moved_on else _change_of_scale(known, profile, found)
 
 
 def _emptied(found: Comparison) -> str | None:
@@ -260,10 +248,8 @@ def _change_of_text(raw: RawColumn, profile: TextProfile) -> str | None:
 
 def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
     if _distance(np.median(seconds), profile) > max(MAX_DATE_DISTANCE, profile.high - profile.low):
-        now, first, last = (
-            np.datetime64(int(s // DAY), "D")
-            for s in (np.median(seconds), profile.low, profile.high)
-        )
+        days = np.array([np.median(seconds), profile.low, profile.high]) // DAY
+        now, first, last = days.astype("datetime64[D]")
         return (
             f"has dates around {now}, and had {first} to {last} at fit. Check how they were "
             "converted, such as the unit= of pd.to_datetime."

@@ -44,27 +44,27 @@ _REORDERINGS = {
     re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d"): r"\1",  # A week, as pandas prints it.
 }
 _YEAR = r"(?:19|20)\d\d|9999"
-_UNIT = r"(?P<unit>q|qtr|quarter|h|s|w|wk|week|kw|(?<! )m)"
+_PERIOD = r"(?P<kind>q|qtr|quarter|h|s|w|wk|week|kw|(?<! )m)"
 _PERIODS = [
     re.compile(form.replace("_", "[-/,._' ]{0,2}"))
     for form in (
-        rf"(?:fy ?)?(?P<year>{_YEAR}|\d\d(?=_q))_{_UNIT} ?(?P<n>\d\d?)",
-        rf"{_UNIT} ?(?P<n>\d\d?)_(?:fy ?)?(?P<year>{_YEAR})",
-        r"(?P<unit>q)(?P<n>\d)(?!\d)_(?:fy ?)?(?P<year>\d\d)",
-        rf"(?P<n>\d)(?:st|nd|rd|th|\.)? ?(?P<unit>q|quarter|h)_(?P<year>{_YEAR}|(?<=q)\d\d)",
-        rf"fy ?(?P<year>{_YEAR}|\d\d)(?P<unit>)(?P<n>)",
+        rf"(?:fy ?)?(?P<year>{_YEAR}|\d\d(?=_q))_{_PERIOD} ?(?P<n>\d\d?)",
+        rf"{_PERIOD} ?(?P<n>\d\d?)_(?:fy ?)?(?P<year>{_YEAR})",
+        r"(?P<kind>q)(?P<n>\d)(?!\d)_(?:fy ?)?(?P<year>\d\d)",
+        rf"(?P<n>\d)(?:st|nd|rd|th|\.)? ?(?P<kind>q|quarter|h)_(?P<year>{_YEAR}|(?<=q)\d\d)",
+        rf"fy ?(?P<year>{_YEAR}|\d\d)(?P<kind>)(?P<n>)",
     )
 ]
 _PERIOD_MONTHS = {"": 12, "h": 6, "s": 6, "q": 3, "m": 1}
 _EPOCH = date(1970, 1, 1).toordinal()
 # Two-digit years that end in this range may be births in the 1900s, or debts due in the 2000s.
 DOUBTFUL_YEARS = range(40, 69)
-# The fewest two-digit years that must be absent in a row, to show where the dates begin and end.
+# Two-digit years show where the dates begin and end only if so many in a row never occur.
 MIN_YEAR_GAP = 10
 # The years 1900 and 2100 in Unix seconds. Clocks are taken not to change outside them.
 EARLIEST, LATEST = -2_208_988_800, 4_102_444_800
 # Clocks change at most once in this many seconds, which is about six days.
-STEP = 2**19
+CHANGE_STEP = 2**19
 
 
 class Day(NamedTuple):
@@ -124,7 +124,7 @@ def evident(text: str) -> Day | None:
 
 
 def split_clock(text: str) -> tuple[str, int, float]:
-    """Return the date, the microseconds from its start in UTC, and the offset in seconds or NaN."""
+    """Split off the time: return the date, the microseconds since 0:00 UTC, and the UTC offset."""
     if len(text) > 2 * MAX_DATE_LENGTH:
         return "", 0, np.nan
     text = text.lower()
@@ -152,9 +152,9 @@ def split_clock(text: str) -> tuple[str, int, float]:
 
 @lru_cache(maxsize=2**16)
 def readings(text: str) -> dict[str, Day]:
-    """Return what each format that suits ``text``, a date without a time, makes of it."""
+    """Return each format that can read ``text``, a date without a time, with the day it gives."""
     if period := next(filter(None, (form.fullmatch(text) for form in _PERIODS)), None):
-        return _period(period["year"], period["unit"][:1], int(period["n"] or 1))
+        return _period(period["year"], period["kind"][:1], int(period["n"] or 1))
     found = {pattern: _day(pattern, fields) for pattern, fields in _layouts(text).items()}
     if pair := re.fullmatch(rf"(?:fy ?)?({_YEAR}) ?[-/\u2013] ?(\d\d|\d{{4}})", text):
         is_next = str(int(pair[1]) + 1).endswith(pair[2])
@@ -206,11 +206,11 @@ def _day(pattern: str, fields: list[str]) -> Day | None:
     return found if is_valid and 1 <= found.day <= monthrange(full, found.month)[1] else None
 
 
-def _period(year: str, unit: str, n: int) -> dict[str, Day]:
+def _period(year: str, kind: str, n: int) -> dict[str, Day]:
     """Return the start of a year's ``n``-th half, quarter, month or ISO week."""
-    pattern = f"{'%y' if len(year) == 2 else '%Y'} {unit}"
-    if unit in _PERIOD_MONTHS:
-        month = (n - 1) * _PERIOD_MONTHS[unit] + 1
+    pattern = f"{'%y' if len(year) == 2 else '%Y'} {kind}"
+    if kind in _PERIOD_MONTHS:
+        month = (n - 1) * _PERIOD_MONTHS[kind] + 1
         return {pattern: Day(int(year), month, 1, len(year) == 2)} if 1 <= month <= 12 else {}
     if n > 53 or year == "9999":
         return {}
@@ -227,14 +227,14 @@ def _canonical(pattern: str) -> str:
 
 
 def are_numbered_dates(texts: list[str]) -> bool:
-    """Whether all are numbers such as 20240831, 202408 or 8.2024, too many to be so by chance."""
+    """Whether all are dates such as 20240831, 202408 or 8.2024, and too many for a coincidence."""
     found = []
     for text in texts:
-        if not (is_plain_number(text) and (own := readings(split_clock(text)[0]))):
+        if not (is_plain_number(text) and (days := readings(split_clock(text)[0]))):
             return False
-        found.append(own)
-    if all(MONTH_DOT_YEAR in own for own in found):
-        months = {own[MONTH_DOT_YEAR].month for own in found}
+        found.append(days)
+    if all(MONTH_DOT_YEAR in days for days in found):
+        months = {days[MONTH_DOT_YEAR].month for days in found}
         return len(months) >= 3 and any(len(text.partition(".")[2]) == 4 for text in texts)
     shared = set.intersection(*map(set, found))
     return bool(shared) and len(texts) >= (3 if "%Y%m%d" in shared else 13)
@@ -245,12 +245,12 @@ def find_format(name: str, texts: list[str]) -> tuple[str | None, int] | None:
     split = [split_clock(text) for text in texts]
     written = list(dict.fromkeys(day for day, _, _ in split))
     if not (vague := [day for day in written if not evident(day)]):
-        plain = (own for day in written if not is_iso_date(day) and len(own := readings(day)) == 1)
-        return next(iter(next(plain, [None]))), FIRST_YEAR
+        found = (readings(day) for day in written if not is_iso_date(day))
+        return next((p for fits in found if len(fits) == 1 for p in fits), None), FIRST_YEAR
     patterns = dict.fromkeys(pattern for day in vague for pattern in readings(day))
     days = {p: [day for text in vague if (day := by_format(text, p))] for p in patterns}
     most = max(map(len, days.values()))
-    days = {pattern: own for pattern, own in days.items() if len(own) == most}
+    days = {pattern: dates for pattern, dates in days.items() if len(dates) == most}
     if len(days) > 1 and len(texts) > 1:
         days = _likeliest(days, has_times=len({clock for _, clock, _ in split}) > 2)
     pattern, *others = days
@@ -268,18 +268,18 @@ def find_format(name: str, texts: list[str]) -> tuple[str | None, int] | None:
 
 
 def _likeliest(days: dict[str, list[Day]], has_times: bool) -> dict[str, list[Day]]:
-    """Keep the formats that are as likely as any, of those that read all the dates."""
-    if not has_times and (monthly := {p: own for p, own in days.items() if _are_monthly(own)}):
+    """Drop the formats whose reading of the dates is less plausible than another's."""
+    if not has_times and (monthly := {p: days[p] for p in days if _are_monthly(days[p])}):
         return monthly
     # Mistaking days for two-digit years, or the reverse, spreads the dates over three decades.
-    spans = {pattern: np.ptp([day.number() for day in own]) for pattern, own in days.items()}
+    spans = {pattern: np.ptp([day.number() for day in days[pattern]]) for pattern in days}
     if first := next((pattern for pattern in days if pattern.startswith("%y")), None):
         if 1.2 * spans[first] + 366 >= min(span for p, span in spans.items() if p != first):
-            days = {pattern: own for pattern, own in days.items() if pattern != first}
+            days = {pattern: dates for pattern, dates in days.items() if pattern != first}
         elif len({day.day for day in days[first]}) > 12:
             return {first: days[first]}
     # No country writes the month first with dots.
-    return {p: own for p, own in days.items() if not p.startswith("%m.")}
+    return {p: dates for p, dates in days.items() if not p.startswith("%m.")}
 
 
 def _are_monthly(days: list[Day]) -> bool:
@@ -301,7 +301,7 @@ def _have_years(days: list[Day]) -> bool:
 
 
 def _first_year(name: str, example: str, short: set[int]) -> int:
-    """Return the start of the hundred years that have these two-digit years in their middle."""
+    """Choose the hundred years in which these two-digit years lie, and return the first."""
     if not short:
         return FIRST_YEAR
     years = np.array(sorted(short))
@@ -324,10 +324,10 @@ def utc_offsets(seconds: np.ndarray, zone: tzinfo | str) -> np.ndarray:
 
 def clock_changes(zone: tzinfo | str) -> tuple[list[float], list[float]]:
     """Return the Unix times at which the zone's offsets begin, and those offsets."""
-    times = np.arange(EARLIEST, LATEST, STEP, dtype=np.float64)
+    times = np.arange(EARLIEST, LATEST, CHANGE_STEP, dtype=np.float64)
     offsets = utc_offsets(times, zone)
     changed = np.flatnonzero(np.diff(offsets))
     before = times[changed]
-    for step in 2 ** np.arange(STEP.bit_length() - 1)[::-1]:
+    for step in 2 ** np.arange(CHANGE_STEP.bit_length() - 1)[::-1]:
         before += step * (utc_offsets(before + step, zone) == offsets[changed])
     return np.r_[EARLIEST, before + 1].tolist(), offsets[np.r_[0, changed + 1]].tolist()

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
 from functools import cached_property
@@ -17,7 +18,7 @@ from sktabembed._columns.table import MAX_EXACT_INTEGER, RawColumn
 
 UNSEEN = -1
 MAX_LEVELS = 1_000_000
-# An ordered dtype with up to this many levels is a scale, and keeps even its rare levels.
+# An ordered dtype with up to this many levels, such as a rating, keeps even its rare levels.
 MAX_DECLARED_LEVELS = 20
 # Below this, fractions that are equal in float32 are one level. Above it, float32 loses decimals.
 MAX_FRACTION = 10_000
@@ -34,7 +35,7 @@ class CategoryColumn:
     levels: list[str]
     """Sorted (numbers by value, then words, then missing values), followed by any added later."""
     padded: list[str] = field(default_factory=list)
-    """Original spellings of the levels that ``tidy`` changed, for ONNX to match exactly."""
+    """Levels as spelt before ``tidy`` changed them, since ONNX can only match exact text."""
     is_text: bool = False
     """Whether the values were strings, even strings that spell numbers."""
     profile: LevelProfile | None = None
@@ -92,6 +93,13 @@ class CategoryColumn:
         if cells.numbers:
             found |= self._codes_of_numbers(cells, found, column.values.dtype)
         return np.fromiter(found.values(), np.int32, len(found))[cells.codes]
+
+    def respelt(self, cells: Cells, codes: np.ndarray) -> list[str]:
+        """Return ``cells.texts`` with each known level spelt as at fit, from the rows' codes."""
+        by_text = np.full(len(cells.texts), UNSEEN)
+        by_text[cells.codes] = codes
+        pairs = zip(cells.texts, by_text.tolist(), strict=True)
+        return [text if code == UNSEEN else self.levels[code] for text, code in pairs]
 
     def _code(self, text: str, is_number: bool) -> int:
         if text in self._exact:
@@ -171,8 +179,9 @@ def loose_key(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     if is_missing(text):
         return MISSING
-    if is_iso_date(text) and (instant := _instant(text)):
-        return instant
+    if is_iso_date(text):
+        with suppress(ValueError):
+            return str(pd.Timestamp(text, tz="UTC").isoformat())
     if (seconds := read_duration(text)) is not None:
         return f"{seconds:.6f}{SECONDS}"
     if interval := _INTERVAL.fullmatch(text):
@@ -184,14 +193,6 @@ def loose_key(text: str) -> str:
         is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()
         return str(np.float32(number) if is_fraction else Decimal(key).normalize(_ALL_DIGITS))
     return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
-
-
-def _instant(text: str) -> str | None:
-    """Return the date as ISO text in UTC, or ``None`` if it cannot be parsed."""
-    try:
-        return str(pd.Timestamp(text, tz="UTC").isoformat())
-    except ValueError:
-        return None
 
 
 def _sort_key(text: str) -> tuple[bool, float, str, str]:

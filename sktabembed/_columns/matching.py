@@ -19,15 +19,15 @@ COLLECTIONS = (Mapping, list, tuple, set, np.ndarray, pd.Series)
 
 def check_same_columns(table: Table, fitted: list[str], *, labelled: bool, owner: str) -> None:
     """Raise if the columns differ from ``fitted``, which are a frame's labels if ``labelled``."""
-    given, positions = table.names, list(map(str, range(len(fitted))))
+    names, positions = table.names, list(map(str, range(len(fitted))))
     # Labels that are not strings can be changed or reordered too.
     unnamed_before = not labelled and fitted == positions and table.feature_names is None
-    shifted = labelled and given == positions and all(name.isdigit() for name in fitted)
+    shifted = labelled and names == positions and all(name.isdigit() for name in fitted)
     if (table.is_labelled and (labelled or unnamed_before)) or shifted:
-        _check_names(given, fitted, named=table.feature_names is not None)
-    elif len(given) != len(fitted):
+        _check_names(names, fitted, named=table.feature_names is not None)
+    elif len(names) != len(fitted):
         raise ValueError(
-            f"X has {len(given)} features, but {owner} is expecting {len(fitted)} features as "
+            f"X has {len(names)} features, but {owner} is expecting {len(fitted)} features as "
             "input. Pass the columns it was fitted on, in the same order."
         )
 
@@ -35,17 +35,15 @@ def check_same_columns(table: Table, fitted: list[str], *, labelled: bool, owner
 def warn_of_missing_names(table: Table, *, fitted_with_names: bool, owner: str) -> None:
     """Give scikit-learn's warning when only one of the two tables had names."""
     if fitted_with_names and table.feature_names is None:
-        message = f"X does not have valid feature names, but {owner} was fitted with feature names"
-        warn(message)
+        warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
     elif not fitted_with_names and table.feature_names is not None:
-        message = f"X has feature names, but {owner} was fitted without feature names"
-        warn(message)
+        warn(f"X has feature names, but {owner} was fitted without feature names")
 
 
-def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
-    if given == fitted:
+def _check_names(names: list[str], fitted: list[str], *, named: bool) -> None:
+    if names == fitted:
         return
-    unseen, missing = sorted(set(given) - set(fitted)), sorted(set(fitted) - set(given))
+    unseen, missing = sorted(set(names) - set(fitted)), sorted(set(fitted) - set(names))
     message = "The feature names should match those that were passed during fit.\n"
     if unseen:
         message += "Feature names unseen at fit time:\n" + _bullets(unseen)
@@ -56,7 +54,7 @@ def _check_names(given: list[str], fitted: list[str], *, named: bool) -> None:
     for name in unseen[:MAX_BULLETS]:
         if hint := suggestion(name, missing):
             message += f"There was no column {name!r}.{hint}\n"
-    if len(given) == 1 < len(fitted) and all(name in given[0] for name in fitted):
+    if len(names) == 1 < len(fitted) and all(name in names[0] for name in fitted):
         raise ValueError(f"{message}The file's columns were not split. Give read_csv its sep=.")
     if len(missing) > len(fitted) / 2 and any(name.startswith("Unnamed: ") for name in unseen):
         raise ValueError(f"{message}The header may be on a later row. Give read_csv its skiprows=.")
@@ -82,7 +80,7 @@ def are_records(X: Any) -> bool:
 def read_records(X: Any, columns: Sequence[Column], *, labelled: bool) -> Table:
     """Match the keys to the fitted ``columns``, and leave out the other keys.
 
-    A misspelt key cannot slip through as one of those, since its column is then missing.
+    A misspelt key is still noticed, since its column is then missing.
     """
     names, rows = [column.name for column in columns], []
     for position, record in enumerate([X] if isinstance(X, Mapping) else X):
@@ -95,7 +93,7 @@ def read_records(X: Any, columns: Sequence[Column], *, labelled: bool) -> Table:
         except KeyError:
             _refuse_missing(where, list(values), names, labelled)
     pairs = zip(columns, zip(*rows, strict=True), strict=True)
-    return read_table(pd.DataFrame({column.name: _series(column, own) for column, own in pairs}))
+    return read_table(pd.DataFrame({c.name: _series(c, values) for c, values in pairs}))
 
 
 def _series(column: Column, values: tuple[Any, ...]) -> pd.Series:
@@ -105,9 +103,7 @@ def _series(column: Column, values: tuple[Any, ...]) -> pd.Series:
                 f"The key {column.name!r} holds a {kind.__name__}, but a dict is one row, with one "
                 "value for each key. For several rows, pass a list of dicts or a DataFrame."
             )
-    if any(
-        isinstance(value, Integral) and abs(int(value)) >= MAX_EXACT_INTEGER for value in values
-    ):
+    if any(isinstance(v, Integral) and abs(int(v)) >= MAX_EXACT_INTEGER for v in values):
         return pd.Series(values, dtype=object)  # As floats, they would lose digits.
     if column.role == "number":
         return pd.Series([np.nan if value is None else value for value in values])
@@ -120,8 +116,8 @@ def _refuse_missing(where: str, keys: list[str], names: list[str], labelled: boo
             "X holds dicts, but the model was fitted without column names to match their keys "
             "to. Pass rows of values in their order at fit, or fit on a DataFrame."
         ) from None
-    given, known = set(keys), set(names)
-    missing, extra = [n for n in names if n not in given], [k for k in keys if k not in known]
+    present, known = set(keys), set(names)
+    missing, extra = [n for n in names if n not in present], [k for k in keys if k not in known]
     hints = (
         f" It has the key {key!r}.{hint}"
         for key in extra[:MAX_LISTED]

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from sktabembed._columns.cells import SECONDS
+from sktabembed._columns.cells import SECONDS, Cells
 
 _UNIT = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪₫%]|USD|EUR|GBP|CHF|JPY)"
 _FORMATTED = re.compile(
@@ -47,20 +47,18 @@ _DATE_LIKE = re.compile(
 # The longest texts parsed as dates and as formatted numbers, which bounds the matching time.
 MAX_DATE_LENGTH = 48
 MAX_NUMBER_LENGTH = 64
-_DURATION = re.compile(
-    rf"(?P<d>-?\d+) days?,? \+?(?P<h>\d+):(?P<m>\d\d):(?P<s>\d\d(?:\.\d+)?)|\S+{SECONDS}"
-)
+_DURATION = re.compile(rf"(-?\d+) days?,? \+?(\d+):(\d\d):(\d\d(?:\.\d+)?)|\S+{SECONDS}")
 # A number with a unit after it, or a decimal number with a short word before it.
 _MEASURE = re.compile(
     r"\W{0,3}\d(?:[\d.'\s]|,(?! ))*[^\d]{0,16}|[^\W\d]{1,4}\.?\s?\d[\d.,'\s]*[.,]\d+"
 )
 _DOUBTFUL = re.compile(r"[^\d,]*(?<![.,])[1-9]\d{0,2}([.,])\d\d(\d)(?:[eE][-+]?\d+)?[^\d.,]*")
-# Money as English writes it. With a comma, it is never given to three decimals.
+# Currencies as English writes them. Money has no three decimals, so $1,234 is over a thousand.
 _MONEY = re.compile(r"[-+(]?(?:[A-Z]{0,2}\$|[€£¥₹₩₪]|USD|EUR|GBP|JPY)|.*(?:\$|USD|GBP|JPY)")
 
 
 def read_number(text: str, decimal: str) -> float | None:
-    """Read ``text`` with the given decimal mark; ``None`` if it is not a number that way."""
+    """Read ``text`` with this decimal mark; ``None`` if it is not a number that way."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     if len(text) <= MAX_NUMBER_LENGTH and (bound := _BOUND.search(text)):
         number = _read_exact(text.removeprefix(bound[0]).removesuffix("+"), decimal)
@@ -112,9 +110,8 @@ def read_duration(text: str) -> float | None:
         return None
     if text.endswith(SECONDS):
         return read_number(text.removesuffix(SECONDS), ".")
-    return ((int(parts["d"]) * 24 + int(parts["h"])) * 60 + int(parts["m"])) * 60 + float(
-        parts["s"]
-    )
+    days, hours, minutes, seconds = map(float, parts.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def unix_seconds(dates: np.ndarray) -> np.ndarray:
@@ -122,9 +119,7 @@ def unix_seconds(dates: np.ndarray) -> np.ndarray:
 
 
 def looks_like_date(text: str) -> bool:
-    return len(text) <= MAX_DATE_LENGTH and bool(
-        _ISO_DATE.fullmatch(text) or _DATE_LIKE.search(text)
-    )
+    return len(text) <= MAX_DATE_LENGTH and (is_iso_date(text) or bool(_DATE_LIKE.search(text)))
 
 
 def looks_like_number(text: str) -> bool:
@@ -143,7 +138,7 @@ def _formatted(text: str) -> re.Match[str] | None:
 
 
 def is_doubtful(text: str) -> bool:
-    """Whether this number has different values with the two decimal marks."""
+    """Whether the number's value depends on the decimal mark, as that of ``1,234`` does."""
     return bool(_DOUBTFUL.fullmatch(text))
 
 
@@ -162,25 +157,20 @@ def find_decimal(texts: list[str]) -> str | None:
     largest = max((abs(read_number(t, ".") or 0) for t in texts if not is_doubtful(t)), default=0)
     # Whoever writes 7 for 7.000 also writes 1.25 for 1.250, unless the point is for thousands.
     has_zeros = any(parts[2] == "0" for parts in doubtful)
-    if 100 <= largest < 1000:  # The mark begins where thousands do.
+    if 100 <= largest < 1000:  # Every number without the mark is below a thousand.
         return None if is_plain_number(example) and not has_zeros else ".,".replace(mark, "")
     return "." if largest and mark == "." and not has_zeros else None
 
 
-def decide_decimal(
-    name: str, texts: list[str], numbers: list[str]
-) -> tuple[str | None, str | None]:
-    """Return a column's decimal mark, and the mark that is left unsure. Raise if it matters.
-
-    ``numbers`` are the texts of the cells that were numbers already.
-    """
-    texts = texts + [text for text in numbers if "." not in text]
+def decide_decimal(cells: Cells, texts: list[str]) -> tuple[str | None, str | None]:
+    """Return a column's ``decimal`` and ``unsure_mark``. Raise if a guess could misorder it."""
+    texts = texts + [text for text in cells.numbers if "." not in text]
     decimal = find_decimal(texts)
     if decimal or not (doubtful := list(filter(is_doubtful, texts))):
         return decimal, None
     marks = {mark for mark in ".," for text in doubtful if mark in text}
     if len(marks) > 1 or any(read_number(t, ".") != 0 for t in texts if not is_doubtful(t)):
-        refuse_doubtful(name, doubtful[0])
+        refuse_doubtful(cells.name, doubtful[0])
     return ".", marks.pop()
 
 

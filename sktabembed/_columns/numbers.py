@@ -43,13 +43,13 @@ _UNIT = re.compile(r"(?<=[\d)+]) ?((?:[^\W\d_]|[°/\"'])(?:\D|(?<=[mt])[23]|(?<=
 
 @dataclass
 class ParsedColumn:
-    """A column whose text is parsed. Stray text is missing if ``fit`` saw some of its kind."""
+    """A column of numbers or dates. Other text in it, such as "on request", is called stray."""
 
     name: str
     gap_words: list[str] = field(default_factory=list, kw_only=True)
     """The stray texts that were common at fit, commonest first."""
     strays: str | None = field(default=None, kw_only=True)
-    """``WORDS`` or ``ANY``, if ``fit`` saw stray text."""
+    """The kind of stray text that ``fit`` saw, if any. More of that kind counts as missing."""
 
     def drop_rare_words(self, column: RawColumn, min_rows: int) -> None:
         if self.gap_words:
@@ -63,7 +63,7 @@ class ParsedColumn:
     ) -> None:
         """Raise unless ``texts``, which could not be parsed, may count as missing values.
 
-        With ``takes_words``, words may even if ``fit`` saw none.
+        With ``takes_words``, texts without digits may do so even if ``fit`` saw none.
         """
         if not (new := sorted(set(texts).difference(self.gap_words))):
             return
@@ -98,8 +98,8 @@ class NumberColumn(ParsedColumn):
     units: list[str] = field(default_factory=list)
     """The currency or per cent sign that text had at fit, if any."""
     unsure_mark: str | None = None
-    """The mark, if every text at fit was like 1,234. It then set only the scale, which is the same
-    to a model; values are refused if they would need the other reading."""
+    """The mark, if every text at fit was like 1,234. Its two readings differ only by a factor,
+    which a model ignores. Later values are refused if they show that the other one was meant."""
     profile: NumberProfile | None = None
 
     role = "number"
@@ -159,7 +159,7 @@ class NumberColumn(ParsedColumn):
         return numbers
 
     def _find_decimal(self, texts: list[str]) -> str | None:
-        """Find the mark in a batch. Other rows never change how a plain number is read."""
+        """Find the mark in new rows. Raise rather than read a plain 1.234 as over a thousand."""
         if not (doubtful := list(filter(is_doubtful, texts))):
             return None
         decimal = find_decimal(texts)
@@ -195,11 +195,11 @@ class NumberColumn(ParsedColumn):
             )
 
     def _check_precision(self, values: np.ndarray) -> None:
-        own = self.profile
-        if own and own.is_merged_by(values.dtype) and not np.isnan(values).all():
+        profile = self.profile
+        if profile and profile.is_merged_by(values.dtype) and not np.isnan(values).all():
             raise ValueError(
                 f"Column {self.name!r} has the dtype {values.dtype}, which cannot tell apart its "
-                f"values from {own.low:.12g} to {own.high:.12g}. Keep it in float64."
+                f"values from {profile.low:.12g} to {profile.high:.12g}. Keep it in float64."
             )
 
     def _check_finite(self, values: np.ndarray) -> None:
@@ -233,7 +233,7 @@ class DurationColumn:
 class DateColumn(ParsedColumn):
     is_zoned: bool
     format: str | None = None
-    """The date format of the text at fit. Those that have only one reading are always accepted."""
+    """The format of the text at fit. Unambiguous dates are accepted in any format."""
     first_year: int = FIRST_YEAR
     """The start of the hundred years in which a year of two digits lies."""
     profile: NumberProfile | None = None
@@ -256,7 +256,7 @@ class DateColumn(ParsedColumn):
         return seconds
 
     def utc_offsets(self, column: RawColumn) -> np.ndarray:
-        """Return the seconds by which each date's own clock is ahead of UTC, or NaN."""
+        """Return the seconds by which each date's local time is ahead of UTC, or NaN."""
         if column.values.dtype.kind != "M":
             return self._read_texts(column)[1]
         if column.zone is None:
@@ -278,7 +278,7 @@ class DateColumn(ParsedColumn):
         unread = [text for text in failed if not (is_missing(text) or is_zero_date(text))]
         kind = f"dates by {self.format!r}" if self.format else "dates"
         for text in unread:
-            if text not in known and is_date(text):  # Other rows may be misread, then.
+            if text not in known and is_date(text):  # Another format, so others may be misread.
                 refuse_text(self.name, kind, text, _TO_DATETIME)
         self.check_unread(unread, cells, kind, _TO_DATETIME, takes_words=self.format is not None)
         return np.asarray(dates[:, cells.codes])

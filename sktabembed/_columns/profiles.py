@@ -17,8 +17,7 @@ MIN_ROWS = 20
 MAX_CHECKED_ROWS = 2000
 # A number's bins are counted on this many rows at most.
 MAX_COUNTED_ROWS = 20_000
-# Its edges are its deciles, and its MAX_SPIKES commonest values, such as a placeholder, if they
-# have both the share and the number of rows below.
+# The bins' edges are the deciles, and up to MAX_SPIKES very common values, such as a placeholder.
 MAX_SPIKES, MIN_SPIKE_SHARE, MIN_SPIKE_ROWS = 5, 0.01, 10
 # A category of up to FEW_LEVELS has a bin for each. More levels share N_HASHED_BINS.
 FEW_LEVELS, N_HASHED_BINS = 64, 32
@@ -50,9 +49,9 @@ class NumberProfile:
     itemsize: int
     """The bytes of the narrowest float that has enough digits for these values."""
     edges: list[float] = field(default_factory=list)
-    """Values that several rows have, or means of several. Each is also a bin of its own."""
+    """The bins' edges. Values that equal an edge get a separate bin."""
     counts: list[int] = field(default_factory=list)
-    """The known values in each bin, from that below ``low`` to that above ``high``."""
+    """The number of values in each bin. The first is below ``low``, and the last above ``high``."""
     n_rows: int = 0
     """How many rows were counted, those with a missing value included."""
 
@@ -79,7 +78,7 @@ class NumberProfile:
         return profile
 
     def count(self, known: np.ndarray) -> np.ndarray:
-        """Count the values in each bin. A value that float32 has rounded stays in its own."""
+        """Count the values in each bin. Rounding to float32 moves no value to another bin."""
         points = np.array([self.low, *self.edges, self.high])
         most = MAX_ROUNDING * self.high - MAX_ROUNDING * self.low
         slack = np.minimum(np.finfo(np.float32).eps * np.abs(points), most)
@@ -103,7 +102,7 @@ class LevelProfile:
     singletons: float
     """The share of rows whose level occurs once, which estimates the chance of an unseen level."""
     counts: list[int] = field(default_factory=list)
-    """The rows of each stored level or, if ``is_hashed``, those in each of the ``hashed_bins``."""
+    """The number of rows of each stored level or, if ``is_hashed``, of each hashed bin."""
     is_hashed: bool = False
     n_rows: int = 0
 
@@ -137,10 +136,10 @@ class TextProfile:
 
     @classmethod
     def fit(cls, cells: Cells) -> "TextProfile":
-        texts, missing = cells.written, float(1 - cells.written_counts.sum() / cells.codes.size)
+        texts, missing = cells.written, float(1 - cells.is_written.mean())
         profile = cls(missing, bool(texts) and has_parts(texts), [], n_rows=cells.codes.size)
         if texts:
-            counts = Counter(piece for own in profile._split(texts) for piece in sorted(own))
+            counts = Counter(piece for found in profile._split(texts) for piece in sorted(found))
             profile.pieces = [p for p, n in counts.most_common(MAX_PIECES) if n >= MIN_PIECE_TEXTS]
             profile.familiar = profile.familiar_share(texts)
         return profile
@@ -148,7 +147,7 @@ class TextProfile:
     def familiar_share(self, texts: list[str]) -> float:
         """Return the mean share of a text's tokens that are among ``pieces``."""
         known = set(self.pieces)
-        return float(np.mean([len(own & known) / (len(own) or 1) for own in self._split(texts)]))
+        return float(np.mean([len(s & known) / (len(s) or 1) for s in self._split(texts)]))
 
     def _split(self, texts: list[str]) -> list[set[str]]:
         if self.has_structure:
@@ -185,14 +184,14 @@ def magnitudes(values: np.ndarray) -> np.ndarray:
 
 
 def hashed_bins(levels: list[str]) -> np.ndarray:
-    """Deal levels into bins by their text. By their counts, the fullest would be so by luck."""
+    """Bin levels by a hash. Bins by rank would hold lucky counts, which new rows do not repeat."""
     hashes = [zlib.crc32(level.encode(errors="surrogatepass")) for level in levels]
     # A CRC is linear, so its low bits alone would put levels that are alike into few bins.
-    return np.array([own % 65_521 % N_HASHED_BINS for own in hashes], dtype=int)
+    return np.array(hashes, dtype=np.int64) % 65_521 % N_HASHED_BINS
 
 
 def _quantiles(ordered: np.ndarray, levels: list[float]) -> list[float]:
-    """Each is the mean of a few neighbouring rows, so too few rows have none."""
+    """Return quantiles that each average a few rows, so that none gives away one row's value."""
     sets = ordered[: ordered.size - ordered.size % MIN_STORED_ROWS].reshape(-1, MIN_STORED_ROWS)
     sets = sets[[int(level * len(sets)) for level in levels]] if sets.size else sets
     means = np.where(sets[:, 0] == sets[:, -1], sets[:, 0], (sets / MIN_STORED_ROWS).sum(axis=1))

@@ -1,25 +1,17 @@
-"""Decide, at fit, whether each column holds numbers, dates, categories, text or identifiers."""
+"""Decide each column's role at fit, from its values and from what the user declares about it."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from sktabembed._columns import notation
+from sktabembed._columns import dates, notation
 from sktabembed._columns.cells import FEW_VALUES, Cells, number_text, read_cells
-from sktabembed._columns.dates import (
-    are_numbered_dates,
-    find_format,
-    is_date,
-    is_full_date,
-    is_zero_date,
-    read_dates,
-)
 from sktabembed._columns.levels import CategoryColumn, are_versions
-from sktabembed._columns.notation import decide_decimal
 from sktabembed._columns.numbers import (
     ANY,
     BARE,
@@ -38,15 +30,15 @@ from sktabembed._columns.numbers import (
 from sktabembed._columns.profiles import NumberProfile, TextProfile
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._columns.text import are_sentences, has_parts, is_readable
-from sktabembed._parameters import refuse, suggestion
+from sktabembed._parameters import is_sequence, refuse, suggestion
 from sktabembed._warnings import warn
 
 _ROW_NUMBER_NAME = re.compile(
     r"(?i:row[\W_]?(number|num|no|id)|unnamed: ?\d+)|__index_level_\d+__|"
 )
-# A measure may have such a name too, as an inner diameter or a price index does.
+# These names prove nothing alone: ID may be an inner diameter, and index a price index.
 _IDENTIFIER_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)|id[\W_].*|index)|.*[a-z](Id|ID)")
-# Serial numbers fill one in this many places of their range, even after a random split.
+# Serial numbers are at most this far apart on average, even after a random split.
 MAX_SERIAL_STEP = 3
 # Numbers that all have about the same length, and at least this many digits, are codes.
 CODE_DIGITS = 6
@@ -88,7 +80,7 @@ def infer_roles(
     A numeric or boolean column with a monotonic constraint is always read as a number.
     """
     constrained = set(np.flatnonzero(signs).tolist())
-    declared = _declared_categories(table, categorical_features)
+    declared = _listed(table, "categorical_features", categorical_features, ["auto", "all"])
     texts = declared_texts(table, text_features)
     separator = re.search(r"[;\t|]", table.names[0])
     if separator and len(table.columns) == 1 and not (declared or texts):
@@ -106,7 +98,7 @@ def infer_roles(
         elif j in constrained and column.values.dtype.kind in "biuf" and not column.is_categorical:
             kinds.append(NumberColumn(column.name))
         else:
-            # A column without a name is an index, and could be no input of an ONNX graph.
+            # A column without a name is an index, and an ONNX input needs a name.
             kinds.append(_infer(column, reads_text=texts is None and bool(column.name)))
     if all(kind.role == "ignored" for kind in kinds):
         raise ValueError(
@@ -118,7 +110,7 @@ def infer_roles(
 
 
 def learn_columns(roles: list[Column], trained: Table, min_rows: Sequence[int]) -> list[Column]:
-    """Return the fitted columns, each with the levels or words that have its ``min_rows`` rows."""
+    """Fit the columns. Column ``j`` stores only levels and words seen in ``min_rows[j]`` rows."""
     return list(map(_learn, map(replace, roles), trained.columns, min_rows))
 
 
@@ -173,7 +165,7 @@ def _may_be_dates(values: np.ndarray) -> bool:
     known = values[np.isfinite(values) & (values != 0)][:FEW_VALUES]
     if not known.size or (values.dtype.char in "ef" and float(known.max()) > 2**24):
         return False
-    return all(is_date(number_text(float(str(value)))) for value in known)
+    return all(dates.is_date(number_text(float(str(value)))) for value in known)
 
 
 def _is_row_number(column: RawColumn) -> bool:
@@ -219,22 +211,16 @@ def _report_unread(cells: Cells, role: Column) -> None:
     )
 
 
-def _declared_categories(table: Table, features: Any) -> set[int]:
-    if features is None or (isinstance(features, str) and features == "auto"):
-        return set()
-    if isinstance(features, str) and features == "all":
-        return set(range(len(table.columns)))
-    return _listed(table, "categorical_features", features, ["auto", "all"])
-
-
 def declared_texts(table: Table, features: Any) -> set[int] | None:
     """Return the positions that ``text_features`` lists, or ``None`` if it is ``"auto"``."""
     if isinstance(features, str) and features == "auto":
         return None
-    return set() if features is None else _listed(table, "text_features", features, ["auto", None])
+    return _listed(table, "text_features", features, ["auto", None])
 
 
 def _listed(table: Table, parameter: str, features: Any, choices: list[Any]) -> set[int]:
+    if features is None or (isinstance(features, str) and features in choices):
+        return set(range(len(table.columns))) if features == "all" else set()
     if isinstance(features, str) or not np.iterable(features):
         refuse(parameter, features, "a list of column names, of positions or of booleans", choices)
     items, names = list(features), table.names
@@ -245,13 +231,6 @@ def _listed(table: Table, parameter: str, features: Any, choices: list[Any]) -> 
                 "Give one for each column."
             )
         return set(np.flatnonzero(items).tolist())
-    named = [item for item in items if isinstance(item, str) and item not in names]
-    if named and table.labels is None:
-        raise ValueError(
-            f"{parameter} lists {named[0]!r}, but X is an array, which has no column "
-            "names. Pass a frame (after a transformer, by its set_output(transform='pandas')), or "
-            "list positions. Where a selector drops columns, make that one a column of strings."
-        )
     return {column_position(parameter, item, table) for item in items}
 
 
@@ -268,6 +247,12 @@ def column_position(parameter: str, item: Any, table: Table) -> int:
         return names.index(item)
     if isinstance(item, Hashable) and table.labels and item in table.labels:  # Such as a tuple.
         return table.labels.index(item)
+    if isinstance(item, str) and table.labels is None:
+        raise ValueError(
+            f"{parameter} lists {item!r}, but X is an array, which has no column names. Pass a "
+            "frame (after a transformer, by its set_output(transform='pandas')), or list "
+            "positions. Where a selector drops columns, make a category a column of strings."
+        )
     raise ValueError(
         f"{parameter} lists {item!r}, which is neither the name nor the position of one "
         f"of the {len(names)} columns of X.{suggestion(item, names)}"
@@ -276,10 +261,12 @@ def column_position(parameter: str, item: Any, table: Table) -> int:
 
 def infer_reading(cells: Cells) -> NumberColumn | DateColumn | DurationColumn | None:
     """Return the column type that can parse these cells, or ``None`` if they are just labels."""
-    for reading in (_as_numbered_dates, _as_numbers, _as_dates, _as_durations, _as_measures):
-        if column := reading(cells):
-            return column
-    return None
+    digits = [text for text in cells.written if has_digit(text) and not dates.is_zero_date(text)]
+    if dates.are_numbered_dates(digits) and (column := _as_dates(cells, numbered=True)):
+        return column
+    if all(notation.read_duration(text) is not None for text in cells.written):
+        return DurationColumn(cells.name)
+    return _as_numbers(cells) or _as_dates(cells) or _as_measures(cells)
 
 
 def is_mostly_unique(cells: Cells) -> bool:
@@ -291,11 +278,6 @@ def mostly(texts: list[str], test: Callable[[str], bool]) -> bool:
     """Whether most texts pass ``test``. Only a sample is checked, for speed."""
     sample = [text[:200] for text in texts[:1000]]
     return sum(map(test, sample)) > len(sample) / 2
-
-
-def _as_numbered_dates(cells: Cells) -> DateColumn | None:
-    texts = [text for text in cells.written if has_digit(text) and not is_zero_date(text)]
-    return _as_dates(cells, numbered=True) if are_numbered_dates(texts) else None
 
 
 def _as_numbers(cells: Cells) -> NumberColumn | None:
@@ -316,7 +298,7 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
     bare = (text for text in texts if "%" not in text and notation.read_number(text, ".") != 0)
     if len(units) > 1 or (units == {"%"} and any(bare)):
         return None
-    decimal, unsure = decide_decimal(cells.name, texts, list(cells.numbers))
+    decimal, unsure = notation.decide_decimal(cells, texts)
     return _with_strays(NumberColumn(cells.name, decimal, sorted(units), unsure), unread, "numbers")
 
 
@@ -336,10 +318,10 @@ def _as_measures(cells: Cells) -> MeasureColumn | None:
         return None
     if len(units) > 1:
         warn(
-            f"Column {cells.name!r} has the units {units}, so the numbers in each are a feature "
-            "of their own. If they can be converted to one unit, do that instead."
+            f"Column {cells.name!r} has the units {units}, so each gets a separate feature. "
+            "If they can be converted to one unit, do that instead."
         )
-    column.decimal, column.unsure_mark = decide_decimal(cells.name, parts, list(cells.numbers))
+    column.decimal, column.unsure_mark = notation.decide_decimal(cells, parts)
     column = _with_strays(column, unread, f"numbers in {units}")
     if column.mixed_bare(list(digits)):
         column.strays = ANY
@@ -351,29 +333,26 @@ def _is_measure(text: str) -> bool:
 
 
 def _as_dates(cells: Cells, numbered: bool = False) -> DateColumn | None:
-    texts = [text for text in cells.written if not is_zero_date(text)]
-    if not mostly(texts, is_date) or (not numbered and mostly(texts, notation.is_plain_number)):
+    texts = [text for text in cells.written if not dates.is_zero_date(text)]
+    if not mostly(texts, dates.is_date) or (
+        not numbered and mostly(texts, notation.is_plain_number)
+    ):
         return None
-    unread = [text for text in texts if not is_date(text)]
+    unread = [text for text in texts if not dates.is_date(text)]
     if not _are_few(typos := list(filter(has_digit, unread)), cells):
-        if mostly(texts, is_full_date):
+        if mostly(texts, dates.is_full_date):
             refuse_text(cells.name, "dates", typos[0], " by pd.to_datetime(..., format=...)")
         return None
     known = set(unread)
     texts = [text for text in texts if text not in known]
-    if (found := find_format(cells.name, texts)) is None:
+    if (found := dates.find_format(cells.name, texts)) is None:
         return None
-    is_zoned = not np.isnan(read_dates(texts[:1], *found)[1]).all()
+    is_zoned = not np.isnan(dates.read_dates(texts[:1], *found)[1]).all()
     return _with_strays(DateColumn(cells.name, is_zoned, *found), unread, "dates")
 
 
-def _as_durations(cells: Cells) -> DurationColumn | None:
-    readable = all(notation.read_duration(text) is not None for text in cells.written)
-    return DurationColumn(cells.name) if readable else None
-
-
 def _are_few(unread: list[str], cells: Cells) -> bool:
-    """Whether the texts that are no values are strays, rather than levels of a category."""
+    """Whether the texts that cannot be parsed are strays, rather than levels of a category."""
     if len(cells.written) < FEW_VALUES:
         return not unread and not any(map(notation.is_bound, cells.written))
     return len(unread) <= (1 - MOSTLY) * len(cells.written)
@@ -388,3 +367,50 @@ def _with_strays(column: Parsed, unread: list[str], kind: str) -> Parsed:
             "categorical_features."
         )
     return column
+
+
+def check_constraints(monotonic_cst: Any) -> bool:
+    """Check the form of ``monotonic_cst``, and return whether anything is constrained."""
+    if monotonic_cst is None:
+        return False
+    if not isinstance(monotonic_cst, Mapping | pd.Series) and not is_sequence(monotonic_cst):
+        rule = "a dict by column name, or an array with a sign for each column"
+        refuse("monotonic_cst", monotonic_cst, rule, [None])
+    signs = list(monotonic_cst.values() if isinstance(monotonic_cst, Mapping) else monotonic_cst)
+    for sign in signs:
+        if not isinstance(sign, Real) or sign not in (-1, 0, 1):
+            refuse("Each sign in monotonic_cst", sign, "-1, 0 or 1")
+    return any(signs)
+
+
+def read_signs(monotonic_cst: Any, table: Table) -> list[int]:
+    """Return -1, 0 or 1 for each column."""
+    signs = [0] * len(table.columns)
+    if monotonic_cst is None:
+        return signs
+    if is_sequence(monotonic_cst):
+        if len(monotonic_cst) != len(signs):
+            raise ValueError(
+                f"monotonic_cst has {len(monotonic_cst)} signs, but X has {len(signs)} columns. "
+                "Give one for each column, or a dict by column name."
+            )
+        return list(map(int, monotonic_cst))
+    for name, sign in monotonic_cst.items():
+        signs[column_position("monotonic_cst", name, table)] = int(sign)
+    return signs
+
+
+def check_ordered(columns: list[Column], signs: list[int]) -> None:
+    """Refuse a constraint on a column whose values have no single order."""
+    for column in (columns[j] for j in np.flatnonzero(signs)):
+        if column.role in ("category", "text"):
+            raise ValueError(
+                f"monotonic_cst constrains {column.name!r}, which is read as {column.role}. "
+                "Convert it to numbers in the order that you mean, and leave it out of "
+                "categorical_features."
+            )
+        if isinstance(column, MeasureColumn) and len(column.units) > 1:
+            raise ValueError(
+                f"monotonic_cst constrains {column.name!r}, which mixes the units {column.units}. "
+                "Convert it to numbers in one unit."
+            )

@@ -1,4 +1,4 @@
-"""Read any supported table into one NumPy array a column."""
+"""Read any supported table into one NumPy array for each column."""
 
 import json
 from collections import Counter
@@ -54,7 +54,7 @@ class Table:
 
     @property
     def is_labelled(self) -> bool:
-        """Whether the labels say more than the columns' positions do."""
+        """Whether the columns have labels other than the default 0, 1, 2 and so on."""
         return self.labels is not None and self.labels != list(range(len(self.labels)))
 
     @property
@@ -74,20 +74,18 @@ class Table:
 
 def join_tables(tables: list[Table]) -> Table:
     """Stack the rows of tables that have the same columns."""
-    by_column = zip(*(table.columns for table in tables), strict=True)
-    return Table(list(map(_join, by_column)), tables[0].labels)
+    return Table(list(map(join_columns, *(table.columns for table in tables))), tables[0].labels)
 
 
-def _join(columns: tuple[RawColumn, ...]) -> RawColumn:
+def join_columns(*columns: RawColumn) -> RawColumn:
     parts = [column.values for column in columns]
     kinds = {part.dtype.kind for part in parts}
     # NumPy would turn dates into integers, and round long integers.
     if len(kinds) > 1 and (not kinds <= set("iuf") or any(map(_has_long_integers, parts))):
         parts = [pd.Series(part).to_numpy(object) for part in parts]
     orders = [column.order for column in columns if column.order is not None]
-    return replace(
-        columns[0], values=np.concatenate(parts), order=max(orders, key=len, default=None)
-    )
+    order = max(orders, key=len, default=None)
+    return replace(columns[0], values=np.concatenate(parts), order=order)
 
 
 def _has_long_integers(values: np.ndarray) -> bool:
@@ -122,7 +120,7 @@ def read_table(X: Any, argument: str = "X") -> Table:
         return Table([_from_narwhals(series) for series in frame.iter_columns()], frame.columns)
     if isinstance(X, np.ndarray) and X.ndim == 1 and (fields := list(X.dtype.names or ())):
         _check_layout((len(X), len(fields)), fields, argument)
-        return Table([_from_field(name, X[name]) for name in fields], fields)
+        return Table([_from_numpy(name, X[name]) for name in fields], fields)
     array = _as_array(X, argument)
     _check_layout(array.shape, [], argument)
     return Table([_from_numpy(f"x{j}", values) for j, values in enumerate(array.T)], None)
@@ -130,6 +128,8 @@ def read_table(X: Any, argument: str = "X") -> Table:
 
 def _from_numpy(name: str, values: np.ndarray) -> RawColumn:
     """Convert masked entries to missing values, and the dtype to one that pandas can hash."""
+    if values.ndim > 1 or values.dtype.names:
+        raise TypeError(f"Column {name!r} has several values in each row. Give each a column.")
     if isinstance(values, np.ma.MaskedArray):
         kind, mask, values = values.dtype.kind, np.ma.getmaskarray(values), np.asarray(values)
         if mask.any():
@@ -142,36 +142,28 @@ def _from_numpy(name: str, values: np.ndarray) -> RawColumn:
     return RawColumn(name, values.astype(dtype, copy=False))
 
 
-def _from_field(name: str, values: np.ndarray) -> RawColumn:
-    if values.ndim > 1 or values.dtype.names:
-        raise TypeError(f"Column {name!r} has several values in each row. Give each a column.")
-    return _from_numpy(name, values)
-
-
 def _periods_as_dates(table: Any, pyarrow: Any) -> Any:
     """Convert pandas periods to dates. Arrow stores them as integers, which look like numbers."""
     for j, entry in enumerate(table.schema):
         stored = entry.metadata or {}
         if getattr(entry.type, "extension_name", None) == "pandas.period":
-            unit = entry.type.freq
+            frequency = entry.type.freq
         elif stored.get(b"ARROW:extension:name") == b"pandas.period":
-            unit = json.loads(stored[b"ARROW:extension:metadata"])["freq"]
+            frequency = json.loads(stored[b"ARROW:extension:metadata"])["freq"]
         else:
             continue
         counts = table[j].cast(pyarrow.int64()).fill_null(pd.NaT.value).to_numpy()
-        dates = pd.arrays.PeriodArray(counts.copy(), dtype=pd.PeriodDtype(unit)).to_timestamp()
-        table = table.set_column(j, entry.name, pyarrow.array(dates.to_numpy()))
+        periods = pd.arrays.PeriodArray(counts.copy(), dtype=pd.PeriodDtype(frequency))
+        table = table.set_column(j, entry.name, pyarrow.array(periods.to_timestamp().to_numpy()))
     return table
 
 
 def _arrays_of(frame: pd.DataFrame) -> Iterator[Any]:
     """Yield each column's NumPy or extension array."""
-    # The method is private. But for a few rows, making each column's Series is most of the reading.
+    # The method is private, but on a few rows most of the time would go into making Series.
     if hasattr(pd.DataFrame, "_iter_column_arrays"):
         return iter(frame._iter_column_arrays())
-    return (
-        own.to_numpy() if isinstance(own.dtype, np.dtype) else own.array for _, own in frame.items()
-    )
+    return (s.to_numpy() if isinstance(s.dtype, np.dtype) else s.array for _, s in frame.items())
 
 
 def _from_pandas(name: str, array: Any) -> RawColumn:
@@ -195,12 +187,9 @@ def _from_pandas(name: str, array: Any) -> RawColumn:
         return RawColumn(name, values if exact else array.to_numpy(object))
     if isinstance(dtype, pd.DatetimeTZDtype):
         return RawColumn(name, array.tz_convert(None).to_numpy(), zone=dtype.tz)
-    if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "Mm":
-        series = nw.from_native(pd.Series(array), series_only=True)
-        return replace(_from_narwhals(series), name=name)
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        order = _arrow_order(nw.dependencies.get_pyarrow().table({"values": pd.Series(array)})[0])
-        return RawColumn(name, np.asarray(array, dtype=object), True, order=order)
+    if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "Mm" or "dictionary" in str(dtype)):
+        table = nw.dependencies.get_pyarrow().table({name: pd.Series(array)})
+        return _from_narwhals(nw.from_native(table, eager_only=True)[name])
     return RawColumn(name, np.asarray(array, dtype=object))
 
 
@@ -221,16 +210,11 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
             return RawColumn(series.name, numbers)
     values = np.fromiter(series.to_list(), dtype=object, count=len(series))
     order = np.array(dtype.categories, dtype=object) if isinstance(dtype, nw.Enum) else None
-    if isinstance(dtype, nw.Categorical) and series.implementation.is_pyarrow():
-        order = _arrow_order(series.to_native())
+    is_dictionary = isinstance(dtype, nw.Categorical) and series.implementation.is_pyarrow()
+    if is_dictionary and series.to_native().type.ordered:
+        levels = max((chunk.dictionary for chunk in series.to_native().chunks), key=len)
+        order = np.fromiter(levels.to_pylist(), dtype=object, count=len(levels))
     return RawColumn(series.name, values, isinstance(dtype, nw.Categorical | nw.Enum), order=order)
-
-
-def _arrow_order(chunks: Any) -> np.ndarray | None:
-    if not chunks.type.ordered:
-        return None
-    levels = max((chunk.dictionary for chunk in chunks.chunks), key=len)
-    return np.fromiter(levels.to_pylist(), dtype=object, count=len(levels))
 
 
 def _as_array(X: Any, argument: str) -> np.ndarray:
@@ -249,11 +233,6 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
             f"{argument} must be a table, and not a dict or a list of dicts. Pass "
             f"pd.DataFrame({argument}), or pd.DataFrame([{argument}]) if the dict is one row."
         )
-    if array.ndim > 2:
-        raise ValueError(
-            f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "
-            f"reshape(len({argument}), -1), so that each sample is one row."
-        )
     if array.ndim == 0:
         raise TypeError(
             f"{argument} must be a pandas, polars or pyarrow table or a 2D array; "
@@ -265,8 +244,8 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
     if array.ndim != 2:
         raise ValueError(
             f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "
-            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row; from a "
-            "frame, select with double brackets."
+            f"reshape(len({argument}), -1), or with reshape(1, -1) if it is one row; from a frame, "
+            "select with double brackets."
         )
     return array
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def normalize_character(character: str, narrows: bool = True) -> str:
     return character.casefold() if len(character.casefold()) == 1 else character
 
 
-class _Folds(dict[int, str]):
+class _Translation(dict[int, str]):
     """A table for ``str.translate`` that fills itself."""
 
     def __init__(self, narrows: bool) -> None:
@@ -46,12 +46,11 @@ class _Folds(dict[int, str]):
         return self.setdefault(point, normalize_character(chr(point), self.narrows))
 
 
-_FOLDS = {narrows: _Folds(narrows) for narrows in (False, True)}
+_TRANSLATIONS = {narrows: _Translation(narrows) for narrows in (False, True)}
 
 
 def normalize_text(text: str, narrows: bool = True) -> str:
-    """Apply ``normalize_character`` to each character."""
-    return text.translate(_FOLDS[narrows])
+    return text.translate(_TRANSLATIONS[narrows])
 
 
 def sample_texts(texts: list[str]) -> list[str]:
@@ -84,14 +83,14 @@ def has_words(texts: list[str]) -> bool:
     if len(spaced) > len(texts) / 2:
         return True
     start, end = _shared_length(texts), _shared_length([text[::-1] for text in texts])
-    return _are_spelt([normalize_text(text[start : len(text) - end]) for text in texts])
+    return _resemble_language([normalize_text(text[start : len(text) - end]) for text in texts])
 
 
 def share_words(texts: list[str]) -> bool:
     """Whether many of these distinct texts have a word in common with another."""
     words = _varying_words(sample_texts(texts))
-    counts = Counter(word for own in words for word in own)
-    return bool(np.mean([any(counts[word] > 1 for word in own) for own in words]) > 1 / 3)
+    counts = Counter(chain.from_iterable(words))
+    return bool(np.mean([any(counts[word] > 1 for word in found) for found in words]) > 1 / 3)
 
 
 def number_pattern(texts: list[str]) -> str:
@@ -111,16 +110,16 @@ def has_parts(texts: list[str]) -> bool:
     texts = sample_texts(texts)
     pattern = re.compile(f"({number_pattern(texts)})|({LETTERS})")
     parts = [pattern.findall(text) for text in texts]
-    shapes = [tuple(bool(number) for number, _ in own) for own in parts]
+    shapes = [tuple(bool(number) for number, _ in found) for found in parts]
     common = Counter(shapes).most_common(3)
     shape = common[0][0]
     if sum(count for _, count in common) < 0.75 * len(texts) or len(shape) > MAX_PARTS:
         return False
     if not any(shape) and np.mean([" " in text for text in texts]) > 0.5:
         return False  # Plain words.
-    alike = [own for own, its in zip(parts, shapes, strict=True) if its == shape]
+    alike = [found for found, form in zip(parts, shapes, strict=True) if form == shape]
     sizes = [size for values in zip(*alike, strict=True) if (size := len(set(values))) > 1]
-    decimals = {number for own in alike for number, _ in own if "." in number}
+    decimals = {number for found in alike for number, _ in found if "." in number}
     n_plain = sum(map(is_plain_number, texts))
     n_times = sum(bool(re.match(r"\d\d?:\d\d\b", text)) for text in texts)
     if max(len(decimals), n_times) > len(alike) / 4 or len(texts) / 2 < n_plain < len(texts):
@@ -140,23 +139,24 @@ def _are_sequences(texts: list[str]) -> bool:
 def _varying_words(texts: list[str]) -> list[set[str]]:
     """Return each text's words, except those that nearly all the texts have.
 
-    Codes, such as ``t12``, count only where a text lists several that are common, as tags are.
+    A token with digits, such as ``t12``, counts only in a list of several common ones, like tags.
     """
-    tokens = [{*folded.split(), *UNSPACED.findall(folded)} for folded in map(normalize_text, texts)]
-    counts = Counter(token for own in tokens for token in own)
+    tokens = [{*text.split(), *UNSPACED.findall(text)} for text in map(normalize_text, texts)]
+    counts = Counter(chain.from_iterable(tokens))
     varying = {token for token, count in counts.items() if count < 0.95 * len(texts)}
     words = {t for t in varying if (len(t) > 1 or UNSPACED.match(t)) and not re.search(r"\d", t)}
     tags = {token for token in varying - words if counts[token] >= 5}
-    return [own & words | (own & tags if len(own & tags) >= 4 else set()) for own in tokens]
+    with_tags = words | tags
+    return [found & (with_tags if len(found & tags) >= 4 else words) for found in tokens]
 
 
 def _shared_length(texts: list[str]) -> int:
     """Count the characters that all the texts start with."""
-    return len(list(takewhile(lambda own: len(set(own)) == 1, zip(*texts, strict=False))))
+    return len(list(takewhile(lambda nth: len(set(nth)) == 1, zip(*texts, strict=False))))
 
 
-def _are_spelt(texts: list[str]) -> bool:
-    """Whether the texts resemble a language: letter pairs repeat more often than by chance."""
+def _resemble_language(texts: list[str]) -> bool:
+    """Whether pairs of letters repeat more often than by chance, as they do in any language."""
     # Digits stay out: in 7590-VHVEG, a digit follows a digit more often than by chance.
     words = (word for text in texts for word in re.split(r"[\d ]+", text))
     pairs = [pair for word in words for pair in pairwise(word)]

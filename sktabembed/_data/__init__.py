@@ -1,1 +1,1 @@
-"""Read, stream, check and split the rows that ``fit`` is given. No torch."""
+"""Read, stream, check and split the rows that are passed to ``fit``. No torch."""

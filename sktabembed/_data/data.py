@@ -20,7 +20,7 @@ from sktabembed._targets.objective import (
 from sktabembed._targets.reading import read_weights
 from sktabembed._targets.task import TargetSummary, Task, class_factors, class_totals
 
-# Two indexes are of the same rows if they share more than this part of their labels. Integers need
+# Two indexes describe the same rows if more than this share of the labels match. Integers need
 # nearly all, since a reset index has most of the labels of a shuffled training split by chance.
 SHARED_LABELS, SHARED_INTEGERS = 0.5, 0.96
 
@@ -28,7 +28,7 @@ SHARED_LABELS, SHARED_INTEGERS = 0.5, 0.96
 @dataclass(frozen=True)
 class Data:
     X: Any
-    """The table as it was given, for a splitter or a scorer; ``None`` for a part of it."""
+    """The user's table, for a splitter or a scorer; ``None`` if these are only some of its rows."""
     table: Table
     y: np.ndarray
     weights: np.ndarray
@@ -70,19 +70,22 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None. Call fit(X, y).")
     target = task.read(y, len(table), "y" + suffix)
-    weights, unit = read_weights(sample_weight, len(table), "sample_weight" + suffix)
+    weights = read_weights(sample_weight, len(table), "sample_weight" + suffix)
+    if not (scale := float(weights.max())):
+        raise ValueError(f"Every weight in sample_weight{suffix} is zero. Make some positive.")
+    weights = weights if sample_weight is None else weights / scale  # The sum must stay finite.
     check_same_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
-    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_scale=unit)
+    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_scale=scale)
 
 
 def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "") -> Data:
-    """Return the data with the offset folded into the targets and the weights."""
+    """Return the data with the offset moved into the targets and the weights."""
     if offset is None:
         return data
     if callable(objective.loss):
         raise ValueError(
-            "offset needs a built-in loss, whose link says how it enters. With your own loss, "
+            "offset needs a built-in loss, whose link says how it enters. With a custom loss, "
             "subtract it from y, or divide y by the exposure."
         )
     check_same_order(data.X, suffix, offset=offset)
@@ -107,7 +110,7 @@ def check_target_names(names: list[Any], trained: list[Any], argument: str = "y"
 
 
 def with_class_weights(data: Data, task: Task, training: Data | None = None) -> Data:
-    """Multiply in ``class_weight``, balanced on the ``training`` rows if those are given."""
+    """Multiply in ``class_weight``, balanced on the ``training`` rows or else on ``data``."""
     if task.class_weight is None:
         return data
     reference = training or data

@@ -45,9 +45,9 @@ class FitData:
     groups: np.ndarray | None = None
     stream: Stream | None = None
     roles: list[Column] = field(default_factory=list)
-    """What kind of column each of those of ``X`` is."""
+    """The kind of each column of ``X``, before it is fitted."""
     copies: np.ndarray | None = None
-    """A number that each row shares with its copies, if there are any, and no ``groups``."""
+    """A number that each row shares with its copies; ``None`` with no copies, or with groups."""
     timeline: Timeline | None = None
 
     @property
@@ -88,14 +88,14 @@ def read_fit_data(
         raise ValueError(f"A holdout needs both X_val and y_val: call {HOLDOUT_CALL}.")
     if has_holdout and (offset is None) != (offset_val is None):
         raise ValueError("With X_val, pass both offset and offset_val, or neither.")
-    if offset is not None and any(map(_comes_in_chunks, (X, X_val))):
+    sources = map(open_source, (X, X_val))
+    if offset is not None and not all(isinstance(s, MemmapSource | None) for s in sources):
         raise ValueError(
             "offset needs X in memory. For the Poisson loss, the same fit has the column of "
             "y / exposure as y, and that of the exposure as sample_weight."
         )
-    in_memory = in_memory or offset is not None
     has_splitter = not (isinstance(cv, str | Integral | None) or has_holdout)
-    whole = in_memory or has_splitter or groups is not None
+    whole = in_memory or has_splitter or groups is not None or offset is not None
     data, stream = _read(task, X, y, sample_weight, rng, whole=whole)
     data = with_offset(data, offset, task.objective)
     holdout = None
@@ -110,13 +110,8 @@ def read_fit_data(
     data = with_class_weights(data, task)
     if isinstance(groups, str | Integral):
         groups = data.table.columns[column_position("groups", groups, data.table)].values
-    return FitData(
-        data, holdout, None if groups is None else read_groups(groups, len(data.y)), stream
-    )
-
-
-def _comes_in_chunks(X: Any) -> bool:
-    return not isinstance(open_source(X), MemmapSource | None)
+    groups = None if groups is None else read_groups(groups, len(data.y))
+    return FitData(data, holdout, groups, stream)
 
 
 def _read(
@@ -144,7 +139,7 @@ def _read(
     if whole:
         raise ValueError(
             "groups, and a splitter as cv, need all the rows in memory, and X is read in chunks. "
-            f"Keep the rows to hold out in a table of their own, and call {HOLDOUT_CALL}."
+            f"Keep the rows to hold out in a separate table, and call {HOLDOUT_CALL}."
         )
     stream = Stream(source, y, weights, task, suffix, skip)
     return stream.sample(rng), stream
@@ -170,7 +165,7 @@ def check_holdout(holdout: Data, training: Data, task: Task) -> None:
     elif (
         holdout.y.dtype.kind == training.y.dtype.kind == "f"
         and _far_share(holdout.y, training.y) > 0.5
-        and not _goes_on(holdout.y, training.y)
+        and not _continues(holdout.y, training.y)
     ):
         raise ValueError(
             "Most of y_val lies far outside the range of y. If y is transformed, as by "
@@ -180,7 +175,7 @@ def check_holdout(holdout: Data, training: Data, task: Task) -> None:
 
 
 def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
-    """Warn if each of the user's own holdouts has only one class."""
+    """Warn if each of the holdouts that the user chose has only one class."""
     if all((labels == labels[0]).all() for labels in holdouts):
         warn(
             f"{name} has only one class, so it favours the epoch that rules out the others. Hold "
@@ -190,16 +185,16 @@ def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
 
 def _check_prepared_alike(holdout: Table, training: Table) -> None:
     """Raise or warn if ``X_val`` skipped the preprocessing of ``X``, allowing for drift in time."""
-    beyond, far, goes_on = [], {}, {}
+    beyond, far, continues = [], {}, {}
     for name, new, old in _fractions(holdout, training):
-        goes_on[name] = _goes_on(new, old)
-        is_growing = goes_on[name] and _has_trend(old)
+        continues[name] = _continues(new, old)
+        is_growing = continues[name] and _has_trend(old)
         beyond.append(not is_growing and not old.min() <= np.median(new) <= old.max())
         if _looks_scaled(old):
             far[name] = not is_growing and _far_share(new, old) > 0.5
     raw = [name for name in far if far[name]]
     # Shuffled rows hide a trend. Treat it as drift if every suspect column continues its range.
-    if all(goes_on[name] for name in raw):
+    if all(continues[name] for name in raw):
         raw = []
     frame_beside_array = holdout.is_labelled and training.labels is None
     # A scaler is skipped for all its columns, so a few that lie far have only drifted.
@@ -221,7 +216,7 @@ def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarra
                 yield columns[0].name, new, old
 
 
-def _goes_on(new: np.ndarray, old: np.ndarray) -> bool:
+def _continues(new: np.ndarray, old: np.ndarray) -> bool:
     """Whether ``new`` starts near one end of ``old`` and leads away, as a growing series does."""
     low, lower, upper, high = np.quantile(old, [0, 1 / 3, 2 / 3, 1])
     return bool(upper < new.min() < 2 * high - low or 2 * low - high < new.max() < lower)

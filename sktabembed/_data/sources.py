@@ -4,16 +4,14 @@ import mmap
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 CHUNK_CELLS = 1 << 21
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(NamedTuple):
     rows: Any
     """A table that ``read_table`` takes."""
     origin: str
@@ -47,16 +45,12 @@ def rows_per_chunk(n_columns: int) -> int:
 def open_source(X: Any) -> Source | None:
     if isinstance(X, np.memmap) and X.ndim == 2 and X.size:
         return MemmapSource(X)
-    if isinstance(X, _loaded("pyarrow.dataset", "Dataset")):
+    # A module that is not yet imported cannot have made X.
+    if isinstance(X, getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())):
         return ArrowSource(X)
-    if isinstance(X, _loaded("dask.dataframe", "DataFrame")):
+    if isinstance(X, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())):
         return DaskSource(X)
     return None
-
-
-def _loaded(module: str, name: str) -> Any:
-    """Return the class without importing its module, or ``()`` if that is not yet imported."""
-    return getattr(sys.modules.get(module), name, ())
 
 
 class MemmapSource(Source):
@@ -88,7 +82,10 @@ class DaskSource(Source):
         frame = self.frame[names or self.names]
         size = rows_per_chunk(len(frame.columns))
         for number, partition in enumerate(frame.to_delayed()):
-            rows = self._compute(partition, number)
+            try:
+                rows = partition.compute()
+            except (OSError, ValueError, KeyError) as error:
+                raise ValueError(f"Cannot compute partition {number}: {error}") from error
             if list(rows.columns) != list(frame.columns):
                 raise ValueError(
                     f"Partition {number} has the columns {list(rows.columns)}, and the frame has "
@@ -101,12 +98,6 @@ class DaskSource(Source):
         """Return a lazy frame of these columns, which raises clearly if a partition lacks one."""
         meta = self.frame[names]._meta
         return self.frame.map_partitions(_selected, names, meta=meta, enforce_metadata=False)
-
-    def _compute(self, partition: Any, number: int) -> Any:
-        try:
-            return partition.compute()
-        except (OSError, ValueError, KeyError) as error:
-            raise ValueError(f"Cannot compute partition {number}: {error}") from error
 
 
 def _selected(rows: Any, names: list[Any]) -> Any:
@@ -144,10 +135,12 @@ class ArrowSource(Source):
         """
         import pyarrow as pa
 
-        schema, fragments = self.dataset.schema, self._fragments(self._unfiltered())
-        files = [(_origin(fragment), _physical_schema(fragment)) for fragment in fragments]
-        for origin, own in files[1:]:
-            first, names = (set(_column_names(one)) for one in (files[0][1], own))
+        schema, files = self.dataset.schema, []
+        for fragment in _fragments(self._unfiltered()):
+            with _reading(_origin(fragment)):
+                files.append((_origin(fragment), fragment.physical_schema))
+        for origin, found in files[1:]:
+            first, names = (set(_column_names(one)) for one in (files[0][1], found))
             if names != first:
                 raise ValueError(
                     f"The columns of {origin} differ from those of {files[0][0]}: it lacks "
@@ -157,12 +150,12 @@ class ArrowSource(Source):
             # Where the dataset's type is not the first file's, the user has chosen it.
             inferred = [f for f in files[0][1] if f in self.dataset.schema and f.name in names]
             with _reading(origin):
-                others = pa.schema(own.field(f.name) for f in inferred)
+                others = pa.schema(found.field(f.name) for f in inferred)
                 schema = pa.unify_schemas([schema, others], promote_options="permissive")
         return schema
 
     def _readers(self, schema: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-        fragments = self._fragments(self.dataset)
+        fragments = _fragments(self.dataset)
         if not fragments:
             if changed := [f.name for f in schema if f not in self.dataset.schema]:
                 raise ValueError(
@@ -180,23 +173,18 @@ class ArrowSource(Source):
 
     def _unfiltered(self) -> Any:
         dataset = self.dataset
-        if self._fragments(dataset) or not hasattr(dataset, "files"):
+        if _fragments(dataset) or not hasattr(dataset, "files"):
             return dataset
         return type(dataset).from_paths(
             dataset.files, dataset.schema, dataset.format, dataset.filesystem
         )
 
-    @staticmethod
-    def _fragments(dataset: Any) -> list[Any]:
-        try:
-            return list(dataset.get_fragments())
-        except ValueError:  # A filtered dataset does not show them.
-            return []
 
-
-def _physical_schema(fragment: Any) -> Any:
-    with _reading(_origin(fragment)):
-        return fragment.physical_schema
+def _fragments(dataset: Any) -> list[Any]:
+    try:
+        return list(dataset.get_fragments())
+    except ValueError:  # A filtered dataset does not show them.
+        return []
 
 
 def _column_names(schema: Any) -> list[str]:

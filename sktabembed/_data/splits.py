@@ -28,9 +28,9 @@ MAX_MEMBERS = 10_000
 # A split is repaired only if it lacks at most FEW_OUTCOMES outcomes, or FEW_SHARE times its number
 # of validation rows. With more, the target has a long tail, whose rows would crowd the holdout.
 FEW_OUTCOMES, FEW_SHARE = 3, 0.05
-# Rows merely look alike if this share of the sets of alike rows have more than one target.
+# Equal rows are a coincidence, not copies, if this share of them differ in their targets.
 MIN_MIXED_SHARE = 0.1
-# They are also alike by chance if independent columns would give this many such rows.
+# They are also a coincidence if independent columns would give this many such rows.
 MIN_EXPECTED_ROWS = 0.05
 
 
@@ -41,7 +41,7 @@ class Split:
     held_factors: np.ndarray | None = None
     """Factors on the validation rows' weights, if rows were added for a rare class."""
     view: int = 0
-    """Which of the ``Views`` of the features goes with it."""
+    """Which of the ``Views`` holds the target statistics of its training rows."""
 
 
 def check_cv(cv: Any) -> None:
@@ -62,7 +62,7 @@ def check_member_count(count: int, parameter: str) -> None:
 
 def split_members(
     cv: Any,
-    given: FitData,
+    fit_data: FitData,
     rng: np.random.Generator,
     *,
     stratify: bool,
@@ -74,26 +74,28 @@ def split_members(
     """Return one split for each member. Rows of zero weight are on neither side.
 
     ``stratify`` says that ``y`` holds class labels. Where ``cv`` and ``n_members`` are both
-    automatic, the members take turns among ``default_holdouts`` folds, if that is given.
+    automatic, the members take turns among ``default_holdouts`` folds, if that is set.
     """
-    rows, groups, stratify = given.data, given.groups, stratify and given.data.y.ndim == 1
-    cv = cv if given.holdout is None else None
-    if n_members is None:
-        check_member_count(_count_splits(cv, rows, groups), "cv")
+    rows, groups, stratify = fit_data.data, fit_data.groups, stratify and fit_data.data.y.ndim == 1
+    cv = cv if fit_data.holdout is None else None
+    if n_members is None and type(cv).__module__.startswith("sklearn."):
+        check_member_count(cv.get_n_splits(rows.X, rows.y, groups), "cv")
+    elif n_members is None and isinstance(cv, Integral):
+        check_member_count(int(cv), "cv")
     usable = positions(len(rows.weights))[rows.weights > 0]
     if cv is None or (isinstance(cv, str) and usable.size < MIN_ROWS):
         count, splits = n_members or default_members, [Split(usable, usable[:0])]
     elif isinstance(cv, str):
         count = n_members or default_members
-        # Rows of unequal weight are worth fewer of equal weight, so a fold needs more of them.
-        worth = round(effective_rows(rows.sample_weights[usable]))
-        n_folds = min(worth // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
+        # Unequal weights make a mean noisier, so a fold needs more rows.
+        n_effective = round(effective_rows(rows.sample_weights[usable]))
+        n_folds = min(n_effective // (FOLD_LABELS if stratify else FOLD_VALUES), MAX_FOLDS)
         n_holdouts = n_members or default_holdouts or count
         n_folds = max(n_folds, min_folds, n_holdouts, usable.size // MAX_HELD_OUT)
-        splits = _fold_splits(given, stratify, usable, n_folds, n_holdouts, rng)
+        splits = _fold_splits(fit_data, stratify, usable, n_folds, n_holdouts, rng)
     elif isinstance(cv, Integral):
         count = n_members or int(cv)
-        splits = _fold_splits(given, stratify, usable, int(cv), count, rng)
+        splits = _fold_splits(fit_data, stratify, usable, int(cv), count, rng)
     else:
         pairs = cv.split(rows.X, rows.y, groups) if hasattr(cv, "split") else cv
         if isinstance(cv, TimeSeriesSplit):  # Earlier splits would only train on less of the past.
@@ -106,13 +108,6 @@ def split_members(
             warn_of_one_class((rows.y[split.held] for split in splits), "The holdout of cv")
     repeats = (splits[member % len(splits)] for member in range(len(splits), count))
     return splits[:count] + [replace(split, train=split.train.copy()) for split in repeats]
-
-
-def _count_splits(cv: Any, rows: Data, groups: np.ndarray | None) -> int:
-    """Return how many splits ``cv`` will give, or 0 for a list or a user's own splitter."""
-    if type(cv).__module__.startswith("sklearn."):
-        return int(cv.get_n_splits(rows.X, rows.y, groups))
-    return int(cv) if isinstance(cv, Integral) else 0
 
 
 def positions(n_rows: int) -> np.ndarray:
@@ -145,29 +140,29 @@ def out_of_fold_mean(
     # Add a tiny weight, so that a row held out only by zero-weight models still gets a prediction.
     weights = np.ones(len(holdouts)) if weights is None else weights + 1e-9
     totals, shares = np.zeros((n_rows, *predictions[0].shape[1:])), np.zeros(n_rows)
-    for rows, own, weight in zip(holdouts, predictions, weights, strict=True):
-        np.add.at(totals, rows, weight * own)
+    for rows, predicted, weight in zip(holdouts, predictions, weights, strict=True):
+        np.add.at(totals, rows, weight * predicted)
         np.add.at(shares, rows, weight)
     return (totals.T / np.where(shares > 0, shares, np.nan)).T
 
 
 def _fold_splits(
-    given: FitData,
+    fit_data: FitData,
     stratify: bool,
     usable: np.ndarray,
     n_folds: int,
     count: int,
     rng: np.random.Generator,
 ) -> list[Split]:
-    rows, groups = given.data, None if given.clusters is None else given.clusters[usable]
+    rows, groups = fit_data.data, None if fit_data.clusters is None else fit_data.clusters[usable]
     strata: np.ndarray = np.zeros(usable.size, dtype=np.int8)
     if stratify:
         classes, strata = np.unique(rows.y[usable], return_inverse=True)
         if rows.whole.class_totals is None:  # Raise this before the warning about rare classes.
             ClassTransform.check_count(classes.size, len(rows.y))
-    if given.groups is None:  # A row's copies follow it.
-        first, own = (slice(None),) * 2 if groups is None else np.unique(groups, True, True)[1:]
-        folds = assign_folds(n_folds, rng, strata[first], None)[own]
+    if fit_data.groups is None:  # A row's copies follow it.
+        first, copies = (slice(None),) * 2 if groups is None else np.unique(groups, True, True)[1:]
+        folds = assign_folds(n_folds, rng, strata[first], None)[copies]
         folds[(np.bincount(strata[first]) == 1)[strata]] = -1  # A class's only row is trained on.
     elif (folds := assign_folds(n_folds, rng, strata, groups)).max() == 0:
         raise ValueError(
@@ -175,10 +170,10 @@ def _fold_splits(
         )
     outcomes, splits = Outcomes(rows, usable, strata if stratify else None, groups), []
     if not outcomes.can_be_held_out:
-        unit = "row" if given.groups is None else "group"
+        noun = "row" if fit_data.groups is None else "group"
         warn(
-            f"The rarer values of y lie in a single {unit} each, so nothing is held out: every "
-            f"epoch runs, and may overfit. Add more {unit}s with those values, or pass cv=None."
+            f"The rarer values of y lie in a single {noun} each, so nothing is held out: every "
+            f"epoch runs, and may overfit. Add more {noun}s with those values, or pass cv=None."
         )
         return [Split(usable, usable[:0])]
     for member, fold in enumerate(np.unique(folds[folds >= 0])[:count]):
@@ -214,15 +209,20 @@ def _checked_split(pair: Any, weights: np.ndarray) -> Split:
 
 @dataclass(frozen=True)
 class Outcome:
+    """A class or, for other targets, any value but the median, such as a count above zero."""
+
     rows: np.ndarray
-    units: np.ndarray
+    clusters: np.ndarray
     """What can be moved across a split: these rows' groups, or else the rows themselves."""
     share: float
     """Its share of the total row weight, including the streamed rows outside the sample."""
 
 
 class Outcomes:
-    """The outcomes of the ``usable`` rows. All row positions here refer to those rows."""
+    """Puts each rare outcome on both sides of a split. Positions are among the ``usable`` rows.
+
+    A holdout without an outcome would favour the epochs that never predict it.
+    """
 
     def __init__(
         self, data: Data, usable: np.ndarray, strata: np.ndarray | None, groups: np.ndarray | None
@@ -230,9 +230,8 @@ class Outcomes:
         self.weights, self.groups = data.sample_weights[usable], groups
         if strata is None:
             columns = data.y[usable].reshape(len(usable), -1).T
-            parts = [
-                np.flatnonzero(c != np.quantile(1.0 * c, 0.5, method="lower")) for c in columns
-            ]
+            medians = np.quantile(1.0 * columns, 0.5, axis=1, method="lower", keepdims=True)
+            parts = list(map(np.flatnonzero, columns != medians))
         else:
             parts = np.split(np.argsort(strata, kind="stable"), np.bincount(strata).cumsum()[:-1])
         parts, total = [rows for rows in parts if rows.size], self.weights.sum()
@@ -244,7 +243,7 @@ class Outcomes:
             Outcome(rows, rows if groups is None else np.unique(groups[rows]), share)
             for rows, share in zip(parts, shares, strict=True)
         ]
-        n_splittable = sum(outcome.units.size > 1 for outcome in self.all)
+        n_splittable = sum(outcome.clusters.size > 1 for outcome in self.all)
         # One class alone cannot tell a good epoch from one that never predicts the others.
         self.can_be_held_out = n_splittable >= min(len(parts), 1 if strata is None else 2)
 
@@ -254,31 +253,32 @@ class Outcomes:
         The factors scale an added outcome down to its true share, or it would seem common.
         """
         few, factors = max(FEW_OUTCOMES, FEW_SHARE * held.sum()), None
-        lacking = [o for o in self.all if o.units.size > 1 and not held[o.rows].any()]
+        lacking = [o for o in self.all if o.clusters.size > 1 and not held[o.rows].any()]
         if 0 < len(lacking) <= few:
             factors, total = np.where(held, 1.0, 0.0), self.weights[held].sum()
             for outcome in lacking:
-                rows = self._rows_of(outcome.units[member % outcome.units.size])
+                rows = self._rows_to_move(outcome, member)
                 weight = self.weights[np.intersect1d(rows, outcome.rows)].sum()
                 factors[rows] = min(1, outcome.share * total / weight)
         repaired = held.copy() if factors is None else factors > 0
         untrained = [outcome for outcome in self.all if repaired[outcome.rows].all()]
         if len(untrained) <= few:
             for outcome in untrained:
-                repaired[self._rows_of(outcome.units[(member + 1) % outcome.units.size])] = False
+                repaired[self._rows_to_move(outcome, member + 1)] = False
         if repaired.all() or not repaired.any():
             return held, None
         return repaired, None if factors is None else factors[repaired].astype(np.float32)
 
-    def _rows_of(self, unit: int) -> np.ndarray:
-        return np.array([unit]) if self.groups is None else np.flatnonzero(self.groups == unit)
+    def _rows_to_move(self, outcome: Outcome, turn: int) -> np.ndarray:
+        moved = outcome.clusters[turn % outcome.clusters.size]
+        return np.array([moved]) if self.groups is None else np.flatnonzero(self.groups == moved)
 
 
 def find_copies(columns: list[np.ndarray], y: np.ndarray) -> np.ndarray | None:
     """Give a row and its copies one number, or return ``None`` if there are no copies.
 
-    Rows that merely look alike are no copies: new rows will look like them too, and a model should
-    learn what it can from that.
+    Oversampling or a faulty join makes copies. Rows that are equal by coincidence are no copies:
+    new rows will equal them too, and a model should learn from that.
     """
     n_rows = len(y)
     kinds, log_chance = np.zeros(n_rows, dtype=np.int64), np.zeros(n_rows)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,22 @@ import pandas as pd
 
 from sktabembed._columns.table import Table, join_tables, read_table
 from sktabembed._data.data import Data, names_of
-from sktabembed._data.sources import Chunk, Source, named_in_errors
+from sktabembed._data.sources import Source, named_in_errors
 from sktabembed._parameters import suggestion
-from sktabembed._targets.reading import read_labels, read_raw_weights, to_numpy
+from sktabembed._targets.reading import read_labels, read_weights, to_numpy
 from sktabembed._targets.task import TargetSummary, Task, class_totals
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 
 SAMPLE_ROWS = 200_000
-# The most cells in the sample. A wide table still gets at least a tenth of SAMPLE_ROWS.
+# The most values in the sample. A wide table still gets at least a tenth of SAMPLE_ROWS.
 SAMPLE_CELLS = 12_000_000
 # A table of up to this many times the sample's size is kept whole.
 SLACK = 1.5
 
 
 class Digest:
+    """A fingerprint of data, to tell whether it is the same as before."""
+
     def __init__(self) -> None:
         self._hash = hashlib.sha256()
 
@@ -34,32 +36,16 @@ class Digest:
             elif isinstance(part, str):
                 self._hash.update(part.encode())
             else:
-                values = _text_hashes(part.ravel()) if part.dtype == object else part.ravel()
+                values = part.ravel()
+                try:
+                    values = pd.util.hash_array(values) if part.dtype == object else values
+                except (TypeError, ValueError):  # Such as a list, which is refused by name later.
+                    values = pd.util.hash_array(np.array(list(map(repr, values)), dtype=object))
                 self._hash.update(values.view(np.uint8).data)
         return self
 
     def __str__(self) -> str:
         return self._hash.hexdigest()
-
-
-def _text_hashes(values: np.ndarray) -> np.ndarray:
-    try:
-        return np.asarray(pd.util.hash_array(values))
-    except (TypeError, ValueError):  # Such as a list in a cell, which is refused by name later.
-        return np.asarray(pd.util.hash_array(np.array(list(map(repr, values)), dtype=object)))
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Rows of positive weight, with their positions in the source."""
-
-    table: Table
-    y: np.ndarray
-    weights: np.ndarray
-    positions: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Piece":
-        return Piece(self.table.take(rows), self.y[rows], self.weights[rows], self.positions[rows])
 
 
 class Stream:
@@ -83,45 +69,47 @@ class Stream:
 
     def sample(self, rng: np.random.Generator) -> Data:
         """Read all the rows, and keep those that draw the lowest random keys."""
-        pieces, summaries, keys, bar = [], [], np.empty(0), 1.0
-        self.digest, self.n_rows, totals = Digest(), 0, None
-        for chunk, piece in self._pieces(self.digest):
+        pieces, summaries, keys, limit = [], [], np.empty(0), 1.0
+        self.digest, self.n_rows, self.totals, self.sampled = Digest(), 0, None, np.empty(0, int)
+        for piece, positions in self._pieces(self.digest):
             self.n_rows += len(piece.y)
             if self.task.has_classes and piece.y.ndim == 1:
-                with named_in_errors(chunk.origin):
-                    totals = _add_classes(totals, piece)
+                with named_in_errors(piece.origin):
+                    self.totals = _add_classes(self.totals, piece)
             elif not self.task.has_classes:
                 summaries.append(_summary(piece))
-            own = rng.random(len(piece.y))
-            chosen = self._chosen(piece, own, bar)
+            drawn = rng.random(len(piece.y))
+            chosen = self._chosen(piece.y, drawn, limit)
             pieces.append(piece.take(chosen))
-            keys, size = np.r_[keys, own[chosen]], sample_size(len(piece.table.columns))
-            if len(keys) > SLACK * size:
-                bar, joined = min(bar, np.partition(keys, size)[size]), _join(pieces)
-                chosen = self._chosen(joined, keys, bar)
-                pieces, keys = [joined.take(chosen)], keys[chosen]
+            keys, self.sampled = np.r_[keys, drawn[chosen]], np.r_[self.sampled, positions[chosen]]
+            if len(keys) > SLACK * (size := sample_size(len(piece.table.columns))):
+                limit, joined = min(limit, np.partition(keys, size)[size]), _join(pieces)
+                chosen = self._chosen(joined.y, keys, limit)
+                keys, self.sampled = keys[chosen], self.sampled[chosen]
+                pieces = [joined.take(chosen)]
         if not pieces:
             raise ValueError(f"X{self.suffix} has no rows, or only rows of weight zero. Pass some.")
         kept = _join(pieces)
-        if bar < 1 and len(keys) > size:
-            kept = kept.take(self._chosen(kept, keys, np.partition(keys, size)[size]))
-        self.sampled, self.unit, self.totals = kept.positions, kept.weights.max(), totals
+        if limit < 1 and len(keys) > size:
+            chosen = self._chosen(kept.y, keys, np.partition(keys, size)[size])
+            kept, self.sampled = kept.take(chosen), self.sampled[chosen]
+        self.weight_scale = kept.weights.max()
         if not summaries or not self.n_left:
-            return self._data(kept)
+            return self._scaled(kept)
         values, weights, extremes = map(np.concatenate, zip(*summaries, strict=True))
-        return replace(self._data(kept), whole=TargetSummary(None, (values, weights), extremes))
+        return replace(self._scaled(kept), whole=TargetSummary(None, (values, weights), extremes))
 
-    def _chosen(self, piece: Piece, keys: np.ndarray, bar: float) -> np.ndarray:
-        """Mask the rows whose keys are below ``bar``, and the two lowest of each class.
+    def _chosen(self, y: np.ndarray, keys: np.ndarray, limit: float) -> np.ndarray:
+        """Mask the rows whose keys are below ``limit``, and the two lowest of each class.
 
         Holdouts come from the sample, so a rare class needs a row there for each side of a split.
         """
-        chosen = keys < bar
-        if not self.task.has_classes or bar == 1:
+        chosen = keys < limit
+        if not self.task.has_classes or limit == 1:
             return chosen
-        if piece.y.ndim == 1:
-            return chosen | (pd.Series(keys).groupby(piece.y, sort=False).rank().to_numpy() <= 2)
-        for rows in map(np.flatnonzero, piece.y.T):
+        if y.ndim == 1:
+            return chosen | (pd.Series(keys).groupby(y, sort=False).rank().to_numpy() <= 2)
+        for rows in map(np.flatnonzero, y.T):
             chosen[rows[np.argsort(keys[rows])[:2]]] = True
         return chosen
 
@@ -132,43 +120,33 @@ class Stream:
     def rest(self) -> Iterator[Data]:
         """Read the source again, for the rows that are not in the sample."""
         again = Digest()
-        for chunk, piece in self._pieces(again):
-            first, last = np.searchsorted(self.sampled, piece.positions[[0, -1]] + [0, 1])
-            others = ~np.isin(piece.positions, self.sampled[first:last])
+        for piece, positions in self._pieces(again):
+            first, last = np.searchsorted(self.sampled, positions[[0, -1]] + [0, 1])
+            others = ~np.isin(positions, self.sampled[first:last])
             if others.any():
-                yield self._data(piece.take(others), chunk.origin)
+                yield self._scaled(piece.take(others))
         if str(again) != str(self.digest):
             raise ValueError(
                 "X gave other rows, or another order, when it was read a second time. Leave its "
                 "files alone during fit; if it is shuffled or random, write it to parquet first."
             )
 
-    def _data(self, piece: Piece, origin: str = "") -> Data:
-        weights = piece.weights / self.unit
-        return Data(
-            None,
-            piece.table,
-            piece.y,
-            weights,
-            weights,
-            self.weights is not None,
-            self.target_names,
-            TargetSummary(self.totals),
-            origin=origin,
-        )
+    def _scaled(self, piece: Data) -> Data:
+        weights, whole = piece.weights / self.weight_scale, TargetSummary(self.totals)
+        return replace(piece, weights=weights, sample_weights=weights, whole=whole)
 
-    def _pieces(self, digest: Digest) -> Iterator[tuple[Chunk, Piece]]:
+    def _pieces(self, digest: Digest) -> Iterator[tuple[Data, np.ndarray]]:
+        """Yield each chunk's rows of positive weight, and their positions in the source."""
         start = 0
-        for chunk in self.source.chunks():
-            rows = slice(start, start + len(chunk.rows))
-            with named_in_errors(chunk.origin):
-                piece = self._read(chunk.rows, rows)
+        for X, origin in self.source.chunks():
+            with named_in_errors(origin):
+                piece = replace(self._read(X, slice(start, start + len(X))), origin=origin)
             digest.add(piece.table, piece.y, piece.weights)
-            start = rows.stop
-            if piece.weights.any():
-                yield chunk, piece if piece.weights.all() else piece.take(piece.weights > 0)
+            if (rows := np.flatnonzero(piece.weights)).size:
+                yield piece if rows.size == len(X) else piece.take(rows), start + rows
+            start += len(X)
 
-    def _read(self, X: Any, rows: slice) -> Piece:
+    def _read(self, X: Any, rows: slice) -> Data:
         if self.source.names is None:
             y, weights = self.y[rows], None if self.weights is None else self.weights[rows]
         else:
@@ -176,12 +154,9 @@ class Stream:
             weights = None if self.weights is None else read_columns(X, [self.weights])
             X = select(X, self.features)
         table = read_table(X, "X" + self.suffix)
-        return Piece(
-            table,
-            self.task.read(y, len(table), "y" + self.suffix),
-            read_raw_weights(weights, len(table), "sample_weight" + self.suffix),
-            np.arange(rows.start, rows.stop),
-        )
+        y = self.task.read(y, len(table), "y" + self.suffix)
+        weights = read_weights(weights, len(table), "sample_weight" + self.suffix)
+        return Data(None, table, y, weights, weights, self.weights is not None, self.target_names)
 
 
 def sample_size(n_columns: int) -> int:
@@ -213,21 +188,22 @@ def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
-def _add_classes(totals: pd.Series | None, piece: Piece) -> pd.Series:
-    own = class_totals(piece.y, piece.weights)
-    totals = own if totals is None else pd.concat([totals, own]).groupby(level=0, sort=False).sum()
+def _add_classes(totals: pd.Series | None, piece: Data) -> pd.Series:
+    new = class_totals(piece.y, piece.weights)
+    totals = new if totals is None else pd.concat([totals, new]).groupby(level=0, sort=False).sum()
     read_labels(totals.index.to_numpy(), len(totals), "y")  # Two chunks' labels may differ in type.
     ClassTransform.check_count(len(totals))
     return totals
 
 
-def _summary(piece: Piece) -> tuple[np.ndarray, ...]:
+def _summary(piece: Data) -> tuple[np.ndarray, ...]:
     """Return two targets with the piece's mean and variance, their weights, and its range."""
-    own = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
+    fitted = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
     y, weights = piece.y.reshape(len(piece.y), -1), np.full(2, piece.weights.sum() / 2)
-    return own.center + np.outer([-1, 1], own.scale), weights, np.stack([y.min(0), y.max(0)])
+    return fitted.center + np.outer([-1, 1], fitted.scale), weights, np.stack([y.min(0), y.max(0)])
 
 
-def _join(pieces: list[Piece]) -> Piece:
-    parts = ([getattr(piece, name) for piece in pieces] for name in ("y", "weights", "positions"))
-    return Piece(join_tables([piece.table for piece in pieces]), *map(np.concatenate, parts))
+def _join(pieces: list[Data]) -> Data:
+    y, weights = (np.concatenate([getattr(p, name) for p in pieces]) for name in ("y", "weights"))
+    table = join_tables([piece.table for piece in pieces])
+    return replace(pieces[0], table=table, y=y, weights=weights, sample_weights=weights, origin="")

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
+from sktabembed._columns.roles import check_constraints
 from sktabembed._ensemble.fit import fit_ensemble
 from sktabembed._ensemble.portfolio import PORTFOLIOS, built_in, is_built_in
 from sktabembed._estimators.presets import DefaultClassifier, DefaultRegressor
 from sktabembed._estimators.tables import TableEstimator
-from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.finishing.finish import FitResult
 from sktabembed._parameters import Splits, is_sequence, refuse
 

@@ -30,7 +30,7 @@ MAX_SCALED_ROWS = 500_000
 MAX_COMPARED_ROWS = 1000
 
 Item = TypeVar("Item")
-# A feature, and which of its inputs in one part of ``Encoded`` is meant. Most features have one.
+# A feature and a counter, since ``partial_fit`` may give a feature several inputs.
 Identity = tuple[Feature, int]
 
 
@@ -68,7 +68,7 @@ class TableEncoder:
 
     columns: list[Column]
     labelled: bool
-    """Whether the columns' names were a frame's own labels."""
+    """Whether the columns' names came from a frame's labels."""
     steps: list[FeatureStep] = field(default_factory=list)
     frequencies: list[np.ndarray] = field(default_factory=list)
     """For each column of ``Encoded.codes``, the share of rows that each code has."""
@@ -94,7 +94,7 @@ class TableEncoder:
     ) -> Encoded:
         """Learn how to scale the features of the fitted ``steps``, and encode ``table``."""
         numbers, codes = self._read(table, folds)
-        self.frequencies = [np.bincount(own[own != UNSEEN]) / len(own) for own in codes.T]
+        self.frequencies = [np.bincount(c[c != UNSEEN]) / len(c) for c in codes.T]
         self.medians = np.full(len(numbers), np.nan)
         self.add_missing_flags(numbers)
         self.add_numbers(dict(enumerate(numbers)), scaling, table.min_rows)
@@ -119,7 +119,7 @@ class TableEncoder:
         return dict(zip(self._features(), self._values(table, None), strict=True))
 
     def add_missing_flags(self, numbers: list[np.ndarray]) -> None:
-        """Give an indicator to each column that has none, if its ``numbers`` have gaps."""
+        """Give an indicator to each column that has none, if it has missing values."""
         features = self.numbers
         flagged = {features[i].sources[0] for i in self.with_missing}
         for i, (feature, values) in enumerate(zip(features, numbers, strict=True)):
@@ -142,7 +142,10 @@ class TableEncoder:
             two_valued = ((known == known.min()) | (known == known.max())).all()
             positions = self.binary if two_valued else self.embedded
             positions.insert(place := bisect(positions, i), i)
-            known = _thinned(known).astype(np.float64)
+            if len(known) > MAX_SCALED_ROWS:  # Keep evenly spaced ranks, both ends included.
+                known.sort()
+                known = known[np.linspace(0, len(known) - 1, MAX_SCALED_ROWS).round().astype(int)]
+            known = known.astype(np.float64)
             if np.isnan(self.medians[i]):
                 self.medians[i] = np.quantile(known, 0.5, method="lower")
             for part in ["binary"] if two_valued else ["numbers", "skip"]:
@@ -170,23 +173,18 @@ class TableEncoder:
     ) -> Iterator[tuple[str, list[int], np.ndarray]]:
         """Encode these features alone. Yield a part of ``Encoded``, positions in it, and values.
 
-        Their ``positions`` among the ``numbers``, if known, spare a search through all of those.
+        Pass their ``positions`` among the ``numbers`` to save looking them up.
         """
         if positions is None:
             positions = {i: feature for i, feature in enumerate(self.numbers) if feature in made}
         skip = "skip" if "skip" in self.scalers else "numbers"
-        for part, scaler, numbers, limit in (
-            ("numbers", "numbers", self.embedded, MAX_SCALED),
-            ("skip", skip, self.embedded, MAX_SCALED),
-            ("flags", "binary", self.binary, MAX_FLAG),
-        ):
+        for part, scaler in (("numbers", "numbers"), ("skip", skip), ("flags", "binary")):
+            numbers = self.binary if part == "flags" else self.embedded
             if where := [i for i, number in enumerate(numbers) if number in positions]:
                 matrix = np.array([made[positions[numbers[i]]] for i in where], np.float64).T
                 medians = self.medians[[numbers[i] for i in where]]
-                matrix = np.where(np.isnan(matrix), medians, matrix)
-                if scaler in self.scalers:
-                    matrix = self.scalers[scaler]._only(where)._scale(matrix)
-                yield part, where, matrix.clip(-limit, limit)
+                filled = np.where(np.isnan(matrix), medians, matrix)
+                yield part, where, self._scaled(scaler, filled, where)
 
     def blank(self, n_rows: int) -> Encoded:
         """Return rows of zeros, for finding shapes."""
@@ -202,7 +200,7 @@ class TableEncoder:
     def direct_columns(self) -> list[int]:
         """The positions of the columns that are used directly as features."""
         replaced = {j for step in self.steps for j in step.replaced}
-        replaced |= {j for j, own in enumerate(self.columns) if getattr(own, "levels", None) == []}
+        replaced |= {j for j, c in enumerate(self.columns) if getattr(c, "levels", None) == []}
         used = (j for j, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn))
         return [j for j in used if j not in replaced]
 
@@ -218,7 +216,7 @@ class TableEncoder:
 
     @property
     def identities(self) -> dict[str, list[Identity]]:
-        """For each part of ``Encoded``, a key for each column that growth does not change."""
+        """For each part of ``Encoded``, a key for each input that stays when inputs are added."""
 
         def numbered(features: list[Feature]) -> list[Identity]:
             counters: dict[Feature, Iterator[int]] = defaultdict(count)
@@ -237,12 +235,8 @@ class TableEncoder:
         """For each part of ``Encoded``, the feature that each of its columns is from."""
         numbers, categories = self.arrange(self._features())
         embedded = [numbers[i] for i in self.embedded]
-        return [
-            embedded,
-            embedded,
-            [numbers[i] for i in self.binary + self.with_missing],
-            categories,
-        ]
+        flags = [numbers[i] for i in self.binary + self.with_missing]
+        return [embedded, embedded, flags, categories]
 
     @property
     def feature_signs(self) -> tuple[list[int], list[int]]:
@@ -278,9 +272,8 @@ class TableEncoder:
     @property
     def n_flags(self) -> int:
         # A table of ignored columns gets one constant flag, so that a network has an input.
-        return len(self.binary) + len(self.with_missing) or int(
-            not (self.embedded or self.frequencies)
-        )
+        has_no_other = not (self.embedded or self.frequencies)
+        return len(self.binary) + len(self.with_missing) or int(has_no_other)
 
     def _features(self) -> list[Feature]:
         direct = [
@@ -311,16 +304,18 @@ class TableEncoder:
             missing = np.isnan(values)
             filled = np.where(missing, self.medians, values)
             for part, out in (("skip", skip), ("numbers", numbers)):
-                out[rows] = self._scaled(part, filled[:, self.embedded], MAX_SCALED)
-            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary], MAX_FLAG)
-            flags[rows, n_binary : n_binary + len(self.with_missing)] = missing[
-                :, self.with_missing
-            ]
+                out[rows] = self._scaled(part, filled[:, self.embedded])
+            flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary])
+            indicators = missing[:, self.with_missing]
+            flags[rows, n_binary : n_binary + indicators.shape[1]] = indicators
         return Encoded(numbers, skip, flags, codes)
 
-    def _scaled(self, part: str, values: np.ndarray, limit: float) -> np.ndarray:
-        scaled = self.scalers[part]._scale(values) if part in self.scalers else values
-        return scaled.clip(-limit, limit)
+    def _scaled(self, part: str, values: np.ndarray, only: list[int] | None = None) -> np.ndarray:
+        """Scale the values of one of the ``scalers``, or ``only`` those at some positions in it."""
+        if scaler := self.scalers.get(part):
+            values = (scaler if only is None else scaler._only(only))._scale(values)
+        limit = MAX_FLAG if part == "binary" else MAX_SCALED
+        return values.clip(-limit, limit)
 
 
 def _scales(scaler: FeatureScaler | None) -> list[Any]:
@@ -343,21 +338,12 @@ def _blurred(knots: np.ndarray, values: np.ndarray, min_rows: int) -> np.ndarray
     is_rare = (counts > 0) & (counts < min_rows)
     is_rare[[0, -1]] = False
     # A run of such knots is cut into sets of ``min_rows``, and those left over are dropped.
-    place = np.arange(len(counts)) - np.maximum.accumulate(
-        np.where(is_rare, 0, np.arange(len(counts)))
-    )
+    index = np.arange(len(counts))
+    place = index - np.maximum.accumulate(np.where(is_rare, 0, index))
     last = np.flatnonzero(is_rare & (place % min_rows == 0))
     means = sum(knots[:, last - i] / min_rows for i in range(min_rows))
     joined = np.hstack([knots[:, ~is_rare], means])
     return np.asarray(joined[:, np.unique(joined[0], return_index=True)[1]])
-
-
-def _thinned(values: np.ndarray) -> np.ndarray:
-    """Keep evenly spaced ranks of a long column, both ends included."""
-    if len(values) <= MAX_SCALED_ROWS:
-        return values
-    values.sort()
-    return values[np.linspace(0, len(values) - 1, MAX_SCALED_ROWS).round().astype(np.int64)]
 
 
 def _stack(features: list[np.ndarray], rows: slice) -> np.ndarray:

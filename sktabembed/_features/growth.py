@@ -11,26 +11,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import is_missing, read_cells
+from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.roles import FEW_VALUES, Column, IgnoredColumn, infer_roles, learn_columns
-from sktabembed._columns.table import RawColumn, Table, join_tables
+from sktabembed._columns.roles import (
+    FEW_VALUES,
+    Column,
+    IgnoredColumn,
+    check_ordered,
+    infer_roles,
+    learn_columns,
+)
+from sktabembed._columns.table import RawColumn, Table, join_columns
 from sktabembed._features.background import N_BACKGROUND_ROWS, Background
-from sktabembed._features.choice import choose_steps, choose_text_steps
-from sktabembed._features.columnwise import PARTS, ColumnwiseEncoder
+from sktabembed._features.column_steps import choose_steps, choose_text_steps
+from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import PERIODS, DateCycles
 from sktabembed._features.derived.arithmetic import Deviation
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.monotone import check_ordered
 from sktabembed._features.steps import MIN_STORED_ROWS, Feature, TypedTable, features_of
 
-# The most rows that are remembered for a column. The oldest are forgotten first.
+# The most rows of rare levels that are remembered for a column. The oldest are forgotten first.
 MAX_PENDING_ROWS = 100_000
 # A key's low bits are a hash of the row, and the others are a hash of its level.
 ROW_BITS = np.uint64(16)
-# Ranks end at a number's range. It gets a further input, with a wider range, if this share of a
-# chunk lies outside by this share of the range. So the inputs grow with the range's logarithm.
+# Quantile scaling cannot tell apart values outside its range. If FAR_SHARE of a chunk lies outside
+# by FAR_MARGIN times the range, the number gets one more input, with a wider range.
 FAR_SHARE, FAR_MARGIN = 0.1, 0.5
 # The fewest evenly spaced values that stand for the earlier rows in the wider range.
 MIN_SPACED = 16
@@ -50,15 +56,9 @@ class Reading(NamedTuple):
 
 
 class PendingLevels:
-    """Adds one chunk to the counts. A row that comes round again is not counted again.
+    """Counts the rows of levels that are still too rare to store, by hashes of both.
 
-    Parameters
-    ----------
-    earlier : dict of int to ndarray
-        The ``keys`` that the last chunk left.
-    table : Table
-    y : ndarray
-        The chunk's targets, which help to tell rows apart.
+    ``earlier`` are the last chunk's ``keys``. A row with the same values and ``y`` counts once.
     """
 
     def __init__(self, earlier: dict[int, np.ndarray], table: Table, y: np.ndarray) -> None:
@@ -80,18 +80,16 @@ class PendingLevels:
     @cached_property
     def _row_hashes(self) -> np.ndarray:
         """Equal rows within a chunk count separately, as in ``fit``, so they are numbered."""
-        targets = [RawColumn("y", own) for own in self.y.reshape(len(self.y), -1).T]
+        targets = [RawColumn("y", y) for y in self.y.reshape(len(self.y), -1).T]
         hashes = np.zeros(len(self.y), np.uint64)
         for column in self.table.columns + targets:
-            hashes = pd.util.hash_array(hashes ^ _value_hashes(column))
+            if column.values.dtype.kind in "biuf":  # Integers are floats in a chunk that has gaps.
+                values = pd.util.hash_array(column.values.astype(np.float64))
+            else:
+                values = _text_hashes(column)
+            hashes = pd.util.hash_array(hashes ^ values)
         numbers = pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
         return hashes + (numbers << (np.uint64(64) - ROW_BITS))
-
-
-def _value_hashes(column: RawColumn) -> np.ndarray:
-    if column.values.dtype.kind in "biuf":  # Whole numbers are floats in a chunk that has gaps.
-        return np.asarray(pd.util.hash_array(column.values.astype(np.float64)))
-    return _text_hashes(column)
 
 
 def _text_hashes(column: RawColumn) -> np.ndarray:
@@ -120,7 +118,10 @@ def grow_encoder(
     if widens:
         new.steps = [_with_cycles(s, typed) if isinstance(s, DateCycles) else s for s in new.steps]
     values = new.read_features(typed) | values
-    _grow_categories(old, new, values)
+    known, new.frequencies = dict(zip(old.categories, old.frequencies, strict=True)), []
+    for feature in new.categories:
+        shares = known.get(feature, np.zeros(0))
+        new.frequencies.append(np.pad(shares, (0, max(0, values[feature].max() + 1 - len(shares)))))
     _grow_numbers(old, new, values, reading.scaling, widens)
     if new.input_widths != old.input_widths:
         new.background = grown_background(old, new, table)
@@ -130,14 +131,14 @@ def grow_encoder(
 def _add_levels(encoder: TableEncoder, j: int, old: CategoryColumn, pending: PendingLevels) -> None:
     """Give a code to each level that had none, once it has enough rows."""
     raw, steps = pending.table.columns[j], encoder.steps
-    codes = own_codes = old.codes(raw)
+    codes = level_codes = old.codes(raw)
     for step in steps:
         if isinstance(step, LevelStatistics) and step.column == j:
             codes = step.recodes[codes]
     if not (rows := pending.count(j, codes == UNSEEN)).size:
         return
     encoder.columns[j] = column = replace(old, levels=[*old.levels])
-    if (unseen := rows[own_codes[rows] == UNSEEN]).size:
+    if (unseen := rows[level_codes[rows] == UNSEEN]).size:
         column.add_levels(raw.take(unseen))
     for i, step in enumerate(steps):
         if isinstance(step, LevelStatistics) and step.column == j:
@@ -152,15 +153,6 @@ def _with_cycles(step: DateCycles, table: TypedTable) -> DateCycles:
     return replace(step, cycles=[c for c in PERIODS if c in step.cycles + found.cycles])
 
 
-def _grow_categories(
-    old: TableEncoder, new: TableEncoder, values: dict[Feature, np.ndarray]
-) -> None:
-    known, new.frequencies = dict(zip(old.categories, old.frequencies, strict=True)), []
-    for feature in new.categories:
-        shares = known.get(feature, np.zeros(0))
-        new.frequencies.append(np.pad(shares, (0, max(0, values[feature].max() + 1 - len(shares)))))
-
-
 def _grow_numbers(
     old: TableEncoder,
     new: TableEncoder,
@@ -172,16 +164,16 @@ def _grow_numbers(
     positions = {feature: i for i, feature in enumerate(numbers)}
     moved = [positions[feature] for feature in old.numbers]
     new.embedded, new.binary, new.with_missing = (
-        [moved[i] for i in own] for own in (old.embedded, old.binary, old.with_missing)
+        [moved[i] for i in inputs] for inputs in (old.embedded, old.binary, old.with_missing)
     )
     new.medians, new.scalers = np.full(len(numbers), np.nan), {**old.scalers}
     new.medians[moved] = old.medians
     added = {i: values[numbers[i]] for i in np.flatnonzero(np.isnan(new.medians)).tolist()}
     for i, (low, high) in _outgrown(new, [values[f] for f in numbers], widens).items():
-        own = values[numbers[i]]
-        low, high = min(low, np.nanmin(own)), max(high, np.nanmax(own))
-        count = max(MIN_SPACED, np.unique(own).size)
-        added[i] = np.r_[own, 2 * np.linspace(low / 2, high / 2, count)]
+        seen = values[numbers[i]]
+        low, high = min(low, np.nanmin(seen)), max(high, np.nanmax(seen))
+        count = max(MIN_SPACED, np.unique(seen).size)
+        added[i] = np.r_[seen, 2 * np.linspace(low / 2, high / 2, count)]
         _widen_profile(new, numbers[i], low, high)
     new.add_missing_flags([values[feature] for feature in numbers])
     new.add_numbers(added, scaling, MIN_STORED_ROWS)
@@ -199,8 +191,8 @@ def _outgrown(
         if i not in encoder.embedded and (gaps > 1e-3 * scale[place]).any():
             found[i] = center[place] - reach, center[place] + reach
     knots = getattr(encoder.scalers.get("numbers"), "knots_", []) if widens else []
-    for i, own in dict(zip(encoder.embedded, knots, strict=False)).items():
-        low, high = own[0, 0], own[0, -1]
+    for i, points in dict(zip(encoder.embedded, knots, strict=False)).items():
+        low, high = points[0, 0], points[0, -1]
         distances = np.maximum(low / 2 - values[i] / 2, values[i] / 2 - high / 2)
         if np.mean(distances > FAR_MARGIN * (high / 2 - low / 2)) > FAR_SHARE:
             found[i] = low, high
@@ -230,13 +222,13 @@ def reread_column(
     if constant is not None and len(read_cells(sample).texts) == 1:
         return {}
     cells = read_cells(raw)
-    recurring = pending.count(j, ~np.array(list(map(is_missing, cells.texts)))[cells.codes])
+    recurring = pending.count(j, cells.is_written)
     # A few rows cannot tell an identifier from a column that has begun to vary.
     is_telling = j not in encoder.constants and len(cells.written) >= FEW_VALUES
     if constant is None and not is_telling and len(recurring) <= RECURRING_SHARE * len(table):
         return {}
     # Repeats of the recurring rows stand in for the earlier rows with their values.
-    counted = _joined(sample, raw.take(recurring.repeat(MIN_STORED_ROWS - 1)))
+    counted = join_columns(sample, raw.take(recurring.repeat(MIN_STORED_ROWS - 1)))
     declared = reading.categorical_features, reading.text_features, encoder.signs
     role = infer_roles(_alone(table, j, counted), *declared)[j]
     (column,) = learn_columns([role], Table([counted], None), [MIN_STORED_ROWS])
@@ -275,24 +267,20 @@ def _add_column(
 
 def with_constant(column: RawColumn, constant: np.ndarray) -> RawColumn:
     """Append a few rows with the value that the column had so far."""
-    if not constant.size:  # Missing values, in the column's own dtype.
+    if not constant.size:  # Missing values, in the column's dtype.
         constant = pd.api.extensions.take(column.values, [-1], allow_fill=True)
-    return _joined(column, RawColumn(column.name, constant.repeat(MIN_STORED_ROWS)))
-
-
-def _joined(*parts: RawColumn) -> RawColumn:
-    return join_tables([Table([part], None) for part in parts]).columns[0]
+    return join_columns(column, RawColumn(column.name, constant.repeat(MIN_STORED_ROWS)))
 
 
 def _alone(table: Table, j: int, column: RawColumn) -> Table:
-    """Return a table with this column at ``j`` and zeros elsewhere, for parameters to refer to."""
+    """Put the column at ``j`` in a table of zeros, so that declared positions still hold."""
     zeros = np.zeros(len(column.values), np.int8)
     columns = [column if i == j else RawColumn(name, zeros) for i, name in enumerate(table.names)]
     return Table(columns, table.labels)
 
 
 def count_novel_rows(old: TableEncoder, new: TableEncoder, table: Table) -> int:
-    """Count the rows about which ``new`` says something that ``old`` could not."""
+    """Count the rows for which the inputs that ``new`` adds carry any information."""
     if new.input_widths == old.input_widths:
         return 0
     pairs = zip(reencoded(old.transform(table), old, new, table), new.transform(table), strict=True)
@@ -331,7 +319,7 @@ def _at_constants(old: TableEncoder, new: TableEncoder, table: Table) -> dict[Fe
 
 
 def _unscaled(encoded: Encoded, encoder: TableEncoder) -> dict[Feature, np.ndarray]:
-    """Return the numbers in their own units. A number's last input has the widest range."""
+    """Return the numbers in their original units, from the input with the widest range."""
     numbers = encoder.numbers
     values: dict[Feature, np.ndarray] = {}
     for name, positions, scaled in (
@@ -340,7 +328,7 @@ def _unscaled(encoded: Encoded, encoder: TableEncoder) -> dict[Feature, np.ndarr
     ):
         if name in encoder.scalers:
             scaled = encoder.scalers[name].inverse_transform(scaled)
-        values |= {numbers[i]: own for i, own in zip(positions, scaled.T, strict=True)}
+        values |= {numbers[i]: column for i, column in zip(positions, scaled.T, strict=True)}
     return values
 
 
@@ -351,10 +339,8 @@ def grown_background(old: TableEncoder, new: TableEncoder, table: Table) -> Back
     before, after, rng = ColumnwiseEncoder(old), ColumnwiseEncoder(new), np.random.default_rng(0)
     drawn = old.background.draw(np.ones(N_BACKGROUND_ROWS), before.owners)
     earlier = reencoded(before.encode(drawn), old, new, table)
-    parts = [getattr(earlier, part)[:, own] for part, own in after.own.items()]
-    earlier_cells = np.hstack([*parts, drawn[:, drawn.shape[1] - len(before.sources) :]])
-    later_cells = after.of(table.take(rng.permutation(len(table))[:N_BACKGROUND_ROWS]))
-    cells = rng.permutation(np.vstack([earlier_cells, later_cells]))
-    is_code = [part == "codes" for part in PARTS for _ in after.own[part]]
-    is_code += [new.columns[j].role == "category" for j in after.sources]
-    return Background.fit(cells, after.owners, np.array(is_code, bool), np.ones(len(cells)), rng)
+    parts = [getattr(earlier, part)[:, places] for part, places in after.underived.items()]
+    earlier_rows = np.hstack([*parts, drawn[:, drawn.shape[1] - len(before.sources) :]])
+    later_rows = after.of(table.take(rng.permutation(len(table))[:N_BACKGROUND_ROWS]))
+    matrix = rng.permutation(np.vstack([earlier_rows, later_rows]))
+    return Background.fit(matrix, after.owners, after.is_code, np.ones(len(matrix)), rng)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sktabembed._columns.cells import MIN_STORED_ROWS
+from sktabembed._columns.cells import MIN_STORED_ROWS, MISSING, is_missing, read_cells
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import Table
@@ -25,7 +25,7 @@ class TypedTable:
     ) -> None:
         self.columns, self.raw, self._values = columns, raw, parsed or {}
         self.min_rows = min_rows
-        """A step that is fitted on this table stores nothing that fewer rows have."""
+        """Steps fitted on this table store no level or word that is found in fewer rows."""
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -38,6 +38,17 @@ class TypedTable:
             read = column.codes if isinstance(column, CategoryColumn) else column.read
             self._values[j] = read(raw)
         return self._values[j]
+
+    def strings(self, j: int) -> tuple[list[str], np.ndarray]:
+        """Return the strings of column ``j``, and each row's index among them.
+
+        A missing value is "", and a known level is spelt as it was at fit.
+        """
+        column, cells = self.columns[j], read_cells(self.raw.columns[j])
+        texts = cells.texts
+        if isinstance(column, CategoryColumn):
+            texts = column.respelt(cells, self[j])
+        return [MISSING if is_missing(text) else text for text in texts], cells.codes
 
 
 @dataclass(frozen=True)
@@ -106,10 +117,7 @@ class FeatureStep:
 def features_of(
     steps: Iterable[FeatureStep], table: TypedTable, folds: np.ndarray | None
 ) -> dict[Feature, np.ndarray]:
-    return {
-        feature: values
-        for step in steps
-        for feature, values in zip(
-            step.features(table.columns), step.transform(table, folds), strict=True
-        )
-    }
+    made: dict[Feature, np.ndarray] = {}
+    for step in steps:
+        made.update(zip(step.features(table.columns), step.transform(table, folds), strict=True))
+    return made

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from sktabembed._clock import Deadline
+from sktabembed._columns.roles import check_constraints
 from sktabembed._data.splits import MIN_FOLDS, check_cv, check_member_count
 from sktabembed._features.derived.screening import check_kinds
-from sktabembed._features.monotone import check_constraints
 from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._fitting.decisions import check_setting
 from sktabembed._model.architecture import Architecture

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from sktabembed._columns.roles import check_constraints
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import Encoded
-from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.config import MEAN_LOSSES, FitConfig, resolve_auto
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.forests import fit_extra_trees, level_values

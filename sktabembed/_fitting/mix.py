@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from itertools import cycle, islice
 
+from sktabembed._columns.roles import check_constraints
 from sktabembed._data.reading import FitData
-from sktabembed._features.monotone import check_constraints
 from sktabembed._fitting.backtest import can_backtest
 from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.distillation import can_distil

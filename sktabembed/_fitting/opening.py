@@ -7,11 +7,10 @@ from typing import Any
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.numbers import NumberColumn
-from sktabembed._columns.roles import infer_roles
+from sktabembed._columns.roles import infer_roles, read_signs
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._data.splits import find_copies, split_members
 from sktabembed._data.timeline import declared_time, find_timeline
-from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.decisions import rehearse
 from sktabembed._fitting.preparation import prepare

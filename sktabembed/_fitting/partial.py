@@ -7,14 +7,13 @@ import numpy as np
 
 from sktabembed._clock import Deadline
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.roles import IgnoredColumn
+from sktabembed._columns.roles import IgnoredColumn, read_signs
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.growth import PendingLevels, Reading, count_novel_rows, grow_encoder
-from sktabembed._features.monotone import read_signs
 from sktabembed._fitting.config import FitConfig, resolve_auto
 from sktabembed._fitting.curves import reaches
 from sktabembed._fitting.finishing.finish import FitResult

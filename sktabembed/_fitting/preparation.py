@@ -9,13 +9,13 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.roles import learn_columns
+from sktabembed._columns.roles import check_ordered, learn_columns, read_signs
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, positions
 from sktabembed._data.streaming import Stream
-from sktabembed._features.choice import choose_steps, choose_text_steps
+from sktabembed._features.column_steps import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.combinations import Combinations
@@ -23,7 +23,6 @@ from sktabembed._features.derived.proposals import unscreened_steps
 from sktabembed._features.derived.screening import derive_steps
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
-from sktabembed._features.monotone import check_ordered, read_signs
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._features.views import make_views
 from sktabembed._fitting.config import FitConfig

@@ -29,7 +29,7 @@ class Objective:
     power: float = 0
     """Under a log link, the variance grows as this power of the mean. It is 0 for other links."""
     in_target_units: bool = False
-    """Whether a callable loss is handed the target's own units."""
+    """Whether a callable loss gets the target in its original units."""
 
     @classmethod
     def for_regression(
@@ -80,7 +80,7 @@ class Objective:
         return self.loss in ("absolute_error", "huber", "quantile")
 
     def huber_delta(self, target: np.ndarray) -> np.ndarray | None:
-        """Return the error at which Huber's loss turns linear, given the coded targets."""
+        """Return the error at which Huber's loss turns linear, from the standardised targets."""
         if self.loss != "huber":
             return None
         # Use the median absolute deviation, since outliers inflate the standard deviation.
@@ -114,7 +114,7 @@ def add_offset(values: np.ndarray, offset: np.ndarray | None, link: str) -> np.n
 
 
 def remove_offset(y: np.ndarray, offset: np.ndarray, link: str, suffix: str = "") -> np.ndarray:
-    """Return the targets that go with an offset of 0."""
+    """Return what the targets would be with an offset of 0."""
     is_empty = np.isneginf(offset)
     if (rows := np.flatnonzero(is_empty & y.reshape(len(y), -1).any(axis=1))).size:
         raise ValueError(

@@ -59,7 +59,7 @@ def read_labels(y: Any, n_rows: int, argument: str) -> np.ndarray:
     if labels.ndim == 2 and not np.isin(labels, (0, 1)).all():
         raise ValueError(
             f"{argument} has {labels.shape[1]} columns, so it must be a multilabel matrix of 0 and "
-            "1. For several targets with classes of their own, use MultiOutputClassifier."
+            "1. For several multiclass targets, use MultiOutputClassifier."
         )
     return labels
 
@@ -69,22 +69,13 @@ def is_plain(labels: np.ndarray) -> bool:
     return labels.dtype.kind in "biufU" or isinstance(labels.flat[0], str)
 
 
-def read_weights(weights: Any, n_rows: int, argument: str) -> tuple[np.ndarray, float]:
-    """Return the weights divided by their maximum, to keep the sum finite, and that maximum."""
-    values = read_raw_weights(weights, n_rows, argument)
-    if not values.any():
-        raise ValueError(f"Every weight in {argument} is zero. Give some row a positive one.")
-    return values if weights is None else values / values.max(), float(values.max())
-
-
 def effective_rows(weights: np.ndarray) -> float:
     """Return how many rows of equal weight would give a mean as precise as these weights do."""
-    return float(
-        np.sum(weights, dtype=np.float64) ** 2 / np.square(weights, dtype=np.float64).sum()
-    )
+    total = np.sum(weights, dtype=np.float64)
+    return float(total**2 / np.square(weights, dtype=np.float64).sum())
 
 
-def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
+def read_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     if weights is None:
         return np.broadcast_to(1.0, n_rows)
     hint = " Pass a holdout by keyword: fit(X, y, X_val=..., y_val=...)."
@@ -93,11 +84,11 @@ def read_raw_weights(weights: Any, n_rows: int, argument: str) -> np.ndarray:
     return values
 
 
-def read_row_numbers(given: Any, n_rows: int, argument: str, matrix_hint: str = "") -> np.ndarray:
+def read_row_numbers(numbers: Any, n_rows: int, argument: str, matrix_hint: str = "") -> np.ndarray:
     """Return one float for each row. A single number stands for all."""
-    _refuse_name(given, argument)
+    _refuse_name(numbers, argument)
     try:
-        values = np.array(to_numpy(given), dtype=np.float64)
+        values = np.array(to_numpy(numbers), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must hold one number a row ({error}).") from error
     values = np.full(n_rows, values) if values.ndim == 0 else values
@@ -189,7 +180,8 @@ def regression_score(
     y: Any, predicted: np.ndarray, weights: Any, quantiles: Sequence[float]
 ) -> float:
     """Return R² or, for several quantiles, their mean share of pinball loss explained."""
-    y, weights = read_values(y, len(predicted), "y"), _read_weights(weights, len(predicted))
+    y = read_values(y, len(predicted), "y")
+    weights = read_weights(weights, len(y), "sample_weight")
     if len(quantiles) < 2:
         return float(r2_score(y, predicted, sample_weight=weights))
     levels = zip(quantiles, np.moveaxis(predicted, -1, 0), strict=True)
@@ -199,7 +191,8 @@ def regression_score(
 
 def accuracy(y: Any, predicted: np.ndarray, weights: Any) -> float:
     """Return the share of rows that are right, for labels of any type."""
-    labels, weights = read_labels(y, len(predicted), "y"), _read_weights(weights, len(predicted))
+    labels = read_labels(y, len(predicted), "y")
+    weights = read_weights(weights, len(labels), "sample_weight")
     if labels.ndim > 1 or predicted.ndim > 1 or (is_plain(labels) and is_plain(predicted)):
         return float(accuracy_score(labels, predicted, sample_weight=weights))
     codes, classes = pd.Index(predicted).factorize()
@@ -210,7 +203,3 @@ def accuracy(y: Any, predicted: np.ndarray, weights: Any) -> float:
             "Give them the type that they had in fit."
         )
     return float(np.average(found == codes, weights=weights))
-
-
-def _read_weights(weights: Any, n_rows: int) -> np.ndarray | None:
-    return None if weights is None else read_raw_weights(weights, n_rows, "sample_weight")

@@ -20,7 +20,7 @@ class TargetSummary:
     class_totals: pd.Series | None = None
     """The total weight of each class."""
     moments: tuple[np.ndarray, np.ndarray] | None = None
-    """Stand-in values and weights that have the mean and variance of the whole target."""
+    """A few made-up values and weights, with the mean and variance of the whole target."""
     extremes: np.ndarray | None = None
     """Rows of values, among which are the lowest and the highest of each target."""
 
@@ -129,7 +129,7 @@ def class_factors(class_weight: Mapping[Any, float] | str, totals: pd.Series) ->
     # A fold may lack a rare class, so an unknown key is an error only if some class has no key.
     if unknown and set(totals.index) - set(class_weight):
         raise ValueError(
-            f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. Use its own: "
+            f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. It has "
             f"{totals.index.tolist()}."
         )
     return dict(class_weight)

@@ -27,11 +27,11 @@ class ValueTransform:
     """``"identity"``, ``"log"``, or ``"sorted"`` for several quantiles of each target."""
     n_quantiles: int = 1
     asinh_targets: list[int] = field(default_factory=list)
-    """The targets whose scaled values go through asinh, which keeps their quantiles in place."""
+    """The targets with outliers. Their scaled values go through asinh, which keeps their order."""
     quantiles: list[float] = field(default_factory=list)
     """The quantile levels that the outputs were trained for."""
     has_offset: bool = False
-    """Whether the fit had an offset. The network's own predictions are for an offset of 0."""
+    """Whether the fit had an offset. The network predicts for an offset of 0."""
     signs: list[int] = field(default_factory=list)
     """For each target, 1 if it was never negative, -1 if it was never positive, and else 0."""
 
@@ -67,13 +67,13 @@ class ValueTransform:
     def encode(self, y: np.ndarray) -> np.ndarray:
         # A constant target has the scale 0, which makes `decode` return it exactly.
         scale = np.where(self.scale > 0, self.scale, 1)
-        coded = (y.reshape(len(y), -1) - self.center) / scale
-        coded[:, self.asinh_targets] = np.arcsinh(coded[:, self.asinh_targets])
-        return coded.astype(np.float32)
+        scaled = (y.reshape(len(y), -1) - self.center) / scale
+        scaled[:, self.asinh_targets] = np.arcsinh(scaled[:, self.asinh_targets])
+        return scaled.astype(np.float32)
 
-    def decode(self, coded: np.ndarray) -> np.ndarray:
+    def decode(self, scaled: np.ndarray) -> np.ndarray:
         """Return values of shape (n_rows, n_targets, n_quantiles), without axes of length 1."""
-        values = coded.astype(np.float64).reshape(len(coded), -1, self.n_quantiles)
+        values = scaled.astype(np.float64).reshape(len(scaled), -1, self.n_quantiles)
         limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
         values[:, self.asinh_targets] = np.sinh(limited)
         values = values * self.scale[:, None] + self.center[:, None]
@@ -84,7 +84,7 @@ class ValueTransform:
         return self.with_signs(add_offset(decoded, offset, self.link))
 
     def with_signs(self, values: np.ndarray) -> np.ndarray:
-        """Put 0 in place of values of a sign that their target never had."""
+        """Clip values at 0 if their target was never negative, or never positive."""
         if not any(self.signs):
             return values
         by_target = values.reshape(len(values), len(self.signs), -1)
@@ -141,13 +141,12 @@ class ClassTransform:
     def encode(self, y: np.ndarray) -> np.ndarray:
         if self.multilabel:
             return y.astype(np.float32)
-        return class_indices(self.classes, y)[:, None].astype(
-            np.float32 if self.link == "sigmoid" else np.int64
-        )
+        dtype = np.float32 if self.link == "sigmoid" else np.int64
+        return class_indices(self.classes, y)[:, None].astype(dtype)
 
-    def decode(self, coded: np.ndarray) -> np.ndarray:
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Return probabilities, a column for each class."""
-        probabilities = coded.astype(np.float64)
+        probabilities = outputs.astype(np.float64)
         if self.link == "sigmoid":  # float32 rounds a confident answer up to certainty.
             probabilities = probabilities.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
         if self.multilabel:

@@ -6,7 +6,6 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from sktabembed._features.encoder import MAX_SCALED
 from sktabembed._model.model import Model
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import Dense
@@ -109,7 +108,7 @@ class Embedded:
     def _scale_all(self, values: np.ndarray) -> np.ndarray:
         values = self._widened(values)
         filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
-        return self.encoder._scaled("numbers", filled, MAX_SCALED)
+        return self.encoder._scaled("numbers", filled)
 
     def _widened(self, values: np.ndarray) -> np.ndarray:
         """Append the derived features, as missing."""

@@ -13,7 +13,6 @@ from sktabembed._columns.roles import Column
 from sktabembed._columns.text import DIGITS, LETTERS, number_pattern
 from sktabembed._features.level_statistics import MAX_ONE_HOT
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
-from sktabembed._features.text.strings import read_strings
 
 MAX_OF_A_KIND = 4
 MIN_LEVEL_ROWS = 5
@@ -42,7 +41,7 @@ class StringParts(FeatureStep):
         return (self.column,)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        texts, codes = read_strings(table, self.column)
+        texts, codes = table.strings(self.column)
         self.pattern, n_rows = number_pattern(texts), np.bincount(codes)
         enough = MIN_SHARE * n_rows[[text != MISSING for text in texts]].sum()
         for i, values in enumerate(map(_as_numbers, _find(self.pattern, texts))):
@@ -63,7 +62,7 @@ class StringParts(FeatureStep):
         return numbers + [Feature(f"{name} (letters {i + 1})", sources, True) for i in self.labels]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        texts, codes = read_strings(table, self.column)
+        texts, codes = table.strings(self.column)
         numbers, runs = _find(self.pattern, texts), _find(LETTERS, texts)
         parts = [_as_numbers(numbers[i]) for i in self.numbers]
         for i, levels in zip(self.labels, self.levels, strict=True):
@@ -75,8 +74,8 @@ class StringParts(FeatureStep):
 def _find(pattern: str, texts: list[str]) -> list[list[str]]:
     """Return every text's first match, then its second, and so on, with "" if it has none."""
     # Tuples of strings, unlike lists, do not keep the garbage collector busy.
-    found = [tuple(own[:MAX_OF_A_KIND]) for own in map(re.compile(pattern).findall, texts)]
-    return [[own[i] if i < len(own) else MISSING for own in found] for i in range(MAX_OF_A_KIND)]
+    found = [tuple(runs[:MAX_OF_A_KIND]) for runs in map(re.compile(pattern).findall, texts)]
+    return [[runs[i] if i < len(runs) else MISSING for runs in found] for i in range(MAX_OF_A_KIND)]
 
 
 def _as_numbers(texts: list[str]) -> np.ndarray:

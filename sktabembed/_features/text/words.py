@@ -1,22 +1,37 @@
-"""A few numbers that sum up the words of a text."""
+"""A few numbers that sum up the words of a text.
+
+A text is first reduced to counts of terms: words, pairs of words, and runs of characters in a word.
+Each term is a substring of the normalised text with a space at either end, so that one pass over
+the characters counts them all, here and in an ONNX graph.
+"""
 
 import copy
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, lsqr
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from sktabembed._columns.roles import Column
+from sktabembed._columns.text import UNSPACED, normalize_text
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
-from sktabembed._features.text.strings import read_strings
-from sktabembed._features.text.terms import TermCounter, chunks, find_terms, first_texts
 
+MAX_TERMS = 30_000
+MAX_TERM_LENGTH = 30
+# The characters in one chunk of text. The vocabulary is built from the first chunk.
+CHUNK_CHARACTERS = 1_000_000
+# In chunking, shorter texts count as this many characters, since they cost about as much.
+MIN_CHARACTERS = 50
+# In drawing a sample, longer texts count as this many, so that it still has enough of them.
+MAX_SAMPLED_CHARACTERS = 5000
+N_CODE_POINTS, FIRST_EMOJI = 0x110000, "\u2600"
 # The step learns from texts drawn at random, up to this many characters.
 SAMPLE_CHARACTERS = 8_000_000
 # The longest text. Counting its terms takes about 100 bytes a character.
@@ -29,6 +44,89 @@ N_RIDGES = 5
 PENALTIES = (10.0, 3.0, 1.0, 0.3)
 # A regression is kept if its out-of-fold covariance with the target is this many standard errors.
 MIN_EVIDENCE = 2.0
+
+
+def find_terms(texts: list[str], n_rows: np.ndarray, min_rows: int) -> list[str]:
+    """Return the commonest terms of the first texts, which stand for ``n_rows`` rows each."""
+    first, of_word = first_texts(texts), cache(_terms_of_word)
+
+    def terms_of(text: str) -> set[str]:
+        words = normalize_text(text).split(" ")
+        pairs = [f" {a} {b} " for a, b in pairwise(words) if a and b]
+        return {pair for pair in pairs if len(pair) <= MAX_TERM_LENGTH}.union(*map(of_word, words))
+
+    n_texts: Counter[str] = Counter()
+    n_repeats: Counter[str] = Counter()
+    for terms, n in zip(map(terms_of, texts[first]), n_rows[first].tolist(), strict=True):
+        n_texts.update(terms)
+        if n > 1:
+            n_repeats.update(dict.fromkeys(terms, n - 1))
+    min_rows = max(min_rows, 2)  # A term of one row says nothing about another.
+    shared = sorted(term for term, n in n_texts.items() if n + n_repeats[term] >= min_rows)
+    shared.sort(key=lambda term: (-n_texts[term], -n_repeats[term]))
+    return sorted(shared[:MAX_TERMS])
+
+
+class TermCounter:
+    """Counts fixed terms by walking down their prefix tree, from every character at once.
+
+    ``CountVectorizer.transform`` would make a Python string of each run of characters.
+    """
+
+    def __init__(self, terms: list[str], narrows: bool = True) -> None:
+        self._narrows = narrows
+        # Edge i leads to node i + 1, and is keyed by the node that it leaves and its character.
+        edges: dict[int, int] = {}
+        ends = []
+        for term in terms:
+            node = 0
+            for character in term:
+                node = edges.setdefault(node * N_CODE_POINTS + ord(character), len(edges) + 1)
+            ends.append(node)
+        self._n_terms, self._edges = len(terms), pd.Index(list(edges), dtype=np.int64)
+        self._term_at = np.full(len(edges) + 1, -1, dtype=np.int32)
+        self._term_at[ends] = np.arange(len(terms))
+
+    def count(self, texts: list[str]) -> sparse.csr_matrix:
+        """Return a matrix of shape ``(n_texts, n_terms)``."""
+        # No term has a line break, so none runs on into the next text.
+        lines = [f" {normalize_text(text, self._narrows)} \n" for text in texts]
+        points = np.frombuffer("".join(lines).encode("utf-32-le"), dtype="<u4")
+        owners = np.repeat(np.arange(len(texts), dtype=np.int32), list(map(len, lines)))
+        positions, nodes = np.arange(len(points)), np.zeros(len(points), dtype=np.int64)
+        rows, terms = [], []
+        while positions.size:
+            nodes = self._edges.get_indexer(nodes * N_CODE_POINTS + points[positions]) + 1
+            positions, nodes = positions[nodes > 0] + 1, nodes[nodes > 0]
+            found = self._term_at[nodes]
+            rows.append(owners[positions[found >= 0]])
+            terms.append(found[found >= 0])
+        entries = np.concatenate(rows), np.concatenate(terms)
+        ones = np.ones(len(entries[0]), dtype=np.float32)
+        return sparse.csr_matrix((ones, entries), shape=(len(texts), self._n_terms))
+
+
+def first_texts(texts: list[str], size: int = CHUNK_CHARACTERS) -> slice:
+    """Return as many texts as have about ``size`` characters."""
+    lengths = np.clip(list(map(len, texts)), MIN_CHARACTERS, MAX_SAMPLED_CHARACTERS)
+    return slice(int(lengths.cumsum().searchsorted(size)))
+
+
+def chunks(texts: list[str]) -> Iterator[slice]:
+    """Cut the list into pieces of about ``CHUNK_CHARACTERS``."""
+    pieces = np.maximum(list(map(len, texts)), MIN_CHARACTERS).cumsum() // CHUNK_CHARACTERS
+    edges = [0, *(np.flatnonzero(np.diff(pieces)) + 1), len(texts)]
+    return (slice(start, stop) for start, stop in pairwise(edges))
+
+
+def _terms_of_word(word: str) -> list[str]:
+    padded = f" {word} "
+    terms = [padded] if word and len(padded) <= MAX_TERM_LENGTH else []
+    terms += [padded[i : i + n] for n in (3, 4) for i in range(len(padded) - n + 1)]
+    if not word.isascii():  # Where words are not spaced, one or two characters make one.
+        starts = (i for i, c in enumerate(word) if c >= FIRST_EMOJI or UNSPACED.match(c))
+        terms += [word[i : i + n] for i in starts for n in (1, 2)]
+    return terms
 
 
 @dataclass
@@ -129,12 +227,12 @@ class TextNumbers(FeatureStep):
         return normalize(vectors, copy=False)
 
     def _project(self, texts: list[str], directions: np.ndarray) -> np.ndarray:
-        counts = (self._counter.count(texts[chunk]) for chunk in chunks(texts))
-        values = [self._tf_idf(own, np.float64) @ directions for own in counts]
+        counted = (self._counter.count(texts[chunk]) for chunk in chunks(texts))
+        values = [self._tf_idf(counts, np.float64) @ directions for counts in counted]
         return np.vstack(values).round(DECIMALS)
 
     def _read(self, table: TypedTable) -> tuple[list[str], np.ndarray]:
-        texts, codes = read_strings(table, self.column)
+        texts, codes = table.strings(self.column)
         if (longest := max(map(len, texts))) > MAX_CHARACTERS:
             raise ValueError(
                 f"Column {table.columns[self.column].name!r} has a text of {longest:,} characters, "
@@ -152,10 +250,9 @@ def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
 
 
 class Ridges:
-    """Regressions of the target's signals on ``vectors``. Ridge ``i`` leaves out some folds.
+    """Ridge regressions of the target. Ridge ``i`` leaves out the folds ``i mod N_RIDGES``.
 
-    Those are the folds ``i mod N_RIDGES``. ``positions`` says which vector each row has, or is -1
-    for a row to leave out altogether.
+    ``positions`` says which of the ``vectors`` each row has, or is -1 for a row to ignore.
     """
 
     def __init__(self, vectors: sparse.csr_matrix, positions: np.ndarray) -> None:
@@ -165,14 +262,7 @@ class Ridges:
         self.penalty = PENALTIES[-1]
 
     def choose(self, target: Supervision) -> tuple[np.ndarray, float]:
-        """Choose the penalty and the signals.
-
-        Returns
-        -------
-        coefficients : ndarray of shape (N_RIDGES, n_terms, n_signals)
-        explained : float
-            The highest share of a signal's variance that they explain, out of fold.
-        """
+        """Choose the penalty and the signals. Return the coefficients, and the best held-out R²."""
         weights, folds = self._weights(target), target.folds % N_RIDGES
         if np.unique(folds[weights > 0]).size < 2:
             return self.fit(target), 0.0
@@ -182,14 +272,12 @@ class Ridges:
         @cache
         def error(penalty: float) -> float:
             solution = self._solve(signals[:, 0], weights * ~first, penalty)
-            return float(
-                (weights * first) @ ((self.vectors @ solution)[self.positions] - signals[:, 0]) ** 2
-            )
+            errors = (self.vectors @ solution)[self.positions] - signals[:, 0]
+            return float((weights * first) @ errors**2)
 
         # A weaker penalty takes longer to solve, so stop at the first that does not help.
-        self.penalty = next(
-            (a for a, b in pairwise(PENALTIES) if error(a) <= error(b)), self.penalty
-        )
+        enough = (a for a, b in pairwise(PENALTIES) if error(a) <= error(b))
+        self.penalty = next(enough, self.penalty)
         self.signals = list(range(signals.shape[1]))
         coefficients, self.signals, explained = self.fit(target), [], 0.0
         for j, signal in enumerate(signals.T):
@@ -202,15 +290,14 @@ class Ridges:
         return coefficients[..., self.signals], explained
 
     def fit(self, target: Supervision) -> np.ndarray:
-        """Return the coefficients for the chosen signals."""
+        """Return coefficients of shape (N_RIDGES, n_terms, n_signals), for the chosen signals."""
         weights, folds = self._weights(target), target.folds % N_RIDGES
         coefficients = np.empty((N_RIDGES, self.vectors.shape[1], len(self.signals)), np.float32)
         for j, signal in enumerate(target.signal[:, self.signals].T):
             centred = signal - weights @ signal / (weights.sum() or 1)
             for fold in range(N_RIDGES):
-                coefficients[fold, :, j] = self._solve(
-                    centred, weights * (folds != fold), self.penalty
-                )
+                others = weights * (folds != fold)
+                coefficients[fold, :, j] = self._solve(centred, others, self.penalty)
         return coefficients
 
     def _weights(self, target: Supervision) -> np.ndarray:
