@@ -34,7 +34,7 @@ print(f"{threads:.0f} thread(s) a fit, {time.perf_counter() - started:.1f} s for
 
 
 def epoch_ratios(trainer: Trainer, n_pairs: int) -> Iterator[float]:
-    """Alternate whole epochs, with all our callbacks, and a bare loop over the same batches."""
+    """Alternate the trainer's whole epochs and a bare loop over the same batches."""
     net = trainer.net
     net.max_epochs = 1
     for _ in range(n_pairs):
@@ -42,7 +42,7 @@ def epoch_ratios(trainer: Trainer, n_pairs: int) -> Iterator[float]:
         net.partial_fit(trainer.batches)
         middle = time.process_time()
         for batch in trainer.batches:
-            trainer.step(batch, net.rate_)
+            trainer.step(batch, trainer.schedule.rate_)
         trainer.step.wait()
         yield (middle - started) / (time.process_time() - middle)
 

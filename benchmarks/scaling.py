@@ -25,7 +25,7 @@ from skorch.callbacks import Callback
 
 from benchmarks.records import Record, run_missing
 from sktabembed import TanhEmbedMLPRegressor
-from sktabembed._training.choice import COMPILED
+from sktabembed._training.trainer import COMPILED
 
 CASES = [
     *(f"memory:{size}" for size in ("100000x10", "1000000x10", "100000x100")),

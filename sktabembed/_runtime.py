@@ -1,13 +1,15 @@
-"""Change torch's process-wide state temporarily, and restore it afterwards."""
+"""State that the whole process shares: torch's generator, modes and threads, and imports."""
 
 import functools
+import importlib
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -20,9 +22,20 @@ _GENERATOR_LOCK = threading.RLock()
 _is_autocasting = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
 
+def import_uninterrupted(name: str) -> Any:
+    """Import a module during a fit, in a thread that Ctrl-C does not reach.
+
+    An interrupted import leaves packages half loaded, and they then break every later fit.
+    """
+    if name in sys.modules:
+        return importlib.import_module(name)  # It waits if another thread is still importing.
+    with ThreadPoolExecutor(1, "sktabembed") as pool:
+        return pool.submit(importlib.import_module, name).result()
+
+
 @contextmanager
 def global_seed(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's global generator, for code that cannot be given its own."""
+    """Seed torch's global generator, for code that cannot be passed a private one."""
     gpus = [] if device is None or device.type in ("cpu", "meta") else [device]
     with _GENERATOR_LOCK, torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cpu"):
         torch.default_generator.manual_seed(seed)

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from sktabembed._ensemble import portfolio, trees
 from sktabembed._ensemble.networks import Networks
 from sktabembed._fitting import mix, recipes
-from sktabembed._training import choice
+from sktabembed._training import trainer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -87,14 +87,14 @@ def orders(shared_orders):
 @pytest.fixture
 def compiled(monkeypatch):
     """Even a short fit takes the compiled step if that supports its model, as a long one does."""
-    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 0)
+    monkeypatch.setattr(trainer, "MIN_COMPILED_STEPS", 0)
 
 
 @pytest.fixture(params=["compiled", "autograd"])
 def each_step(request, compiled, monkeypatch):
     """Run the test with each of the two steps, and return its name."""
     if request.param == "autograd":
-        monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", np.inf)
+        monkeypatch.setattr(trainer, "MIN_COMPILED_STEPS", np.inf)
     return request.param
 
 

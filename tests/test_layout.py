@@ -72,8 +72,7 @@ def find_cycle(root):
 def test_a_package_imports_only_what_lies_below_it(name):
     level = ORDER.index(name)
     barred = {*ORDER[:level], *BARRED.get(name, ())}
-    if name != "_training":
-        barred |= {"skorch", "numba"}
+    barred |= {"numba"} if name == "_training" else {"numba", "skorch", "llvmlite"}
     if level > ORDER.index("_nn"):
         barred.add("torch")
     paths = [*ROOT.glob(f"sktabembed/{name}/**/*.py"), *ROOT.glob(f"sktabembed/{name}.py")]

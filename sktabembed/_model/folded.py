@@ -7,14 +7,12 @@ its embedding, and a category one row, however many levels it has.
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sktabembed._features.encoder import Encoded
-from sktabembed._nn.categories import OneHot
-from sktabembed._nn.inputs import Inputs
-from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
-from sktabembed._nn.tanh import TanhSteps
+from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
 
 # A larger table would take too much memory.
 MAX_VALUES = 2**23
@@ -30,15 +28,13 @@ class FoldedMLP:
     torch's. ``knots`` are the embedding's values, of shape ``(m, k, n_knots, d)``.
     """
 
-    def __init__(self, inputs: Inputs, knots: Tensor, mlp: PackedMLP) -> None:
-        self.mlp = mlp
+    def __init__(self, parts: TanhMLP, knots: Tensor) -> None:
+        self.mlp = mlp = parts.mlp
         self.n_members, self.n_embedded, self.n_knots, d = knots.shape
-        self.linear_parts = [part for part in inputs.plain if part != "codes"]
-        projection = () if inputs.projection is None else inputs.projection.parameters()
-        self.projection = [own.transpose(0, 1).contiguous().numpy() for own in projection]
-        shares = _level_shares(inputs)
+        self.linear_parts = ["skip", "flags"] if parts.has_skip else ["flags"]
+        self.projection = [p.transpose(0, 1).contiguous().numpy() for p in parts.projection]
         weight, bias = mlp.input_weight(), mlp.get_parameter("layers.0.bias")
-        k, sizes = self.n_embedded, list(map(len, shares))
+        k, sizes = self.n_embedded, list(map(len, parts.level_shares))
         n_linear = weight.shape[1] - k * d - sum(sizes)
         embedded, linear, *by_category = weight.split([k * d, n_linear, *sizes], dim=1)
 
@@ -46,8 +42,8 @@ class FoldedMLP:
         numbers = torch.cat([knots, knots[:, :, -1:]], dim=2) @ embedded.unflatten(1, (k, d))
         # A category's first row is for an unknown level, whose code is -1.
         categories = [
-            torch.cat([torch.zeros_like(bias), levels - own[None] @ levels], dim=1)
-            for levels, own in zip(by_category, shares, strict=True)
+            torch.cat([torch.zeros_like(bias), levels - shares[None] @ levels], dim=1)
+            for levels, shares in zip(by_category, parts.level_shares, strict=True)
         ]
         blocks = [*numbers.unbind(1), *categories, bias, *linear[:, :, None].unbind(1)]
         self.table = torch.cat(blocks, dim=1).flatten(0, 1)
@@ -55,33 +51,34 @@ class FoldedMLP:
         lower, unknown, others = np.split(np.array(firsts), [k, k + len(sizes)])
         members = n_rows * np.arange(self.n_members)[:, None]
         self.starts = (members + np.r_[lower, lower + 1, unknown + 1, others]).astype(np.int32)
-        widest = max(self.starts.shape[1], *(own.shape[-1] for own in mlp.parameters()))
+        widest = max(self.starts.shape[1], *(p.shape[-1] for p in mlp.parameters()))
         self.batch_size = max(MIN_BATCH_ROWS, BATCH_VALUES // (self.n_members * widest))
 
     def hidden(self, encoded: Encoded, length: int) -> Tensor:
-        """Return the last hidden layer ``(m, length, width)``, in which the last rows only pad.
+        """Return the last hidden layer ``(m, length, width)``, padded to ``length`` rows.
 
         Each part of ``encoded`` is of shape ``(n, m, width)``, or ``(n, 1, width)`` if shared.
         """
         rows, weights = self._terms(encoded)
         bags = np.arange(0, length * self.starts.size, rows.shape[2], dtype=np.int32)
         bags[len(rows) * self.n_members :] = rows.size
-        sums = torch.embedding_bag(
-            self.table,
+        sums = F.embedding_bag(
             torch.from_numpy(rows.ravel()),
+            self.table,
             torch.from_numpy(bags),
+            mode="sum",
             per_sample_weights=torch.from_numpy(weights.ravel()),
-        )[0]
+        )
         return self.mlp.after_first(sums.view(length, self.n_members, -1).transpose(0, 1))
 
     def _terms(self, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Return each term's row of the table and its weight, both of shape ``(n, m, n_terms)``."""
         positions = (self._numbers(encoded).clip(-1, 1) + 1) * ((self.n_knots - 1) / 2)
-        cells, k = np.floor(positions), self.n_embedded
+        lower, k = np.floor(positions), self.n_embedded
         shape = *positions.shape[:2], self.starts.shape[1]
         rows, weights = np.zeros(shape, np.int32), np.empty(shape, np.float32)
-        rows[..., :k] = rows[..., k : 2 * k] = cells.astype(np.int32)
-        weights[..., k : 2 * k] = fractions = positions - cells
+        rows[..., :k] = rows[..., k : 2 * k] = lower.astype(np.int32)
+        weights[..., k : 2 * k] = fractions = positions - lower
         weights[..., :k] = 1 - fractions
         end = 2 * k + encoded.codes.shape[2]
         rows[..., 2 * k : end] = encoded.codes
@@ -105,31 +102,14 @@ class FoldedMLP:
 
 
 def fold(network: Network) -> FoldedMLP | None:
-    """Fold a frozen network on the CPU, if it is of a kind and a size for that."""
-    inputs, mlp, embedding = network.inputs, network.backbone, network.embedding
-    if not (isinstance(mlp, PackedMLP) and _has_only_known_parts(inputs)):
+    """Fold a frozen tanh MLP on the CPU. Return ``None`` for other networks, and large ones."""
+    is_frozen = all(p.is_cpu and not p.requires_grad for p in network.parameters())
+    if not is_frozen or (parts := as_tanh_mlp(network)) is None:
         return None
-    if any(parameter.requires_grad or not parameter.is_cpu for parameter in network.parameters()):
-        return None
-    if embedding is None:
-        knots = torch.empty(network.n_members, 0, 2, 1)
-    elif isinstance(embedding, TanhSteps) and embedding.table is not None:
+    knots, weight = torch.empty(network.n_members, 0, 2, 1), parts.mlp.input_weight()
+    if (embedding := parts.embedding) is not None:
+        if embedding.table is None:
+            return None
         knots = embedding.by_feature(embedding.table)
-    else:
-        return None
-    weight = mlp.input_weight()
     size = knots.shape[:3].numel() * weight.shape[2] + weight.numel()
-    return None if size > MAX_VALUES else FoldedMLP(inputs, knots, mlp)
-
-
-def _has_only_known_parts(inputs: Inputs) -> bool:
-    """Whether the inputs are only embedded numbers, the skip, the flags and one-hot categories."""
-    if inputs.fusions or inputs.mixer or inputs.constraints or "numbers" in inputs.plain:
-        return False
-    is_one_hot = "codes" not in inputs.plain or type(inputs.plain["codes"]) is OneHot
-    return is_one_hot and set(inputs.tokens) <= {"numbers"}
-
-
-def _level_shares(inputs: Inputs) -> list[Tensor]:
-    one_hots = (part for part in inputs.plain.values() if isinstance(part, OneHot))
-    return [shares for part in one_hots for shares in torch.split(part.shares, part.widths)]
+    return None if size > MAX_VALUES else FoldedMLP(parts, knots)

@@ -1,1 +1,5 @@
-"""Batches, losses, steps, the schedule and stopping. Only this package imports skorch."""
+"""The training loop: batches, losses, steps, the schedule and stopping.
+
+Only ``net`` imports skorch, and only ``compiled`` imports llvmlite. Both are loaded by the first
+fit that needs them.
+"""

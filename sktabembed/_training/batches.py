@@ -24,7 +24,11 @@ class TrainBatch(NamedTuple):
 
 
 class DeviceRows:
-    """Encoded rows with their targets and weights: on the device if they fit, else on the CPU."""
+    """Encoded rows with their targets and weights: on the device if they fit, else on the CPU.
+
+    ``views`` are versions of the features that depend on the target, each fitted without one
+    holdout. A member reads the version that has not seen its validation rows.
+    """
 
     def __init__(
         self,
@@ -38,12 +42,12 @@ class DeviceRows:
         arrays = [*encoded, target, weights.astype(np.float32, copy=False)]
         arrays += [] if identities is None else [identities]
         self.device = device
-        fits = sum(array.nbytes for array in arrays) < _room(device)
-        self.home = device if fits else torch.device("cpu")
-        self._tensors = [torch.from_numpy(array).to(self.home) for array in arrays]
+        fits = sum(array.nbytes for array in arrays) < _available_bytes(device)
+        self.stored_on = device if fits else torch.device("cpu")
+        self._tensors = [torch.from_numpy(array).to(self.stored_on) for array in arrays]
         self._replaced = [] if views is None else views.positions
         self._views = [
-            torch.from_numpy(a).flatten(0, 1).to(self.home)
+            torch.from_numpy(a).flatten(0, 1).to(self.stored_on)
             for a in ((views.numbers, views.skip) if views else ())
         ]
         self._n_viewed = 0 if views is None else views.numbers.shape[1]
@@ -52,20 +56,19 @@ class DeviceRows:
     def for_members(self, views: Sequence[int]) -> "DeviceRows":
         """Return the same rows, with some features of member ``i`` from the view ``views[i]``."""
         twin = copy.copy(self)
-        twin._view_starts = self._n_viewed * torch.tensor(views, device=self.home)[:, None]
+        twin._view_starts = self._n_viewed * torch.tensor(views, device=self.stored_on)[:, None]
         return twin
 
     def take(self, index: Tensor) -> TrainBatch:
-        """Return the rows at ``index``, which is of shape ``(m, n)`` and lives at ``home``."""
+        """Return the rows at ``index``, of shape ``(m, n)`` and on the device ``stored_on``."""
         *floats, codes = self._gather(self._tensors[:4], index)
         if self._replaced and self._view_starts is not None and index.ndim == 2:
             viewed = index.clamp(max=self._n_viewed - 1)
             is_appended = (viewed != index).to(self.device)[..., None]
             views = self._gather(self._views, viewed + self._view_starts)
-            for part, own in zip(floats, views, strict=False):
-                part[:, :, self._replaced] = torch.where(
-                    is_appended, part[:, :, self._replaced], own
-                )
+            for part, view in zip(floats, views, strict=False):
+                stored = part[:, :, self._replaced]
+                part[:, :, self._replaced] = torch.where(is_appended, stored, view)
         inputs = Batch._make([*(part.float() for part in floats), codes])
         return TrainBatch(inputs, *self._gather(self._tensors[4:], index))
 
@@ -76,7 +79,7 @@ class DeviceRows:
     def _gather(self, tensors: list[Tensor], index: Tensor) -> list[Tensor]:
         flat = index.reshape(-1)
         parts = [t.index_select(0, flat).view(*index.shape, *t.shape[1:]) for t in tensors]
-        if self.home == self.device:
+        if self.stored_on == self.device:
             return parts
         if self.device.type == "cuda":  # Only a copy from pinned memory lets the host run ahead.
             parts = [part.pin_memory() for part in parts]
@@ -115,20 +118,22 @@ class Shuffled:
 
     def __iter__(self) -> Iterator[BatchIndex]:
         # Shuffle in place and index a few batches at a time, since indices can outweigh the data.
-        for own in self.members:
-            own.sort()
-            self.rng.shuffle(own)
+        for positions in self.members:
+            positions.sort()
+            self.rng.shuffle(positions)
         size, n_larger = divmod(self.n_rows, self.n_batches)
         sizes = size + (np.arange(self.n_batches) < n_larger)
         edges = np.r_[0, sizes.cumsum()]
         for first in range(0, self.n_batches, BATCHES_AT_ONCE):
             last = min(first + BATCHES_AT_ONCE, self.n_batches)
             places = np.arange(edges[first], edges[last])
-            order = np.stack([own.take(places, mode="wrap") for own in self.members])
-            pieces = torch.from_numpy(order).to(self.rows.home).split(sizes[first:last].tolist(), 1)
+            order = np.stack([rows.take(places, mode="wrap") for rows in self.members])
+            pieces = (
+                torch.from_numpy(order).to(self.rows.stored_on).split(sizes[first:last].tolist(), 1)
+            )
             yield from (BatchIndex(self.rows, index) for index in pieces)
 
 
-def _room(device: torch.device) -> float:
+def _available_bytes(device: torch.device) -> float:
     """Return the bytes that the table may use on the device: half of a GPU's free memory."""
     return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else np.inf

@@ -15,10 +15,13 @@ from sktabembed._training.batches import DeviceRows
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.scoring import Scoring
 
+# What a classifier's logits may be divided by, to soften its probabilities.
 TEMPERATURES = 1.2 ** np.arange(16)
-TEAM_SHARE, MIN_TEAM_ROWS = 0.5, 200
+# How far `toward_fold_means` goes, and the fewest held-out rows that it needs.
+FOLD_MEAN_SHARE, MIN_FOLD_ROWS = 0.5, 200
 FLOAT32_MAX = torch.finfo(torch.float32).max
-MAX_KEPT_CELLS = 2_000_000
+# Gathered validation batches are kept between epochs, up to this many values.
+MAX_KEPT_VALUES = 2_000_000
 
 # A network in evaluation mode, or a faster way to its outputs.
 Forward = Callable[[Batch], Tensor]
@@ -47,6 +50,8 @@ class HoldoutResult:
 
 
 class Holdout:
+    """``members`` has, for each member, the positions of its validation rows among ``rows``."""
+
     def __init__(
         self,
         rows: DeviceRows,
@@ -56,7 +61,7 @@ class Holdout:
         scoring: Scoring | None,
         calibrate: bool,
         factors: Sequence[np.ndarray | None] = (),
-        units: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
         packs: Sequence[slice] = (slice(None),),
     ) -> None:
         """A member's ``factors``, if it has any, multiply the weights of its rows."""
@@ -65,33 +70,33 @@ class Holdout:
         self.temperatures = TEMPERATURES if calibrate else TEMPERATURES[:1]
         # Shorter holdouts are padded with repeats, which get no weight.
         longest = max(map(len, members))
-        self.index = torch.from_numpy(np.stack([np.resize(own, longest) for own in members]))
-        self.index = self.index.to(rows.home)
+        self.index = torch.from_numpy(np.stack([np.resize(held, longest) for held in members]))
+        self.index = self.index.to(rows.stored_on)
         self._kept: list[Batch] = []
         self.packs = packs
         """The members of each pack, which share a temperature."""
-        self.units = units
-        """A number that each row shares with those that are like it, such as its copies."""
+        self.groups = groups
+        """Each row's group, which it shares with the rows that are like it, such as its copies."""
         self.target, weights = rows.labels(self.index)
-        real = np.arange(longest) < np.array([[len(own)] for own in members])
+        real = np.arange(longest) < np.array([[len(held)] for held in members])
         real = real.astype(np.float32)
-        for member, own in enumerate(factors):
-            if own is not None:
-                real[member, : len(own)] = own
+        for member, row_factors in enumerate(factors):
+            if row_factors is not None:
+                real[member, : len(row_factors)] = row_factors
         weights = weights * torch.from_numpy(real).to(weights.device)
         self.shares = weights / weights.sum(1, keepdim=True)
 
     @property
-    def teams(self) -> list[list[int]]:
+    def members_by_fold(self) -> list[list[int]]:
         """The members, grouped by the rows that they hold out."""
-        teams: dict[bytes, list[int]] = {}
+        folds: dict[bytes, list[int]] = {}
         for member, rows in enumerate(self.members):
-            teams.setdefault(rows.tobytes(), []).append(member)
-        return list(teams.values())
+            folds.setdefault(rows.tobytes(), []).append(member)
+        return list(folds.values())
 
     @property
     def is_shared(self) -> bool:
-        return len(self.teams) == 1
+        return len(self.members_by_fold) == 1
 
     @torch.no_grad()
     def outputs(self, forward: Forward) -> Tensor:
@@ -103,30 +108,30 @@ class Holdout:
         """Yield the members' rows in pieces. The first are kept, since each epoch needs them."""
         for i, index in enumerate(self.index.split(rows_at_once(self.rows.device), dim=1)):
             batch = self._kept[i] if i < len(self._kept) else self.rows.take(index).inputs
-            n_cells = (i + 1) * sum(part.numel() for part in batch)
-            if i == len(self._kept) and n_cells <= MAX_KEPT_CELLS:
+            n_values = (i + 1) * sum(part.numel() for part in batch)
+            if i == len(self._kept) and n_values <= MAX_KEPT_VALUES:
                 self._kept.append(batch)
             yield batch
 
-    def with_teams(self, outputs: Tensor) -> Tensor:
+    def toward_fold_means(self, outputs: Tensor) -> Tensor:
         """Move each member's outputs towards the mean of those that share its holdout.
 
         A mean gains from longer training than its members do, and this shows it. A small holdout
         is too noisy for that.
         """
-        if len(self.packs) == 1 or self.index.shape[1] < MIN_TEAM_ROWS:
+        if len(self.packs) == 1 or self.index.shape[1] < MIN_FOLD_ROWS:
             return outputs
         outputs = outputs.clone()
-        for team in self.teams:
-            outputs[team] = outputs[team].lerp(outputs[team].mean(0, keepdim=True), TEAM_SHARE)
+        for fold in self.members_by_fold:
+            outputs[fold] = outputs[fold].lerp(outputs[fold].mean(0, keepdim=True), FOLD_MEAN_SHARE)
         return outputs
 
     def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
         # One temperature for a whole pack: a small holdout with no mistakes would ask for none.
         totals, best = (rows * self.shares).sum(2).cpu().numpy(), np.zeros(len(outputs), dtype=int)
-        for own in self.packs:
-            best[own] = totals[:, own].sum(1).argmin()
+        for pack in self.packs:
+            best[pack] = totals[:, pack].sum(1).argmin()
         row_losses = rows[best.tolist(), range(len(outputs))].nan_to_num(nan=FLOAT32_MAX)
         temperatures, scores = self.temperatures[best], None
         if scored and self.scoring is not None:
@@ -142,9 +147,9 @@ class Holdout:
         return self.row_loss(outputs, self.target[:, :, None])[..., 0]
 
     def _predictions(self, outputs: Tensor) -> list[np.ndarray]:
-        """Return each member's predictions for its own rows, in the user's units."""
+        """Return each member's predictions for its validation rows, on the target's scale."""
         linked = apply_link(
             outputs[:, :, 0], self.target_transform.link, self.target_transform.n_quantiles
         )
         pairs = zip(linked.cpu().numpy(), self.members, strict=True)
-        return [self.target_transform.decode(rows[: len(own)]) for rows, own in pairs]
+        return [self.target_transform.decode(rows[: len(held)]) for rows, held in pairs]

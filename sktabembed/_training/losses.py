@@ -1,4 +1,4 @@
-"""Losses. Each maps outputs ``(..., d_out)`` and coded targets to one value a row, ``(...)``."""
+"""Losses. Each maps outputs ``(..., d_out)`` and standardised targets to a value a row."""
 
 from collections.abc import Callable
 from functools import partial
@@ -82,7 +82,7 @@ def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
 def in_target_units(
     outputs: Tensor, target: Tensor, loss: RowLoss, zero: Tensor, scale: Tensor
 ) -> Tensor:
-    """Apply ``loss`` in the target's units. Subtracting ``zero``, the coded 0, keeps 0 exact."""
+    """Apply ``loss`` on the target's scale. Subtracting the standardised ``zero`` keeps 0 exact."""
     return loss((outputs - zero) * scale, (target - zero) * scale)
 
 
@@ -94,13 +94,13 @@ def row_loss_of(
 ) -> RowLoss:
     loss = objective.loss
     if callable(loss):
-        own = partial(users_loss, function=loss)
+        wrapped = partial(users_loss, function=loss)
         if not objective.in_target_units:
-            return own
+            return wrapped
         assert isinstance(transform, ValueTransform)
-        coding = transform.encode(np.zeros((1, transform.n_outputs)))[0], transform.scale
-        zero, scale = (torch.tensor(part, dtype=torch.float32, device=device) for part in coding)
-        return partial(in_target_units, loss=own, zero=zero, scale=scale)
+        scaling = transform.encode(np.zeros((1, transform.n_outputs)))[0], transform.scale
+        zero, scale = (torch.tensor(part, dtype=torch.float32, device=device) for part in scaling)
+        return partial(in_target_units, loss=wrapped, zero=zero, scale=scale)
     if loss == "tweedie":
         return partial(tweedie, power=objective.power)
     if loss == "quantile":

@@ -1,16 +1,15 @@
 """Set the learning rate; lengthen the schedule while that pays, or fit it into a time limit."""
 
 import math
-from typing import Any
 
-from skorch.callbacks import Callback
-
-from sktabembed._clock import Deadline, now
+from sktabembed._clock import now
+from sktabembed._training.settings import TrainSettings
+from sktabembed._training.spill import Batches
 
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
 WARM_UP_SHARE = 0.1
-# A backbone's own warm-up ends by this share of the schedule, before any doubling.
+# A backbone's longer warm-up ends by this share of the schedule, before any doubling.
 LONG_WARM_UP_SHARE = 0.3
 DECAY_SHARE = 0.3
 # partial_fit's schedule: steps of warm-up, steps until the decay, and the lowest share of the rate.
@@ -46,75 +45,64 @@ def endless_factor(steps: float) -> float:
     return min(1, steps / WARM_UP_STEPS, max(math.sqrt(FLAT_STEPS / steps), LOWEST_SHARE))
 
 
-class Schedule(Callback):
-    """Sets the learning rate over ``n_epochs``, or over as many steps as ``deadline`` allows.
+class Schedule:
+    """Gives the learning rate over ``n_epochs``, or over as many steps as the deadline allows.
 
-    A trapezoid is flat until its decay, so it can be doubled just before that, up to the net's
+    A trapezoid is flat until its decay, so it can be doubled just before that, up to
     ``max_epochs``, and still be the schedule that the longer length would have had from the start.
-    ``closing_steps`` is the cost of the last validations, as a number of steps. The shape
-    ``"endless"`` is that of ``partial_fit``, and goes by the ``earlier_steps`` too. Unless the
-    shape is constant, the rate is also ramped up over ``warm_up_steps``.
+    The shape ``"endless"`` is that of ``partial_fit``, and counts the ``earlier_steps`` too.
     """
 
-    def __init__(
-        self,
-        shape: str,
-        n_epochs: int,
-        n_batches: int,
-        deadline: Deadline,
-        closing_steps: float,
-        min_gain: float = WORTHWHILE_GAIN,
-        warm_up_steps: int = 0,
-    ) -> None:
-        self.shape, self.n_epochs, self.n_batches = shape, n_epochs, n_batches
-        self.deadline, self.closing_steps = deadline, closing_steps
-        self.min_gain, self.warm_up_steps, self.earlier_steps = min_gain, warm_up_steps, 0
+    STORED = ("n_epochs", "step_", "progress_", "rate_", "time_limited_")
 
-    def initialize(self) -> "Schedule":
+    def __init__(self, settings: TrainSettings, batches: Batches, n_held_rows: int) -> None:
+        self.settings, self.n_epochs, self.n_batches = settings, settings.n_epochs, len(batches)
+        self.min_gain, self.earlier_steps = worthwhile_gain(batches.n_rows), 0
+        # A fit ends with about three validation passes, each a third of a step's cost for a row.
+        self.closing_steps = len(batches) * n_held_rows / batches.n_rows
         self.step_, self.progress_, self.rate_, self.time_limited_ = 0, 0.0, 0.0, False
-        return self
 
-    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+    @property
+    def n_steps(self) -> int:
+        return self.earlier_steps + self.step_
+
+    def start_clock(self) -> None:
         self.started_, self.first_step_ = now(), self.step_
 
-    def on_epoch_begin(self, net: Any, **kwargs: Any) -> None:
-        done = len(net.history) - 1
-        last_chance = done == int((1 - DECAY_SHARE) * self.n_epochs) > 1
-        if last_chance and 2 * self.n_epochs <= net.max_epochs and not self.time_limited_:
-            keys = net.history[0].keys() & {"valid_loss", "later_loss"}
-            if all(self._is_falling([row[key] for row in net.history[:done]]) for key in keys):
+    def double_if_worthwhile(self, history: list[dict[str, float]]) -> None:
+        """Call this before each epoch, with the ``history`` of the earlier ones."""
+        last_chance = len(history) == int((1 - DECAY_SHARE) * self.n_epochs) > 1
+        if last_chance and 2 * self.n_epochs <= self.settings.max_epochs and not self.time_limited_:
+            keys = history[0].keys() & {"valid_loss", "later_loss"}
+            if all(self._is_falling([row[key] for row in history]) for key in keys):
                 self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
 
-    def on_batch_begin(self, net: Any, **kwargs: Any) -> None:
+    def advance(self) -> str | None:
+        """Set ``rate_`` for the next step. If that step is the last, return the reason."""
+        shape, peak = self.settings.schedule, self.settings.learning_rate
         planned = self.n_epochs * self.n_batches - self.step_
         remaining = min(planned, self._affordable_steps())
         self.time_limited_ |= remaining < planned
         stride = (1 - self.progress_) / max(remaining, 1)
         # The middle of the step, so that neither the first rate nor the last is zero.
-        middle = self.progress_ + stride / 2, (self.step_ + 0.5) / self.n_batches
-        if self.shape == "endless":
-            self.rate_ = net.lr * endless_factor(self.earlier_steps + self.step_ + 0.5)
+        progress, steps = self.progress_ + stride / 2, self.n_steps + 0.5
+        if shape == "endless":
+            self.rate_ = peak * endless_factor(steps)
         else:
-            self.rate_ = net.lr * rate_factor(self.shape, *middle)
-        if self.warm_up_steps and self.shape != "constant":
-            by_steps = (self.earlier_steps + self.step_ + 0.5) / self.warm_up_steps
-            by_share = 0 if self.shape == "endless" else middle[0] / LONG_WARM_UP_SHARE
-            self.rate_ *= min(1, max(by_steps, by_share))
-        net.rate_ = self.rate_
+            self.rate_ = peak * rate_factor(shape, progress, (self.step_ + 0.5) / self.n_batches)
+        if self.settings.warm_up_steps and shape != "constant":
+            by_share = 0 if shape == "endless" else progress / LONG_WARM_UP_SHARE
+            self.rate_ *= min(1, max(steps / self.settings.warm_up_steps, by_share))
         self.step_ += 1
         self.progress_ += stride
-        if remaining <= 1:
-            net.stop_reason_ = "time_limit" if remaining < planned else "max_epochs"
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        net.history.record("learning_rate", self.rate_)
+        return None if remaining > 1 else "time_limit" if remaining < planned else "max_epochs"
 
     def _is_falling(self, losses: list[float]) -> bool:
         earlier = min(losses[: len(losses) // 2])
         return earlier - min(losses) > self.min_gain * abs(earlier)
 
     def _affordable_steps(self) -> float:
-        budget = (self.deadline.end - self.started_) * (1 - RESERVE)
+        budget = (self.settings.deadline.end - self.started_) * (1 - RESERVE)
         spent = now() - self.started_
         if spent >= budget:
             return 0

@@ -28,6 +28,8 @@ class _Values(RegressorMixin, BaseEstimator):
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
+    """Stands in for a classifier, whose ``values`` are probabilities."""
+
     def __init__(self, values: _Values, transform: ClassTransform) -> None:
         self.values, self.target_transform = values, transform
         self.classes_ = transform.public_classes
@@ -40,6 +42,8 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
 
 
 class _OnIndices:
+    """Shows a scorer the classes' indices, in place of their labels."""
+
     def __init__(self, scorer: Any, indices: ClassTransform) -> None:
         self.scorer, self.indices = scorer, indices
 
@@ -52,7 +56,7 @@ class _OnIndices:
 
 
 class Scoring:
-    """A user's scorer, and the ``rows`` of the user's own table that each member holds out."""
+    """A user's scorer, and the ``rows`` of the user's table that each member holds out."""
 
     def __init__(
         self,
@@ -64,11 +68,13 @@ class Scoring:
         offset: np.ndarray | None = None,
     ) -> None:
         """With an ``offset``, it is added back to ``y`` and the predictions before scoring."""
-        self.offsets = [None if offset is None else offset[own] for own in rows]
+        self.offsets = [None if offset is None else offset[held] for held in rows]
         self.scorer, (table,) = scorer, indexable(X)
-        self.holdouts = [(_safe_indexing(table, own), y[own]) for own in rows]
-        self.options = [{} if weights is None else {"sample_weight": weights[own]} for own in rows]
-        if not _accepts(scorer, **self.options[0]):
+        self.holdouts = [(_safe_indexing(table, held), y[held]) for held in rows]
+        self.options = [
+            {} if weights is None else {"sample_weight": weights[held]} for held in rows
+        ]
+        if not scorer_accepts(scorer, **self.options[0]):
             raise ValueError(
                 "The held-out rows have weights, so scoring must take them: give it the signature "
                 "(estimator, X, y, sample_weight=None)."
@@ -79,13 +85,10 @@ class Scoring:
         scores, failure = np.full(len(predictions), np.nan), None
         for member, (X, target) in enumerate(self.holdouts):
             offset = self.offsets[member]
-            y, own = (add_offset(v, offset, transform.link) for v in (target, predictions[member]))
-            values = _Values(X, own)
-            stand_in = (
-                _Probabilities(values, transform)
-                if isinstance(transform, ClassTransform)
-                else values
-            )
+            y = add_offset(target, offset, transform.link)
+            stand_in: Any = _Values(X, add_offset(predictions[member], offset, transform.link))
+            if isinstance(transform, ClassTransform):
+                stand_in = _Probabilities(stand_in, transform)
             try:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
@@ -114,7 +117,7 @@ def find_scorer(scoring: Any) -> Any:
         return get_scorer(scoring)
     if not callable(scoring):
         refuse("scoring", scoring, "a scorer or its name", [None])
-    if not _accepts(scoring):
+    if not scorer_accepts(scoring):
         raise ValueError(
             f"scoring={scoring!r} takes no (estimator, X, y). A metric does not say whether more "
             "is better: wrap it in sklearn.metrics.make_scorer, with greater_is_better."
@@ -127,18 +130,12 @@ def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
 
     A named scorer gets the classes' indices in place of labels that it would refuse, such as dates.
     """
-    if (
-        isinstance(scoring, str)
-        and isinstance(transform, ClassTransform)
-        and not is_plain(transform.classes)
-    ):
+    if not (isinstance(scoring, str) and isinstance(transform, ClassTransform)):
+        return scorer
+    if not is_plain(transform.classes):
         indices = ClassTransform(np.arange(transform.classes.size))
         return _OnIndices(with_classes(scorer, scoring, indices), indices)
-    if (
-        scoring != "neg_log_loss"
-        or not isinstance(transform, ClassTransform)
-        or transform.multilabel
-    ):
+    if scoring != "neg_log_loss" or transform.multilabel:
         return scorer
     return make_scorer(
         log_loss,
@@ -148,7 +145,8 @@ def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
     )
 
 
-def _accepts(scorer: Any, **options: Any) -> bool:
+def scorer_accepts(scorer: Any, **options: Any) -> bool:
+    """Whether it can be called as ``scorer(estimator, X, y, **options)``."""
     try:
         inspect.signature(scorer).bind("estimator", "X", "y", **options)
     except TypeError:

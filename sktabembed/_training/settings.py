@@ -1,3 +1,5 @@
+"""What a ``Trainer`` is told to do."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,7 @@ class TrainSettings:
     optimizer: OptimizerSettings
     schedule: str
     warm_up_steps: int = 0
+    """Unless the schedule is constant, the rate also rises over this many steps."""
     ema_decay: float | None
     patience: int | str | None
     keeps_best_epoch: bool = False
@@ -30,7 +33,7 @@ class TrainSettings:
     verbose: bool
     callbacks: list[Any]
     runs_users_code: bool
-    """Whether a step calls a user's own module or loss."""
+    """Whether a step calls a user's module or loss."""
     needs_bfloat16: bool
     """Whether the user explicitly asked for bfloat16."""
     seed: int

@@ -49,7 +49,7 @@ class Spill:
             raise OSError(
                 error.errno,
                 f"Cannot keep the encoded rows in {tempfile.gettempdir()} ({error.strerror}); they "
-                f"take {run.shape[1]} bytes each. Set TMPDIR to a folder with more room.",
+                f"take {run.shape[1]} bytes each. Set TMPDIR to a folder with more space.",
             ) from error
         self.starts.append(self.starts[-1] + len(run))
 

@@ -3,18 +3,15 @@
 import copy
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
-from skorch.callbacks import Callback
 from torch import Tensor
 
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.members import member_state
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._training.holdout import Forward, Holdout, HoldoutResult
-from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
 
 # An epoch is as good as the best if its loss is higher by no more than this many standard errors
@@ -27,8 +24,6 @@ MAX_CLASS_TOLERANCE = 0.03
 # third of the run plus AUTO_WAIT epochs.
 AUTO_SHARE = 0.75
 AUTO_WAIT = 4
-# A loss that never comes below this multiple of the untrained network's has diverged.
-BLOW_UP = 100
 
 
 class EpochChoice:
@@ -45,6 +40,7 @@ class EpochChoice:
         self.improved_epochs_, self.good_epochs_ = np.zeros((2, n_members), dtype=int)
 
     def compare(self, result: HoldoutResult, epoch: int) -> np.ndarray:
+        """Note the epoch's ``result``, and return which members should keep this epoch."""
         improved = result.losses < self.best_losses_
         self.best_losses_ = np.fmin(self.best_losses_, result.losses)
         self.best_row_losses_ = np.where(
@@ -78,8 +74,8 @@ class CrossChoice:
         self.choices = [EpochChoice(len(holdout.members), holdout, exact) for _ in range(2)]
         self.outputs: Tensor | None = None
         index = holdout.index.cpu().numpy()
-        units = index if holdout.units is None else holdout.units[index]
-        self.halves = np.stack([np.unique(own, return_inverse=True)[1] % 2 for own in units])
+        groups = index if holdout.groups is None else holdout.groups[index]
+        self.halves = np.stack([np.unique(row, return_inverse=True)[1] % 2 for row in groups])
 
     def update(self, result: HoldoutResult, epoch: int) -> None:
         assert result.outputs is not None
@@ -94,24 +90,28 @@ class CrossChoice:
             self.outputs[renewed] = result.outputs[renewed]
 
 
-class KeepBest(EpochChoice, Callback):
-    """After each epoch, copy into ``self.kept`` the members that ``EpochChoice`` would keep.
+class KeepBest(EpochChoice):
+    """Copies into ``kept`` the members of ``network`` that ``EpochChoice`` would keep.
 
-    Without a holdout, the last epoch is kept. ``forward`` gives the network's outputs.
+    Without a holdout, the last epoch is kept.
     """
 
+    STORED = (
+        "best_losses_",
+        "best_scores_",
+        "best_row_losses_",
+        "kept_epochs_",
+        "improved_epochs_",
+        "good_epochs_",
+    )
+
     def __init__(
-        self,
-        network: NetworkGroup,
-        forward: Forward,
-        holdout: Holdout | None,
-        settings: TrainSettings,
+        self, network: NetworkGroup, holdout: Holdout | None, settings: TrainSettings
     ) -> None:
         m, exact = network.n_members, settings.keeps_best_epoch
         super().__init__(m, holdout, exact)
-        self.forward, self.kept = forward, copy.deepcopy(network)
-        self.kept_epochs_ = np.zeros(m, dtype=int)
-        self.views_ = [
+        self.kept, self.kept_epochs_ = copy.deepcopy(network), np.zeros(m, dtype=int)
+        self.tensors = [
             (member_state(*kept), member_state(*live))
             for kept, live in zip(self.kept.members, network.members, strict=True)
         ]
@@ -119,78 +119,28 @@ class KeepBest(EpochChoice, Callback):
             CrossChoice(holdout, exact) if holdout and settings.cross_fits_epochs else None
         )
 
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = len(net.history)
-        keep = np.ones(len(self.views_), dtype=bool)
+    def update(self, forward: Forward, epoch: int) -> dict[str, float]:
+        """Validate after an epoch, and return the members' mean loss and score for the history."""
+        keep, means = np.ones(len(self.tensors), dtype=bool), {}
         if self.holdout is not None:
-            outputs = self.holdout.outputs(self.forward)
+            outputs = self.holdout.outputs(forward)
             if not self.exact and self.holdout.scoring is None:
-                outputs = self.holdout.with_teams(outputs)
+                outputs = self.holdout.toward_fold_means(outputs)
             result = self.holdout.evaluate(outputs)
-            _record(net.history, "valid_loss", float(result.losses.mean()), sign=1)
+            means["valid_loss"] = float(result.losses.mean())
             if result.scores is not None:
                 scored = result.scores[~np.isnan(result.scores)]
-                score = float(scored.mean()) if scored.size else math.nan
-                _record(net.history, "valid_score", score, sign=-1)
+                means["valid_score"] = float(scored.mean()) if scored.size else math.nan
             keep = self.compare(result, epoch) | (self.kept_epochs_ == 0)
             if self.crossed is not None:
                 self.crossed.update(result, epoch)
         self.kept_epochs_[keep] = epoch
         for member in np.flatnonzero(keep):
-            kept, current = self.views_[member]
+            kept, current = self.tensors[member]
             torch._foreach_copy_(kept, current)
+        return means
 
-
-class LaterLoss(Callback):
-    def __init__(self, later: Holdout, forward: Forward) -> None:
-        self.later, self.forward = later, forward
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        result = self.later.evaluate(self.later.outputs(self.forward))
-        net.history.record("later_loss", float(result.losses.mean()))
-
-
-class Patience(Callback):
-    def __init__(self, keeper: KeepBest, patience: int | str) -> None:
-        self.keeper, self.patience = keeper, patience
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        epoch = len(net.history)
-        if isinstance(self.patience, str):
-            idle = epoch > 1.5 * self.keeper.good_epochs_ + AUTO_WAIT
-            spent = idle.mean() >= AUTO_SHARE
-        else:
-            spent = epoch - self.keeper.improved_epochs_.max() >= self.patience
-        if spent:
-            net.stop_reason_ = net.stop_reason_ or "patience"
-
-
-class DivergenceCheck(Callback):
-    def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
-
-    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        _record(net.history, "train_loss", net.history[-1, "train_loss"], sign=1)
-        if not math.isfinite(net.history[-1, "train_loss"]):
-            _report_divergence(net)
-
-    def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        limit = BLOW_UP * max(abs(float(net.initial_loss_)), 1)
-        # A later chunk of partial_fit may hold an outlier that the target's scale has not seen.
-        if min(net.history[:, "train_loss"]) > limit and not self.schedule.earlier_steps:
-            _report_divergence(net)
-
-
-def _report_divergence(net: Any) -> None:
-    raise ValueError(
-        f"Training diverged: the loss was {net.history[-1, 'train_loss']:.3g} in epoch "
-        f"{len(net.history)}. Lower learning_rate (now {net.lr:g}); if scaling is None, scale the "
-        "columns; if loss is your own, check that it stays finite."
-    )
-
-
-def _record(history: Any, key: str, value: float, *, sign: int) -> None:
-    """Also record ``<key>_best``, which skorch's callbacks, such as Checkpoint, watch."""
-    earlier = (sign * row[key] for row in history[:-1])
-    history.record(key, value)
-    history.record(f"{key}_best", sign * value < min(earlier, default=math.inf))
+    def has_stalled(self, epoch: int, patience: int | str | None) -> bool:
+        if isinstance(patience, str):
+            return bool(np.mean(epoch > 1.5 * self.good_epochs_ + AUTO_WAIT) >= AUTO_SHARE)
+        return patience is not None and epoch - self.improved_epochs_.max() >= patience

@@ -1,45 +1,45 @@
-"""Put the net and its callbacks together, and train."""
+"""What happens at each step and after each epoch, and the state that a checkpoint stores."""
 
 import copy
-from contextlib import nullcontext
+import math
+import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from skorch.history import History
 from torch import Tensor
 
+from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.members import load_weights, weights_of
-from sktabembed._runtime import global_seed
-from sktabembed._training.averaging import Averaging
-from sktabembed._training.batches import TrainBatch
-from sktabembed._training.choice import choose_step
+from sktabembed._runtime import global_seed, import_uninterrupted
+from sktabembed._training.batches import BatchIndex, TrainBatch
+from sktabembed._training.compiled.layout import is_supported
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
-from sktabembed._training.net import PackedNet
-from sktabembed._training.observers import REPORTED, Progress
-from sktabembed._training.schedule import Schedule, worthwhile_gain
+from sktabembed._training.observers import progress_bar, reads_gradients
+from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.snapshots import Checkpointing
+from sktabembed._training.snapshots import CheckpointTimer
 from sktabembed._training.spill import Batches
-from sktabembed._training.step import State
-from sktabembed._training.stopping import DivergenceCheck, KeepBest, LaterLoss, Patience
+from sktabembed._training.step import AutogradStep, State, Step
+from sktabembed._training.stopping import KeepBest
+from sktabembed._warnings import warn
 
-# The callbacks' attributes that a checkpoint stores, besides the weights.
-RESUMED = {
-    "schedule": ("n_epochs", "step_", "progress_", "rate_", "time_limited_"),
-    "averaging": ("retained_",),
-    "keeper": (
-        "best_losses_",
-        "best_scores_",
-        "best_row_losses_",
-        "kept_epochs_",
-        "improved_epochs_",
-        "good_epochs_",
-    ),
-    "net": ("stop_reason_",),
-}
+# Below this many steps, summed over the members, compiling would cost more than it saves. The
+# choice ignores whether the kernels are compiled, or one seed would give two different models.
+MIN_COMPILED_STEPS = 1000
+# With fewer seconds left than this, autograd is used unless the kernels are already compiled.
+MIN_COMPILING_SECONDS = 5
+# Importing this module compiles the kernels.
+COMPILED = "sktabembed._training.compiled.step"
+# The steps between updates of the moving average. It moves too slowly to need one at every step.
+AVERAGING_INTERVAL = 4
+# A loss that never comes below this multiple of the untrained network's has diverged.
+BLOW_UP = 100
+REPORTED = ("train_loss", "valid_loss", "valid_score")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,10 @@ class TrainResult:
 
 
 class Trainer:
-    """Runs the epochs: the net takes the steps, and callbacks do all the rest."""
+    """Trains ``network``. A moving average of its weights is what is validated and kept.
+
+    The loss on the ``later`` rows of a backtest can only keep the schedule from growing.
+    """
 
     def __init__(
         self,
@@ -67,62 +70,107 @@ class Trainer:
         settings: TrainSettings,
         later: Holdout | None = None,
     ) -> None:
-        """The loss on the ``later`` rows of a backtest can only keep the schedule from growing."""
-        self.later = later
-        self.network, self.batches, self.holdout = network, batches, holdout
-        self.settings = settings
+        self.network, self.batches, self.settings = network, batches, settings
+        self.holdout, self.later = holdout, later
         self.averaged = copy.deepcopy(network) if settings.ema_decay else network
+        self.retained = 1.0
+        """The share of the average that its next update will keep."""
+        self.stop_reason: str | None = None
+        """Once set, the current batch is the last, and the epoch is closed as usual."""
+        self.initial_loss: float | Tensor | None = None
         loss = MemberLoss(row_loss)
-        self.step = choose_step(
-            network, self.averaged, loss, batches, settings, self._show_gradients
-        )
-        self.averaging = Averaging(self.step, settings.ema_decay)
-        self.keeper = KeepBest(self.averaged, self.step.predict, holdout, settings)
-        # A fit ends with about three validation passes, each a third of a step's cost for a row.
-        closing = 0 if holdout is None else len(batches) * holdout.index.shape[1] / batches.n_rows
-        self.schedule = Schedule(
-            settings.schedule,
-            settings.n_epochs,
-            len(batches),
-            settings.deadline,
-            closing,
-            worthwhile_gain(batches.n_rows),
-            settings.warm_up_steps,
-        )
-        self.progress = Progress(self.schedule)
-        self.net = PackedNet(
+        self.step = self._compiled_step(row_loss) or self._autograd_step(loss)
+        self.keeper = KeepBest(self.averaged, holdout, settings)
+        self.schedule = Schedule(settings, batches, holdout.index.shape[1] if holdout else 0)
+        self.timer = CheckpointTimer()
+        self.bar: Any = None
+        self.net = import_uninterrupted("sktabembed._training.net").PackedNet(
             network,
             criterion=loss,
             lr=settings.learning_rate,
             max_epochs=settings.max_epochs,
-            callbacks=self._callbacks(),
+            callbacks=settings.callbacks,
             train_split=None,
             device=None,
-            verbose=int(bool(settings.callbacks)),  # A user's PrintLog prints only if this is set.
-            step=self.step,
-            observed=bool(settings.callbacks),
-        ).initialize()
+            verbose=1,  # A user's PrintLog prints only if this is set.
+            trainer=self,
+        )
+        self.net.initialize()
 
     def run(self) -> TrainResult:
-        network = self.network
-        seed = self.settings.seed + self.schedule.step_
-        try:
-            self.step.open()
-            draws_globally = any(own.needs_global_seed for own in network.networks)
-            with global_seed(seed, network.device) if draws_globally else nullcontext():
-                self.net.partial_fit(self.batches)
-        finally:
-            self.step.close()
-            self.progress.close()
+        network, schedule = self.network, self.schedule
+        seed = self.settings.seed + schedule.step_
+        with self.step.running(), ExitStack() as stack:
+            # A cycle of references would hold the rows, on a GPU too, long after the fit.
+            stack.callback(delattr, self.net, "trainer")
+            if any(pack.needs_global_seed for pack in network.networks):
+                stack.enter_context(global_seed(seed, network.device))
+            if self.settings.verbose:
+                bar = progress_bar(len(self.net.history), schedule.n_epochs)
+                self.bar = stack.enter_context(bar)
+            self.net.partial_fit(self.batches)
         return TrainResult(
             network=self.keeper.kept,
-            n_epochs=self.schedule.n_epochs,
+            n_epochs=schedule.n_epochs,
             history=self._history(),
             kept_epochs=self.keeper.kept_epochs_.tolist(),
-            stop_reason=str(self.net.stop_reason_),
+            stop_reason=str(self.stop_reason),
             step=self.step.name,
             validation_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
         )
+
+    def begin_epoch(self) -> None:
+        self.schedule.double_if_worthwhile(self.net.history)
+        # From this state, a fit that resumes inside the epoch shuffles the rows as this one does.
+        self._shuffling_state = dict(self.batches.rng.bit_generator.state)
+
+    def take_step(self, batch: BatchIndex) -> Tensor | None:
+        """Queue a step. Return its loss only if it is the first, or if there are callbacks."""
+        schedule, loss = self.schedule, None
+        self.stop_reason = schedule.advance()
+        self.step(batch, schedule.rate_)
+        if self.initial_loss is None:
+            self.initial_loss = loss = self.step.collect_loss()
+        elif self.settings.callbacks:
+            loss = self.step.collect_loss()
+        if decay := self.settings.ema_decay:
+            # Early on the average forgets faster, or it would be mostly the random start.
+            self.retained *= min(decay, 1 - 10 / (9 + schedule.n_steps))
+            if schedule.n_steps % AVERAGING_INTERVAL == 0:
+                self._update_average()
+        is_inside_epoch = schedule.step_ % len(self.batches) and not self.stop_reason
+        if self.settings.write_checkpoint and is_inside_epoch and self.timer.is_due_inside_epoch():
+            self._write_checkpoint(self._shuffling_state)
+        return loss
+
+    def end_epoch(self) -> None:
+        history, settings = self.net.history, self.settings
+        history.record("learning_rate", self.schedule.rate_)
+        self._record("train_loss", history[-1, "train_loss"])
+        if not math.isfinite(history[-1, "train_loss"]):
+            self._report_divergence()
+        if settings.ema_decay:
+            self._update_average()
+            self.step.wait()
+        for key, value in self.keeper.update(self.step.predict, len(history)).items():
+            self._record(key, value)
+        if self.later is not None:
+            result = self.later.evaluate(self.later.outputs(self.step.predict))
+            history.record("later_loss", float(result.losses.mean()))
+        if self.holdout is not None and self.keeper.has_stalled(len(history), settings.patience):
+            self.stop_reason = self.stop_reason or "patience"
+        if settings.write_checkpoint and (self.stop_reason or self.timer.is_due_between_epochs()):
+            self._write_checkpoint(dict(self.batches.rng.bit_generator.state))
+        if self.bar is not None:
+            row, self.bar.total = history[-1], self.schedule.n_epochs
+            self.bar.set_postfix({key: row[key] for key in REPORTED if key in row}, refresh=False)
+            self.bar.update()
+
+    def check_final_loss(self) -> None:
+        limit = BLOW_UP * max(abs(float(self.initial_loss or 0)), 1)
+        # A later chunk of partial_fit may hold an outlier that the target's scale has not seen.
+        if min(self.net.history[:, "train_loss"]) > limit and not self.schedule.earlier_steps:
+            self._report_divergence()
 
     def optimizer_state(self) -> State:
         """Return what the next step depends on, besides the moving average."""
@@ -130,7 +178,7 @@ class Trainer:
         return {
             "weights": weights_of(self.network),
             "moments": self.step.state(),
-            "n_steps": self.schedule.earlier_steps + self.schedule.step_,
+            "n_steps": self.schedule.n_steps,
         }
 
     def load_optimizer_state(self, state: State) -> None:
@@ -139,7 +187,7 @@ class Trainer:
         self.start_at_step(state["n_steps"])
 
     def start_at_step(self, n_steps: int) -> None:
-        self.schedule.earlier_steps = self.averaging.step_ = n_steps
+        self.schedule.earlier_steps = n_steps
         for part in self.network.modules():
             if isinstance(part, BatchNorm):
                 part.n_batches = n_steps
@@ -149,48 +197,99 @@ class Trainer:
         load_weights(self.averaged, state["averaged"])
         load_weights(self.keeper.kept, state["kept"])
         self.load_optimizer_state(state)
-        self.schedule.earlier_steps = 0
-        for part in RESUMED:
-            vars(getattr(self, part)).update(state[part])
+        vars(self.schedule).update(state["schedule"], earlier_steps=0)
+        vars(self.keeper).update(state["keeper"])
         self.batches.rng.bit_generator.state = state["order"]
-        self.net.history = History(row | {"batches": []} for row in state["history"])
-        self.net.initial_loss_ = state["initial_loss"]
-        self.net.n_skipped_ = self.schedule.step_ % len(self.batches)
+        self.net.history.extend(row | {"batches": []} for row in state["history"])
+        self.retained, self.initial_loss = state["averaging"]["retained_"], state["initial_loss"]
+        self.stop_reason = state["net"]["stop_reason_"]
+
+    def _write_checkpoint(self, shuffling_state: State) -> None:
+        assert self.settings.write_checkpoint is not None
+        with self.timer.writing():
+            state = self.optimizer_state() | {
+                "averaged": weights_of(self.averaged),
+                "kept": weights_of(self.keeper.kept),
+                "schedule": {name: getattr(self.schedule, name) for name in Schedule.STORED},
+                "keeper": {name: getattr(self.keeper, name) for name in KeepBest.STORED},
+                "order": shuffling_state,
+                "history": self._history(),
+                "averaging": {"retained_": self.retained},
+                "initial_loss": float(self.initial_loss or 0),
+                "net": {"stop_reason_": self.stop_reason},
+            }
+            self.settings.write_checkpoint(state)
+
+    def _compiled_step(self, row_loss: RowLoss) -> Step | None:
+        """Return the compiled step, if it can train this network and is worth compiling."""
+        network, settings, batches = self.network, self.settings, self.batches
+        n_steps = settings.earlier_steps + settings.n_epochs * len(batches)
+        if not (
+            network.device.type == "cpu"
+            and all(map(is_supported, network.networks))
+            and not (settings.needs_bfloat16 or settings.runs_users_code)
+            and settings.optimizer.max_gradient_norm is None
+            and not any(map(reads_gradients, settings.callbacks))
+            and network.n_members * n_steps >= MIN_COMPILED_STEPS
+            and (settings.deadline.seconds_left >= MIN_COMPILING_SECONDS or COMPILED in sys.modules)
+        ):
+            return None
+        compiled, failure = _compile()
+        if compiled is None:
+            warn(
+                f"The training step could not be compiled ({failure}), so the fit uses torch's "
+                "autograd, which is slower. Reinstalling llvmlite may help."
+            )
+            return None
+        max_rows = max(min(batches.batch_size, batches.n_rows), rows_at_once(network.device))
+        options = settings.optimizer, max_rows, settings.seed, bool(settings.callbacks)
+        return compiled.CompiledStep(network, self.averaged, row_loss, *options)
+
+    def _autograd_step(self, loss: MemberLoss) -> Step:
+        network, settings = self.network, self.settings
+        can_record = not (settings.runs_users_code or network.networks[0].retrieves)
+        return AutogradStep(
+            network,
+            self.averaged,
+            loss,
+            settings.optimizer,
+            replays=network.device.type == "cuda" and can_record and not settings.callbacks,
+            on_gradients=self._show_gradients if settings.callbacks else None,
+        )
+
+    def _update_average(self) -> None:
+        self.step.update_average(1 - self.retained)
+        self.retained = 1.0
 
     def _show_gradients(self, batch: TrainBatch) -> None:
         parameters = list(self.network.named_parameters())
         self.net.notify("on_grad_computed", named_parameters=parameters, batch=batch, training=True)
 
-    def _write_checkpoint(self, order: State) -> None:
-        assert self.settings.write_checkpoint is not None
-        state = self.optimizer_state() | {
-            "averaged": weights_of(self.averaged),
-            "kept": weights_of(self.keeper.kept),
-            "order": order,
-            "initial_loss": float(self.net.initial_loss_),
-            "history": self._history(),
-        }
-        for part, names in RESUMED.items():
-            state[part] = {name: getattr(getattr(self, part), name) for name in names}
-        self.settings.write_checkpoint(state)
+    def _record(self, key: str, value: float) -> None:
+        """Record ``key``, and ``<key>_best``, which callbacks such as skorch's Checkpoint watch."""
+        history, sign = self.net.history, -1 if key == "valid_score" else 1
+        best = min((sign * row[key] for row in history[:-1]), default=math.inf)
+        history.record(key, value)
+        history.record(f"{key}_best", sign * value < best)
 
     def _history(self) -> list[dict[str, float]]:
         keys = ("epoch", *REPORTED, "later_loss", "learning_rate")
         closed = (row for row in self.net.history if "train_loss" in row)
         return [{key: row[key] for key in keys if key in row} for row in closed]
 
-    def _callbacks(self) -> list[Any]:
-        settings = self.settings
-        own: list[Any] = [
-            self.schedule,
-            DivergenceCheck(self.schedule),
-            self.averaging,
-            self.keeper,
-        ]
-        if self.later is not None:
-            own.append(LaterLoss(self.later, self.step.predict))
-        if self.holdout is not None and settings.patience is not None:
-            own.append(Patience(self.keeper, settings.patience))
-        if settings.write_checkpoint is not None:
-            own.append(Checkpointing(self._write_checkpoint, self.batches.rng, self.schedule))
-        return own + [self.progress] * settings.verbose + settings.callbacks
+    def _report_divergence(self) -> None:
+        history, rate = self.net.history, self.settings.learning_rate
+        raise ValueError(
+            f"Training diverged: the loss was {history[-1, 'train_loss']:.3g} in epoch "
+            f"{len(history)}. Lower learning_rate (now {rate:g}); if scaling is None, scale the "
+            "columns; if loss is your own, check that it stays finite."
+        )
+
+
+@cache
+def _compile() -> tuple[Any, str]:
+    """Return the compiled step's module, or else ``None`` and what went wrong."""
+    try:
+        return import_uninterrupted(COMPILED), ""
+    except Exception as error:  # Such as a library that will not load, or source that is missing.
+        return None, f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -64,7 +64,7 @@ def test_stored_boosting_predicts_as_scikit_learn_does(task, only, orders, monke
 def test_a_held_row_gets_the_epoch_that_the_other_half_chose():
     choice = CrossChoice(
         SimpleNamespace(
-            members=[None], target_transform=None, index=torch.arange(4)[None], units=None
+            members=[None], target_transform=None, index=torch.arange(4)[None], groups=None
         ),
         exact=True,
     )

@@ -19,10 +19,10 @@ from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.group import NetworkGroup
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
-from sktabembed._training import choice
+from sktabembed._training import trainer
 from sktabembed._training.batches import BatchIndex, DeviceRows
 from sktabembed._training.compiled.step import CompiledStep
-from sktabembed._training.losses import MemberLoss, row_loss_of
+from sktabembed._training.losses import MemberLoss, log_loss, row_loss_of
 from sktabembed._training.step import AutogradStep, OptimizerSettings
 from sktabembed.backbones import MLP
 from sktabembed.embeddings import TanhEmbedding
@@ -98,26 +98,19 @@ def problems(draw, dropout=0.0):
     return network, row_loss, [batch(draw(st.integers(1, 40))) for _ in range(3)]
 
 
-def compiled(network, row_loss, averaged=None, settings=SETTINGS):
-    return CompiledStep(network, averaged or network, row_loss, settings, max_rows=40, seed=0)
-
-
-def moments_of(step):
-    state = step.state()
-    return [torch.from_numpy(state[name]["exp_avg"]) for name, _ in step.network.named_parameters()]
+def compiled(network, row_loss, averaged=None, is_watched=False):
+    return CompiledStep(network, averaged or network, row_loss, SETTINGS, 40, 0, is_watched)
 
 
 def gradients_of(step):
     """After one step, Adam's first moment is a tenth of the gradient."""
-    step.wait()
-    return [own / np.float32(0.1) for own in moments_of(step)]
+    return [torch.from_numpy(state["exp_avg"]) / np.float32(0.1) for state in step.state().values()]
 
 
 @given(problems())
 def test_outputs_losses_and_gradients_are_those_of_autograd(problem):
     network, row_loss, (batch, *_) = problem
-    step = compiled(copy.deepcopy(network), row_loss)
-    assert step.optimizer  # As a callback would, which makes the step keep its outputs.
+    step = compiled(copy.deepcopy(network), row_loss, is_watched=True)
     step(batch, 0.01)
     batch = batch.rows.take(batch.positions)
     outputs = network(batch.inputs)
@@ -157,7 +150,9 @@ def test_updates_and_the_average_are_those_of_torch(problem):
         step.wait()
     for a, b in zip(fast, slow, strict=True):
         torch.testing.assert_close(a.state_dict(), b.state_dict(), rtol=1e-3, atol=5e-5)
-    torch.testing.assert_close(*(step.state() for step in steps), rtol=1e-2, atol=1e-4)
+    torch.testing.assert_close(
+        *(step.state() for step in steps), rtol=1e-2, atol=1e-4, check_dtype=False
+    )
     with torch.no_grad():
         outputs = [step.predict(batch.rows.take(batch.positions).inputs) for step in steps]
     torch.testing.assert_close(*outputs, rtol=1e-3, atol=2e-4)
@@ -223,13 +218,20 @@ def test_what_the_kernels_do_not_cover_uses_autograd(orders, quick, parameters):
     assert TabEmbedRegressor(**quick | parameters).fit(*orders).training_step_ == "autograd"
 
 
-def test_without_numba_autograd_trains(orders, quick, monkeypatch):
-    monkeypatch.setitem(sys.modules, "numba", None)
-    package = "sktabembed._training.compiled"
-    monkeypatch.delattr(f"{package}.kernels")
-    for module in ("step", "packs", "kernels", "embedding", "losses", "machine", "products"):
-        monkeypatch.delitem(sys.modules, f"{package}.{module}")
-    assert TanhEmbedMLPRegressor(**quick).fit(*orders).training_step_ == "autograd"
+@pytest.mark.parametrize("fault", ["width", "dtype", "level", "class", "length"])
+def test_rows_that_would_take_the_kernel_out_of_its_arrays_are_refused(fault):
+    encoder = TableEncoder([], False, [], [np.array([0.5, 0.5])], np.empty(0), [], [0])
+    pack = Architecture(None, MLP(hidden_layer_sizes=[2]), "onehot", members=first_members(1))
+    network, n = NetworkGroup([pack.build(encoder, 3, seed=0)]), 41 if fault == "length" else 40
+    none, flags = np.zeros((n, 0), "f4"), np.zeros((n, 2 if fault == "width" else 1), "f4")
+    codes = np.full((n, 1), 2 if fault == "level" else 1, "i2" if fault == "dtype" else "i4")
+    target = np.full((n, 1), 3 if fault == "class" else 2)
+    rows = DeviceRows(Encoded(none, none, flags, codes), target, np.ones(n), network.device)
+    step = compiled(network, log_loss)
+    step(BatchIndex(rows, torch.arange(n)[None]), 0.1)
+    reason = {"width": "flags", "dtype": "int16", "class": "targets", "length": "41 rows"}
+    with pytest.raises(ValueError, match=f"cannot read .*{reason.get(fault, 'levels')}"):
+        step.wait()
 
 
 @pytest.mark.usefixtures("compiled")
@@ -290,7 +292,7 @@ def test_an_interrupted_fit_ends_its_threads_and_resumes_exactly(
 
 
 def test_partial_fit_goes_over_to_the_compiled_step_and_learns_on(orders, monkeypatch):
-    monkeypatch.setattr(choice, "MIN_COMPILED_STEPS", 50)
+    monkeypatch.setattr(trainer, "MIN_COMPILED_STEPS", 50)
     model, steps = TanhEmbedMLPRegressor(n_members=2, random_state=0), []
     for _ in range(12):
         steps.append(model.partial_fit(*orders).training_step_)

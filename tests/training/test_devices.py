@@ -66,21 +66,21 @@ def test_steps_stay_on_the_device_and_never_read_a_value_back(
 
 
 def test_running_out_of_memory_says_what_to_lower(orders, quick, monkeypatch):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise torch.cuda.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr(PackedNet, "train_step", exhausted)
+    monkeypatch.setattr(PackedNet, "run_single_epoch", exhausted)
     with pytest.raises(MemoryError, match="Lower batch_size"):
         TabEmbedRegressor(**quick).fit(*orders)
 
 
 def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkeypatch):
-    monkeypatch.setattr("sktabembed._training.batches._room", lambda device: 100)
+    monkeypatch.setattr("sktabembed._training.batches._available_bytes", lambda device: 100)
     for n_rows, home in ((2, "meta"), (50, "cpu")):
         part = np.zeros((n_rows, 1), dtype=np.float32)
         rows = DeviceRows(Encoded(part, part, part, part), part, part[:, 0], torch.device("meta"))
-        inputs, *labels, _ = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.home))
-        assert rows.home.type == home
+        inputs, *labels, _ = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.stored_on))
+        assert rows.stored_on.type == home
         assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}
 
 
@@ -152,7 +152,7 @@ class TestOnAGpu:
         replayed = model.fit(X, y).predict(X)
         # Some gradients are summed in whatever order the GPU gets to them.
         np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-4)
-        monkeypatch.setattr("sktabembed._training.replay.PLAIN_STEPS", 10**6)
+        monkeypatch.setattr("sktabembed._training.step.PLAIN_STEPS", 10**6)
         np.testing.assert_allclose(model.fit(X, y).predict(X), replayed, atol=1e-3)
 
     def test_packs_on_branches_of_the_graph_learn_what_they_do_in_turn(self, orders, monkeypatch):
@@ -177,7 +177,7 @@ class TestOnAGpu:
     def test_streaming_gives_the_resident_result(self, orders, quick, monkeypatch):
         X, y = orders
         resident = TabEmbedRegressor(n_neighbors=4, **quick).fit(X, y).predict(X)
-        monkeypatch.setattr("sktabembed._training.batches._room", lambda device: 0)
+        monkeypatch.setattr("sktabembed._training.batches._available_bytes", lambda device: 0)
         streamed = TabEmbedRegressor(n_neighbors=4, **quick).fit(X, y).predict(X)
         np.testing.assert_allclose(streamed, resident, atol=0.05)
 

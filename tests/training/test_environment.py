@@ -1,8 +1,8 @@
-"""A fit works with numba's compiler switched off, and under any of joblib's backends."""
+"""A fit works where compiling fails, after Ctrl-C in an import, and under joblib's backends."""
 
-import os
 import subprocess
 import sys
+from functools import cache
 
 import joblib
 import numpy as np
@@ -13,19 +13,55 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sktabembed import TabEmbedEnsembleRegressor
+from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPRegressor
+from sktabembed._training import trainer
 
+FIRST_FITS = """
+import os, signal, sys, numpy as np
+sys.modules["numba"] = None
+import sktabembed
+assert not {"skorch", "llvmlite"} & sys.modules.keys()
 
-def test_without_the_jit_autograd_trains():
-    code = """
-import numpy as np, sktabembed
-X = np.random.default_rng(0).normal(size=(500, 2))
-model = sktabembed.TanhEmbedMLPRegressor(max_epochs=1, n_members=9, batch_size=4, cv=None)
-assert model.set_params(hidden_layer_sizes=[2]).fit(X, X[:, 0]).training_step_ == "autograd"
+class CtrlC:
+    names = {"llvmlite.binding.targets", "skorch.net", "torch._dynamo.eval_frame"}
+
+    def find_spec(name, *_):
+        if name in CtrlC.names:
+            CtrlC.names.remove(name)
+            os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, CtrlC)
+X, outcomes = np.random.default_rng(0).normal(size=(500, 2)), []
+for batch_size in (4, 4, 4, 500, 500):
+    model = sktabembed.TanhEmbedMLPRegressor(max_epochs=1, n_members=9, cv=None)
+    try:
+        outcomes.append(model.set_params(batch_size=batch_size).fit(X, X[:, 0]).training_step_)
+    except KeyboardInterrupt:
+        outcomes.append("stopped")
+assert outcomes == ["stopped", "stopped", "compiled", "stopped", "autograd"], outcomes
 """
-    subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True
-    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a process cannot send itself Ctrl-C there")
+def test_the_first_fit_loads_skorch_and_llvmlite_and_ctrl_c_then_does_not_harm_the_next():
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", FIRST_FITS], check=True)
+
+
+@pytest.mark.usefixtures("compiled")
+@pytest.mark.parametrize("error", ["ImportError", "OSError", "RuntimeError"])
+def test_where_compiling_fails_autograd_trains_with_one_warning(
+    orders, error, tmp_path, monkeypatch
+):
+    (tmp_path / "broken_kernels.py").write_text(f"raise {error}('no code')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(trainer, "COMPILED", "broken_kernels")
+    monkeypatch.setattr(trainer, "_compile", cache(trainer._compile.__wrapped__))
+    X = orders[0].assign(day=np.datetime64("2020-01-01") + np.arange(400))  # So it is backtested.
+    model = TanhEmbedMLPRegressor(max_epochs=1, n_members=2, time_feature="day")
+    with pytest.warns(UserWarning, match=rf"not be compiled \({error}: no code\)") as warned:
+        assert model.fit(X, orders[1]).training_step_ == "autograd"
+    assert len(warned) == 1
 
 
 @pytest.mark.parametrize("backend", ["threading", "multiprocessing"])

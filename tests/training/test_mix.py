@@ -104,8 +104,8 @@ def test_a_lasso_starts_the_few_columns_that_add_up_on_larger_scales(monkeypatch
 
 
 def test_members_that_share_a_large_holdout_are_judged_halfway_to_their_mean():
-    rows = SimpleNamespace(home="cpu", labels=lambda index: (index, torch.ones(index.shape)))
+    rows = SimpleNamespace(stored_on="cpu", labels=lambda index: (index, torch.ones(index.shape)))
     held = [np.arange(200), np.arange(200, 400)] * 2
     holdout = Holdout(rows, held, None, None, None, False, packs=[slice(2), slice(2, 4)])
     outputs = torch.tensor([0.0, 10, 4, 30]).view(4, 1, 1, 1)
-    assert holdout.with_teams(outputs).ravel().tolist() == [1, 15, 3, 25]
+    assert holdout.toward_fold_means(outputs).ravel().tolist() == [1, 15, 3, 25]

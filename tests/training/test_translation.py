@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy import float32
 
-from sktabembed._training.compiled.machine import Floats, codes, compile_kernel, draws
+from sktabembed._training.compiled.machine import Floats, codes, compile_kernel, random_bits
 
 LIMIT = 7
 
@@ -50,7 +50,7 @@ def running_sums(values: Floats, n: int) -> float32:
 
 
 def narrow_integers(signed: int, unsigned: int) -> int:
-    return codes(signed, 1)[0] * draws(unsigned, 0)[1]
+    return codes(signed, 1)[0] * random_bits(unsigned, 0)[1]
 
 
 def is_within_one(x: float) -> int:
@@ -76,7 +76,7 @@ def test_a_loop_reads_what_its_last_turn_wrote():
     np.testing.assert_array_equal(values, np.arange(100).cumsum())
 
 
-def test_codes_have_a_sign_and_draws_have_none():
+def test_codes_have_a_sign_and_random_bits_have_none():
     signed, unsigned = np.array([5, -2], "i4"), np.array([5, 60_000], "u2")
     assert compile_kernel(narrow_integers)(signed.ctypes.data, unsigned.ctypes.data) == -120_000
 
@@ -121,9 +121,3 @@ def may_return_nothing(x: float) -> float:  # noqa: RET503
 def test_what_would_not_run_as_in_python_is_refused(function, message):
     with pytest.raises(TypeError, match=message):
         compile_kernel(function)
-
-
-def test_without_the_source_a_kernel_cannot_be_imported():
-    exec("def one() -> int: return 1", names := {})
-    with pytest.raises(ImportError, match="source is not installed"):
-        compile_kernel(names["one"])

@@ -58,7 +58,7 @@ def calibrate(
 def _member_weights(rows: Prepared, holdout: Holdout, coded: np.ndarray) -> np.ndarray:
     """Weigh the members that share a holdout against each other. The others count equally."""
     weights = np.full(len(coded), 1 / len(coded))
-    for team in holdout.teams if coded.shape[1] >= MIN_COMPARED_ROWS else ():
+    for team in holdout.members_by_fold if coded.shape[1] >= MIN_COMPARED_ROWS else ():
         held = holdout.members[team[0]]
         errors = coded[team, : len(held)] - truth_of(rows.target_transform, rows.target[held])
         shares = holdout.shares[team[0], : len(held)].cpu().numpy()
@@ -101,5 +101,5 @@ def _ranks_agree(outputs: np.ndarray, holdout: Holdout) -> bool:
     pair = outputs, holdout.target.cpu().numpy()
     a, b = (rankdata(values, axis=1) - (values.shape[1] + 1) / 2 for values in pair)
     correlations = (a * b).sum((0, 1)) / np.sqrt((a**2).sum((0, 1)) * (b**2).sum((0, 1)) + 1)
-    n_rows = sum(len(holdout.members[team[0]]) for team in holdout.teams)
+    n_rows = sum(len(holdout.members[team[0]]) for team in holdout.members_by_fold)
     return bool(correlations.max() * np.sqrt(n_rows) > CLEAR_ORDER)

@@ -34,7 +34,7 @@ def fit_neighbors(
     network, transform = pack.network, pack.target_transform
     link, d_out = transform.link, transform.n_outputs
     stored = np.sort(rng.permutation(np.unique(np.concatenate(members)))[:MAX_STORED])
-    rows = holdout.rows.take(torch.from_numpy(stored).to(holdout.rows.home))
+    rows = holdout.rows.take(torch.from_numpy(stored).to(holdout.rows.stored_on))
     # While choosing, a member may consult only the rows that it was trained on.
     allowed = torch.from_numpy(np.stack([np.isin(stored, own) for own in members]))
     count = min(count, int(allowed.sum(1).min()))

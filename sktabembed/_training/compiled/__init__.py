@@ -1,1 +1,1 @@
-"""A training step for the CPU, differentiated by hand and compiled with numba."""
+"""A training step for the CPU, differentiated by hand and compiled with LLVM."""

@@ -3,14 +3,7 @@
 import numpy as np
 from numpy import float32
 
-from sktabembed._training.compiled.machine import (
-    Floats,
-    Job,
-    blend_four,
-    codes,
-    floats,
-    integers,
-)
+from sktabembed._training.compiled.machine import Floats, Job, blend_four, codes, floats, integers
 from sktabembed._training.compiled.products import product, transpose
 
 ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
@@ -27,7 +20,7 @@ def tanh(z: float32) -> float32:
 
 
 def _sine(z: float32) -> float32:
-    """Taylor's series, on the angle folded into [-pi/2, pi/2]. The error is below 1e-5."""
+    """Taylor's series, on the angle reflected into [-pi/2, pi/2]. The error is below 1e-5."""
     turns = z * float32(0.5 / np.pi) + float32(0.25)
     x = (abs(turns - np.floor(turns + HALF)) - float32(0.25)) * float32(2 * np.pi)
     s = x * x
@@ -39,13 +32,13 @@ def _locate(value: float32, n_knots: int) -> tuple[int, float32]:
     """Return the knot below ``value``, and how far it is on the way to the next."""
     inside = ONE if value > ONE else value if value > -ONE else -ONE
     position = (inside + ONE) * float32((n_knots - 1) / 2)
-    cell = min(int(position), n_knots - 2)
-    return cell, position - float32(cell)
+    knot = min(int(position), n_knots - 2)
+    return knot, position - float32(knot)
 
 
 def _parts(job: Job, flat: int, group: int) -> tuple[Floats, Floats, Floats, Floats]:
     """Return the weight, the bias, the mix and the mix's bias of one group of features."""
-    t, d, starts = job.n_units, job.d, integers(job.embedding_starts, 0)
+    t, d, starts = job.n_neurons, job.d, integers(job.embedding_starts, 0)
     return (
         floats(flat, starts[0] + group * t),
         floats(flat, starts[1] + group * t),
@@ -64,20 +57,20 @@ def sum_rows(matrix: Floats, total: Floats, n_rows: int, width: int) -> None:
 
 def tabulate(job: Job) -> None:
     """Evaluate each group's embedding at the knots."""
-    knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
+    knots, n_knots, n_neurons, d = floats(job.knots, 0), job.n_knots, job.n_neurons, job.d
     for group in range(job.n_groups):
         weight, bias, mix, mix_bias = _parts(job, job.parameters, group)
-        units = floats(job.units, group * n_units * n_knots)
-        for t in range(n_units):
-            w, b, unit = weight[t], bias[t], floats(units, t * n_knots)
+        neurons = floats(job.neurons, group * n_neurons * n_knots)
+        for t in range(n_neurons):
+            w, b, neuron = weight[t], bias[t], floats(neurons, t * n_knots)
             if t < job.n_tanh:
                 for i in range(n_knots):
-                    unit[i] = tanh(w * knots[i] + b)
+                    neuron[i] = tanh(w * knots[i] + b)
             else:
                 for i in range(n_knots):
-                    unit[i] = _sine(w * knots[i] + b)
+                    neuron[i] = _sine(w * knots[i] + b)
         table = floats(job.table, group * n_knots * d)
-        product(units, mix, mix_bias, table, (n_knots, d, n_units), True)
+        product(neurons, mix, mix_bias, table, (n_knots, d, n_neurons), True)
         for i in range(n_knots * d):
             table[i] = ZERO if table[i] < ZERO else table[i]
 
@@ -91,7 +84,7 @@ def _values_of(job: Job, first: int, feature: int) -> tuple[Floats, int]:
 
 
 def project(job: Job, first: int, n: int) -> None:
-    """Write the components of ``n`` rows."""
+    """Write the components of ``n`` rows: ``tanh`` of a linear projection of the skip."""
     k, starts = job.n_features - job.n_components, integers(job.projection_starts, 0)
     weight, bias = floats(job.parameters, starts[0]), floats(job.parameters, starts[1])
     out, shape = floats(job.components, 0), (n, job.n_components, k)
@@ -101,7 +94,7 @@ def project(job: Job, first: int, n: int) -> None:
 
 
 def through_projection(job: Job, first: int, n: int, grad_x: Floats) -> None:
-    """From the gradient by the embedded numbers, find that by the projection's parameters."""
+    """Backpropagate from the embedded numbers to the projection's parameters."""
     c, d, n_knots = job.n_components, job.d, job.n_knots
     k, starts = job.n_features - c, integers(job.projection_starts, 0)
     values, grad_z = floats(job.components, 0), floats(job.grad_components, 0)
@@ -129,8 +122,8 @@ def gather(job: Job, first: int, n: int) -> None:
         numbers, stride = _values_of(job, first, f)
         table = floats(job.table, integers(job.groups, 0)[f] * n_knots * d)
         for i in range(n):
-            cell, up = _locate(numbers[i * stride], n_knots)
-            out, low = floats(x, i * width + f * d), floats(table, cell * d)
+            knot, up = _locate(numbers[i * stride], n_knots)
+            out, low = floats(x, i * width + f * d), floats(table, knot * d)
             for j in range(0, d - 3, 4):
                 blend_four(floats(out, j), floats(low, j), ONE - up, floats(low, d + j), up)
             for j in range(d - d % 4, d):
@@ -142,19 +135,19 @@ def gather(job: Job, first: int, n: int) -> None:
             out[j] = skip[j]
         for j in range(n_flags):
             out[n_skip + j] = flags[j]
-        levels, own = floats(out, n_skip + n_flags), codes(job.codes, row * n_codes)
+        levels, row_codes = floats(out, n_skip + n_flags), codes(job.codes, row * n_codes)
         for j in range(starts[n_codes]):
             levels[j] = -shares[j]
         for c in range(n_codes):
-            if own[c] >= 0:
-                levels[starts[c] + own[c]] += ONE
+            if row_codes[c] >= 0:
+                levels[starts[c] + row_codes[c]] += ONE
             else:
                 for j in range(starts[c], starts[c + 1]):
                     levels[j] = ZERO
 
 
 def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
-    """From the gradient by the embedded numbers, find that by the tables, before their ReLU."""
+    """Backpropagate from the embedded numbers to the tables, before their ReLU."""
     k, d, n_knots = job.n_features, job.d, job.n_knots
     size = job.n_groups * n_knots * d
     grad_table, table = floats(job.grad_table, 0), floats(job.table, 0)
@@ -162,10 +155,10 @@ def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
         grad_table[i] = ZERO
     for f in range(k):
         numbers, stride = _values_of(job, first, f)
-        own = floats(grad_table, integers(job.groups, 0)[f] * n_knots * d)
+        grad_group = floats(grad_table, integers(job.groups, 0)[f] * n_knots * d)
         for i in range(n):
-            cell, up = _locate(numbers[i * stride], n_knots)
-            source, low = floats(grad_x, (i * k + f) * d), floats(own, cell * d)
+            knot, up = _locate(numbers[i * stride], n_knots)
+            source, low = floats(grad_x, (i * k + f) * d), floats(grad_group, knot * d)
             for j in range(0, d - 3, 4):
                 blend_four(floats(low, j), floats(low, j), ONE, floats(source, j), ONE - up)
                 blend_four(floats(low, d + j), floats(low, d + j), ONE, floats(source, j), up)
@@ -176,32 +169,32 @@ def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
         grad_table[i] = grad_table[i] if table[i] > ZERO else ZERO
 
 
-def through_units(job: Job) -> None:
-    """From the gradient by the tables, find that by the embedding's parameters."""
-    knots, n_knots, n_units, d = floats(job.knots, 0), job.n_knots, job.n_units, job.d
-    grad_units, transposed = floats(job.grad_units, 0), floats(job.transposed, 0)
+def through_neurons(job: Job) -> None:
+    """Backpropagate from the tables to the embedding's parameters."""
+    knots, n_knots, n_neurons, d = floats(job.knots, 0), job.n_knots, job.n_neurons, job.d
+    grad_neurons, transposed = floats(job.grad_neurons, 0), floats(job.transposed, 0)
     zeros = floats(job.zeros, 0)
     for group in range(job.n_groups):
         weight, bias, mix, _ = _parts(job, job.parameters, group)
         grad_weight, grad_bias, grad_mix, grad_mix_bias = _parts(job, job.gradient, group)
-        units = floats(job.units, group * n_units * n_knots)
+        neurons = floats(job.neurons, group * n_neurons * n_knots)
         grad_table = floats(job.grad_table, group * n_knots * d)
         sum_rows(grad_table, grad_mix_bias, n_knots, d)
-        product(units, grad_table, zeros, grad_mix, (n_units, d, n_knots), False)
+        product(neurons, grad_table, zeros, grad_mix, (n_neurons, d, n_knots), False)
         transpose(grad_table, transposed, n_knots, d)
-        product(mix, transposed, zeros, grad_units, (n_units, n_knots, d), False)
-        for t in range(n_units):
-            unit, grad_unit = floats(units, t * n_knots), floats(grad_units, t * n_knots)
+        product(mix, transposed, zeros, grad_neurons, (n_neurons, n_knots, d), False)
+        for t in range(n_neurons):
+            neuron, grad_neuron = floats(neurons, t * n_knots), floats(grad_neurons, t * n_knots)
             by_bias, by_weight = ZERO, ZERO
             if t < job.n_tanh:
                 for i in range(n_knots):
-                    grad_z = grad_unit[i] * (ONE - unit[i] * unit[i])
+                    grad_z = grad_neuron[i] * (ONE - neuron[i] * neuron[i])
                     by_bias += grad_z
                     by_weight += grad_z * knots[i]
             else:
                 w, b = weight[t], bias[t] + float32(np.pi / 2)
                 for i in range(n_knots):
-                    grad_z = grad_unit[i] * _sine(w * knots[i] + b)
+                    grad_z = grad_neuron[i] * _sine(w * knots[i] + b)
                     by_bias += grad_z
                     by_weight += grad_z * knots[i]
             grad_weight[t], grad_bias[t] = by_weight, by_bias

@@ -18,20 +18,20 @@ from sktabembed._training.compiled.embedding import (
     sum_rows,
     tabulate,
     tanh,
+    through_neurons,
     through_projection,
     through_table,
-    through_units,
 )
 from sktabembed._training.compiled.layout import ALIGNMENT, RELU, SILU
 from sktabembed._training.compiled.losses import differentiate
 from sktabembed._training.compiled.machine import (
-    Draws,
     Floats,
     Job,
+    RandomBits,
     compile_kernel,
-    draws,
     floats,
     integers,
+    random_bits,
 )
 from sktabembed._training.compiled.products import product, transpose
 
@@ -40,7 +40,7 @@ TINY = float32(1e-15)
 ADAM_EPSILON = float32(1e-8)
 
 
-def _activate(job: Job, z: Floats, slopes: Floats, noise: Draws, size: int) -> None:
+def _activate(job: Job, z: Floats, slopes: Floats, noise: RandomBits, size: int) -> None:
     """Turn ``z`` into ``dropout(activation(z))``, and keep its derivative in ``slopes``."""
     threshold, gain = np.uint16(job.dropout * 65536), float32(1 / (1 - job.dropout))
     if job.activation == SILU:
@@ -60,11 +60,8 @@ def _activate(job: Job, z: Floats, slopes: Floats, noise: Draws, size: int) -> N
 
 def _scale_first_weight(job: Job) -> None:
     widths, scales = integers(job.widths, 0), floats(job.parameters, job.scale_start)
-    weight, scaled = (
-        floats(job.parameters, integers(job.layer_starts, 0)[0]),
-        floats(job.scaled_weight, 0),
-    )
-    width = widths[1]
+    weight = floats(job.parameters, integers(job.layer_starts, 0)[0])
+    scaled, width = floats(job.scaled_weight, 0), widths[1]
     for i in range(widths[0]):
         scale = scales[i] if job.scale_start >= 0 else ONE
         for j in range(i * width, (i + 1) * width):
@@ -72,7 +69,7 @@ def _scale_first_weight(job: Job) -> None:
 
 
 def _through_scale(job: Job) -> None:
-    """From the gradient of the scaled first weight, find those of the weight and the scale."""
+    """Backpropagate from the scaled first weight to the weight and the scale."""
     widths, start = integers(job.widths, 0), integers(job.layer_starts, 0)[0]
     weight, grad_weight = floats(job.parameters, start), floats(job.gradient, start)
     is_scaled, is_dense, width = job.scale_start >= 0, not job.is_sparse, widths[1]
@@ -99,10 +96,8 @@ def _adamw(job: Job, step: int) -> None:
     for part in range(job.n_parts):
         factors = floats(job.factors, 2 * part)
         rate = floats(job.rates, 0)[step] * factors[0]
-        step_size, shrink = (
-            float32(rate / (1 - job.beta_1 ** (count + 1.0))),
-            ONE - rate * factors[1],
-        )
+        step_size = float32(rate / (1 - job.beta_1 ** (count + 1.0)))
+        shrink = ONE - rate * factors[1]
         for i in range(edges[part], edges[part + 1]):
             grad = ZERO if abs(grads[i]) < TINY else grads[i]
             mean = means[i] + new_1 * (grad - means[i])
@@ -113,8 +108,13 @@ def _adamw(job: Job, step: int) -> None:
             values[i] = value - step_size * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)
 
 
-def _room_for(n_values: int) -> int:
+def _aligned(n_values: int) -> int:
     return (n_values + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
+
+
+def _weight(job: Job, layer: int) -> Floats:
+    start = integers(job.layer_starts, 0)[2 * layer]
+    return floats(job.parameters, start) if layer else floats(job.scaled_weight, 0)
 
 
 def _run(job: Job) -> float:
@@ -139,15 +139,13 @@ def _run(job: Job) -> float:
         gather(job, first, n)
         for layer in range(job.n_layers):
             d_in, d_out = widths[layer], widths[layer + 1]
-            weight = (
-                floats(job.parameters, starts[2 * layer]) if layer else floats(job.scaled_weight, 0)
-            )
-            z, bias = floats(x, _room_for(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
+            weight = _weight(job, layer)
+            z, bias = floats(x, _aligned(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
             if layer == last and job.outputs:
                 z = floats(job.outputs, first * d_out)
             product(x, weight, bias, z, (n, d_out, d_in), False)
             if layer < last:
-                noise = draws(job.noise, integers(job.noise_starts, 0)[step] + at)
+                noise = random_bits(job.noise, integers(job.noise_starts, 0)[step] + at)
                 _activate(job, z, floats(job.slopes, at), noise, n * d_out)
                 at += n * d_out
             x = z
@@ -159,16 +157,13 @@ def _run(job: Job) -> float:
         total_loss += differentiate(job, first, n, x, grad_z)
         for layer in range(last, -1, -1):
             d_in, d_out = widths[layer], widths[layer + 1]
-            x, grad_weight = (
-                floats(x, -_room_for(n * d_in)),
-                floats(job.gradient, starts[2 * layer]),
-            )
+            x = floats(x, -_aligned(n * d_in))
+            grad_weight = floats(job.gradient, starts[2 * layer])
             product(x, grad_z, zeros, grad_weight, (d_in, d_out, n), True)
             sum_rows(grad_z, floats(job.gradient, starts[2 * layer + 1]), n, d_out)
-            weight = floats(job.parameters, starts[2 * layer])
             if not layer:  # Of the inputs, only the embeddings need a gradient.
-                weight, d_in = floats(job.scaled_weight, 0), job.n_features * job.d
-            transpose(weight, transposed, d_in, d_out)
+                d_in = job.n_features * job.d
+            transpose(_weight(job, layer), transposed, d_in, d_out)
             product(grad_z, transposed, zeros, grad_x, (n, d_in, d_out), False)
             if layer:
                 at -= n * d_in
@@ -180,7 +175,7 @@ def _run(job: Job) -> float:
         if job.n_components:
             through_projection(job, first, n, grad_z)
         through_table(job, first, n, grad_z)
-        through_units(job)
+        through_neurons(job)
         _adamw(job, step)
     return total_loss
 

@@ -1,15 +1,16 @@
-"""Which networks the kernel can train, and the record that tells it where everything lies."""
+"""Lay out a pack's tensors as flat arrays, and fill the record that tells the kernel of them."""
 
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sktabembed._nn.categories import OneHot
 from sktabembed._nn.layers import Dense
-from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
-from sktabembed._nn.tanh import TanhSteps
+from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
+from sktabembed._training.step import BETA_1, OptimizerSettings
 
 ACTIVATIONS = ("silu", "relu", "tanh")
 SILU, RELU, TANH = range(3)
@@ -21,13 +22,13 @@ JOB = np.dtype(
     [
         (name, np.int64)
         for names in (
-            # The network, as `describe` gives it.
-            "n_features n_groups n_knots n_units d n_skip n_flags n_codes n_layers n_outputs",
+            # The network, as `_describe` gives it.
+            "n_features n_groups n_knots n_neurons d n_skip n_flags n_codes n_layers n_outputs",
             "groups knots level_starts level_shares widths layer_starts embedding_starts",
             "scale_start is_sparse activation edges n_parts n_components projection_starts",
-            # Room to work in, as `new_rooms` gives it.
-            "units table scaled_weight values slopes gradient grad_a grad_b grad_table grad_units",
-            "transposed zeros components grad_components",
+            # Scratch arrays, as `new_buffers` gives them.
+            "neurons table scaled_weight values slopes gradient grad_a grad_b grad_table",
+            "grad_neurons transposed zeros components grad_components",
             # The member, and how it is trained.
             "parameters averages means squares n_tanh factors loss loss_parameters n_targets",
             # The rows, cut into steps at `row_edges`. To predict them, `outputs` is not 0.
@@ -41,103 +42,145 @@ JOB = np.dtype(
 
 
 def is_supported(network: Network) -> bool:
-    """Whether it is an MLP on interpolated tanh embeddings, flags and one-hot categories."""
-    inputs, embedding = network.inputs, network.embedding
-    is_tabulated = isinstance(embedding, TanhSteps) and embedding.mixed and embedding.n_knots
-    return (
-        isinstance(network.backbone, PackedMLP)
-        and bool(is_tabulated or embedding is None)
-        and getattr(embedding, "outer", "relu") == "relu"
-        and network.monotone is None
-        and set(inputs.tokens) <= {"numbers"}
-        and "numbers" not in inputs.plain
-        and ("codes" not in inputs.plain or isinstance(inputs.plain["codes"], OneHot))
-        and not inputs.fusions
-        and inputs.mixer is None
-    )
+    """Whether it is a tanh MLP whose embedding, if it has one, ends in a layer with a ReLU."""
+    if (parts := as_tanh_mlp(network)) is None:
+        return False
+    return parts.embedding is None or (parts.embedding.mixed and parts.embedding.outer == "relu")
 
 
-def parameter_edges(network: Network) -> np.ndarray:
-    """Return where each parameter starts among a member's flat values, and where the last ends."""
-    sizes = (_aligned(p[0].numel()) for p in network.parameters())
-    return np.cumsum([0, *sizes], dtype=np.int64)
+class FlatPack:
+    """One pack as the kernel sees it: flat arrays, with a row for each member.
+
+    The parameters of ``network`` and of its moving average become views of those arrays.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        averaged: Network,
+        settings: OptimizerSettings,
+        max_rows: int,
+        seed: int,
+    ) -> None:
+        m, parts = network.n_members, cast(TanhMLP, as_tanh_mlp(network))
+        self.network = network
+        sizes = (_aligned(p[0].numel()) for p in network.parameters())
+        self.edges = np.cumsum([0, *sizes], dtype=np.int64)
+        """Where each parameter starts in a member's row, and where the last one ends."""
+        self.values = self._flatten(network)
+        self.averages = self.values if averaged is network else self._flatten(averaged)
+        self.means, self.squares = zeros(2, *self.values.shape)
+        self.fields = _describe(network, parts, self.edges)
+        # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
+        size = 2 * max_rows * self.fields["widths"][1:-1].sum() + 4096
+        self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
+        self.fields |= {"factors": _factors(network, settings), "noise": self.noise}
+        self.fields |= {"beta_1": BETA_1, "beta_2": settings.beta_2}
+        self.jobs = np.zeros(m, JOB)
+        """What every call for a member has in common."""
+        arrays = {"parameters": self.values, "averages": self.averages}
+        fill(self.jobs, self.fields, arrays | {"means": self.means, "squares": self.squares})
+        self.jobs["dropout"] = np.resize(parts.mlp.dropout.rate, m)
+        self.jobs["n_tanh"] = self.jobs["n_neurons"] - getattr(parts.embedding, "n_periodic", 0)
+
+    def moments(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """Yield each parameter's name, and views of its two moments."""
+        names = dict(self.network.named_parameters())
+        return zip(names, self._views(self.means), self._views(self.squares), strict=True)
+
+    def _views(self, flat: np.ndarray) -> list[Tensor]:
+        """Cut ``flat``, of shape ``(m, n_values)``, into tensors shaped like the parameters."""
+        pairs = zip(self.edges.tolist(), self.network.parameters(), strict=False)
+        return [torch.from_numpy(flat)[:, at : at + p[0].numel()].view(p.shape) for at, p in pairs]
+
+    def _flatten(self, network: Network) -> np.ndarray:
+        flat = zeros(network.n_members, self.edges[-1])
+        for parameter, view in zip(network.parameters(), self._views(flat), strict=True):
+            parameter.data = view.copy_(parameter.data)
+        return flat
 
 
-def views_of(flat: np.ndarray, network: Network) -> list[torch.Tensor]:
-    """Cut ``flat``, of shape ``(m, n_values)``, into tensors shaped like the parameters."""
-    pairs = zip(parameter_edges(network).tolist(), network.parameters(), strict=False)
-    return [torch.from_numpy(flat)[:, at : at + p[0].numel()].view(p.shape) for at, p in pairs]
+def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
+    """Return each parameter's factor on the learning rate, and its weight decay."""
+    factors = {
+        parameter: (group["factor"], settings.weight_decay * group["decays"])
+        for group in network.parameter_groups(settings.embedding_rate)
+        for parameter in group["params"]
+    }
+    return np.array([factors[parameter] for parameter in network.parameters()], dtype=np.float32)
 
 
-def flatten(network: Network) -> np.ndarray:
-    """Move the parameters into one array with a row for each member, which they then share."""
-    flat = zeros(network.n_members, parameter_edges(network)[-1])
-    for parameter, view in zip(network.parameters(), views_of(flat, network), strict=True):
-        parameter.data = view.copy_(parameter.data)
-    return flat
-
-
-def describe(network: Network) -> dict[str, Any]:
+def _describe(network: Network, parts: TanhMLP, edges: np.ndarray) -> dict[str, Any]:
     """Return the fields of ``JOB`` that give the network's shape."""
-    mlp, plain, edges = (
-        cast(PackedMLP, network.backbone),
-        network.inputs.plain,
-        parameter_edges(network),
-    )
-    starts = dict(zip(network.parameters(), edges.tolist(), strict=False))
+    mlp, embedding, projection, has_skip, level_shares = parts
+    starts: dict[Tensor, int] = dict(zip(network.parameters(), edges.tolist(), strict=False))
     layers = cast(list[Dense], [*mlp.layers, mlp.head])
     widths = [layers[0].weight.shape[1], *(layer.weight.shape[2] for layer in layers)]
-    groups, n_knots, shape, embedding_starts = [], 0, (0, 0, 0), []
-    if isinstance(embedding := network.embedding, TanhSteps):
-        groups, n_knots = embedding.groups.tolist(), embedding.n_knots or 0
-        shape = embedding.mix.shape[1], embedding.mix.shape[2], embedding.mix.shape[3]
-        parts = embedding.weight, embedding.bias, embedding.mix, embedding.mix_bias
-        embedding_starts = [starts[part] for part in parts]
-    one_hot = cast(OneHot, plain["codes"]) if "codes" in plain else None
-    projection = (
-        [] if network.inputs.projection is None else [*network.inputs.projection.parameters()]
-    )
+    groups, tensors = [], []
+    if embedding is not None:
+        groups = embedding.groups.tolist()
+        tensors = [embedding.weight, embedding.bias, embedding.mix, embedding.mix_bias]
+    n_groups, n_neurons, d = embedding.mix.shape[1:] if embedding else (0, 0, 0)
+    n_knots = getattr(embedding, "n_knots", 0)
     n_components = projection[0].shape[2] if projection else 0
-    level_counts = one_hot.widths if one_hot else []
-    n_skip = (len(groups) - n_components) * ("skip" in plain)
-    return dict(zip(("n_groups", "n_units", "d"), shape, strict=True)) | {
+    n_skip = (len(groups) - n_components) * has_skip
+    level_starts = np.cumsum([0, *map(len, level_shares)], dtype=np.int64)
+    return dict(zip(("depth", "ceiling"), network.curve, strict=False)) | {
         "n_features": len(groups),
+        "n_groups": n_groups,
         "n_knots": n_knots,
+        "n_neurons": n_neurons,
+        "d": d,
         "n_skip": n_skip,
-        "n_flags": widths[0] - len(groups) * shape[2] - n_skip - sum(level_counts),
-        "n_codes": len(level_counts),
+        "n_flags": widths[0] - len(groups) * d - n_skip - level_starts[-1],
+        "n_codes": len(level_shares),
         "n_layers": len(layers),
         "n_outputs": widths[-1],
         "groups": np.array(groups, dtype=np.int64),
         "knots": np.linspace(-1, 1, n_knots, dtype=np.float32),
-        "level_starts": np.cumsum([0, *level_counts], dtype=np.int64),
-        "level_shares": one_hot.shares.numpy() if one_hot else zeros(0),
+        "level_starts": level_starts,
+        "level_shares": np.concatenate([zeros(0), *(shares.numpy() for shares in level_shares)]),
         "widths": np.array(widths, dtype=np.int64),
         "layer_starts": np.array([[starts[a.weight], starts[a.bias]] for a in layers], np.int64),
-        "embedding_starts": np.array(embedding_starts, dtype=np.int64),
+        "embedding_starts": np.array([starts[tensor] for tensor in tensors], dtype=np.int64),
         "scale_start": -1 if mlp.input_scale is None else starts[mlp.input_scale],
         "is_sparse": bool(mlp.sparse),
         "activation": ACTIVATIONS.index(mlp.activation),
         "edges": edges,
         "n_parts": len(starts),
-        **dict(zip(("depth", "ceiling"), network.curve, strict=False)),
         "n_components": n_components,
-        "projection_starts": np.array([starts[part] for part in projection], dtype=np.int64),
+        "projection_starts": np.array([starts[tensor] for tensor in projection], dtype=np.int64),
     }
 
 
-def new_rooms(shapes: list[dict[str, Any]], n_rows: int, count: int) -> dict[str, np.ndarray]:
-    """Return arrays to work in, large enough for any of the networks, with a row for each lane."""
-    sizes = [_room_sizes(shape, n_rows) for shape in shapes]
-    return {name: zeros(count, _aligned(max(own[name] for own in sizes))) for name in sizes[0]}
+def check_rows(shape: dict[str, Any], rows: dict[str, np.ndarray], n_members: int) -> None:
+    """Raise unless the ``rows`` suit a network's ``shape``. The kernel trusts every address."""
+    k, codes = shape["n_features"] - shape["n_components"], rows["codes"]
+    widths = {"numbers": k, "flags": shape["n_flags"], "codes": shape["n_codes"]}
+    if shape["n_skip"] or shape["n_components"]:
+        widths["skip"] = k
+    for name, array in rows.items():
+        wanted = n_members, codes.shape[1], widths.get(name, array.shape[-1])
+        if array.shape != wanted or array.dtype != (np.int32 if name == "codes" else np.float32):
+            raise ValueError(f"The kernel cannot read {name} of {array.dtype}, {array.shape}.")
+    if (codes >= np.diff(shape["level_starts"])).any():
+        raise ValueError("The kernel cannot read codes of levels that the network lacks.")
 
 
-def _room_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
-    """``grad_x`` is the loss's gradient by ``x``."""
-    n_groups, n_units, n_knots, d = (shape[key] for key in ("n_groups", "n_units", "n_knots", "d"))
+def new_buffers(packs: list[FlatPack], n_rows: int, count: int) -> dict[str, np.ndarray]:
+    """Return scratch arrays, large enough for any of the networks, for ``count`` threads."""
+    sizes = [_buffer_sizes(pack.fields, n_rows) for pack in packs]
+    return {name: zeros(count, _aligned(max(size[name] for size in sizes))) for name in sizes[0]}
+
+
+def _buffer_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
+    """Return each scratch array's length. ``grad_x`` holds the loss's gradient for ``x``."""
+    n_groups, n_neurons, n_knots, d = (
+        shape[key] for key in ("n_groups", "n_neurons", "n_knots", "d")
+    )
     widths = shape["widths"]
     return {
-        "units": n_groups * n_units * n_knots,
+        "neurons": n_groups * n_neurons * n_knots,
         "table": n_groups * n_knots * d,
         "scaled_weight": widths[0] * widths[1],
         # The inputs, the hidden layers and the outputs, and the derivative of each activation.
@@ -147,7 +190,7 @@ def _room_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
         "grad_a": n_rows * widths.max(),
         "grad_b": n_rows * widths.max(),
         "grad_table": n_groups * n_knots * d,
-        "grad_units": n_units * n_knots,
+        "grad_neurons": n_neurons * n_knots,
         "transposed": max(n_knots * d, *(widths[:-1] * widths[1:])),
         "zeros": max(n_knots, d, *widths),
         "components": n_rows * shape["n_components"],
@@ -155,23 +198,23 @@ def _room_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
     }
 
 
-def fill(jobs: np.ndarray, shared: dict[str, Any], own: dict[str, np.ndarray]) -> None:
-    """Set fields of ``JOB``s. Those in ``own`` have a row for each place on the last axis.
+def fill(jobs: np.ndarray, shared: dict[str, Any], by_row: dict[str, np.ndarray]) -> None:
+    """Set fields of ``JOB``s: ``shared`` values, and one row of each array in ``by_row`` for each.
 
-    The caller keeps the arrays alive. What a job gets of them is contiguous.
+    The caller keeps the arrays alive. Each row must be contiguous.
     """
     for name, value in shared.items():
         jobs[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
-    for name, rows in own.items():
+    for name, rows in by_row.items():
         jobs[name] = rows.ctypes.data + rows.strides[0] * np.arange(len(rows))
 
 
 def zeros(*shape: int) -> np.ndarray:
     """Return aligned float32 zeros."""
     size = int(np.prod(shape))
-    room = np.zeros(size + ALIGNMENT, dtype=np.float32)
-    start = -room.ctypes.data // room.itemsize % ALIGNMENT
-    return room[start : start + size].reshape(shape)
+    padded = np.zeros(size + ALIGNMENT, dtype=np.float32)
+    start = -padded.ctypes.data // padded.itemsize % ALIGNMENT
+    return padded[start : start + size].reshape(shape)
 
 
 def _aligned(size: int) -> int:

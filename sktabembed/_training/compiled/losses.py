@@ -48,15 +48,13 @@ def _one_output(loss: int, z: float, y: float, parameter: float) -> tuple[float,
 
 
 def differentiate(job: Job, first: int, n: int, outputs: Floats, gradient: Floats) -> float:
-    """Return the weighted mean loss of ``n`` rows, and write its ``gradient`` by the outputs."""
+    """Return the weighted mean loss of ``n`` rows, and write the outputs' ``gradient``."""
     width, total = job.n_outputs, 0.0
     n_levels = width // job.n_targets
     for i in range(n):
         z, out = floats(outputs, i * width), floats(gradient, i * width)
-        y, share = (
-            floats(job.target, (first + i) * job.n_targets),
-            floats(job.weights, first)[i] / n,
-        )
+        y = floats(job.target, (first + i) * job.n_targets)
+        share = floats(job.weights, first)[i] / n
         top, norm = -math.inf, 0.0
         if job.loss == SOFTMAX:
             for j in range(width):

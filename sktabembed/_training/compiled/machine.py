@@ -1,58 +1,72 @@
-"""What the kernels need below Python's level: pointers, vectors, and machine code from numba."""
+"""What the kernels need below Python's level: pointers, vectors, and machine code from LLVM."""
 
 import ctypes
 from collections.abc import Callable
 from typing import Annotated, Any
-from uuid import uuid4
 
-import numba
+from llvmlite import binding as llvm
 from llvmlite import ir
-from numba.core import cgutils, registry
-from numba.core.compiler_lock import global_compiler_lock
 
-from sktabembed._training.compiled.arithmetic import (
+from sktabembed._training.compiled.layout import JOB
+from sktabembed._training.compiled.translation import (
     FAST_MATH,
     FLOAT,
     FLOAT32,
     INT,
     INT32,
     UINT16,
+    Intrinsic,
+    Record,
+    call_external,
     cast,
+    translate,
 )
-from sktabembed._training.compiled.layout import JOB
-from sktabembed._training.compiled.translation import Intrinsic, Record, translate
 
-if getattr(numba.config, "DISABLE_JIT", False):
-    raise ImportError("NUMBA_DISABLE_JIT is set.")
+CPU_FEATURES = llvm.get_host_cpu_features().flatten()
 
 Floats = Annotated[Any, FLOAT32.as_pointer()]
-Draws = Annotated[Any, UINT16.as_pointer()]
+RandomBits = Annotated[Any, UINT16.as_pointer()]
 Job = Annotated[Any, Record(JOB).as_pointer()]
 
 
 def compile_kernel(function: Callable[..., Any]) -> Any:
     """Compile a C function, which runs without the GIL. It takes a pointer as an address."""
-    # A symbol's first definition in the process would hide a later one.
-    module = ir.Module(uuid4().hex)
-    try:
-        entry = translate(function, module)
-    except OSError as error:
-        raise ImportError("The kernels' source is not installed.") from error
-    entry.linkage = "external"
-    with global_compiler_lock:
-        library = registry.cpu_target.target_context.codegen().create_library(module.name)
-        module.triple = library.create_ir_module(module.name).triple
-        library.add_ir_module(module)
-        address = library.get_pointer_to_function(entry.name)
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.check_jit_execution()  # Some systems forbid it, and would kill the process later.
+    module = ir.Module()
+    entry = translate(function, module)
+    entry.linkage, module.triple = "external", llvm.get_process_triple()
+    target = llvm.Target.from_triple(module.triple)
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), CPU_FEATURES, opt=3, jit=True)
+    module.data_layout = str(machine.target_data)
+    code = llvm.parse_assembly(str(module))
+    code.verify()
+    _optimise(code, machine)
+    engine = llvm.create_mcjit_compiler(code, machine)
+    engine.finalize_object()
     known: dict[Any, Any] = {INT: ctypes.c_int64, FLOAT32: ctypes.c_float, FLOAT: ctypes.c_double}
-    kinds = (known.get(own.type, ctypes.c_void_p) for own in (entry.return_value, *entry.args))
-    kernel: Any = ctypes.CFUNCTYPE(*kinds)(address)
-    kernel.library = library  # It owns the code.
+    kinds = (known.get(value.type, ctypes.c_void_p) for value in (entry.return_value, *entry.args))
+    kernel: Any = ctypes.CFUNCTYPE(*kinds)(engine.get_function_address(entry.name))
+    kernel.engine = engine  # It holds the machine code.
     return kernel
 
 
+def _optimise(code: Any, machine: Any) -> None:
+    if llvm.llvm_version_info >= (15,):
+        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(3))
+        passes.getModulePassManager().run(code, passes)
+        return
+    # llvmlite 0.43, which an installed numba 0.60 insists on.
+    passes, manager = llvm.create_pass_manager_builder(), llvm.create_module_pass_manager()
+    passes.opt_level, passes.loop_vectorize, passes.inlining_threshold = 3, True, 275
+    machine.add_analysis_passes(manager)
+    passes.populate(manager)
+    manager.run(code)
+
+
 def _pointer_to(kind: Any) -> Intrinsic:
-    """Return a function of an address or a pointer, and a number of items to go on from there."""
+    """Return the function ``(start, offset)`` that points ``offset`` items beyond an address."""
 
     @Intrinsic
     def at(builder: Any, start: Any, offset: Any) -> Any:
@@ -63,15 +77,16 @@ def _pointer_to(kind: Any) -> Intrinsic:
     return at
 
 
-floats, integers, codes, draws = map(_pointer_to, (FLOAT32, INT, INT32, UINT16))
+floats, integers, codes, random_bits = map(_pointer_to, (FLOAT32, INT, INT32, UINT16))
 
 
 def load(builder: Any, start: Any, offset: Any, vector: Any, mask: Any = None) -> Any:
-    """Load a vector of floats. With a ``mask``, the others are zero and are not read."""
+    """Load a vector of floats. Those outside the ``mask`` are zero, and are not read."""
     pointer = builder.bitcast(builder.gep(start, [offset]), vector.as_pointer())
     if mask is None:
         return builder.load(pointer, align=4)
-    return _masked(builder, "load", vector, [pointer, INT32(4), mask, vector(None)])
+    name = f"llvm.masked.load.v{vector.count}f32.p0"
+    return call_external(builder, name, vector, pointer, INT32(4), mask, vector(None))
 
 
 def store(builder: Any, start: Any, offset: Any, value: Any, mask: Any = None) -> None:
@@ -79,14 +94,8 @@ def store(builder: Any, start: Any, offset: Any, value: Any, mask: Any = None) -
     if mask is None:
         builder.store(value, pointer, align=4)
     else:
-        _masked(builder, "store", value.type, [value, pointer, INT32(4), mask])
-
-
-def _masked(builder: Any, name: str, vector: Any, arguments: list[Any]) -> Any:
-    result = vector if name == "load" else ir.VoidType()
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.{name}.v{vector.count}f32.p0"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+        name = f"llvm.masked.store.v{value.type.count}f32.p0"
+        call_external(builder, name, ir.VoidType(), value, pointer, INT32(4), mask)
 
 
 def broadcast(builder: Any, value: Any, count: int) -> Any:

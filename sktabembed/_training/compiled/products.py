@@ -6,22 +6,20 @@ a half longer with it.
 
 from typing import Any
 
-import numba
 from llvmlite import ir
-from numba.core import cgutils, codegen
 
 from sktabembed._training.compiled.machine import (
+    CPU_FEATURES,
     Floats,
     broadcast,
     floats,
     load,
     store,
 )
-from sktabembed._training.compiled.translation import Intrinsic
+from sktabembed._training.compiled.translation import Intrinsic, new_variable
 
-_FEATURES = getattr(numba.config, "CPU_FEATURES", None) or codegen.get_host_cpu_features()
 # The floats in a vector register, and the vectors in a row of the widest tile.
-LANES, N_VECTORS = (16, 4) if "+avx512f" in _FEATURES else (8, 2)
+VECTOR, N_VECTORS = (16, 4) if "+avx512f" in CPU_FEATURES else (8, 2)
 WIDE_ROWS, NARROW_ROWS = 6, 10
 # Longer sums are taken in parts, so that the right factor stays in the cache.
 MAX_DEPTH = 256
@@ -31,21 +29,21 @@ SIDE = 8
 
 def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Intrinsic:
     """Return a function that writes one tile of ``start + a @ b``, for ``product``."""
-    vector = ir.VectorType(ir.FloatType(), LANES)
+    vector = ir.VectorType(ir.FloatType(), VECTOR)
 
     @Intrinsic
     def tile(builder: Any, pointers: Any, sizes: Any) -> None:
-        a, b, start, out = cgutils.unpack_tuple(builder, pointers)
-        sizes = cgutils.unpack_tuple(builder, sizes)
+        a, b, start, out = (builder.extract_value(pointers, i) for i in range(4))
+        sizes = [builder.extract_value(sizes, i) for i in range(7)]
         a_row, a_depth, start_row, width, depth, last_row, n_columns = sizes
         number, mask = width.type, None
         if is_masked:
-            lanes = ir.VectorType(number, LANES)(list(range(LANES)))
-            mask = builder.icmp_signed("<", lanes, broadcast(builder, n_columns, LANES))
+            columns = ir.VectorType(number, VECTOR)(list(range(VECTOR)))
+            mask = builder.icmp_signed("<", columns, broadcast(builder, n_columns, VECTOR))
 
         def row_of(pointer: Any, row: Any, stride: Any) -> list[Any]:
             first = builder.gep(pointer, [builder.mul(row, stride)])
-            return [builder.gep(first, [number(LANES * j)]) for j in range(n_vectors)]
+            return [builder.gep(first, [number(VECTOR * j)]) for j in range(n_vectors)]
 
         def read(pointer: Any) -> Any:
             return load(builder, pointer, number(0), vector, mask)
@@ -53,25 +51,25 @@ def _tile(n_rows: int, n_vectors: int, is_masked: bool) -> Intrinsic:
         # Beyond the matrix's end, a tile repeats the last row.
         rows = [number(i) for i in range(n_rows)]
         rows = [builder.select(builder.icmp_signed("<", i, last_row), i, last_row) for i in rows]
-        sums = [
-            [cgutils.alloca_once_value(builder, read(p)) for p in row_of(start, i, start_row)]
-            for i in rows
-        ]
+        sums = [[new_variable(builder, read(p)) for p in row_of(start, i, start_row)] for i in rows]
         lefts = [builder.gep(a, [builder.mul(i, a_row)]) for i in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            rights, k = (
-                map(read, row_of(b, loop.index, width)),
-                builder.mul(loop.index, a_depth),
-            )
-            pairs = list(zip(rights, zip(*sums, strict=True), strict=True))
-            for i, pointer in enumerate(lefts):
-                left = broadcast(builder, builder.load(builder.gep(pointer, [k])), LANES)
-                for right, totals in pairs:
-                    term = builder.fmul(left, right, flags=["contract"])
-                    total = builder.fadd(builder.load(totals[i]), term, flags=["contract"])
-                    builder.store(total, totals[i])
-        for i, own in zip(rows, sums, strict=True):
-            for pointer, total in zip(row_of(out, i, width), own, strict=True):
+        counter = new_variable(builder, number(0))
+        loop, end = builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        k = builder.load(counter)
+        rights = [read(pointer) for pointer in row_of(b, k, width)]
+        for pointer, totals in zip(lefts, sums, strict=True):
+            left = builder.load(builder.gep(pointer, [builder.mul(k, a_depth)]))
+            left = broadcast(builder, left, VECTOR)
+            for right, total in zip(rights, totals, strict=True):
+                term = builder.fmul(left, right, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+        builder.store(k := builder.add(k, number(1), flags=["nsw"]), counter)
+        builder.cbranch(builder.icmp_signed("<", k, depth), loop, end)
+        builder.position_at_end(end)
+        for i, row in zip(rows, sums, strict=True):
+            for pointer, total in zip(row_of(out, i, width), row, strict=True):
                 store(builder, pointer, number(0), builder.load(total), mask)
 
     return tile
@@ -92,7 +90,7 @@ def product(
     for k in range(0, depth, MAX_DEPTH):
         start, start_row, column = (out, width, 0) if k else (bias, 0, 0)
         while column < width:
-            is_wide = width - column >= N_VECTORS * LANES
+            is_wide = width - column >= N_VECTORS * VECTOR
             for row in range(0, n_rows, WIDE_ROWS if is_wide else NARROW_ROWS):
                 pointers = (
                     floats(a, row * a_row + k * a_depth),
@@ -106,7 +104,7 @@ def product(
                     _wide(pointers, sizes)
                 else:
                     _narrow(pointers, sizes)
-            column += N_VECTORS * LANES if is_wide else LANES
+            column += N_VECTORS * VECTOR if is_wide else VECTOR
 
 
 @Intrinsic

@@ -1,6 +1,7 @@
 """The ``Step`` that runs the kernel, with the members shared out among threads."""
 
-from functools import cached_property, partial
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,24 @@ from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
 from sktabembed._training.batches import BatchIndex
 from sktabembed._training.compiled import kernels, layout, losses
-from sktabembed._training.compiled.packs import FlatPack
-from sktabembed._training.compiled.threads import Lanes
+from sktabembed._training.compiled.threads import Workers
 from sktabembed._training.losses import RowLoss
-from sktabembed._training.step import OptimizerSettings, State, adamw_for
+from sktabembed._training.step import OptimizerSettings, Step, adamw_for
 
-# Steps are collected up to this many multiplications for a member, or this many cells in all.
+# Steps are collected up to this many multiplications for a member, or this many inputs in all.
 # A member then takes them in one call, while its weights stay in the processor's cache.
-MAX_PRODUCTS, MAX_CELLS = 2e8, 4e6
-# After a wait, this share of that is collected, since the lanes are idle until it is gathered.
+MAX_PRODUCTS, MAX_VALUES = 2e8, 4e6
+# After a wait, this share of that is collected, since the threads are idle until it is gathered.
 FIRST_SHARE = 1 / 8
-# How many calls a member may be behind. More keeps the lanes busy, and holds more batches.
+# How many calls a member may be behind. More keeps the threads busy, and holds more batches.
 MAX_BEHIND = 2
 
 
-class CompiledStep:
+class CompiledStep(Step):
     """Steps are queued, as on a GPU: a member goes on to its next batches without the others.
 
-    ``max_rows`` is the most rows of a batch to train on or to predict.
+    ``max_rows`` is the most rows of a batch to train on or to predict. Callbacks see the
+    ``optimizer`` and the ``outputs`` only of a step that ``is_watched``.
     """
 
     name = "compiled"
@@ -39,57 +40,56 @@ class CompiledStep:
         averaged: NetworkGroup,
         row_loss: RowLoss,
         settings: OptimizerSettings,
-        *,
         max_rows: int,
         seed: int,
+        is_watched: bool = False,
     ) -> None:
-        self.network, self.row_loss, self.settings, self.seed = network, row_loss, settings, seed
+        self.row_loss, self.seed, self.is_watched = row_loss, seed, is_watched
         pairs = zip(network.networks, averaged.networks, strict=True)
-        packs = [FlatPack(live, mean, settings, max_rows, seed) for live, mean in pairs]
-        self.packs, m = packs, network.n_members
+        packs = [layout.FlatPack(live, mean, settings, max_rows, seed) for live, mean in pairs]
+        self.packs, self.max_rows, m = packs, max_rows, network.n_members
         self.members = [(pack, i) for pack in packs for i in range(len(pack.values))]
-        self.lanes = Lanes(min(m, torch.get_num_threads()))
+        self.workers = Workers(min(m, torch.get_num_threads()))
         costs = [pack.values.shape[1] for pack, _ in self.members]
-        # The cheapest come last, so that the lanes finish at nearly the same time.
+        # The cheapest come last, so that the threads finish at nearly the same time.
         self.order = np.argsort(np.negative(costs), kind="stable").tolist()
-        self.rooms = layout.new_rooms([pack.fields for pack in packs], max_rows, self.lanes.count)
-        self.jobs = np.tile(np.concatenate([pack.jobs for pack in packs]), (self.lanes.count, 1))
-        """For each lane, a job for each member."""
-        layout.fill(self.jobs.T, {}, self.rooms)
-        n_cells = sum(
+        self.buffers = layout.new_buffers(packs, max_rows, self.workers.count)
+        self.jobs = np.tile(np.concatenate([pack.jobs for pack in packs]), (self.workers.count, 1))
+        """For each thread, a job for each member."""
+        layout.fill(self.jobs.T, {}, self.buffers)
+        n_inputs = sum(
             packs[0].fields[key] for key in ("n_features", "n_skip", "n_flags", "n_codes")
         )
-        self.max_queued_rows = min(MAX_PRODUCTS / max(costs), MAX_CELLS / m / n_cells)
+        self.max_queued_rows = min(MAX_PRODUCTS / max(costs), MAX_VALUES / m / n_inputs)
         self.wanted_rows = FIRST_SHARE * self.max_queued_rows
         self.batches: list[BatchIndex] = []
         """Those that are queued, with their ``rates``."""
         self.rates: list[float] = []
         self.shares = [0.0]
         """How far the average moves before the first of them, and after each."""
-        self.losses, self.n_steps = np.zeros(m), 0
-        self.outputs: Tensor | None = None
+        self.losses, self.step_count = np.zeros(m), np.zeros((), np.float64)
+        count = torch.from_numpy(self.step_count)
+        self.moments = {
+            f"packs.{i}.{name}": {"step": count, "exp_avg": mean, "exp_avg_sq": square}
+            for i, pack in enumerate(packs)
+            for name, mean, square in pack.moments()
+        }
+        if is_watched:
+            self.optimizer = adamw_for(network, settings, self.moments)
 
-    @cached_property
-    def optimizer(self) -> torch.optim.Optimizer:
-        """A view of the moments, for callbacks that log or save them."""
-        optimizer = adamw_for(self.network, self.settings)
-        optimizer.state.update(zip(self.network.parameters(), self._moments(), strict=True))
-        return optimizer
-
-    def open(self) -> None:
-        self.lanes.open()
+    def running(self) -> AbstractContextManager[Any]:
+        return self.workers.running()
 
     def __call__(self, batch: BatchIndex, rate: float) -> None:
         is_full = len(self.batches) * batch.positions.shape[1] >= self.wanted_rows
         if self.batches and (is_full or batch.rows is not self.batches[0].rows):
             self._start_queued()
             self.wanted_rows = self.max_queued_rows
-        if "optimizer" in vars(self):  # A callback watches.
+        if self.is_watched:
             self.outputs = self._predict(batch.rows.take(batch.positions).inputs, averaged=False)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
-            for moments in self.optimizer.state.values():
-                moments["step"].fill_(self.n_steps + 1)
+        self.step_count += 1
         self.batches.append(batch)
         self.rates.append(rate)
         self.shares.append(0.0)
@@ -108,57 +108,35 @@ class CompiledStep:
 
     def wait(self) -> None:
         self._start_queued()
-        self.lanes.wait()
+        self.workers.wait()
         self.wanted_rows = FIRST_SHARE * self.max_queued_rows
-
-    def state(self) -> State:
-        self.wait()
-        names = (name for name, _ in self.network.named_parameters())
-        return {
-            name: {key: value.numpy().copy() for key, value in moments.items()}
-            for name, moments in zip(names, self._moments(), strict=True)
-        }
-
-    def load(self, state: State) -> None:
-        names = (name for name, _ in self.network.named_parameters())
-        for name, moments in zip(names, self._moments(), strict=True):
-            for key, value in moments.items():
-                value.copy_(torch.tensor(state[name][key]))
-            self.n_steps = int(moments["step"])
-
-    def close(self) -> None:
-        self.lanes.close()
-
-    def _moments(self) -> list[dict[str, Tensor]]:
-        return [state for pack in self.packs for state in pack.adam_states(self.n_steps)]
 
     def _start_queued(self) -> None:
         if not self.batches and not self.shares[0]:
             return
         sizes = [batch.positions.shape[1] for batch in self.batches]
-        steps = range(self.n_steps + 1, self.n_steps + len(sizes) + 1)
+        earlier = int(self.step_count) - len(sizes)
+        steps = range(earlier + 1, earlier + len(sizes) + 1)
         starts = [
             [hash((self.seed, n, i)) % (len(pack.noise) // 2) for n in steps]
             for i, (pack, _) in enumerate(self.members)
         ]
         shared: dict[str, Any] = {
             "row_edges": np.cumsum([0, *sizes], dtype=np.int64),
-            "earlier_steps": self.n_steps,
+            "earlier_steps": earlier,
             "rates": np.array(self.rates, dtype=np.float32),
             "average_shares": np.array(self.shares, dtype=np.float32),
         }
-        own = {"noise_starts": np.array(starts, dtype=np.int64)}
+        by_member = {"noise_starts": np.array(starts, dtype=np.int64)}
         if self.batches:
             index = torch.cat([batch.positions for batch in self.batches], dim=1)
             rows = self.batches[0].rows.take(index)
-            shared |= _loss_fields(self.row_loss, rows.target)
-            own |= _arrays(
-                **rows.inputs._asdict(), target=rows.target.float(), weights=rows.weights
-            )
+            shared |= _loss_fields(self.row_loss, rows.target, self.packs[0].fields["n_outputs"])
+            labels = {"target": rows.target.float(), "weights": rows.weights[..., None]}
+            by_member |= self._checked(rows.inputs._asdict() | labels, max(sizes))
         self.batches, self.rates, self.shares = [], [], [0.0]
-        self.n_steps += len(sizes)
-        self._start(self.jobs.copy(), shared, own)
-        self.lanes.wait(MAX_BEHIND * len(self.members))
+        self._start(self.jobs.copy(), shared, by_member)
+        self.workers.wait(MAX_BEHIND * len(self.members))
 
     def _predict(self, batch: Batch, *, averaged: bool) -> Tensor:
         self._start_queued()
@@ -166,23 +144,35 @@ class CompiledStep:
         outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
         shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
         jobs["dropout"], jobs["parameters"] = 0, jobs["averages" if averaged else "parameters"]
-        self._start(jobs, shared, _arrays(**batch._asdict()) | {"outputs": outputs})
-        self.lanes.wait()
+        self._start(jobs, shared, self._checked(batch._asdict(), n) | {"outputs": outputs})
+        self.workers.wait()
         return torch.from_numpy(outputs[:, :, None])
 
-    def _start(self, jobs: np.ndarray, shared: dict[str, Any], own: dict[str, np.ndarray]) -> None:
-        """Fill in all the jobs at once, so that a lane needs the GIL only for a moment."""
-        layout.fill(jobs, shared | {"n_steps": len(shared["row_edges"]) - 1}, own)
-        first, (by_lane, by_member) = jobs.ctypes.data, jobs.strides
+    def _checked(self, tensors: dict[str, Tensor], batch_size: int) -> dict[str, np.ndarray]:
+        arrays = {name: np.ascontiguousarray(tensor.numpy()) for name, tensor in tensors.items()}
+        if batch_size > self.max_rows:
+            raise ValueError(f"The kernel cannot read {batch_size} rows at once.")
+        for pack in self.packs:
+            layout.check_rows(pack.fields, arrays, len(self.members))
+        return arrays
 
-        def run(member: int, arrays: Any, lane: int) -> None:
+    def _start(
+        self, jobs: np.ndarray, shared: dict[str, Any], by_member: dict[str, np.ndarray]
+    ) -> None:
+        """Fill in all the jobs at once, so that a thread needs the GIL only for a moment."""
+        layout.fill(jobs, shared | {"n_steps": len(shared["row_edges"]) - 1}, by_member)
+        first, (thread_stride, member_stride) = jobs.ctypes.data, jobs.strides
+
+        def run(member: int, arrays: Any, thread: int) -> None:
             """The task holds the ``arrays`` that its job points into."""
-            self.losses[member] += kernels.run(first + lane * by_lane + member * by_member)
+            self.losses[member] += kernels.run(
+                first + thread * thread_stride + member * member_stride
+            )
 
-        self.lanes.add([(i, partial(run, i, (jobs, shared, own))) for i in self.order])
+        self.workers.add([(i, partial(run, i, (jobs, shared, by_member))) for i in self.order])
 
 
-def _loss_fields(row_loss: RowLoss, target: Tensor) -> dict[str, Any]:
+def _loss_fields(row_loss: RowLoss, target: Tensor, n_outputs: int) -> dict[str, Any]:
     """Describe one of the functions in ``_training.losses``, with its parameter if it has one."""
     name, n_targets = getattr(row_loss, "func", row_loss).__name__, target.shape[2]
     if name in losses.NAMES:
@@ -190,9 +180,7 @@ def _loss_fields(row_loss: RowLoss, target: Tensor) -> dict[str, Any]:
     else:
         loss = losses.LOGISTIC if target.is_floating_point() else losses.SOFTMAX
     parameters = np.ravel([*getattr(row_loss, "keywords", {}).values()] or 0).astype(np.float32)
-    parameters = np.resize(parameters, max(parameters.size, n_targets))
+    if n_outputs % n_targets or (loss == losses.SOFTMAX and target.max() >= n_outputs):
+        raise ValueError(f"The kernel cannot read these targets for {n_outputs} outputs.")
+    parameters = np.resize(parameters, n_outputs)
     return {"loss": loss, "loss_parameters": parameters, "n_targets": n_targets}
-
-
-def _arrays(**tensors: Tensor) -> dict[str, np.ndarray]:
-    return {name: np.ascontiguousarray(tensor.numpy()) for name, tensor in tensors.items()}

@@ -1,41 +1,50 @@
 """Translate the kernels from a small part of Python into LLVM's instructions.
 
-With numba's own translator they compile six times as slowly, and run no faster. Compiling them this
-way takes about as long as loading them from numba's cache, so nothing is cached.
+numba would compile them six times as slowly, and they would run no faster. This takes about a
+second, so nothing is cached.
 
 A function's annotations give its types, and a variable keeps the type of its first value. There are
 numbers, pointers, tuples and a record's fields; ``if``, ``while`` and ``for`` over a ``range``; and
-calls of other such functions, of an ``Intrinsic`` and of ``arithmetic.FUNCTIONS``. ``and`` and
+calls of other such functions, of an ``Intrinsic`` and of ``FUNCTIONS``. ``and`` and
 ``or`` give a ``bool``. Anything else is refused.
+
+An ``int`` has 64 bits, and ``//`` and ``%`` are for those that are not negative. As in NumPy's
+arrays, an operation gives ``float32`` only if both sides are that.
 """
 
 import ast
 import builtins
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
-from sktabembed._training.compiled.arithmetic import (
-    BOOL,
-    FUNCTIONS,
-    INT,
-    INT32,
-    TYPES,
-    cast,
-    common_type,
-    compare,
-    operate,
-)
+BOOL, INT, FLOAT32, FLOAT = ir.IntType(1), ir.IntType(64), ir.FloatType(), ir.DoubleType()
+INT32, UINT16 = ir.IntType(32), ir.IntType(16)
+TYPES = {bool: BOOL, int: INT, np.float32: FLOAT32, float: FLOAT, None: ir.VoidType()}
+
+# Not "nnan" or "ninf": a fit that diverges has to show it.
+FAST_MATH = ("reassoc", "contract", "nsz", "arcp")
+
+# The instruction for integers, and the one for floats.
+_OPERATORS = {
+    ast.Add: ("add", "fadd"),
+    ast.Sub: ("sub", "fsub"),
+    ast.Mult: ("mul", "fmul"),
+    ast.FloorDiv: ("sdiv", ""),
+    ast.Mod: ("srem", ""),
+}
+_RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 
 
 @dataclass(frozen=True)
 class Intrinsic:
-    """A function that writes its own instructions, given a builder and the call's arguments."""
+    """A function that emits LLVM's instructions itself, from a builder and the call's arguments."""
 
     emit: Callable[..., Any]
 
@@ -53,14 +62,22 @@ class Record(ir.LiteralStructType):
 
 def translate(function: Any, module: Any) -> Any:
     """Add ``function`` to the ``module``, with those that it calls, and return it."""
-    name = f"{module.name}.{function.__module__}.{function.__qualname__}"
+    name = f"{function.__module__}.{function.__qualname__}"
     if name not in module.globals:
         kinds = {key: _type_of(hint) for key, hint in function.__annotations__.items()}
-        own = ir.Function(module, ir.FunctionType(kinds.pop("return"), kinds.values()), name)
-        own.linkage = "internal"
+        emitted = ir.Function(module, ir.FunctionType(kinds.pop("return"), kinds.values()), name)
+        emitted.linkage = "internal"
         (tree,) = ast.parse(inspect.getsource(function)).body
-        _Translator(own, vars(builtins) | function.__globals__).visit(tree)
+        _Translator(emitted, vars(builtins) | function.__globals__).visit(tree)
     return module.globals[name]
+
+
+def new_variable(builder: Any, value: Any) -> Any:
+    """Store ``value`` in a new variable. LLVM keeps those of the entry block in registers."""
+    with builder.goto_entry_block():
+        variable = builder.alloca(value.type)
+    builder.store(value, variable)
+    return variable
 
 
 def _type_of(hint: Any) -> Any:
@@ -70,7 +87,7 @@ def _type_of(hint: Any) -> Any:
 
 
 def _forbid_unrolling(jump: Any) -> None:
-    """The loop that ``jump`` closes is still vectorised. Copies of it would gain no speed."""
+    """Unrolling the loop that ``jump`` closes would gain no speed. It is still vectorised."""
     hint = jump.module.add_metadata(["llvm.loop.unroll.disable"])
     loop = ir.MDValue(jump.module, [], name=str(len(jump.module.metadata)))
     loop.operands = loop, hint
@@ -144,9 +161,9 @@ class _Translator(ast.NodeVisitor):
         if not isinstance(node.iter, ast.Call) or self.visit(node.iter.func) is not range:
             self.generic_visit(node.iter)
         assert isinstance(node.iter, ast.Call)
-        builder, given = self.builder, [self.visit(part) for part in node.iter.args]
-        start, stop, step = [*([INT(0)] * (len(given) == 1)), *given, INT(1)][:3]
-        counter = cgutils.alloca_once_value(builder, start)
+        builder, bounds = self.builder, [self.visit(part) for part in node.iter.args]
+        start, stop, step = [*([INT(0)] * (len(bounds) == 1)), *bounds, INT(1)][:3]
+        counter = new_variable(builder, start)
 
         def advance() -> Any:
             at = builder.load(counter)
@@ -257,7 +274,7 @@ class _Translator(ast.NodeVisitor):
             builder.store(cast(builder, value, place.type.pointee), place)
         elif isinstance(target, ast.Name):
             if target.id not in self.variables:
-                self.variables[target.id] = cgutils.alloca_once(builder, value.type)
+                self.variables[target.id] = new_variable(builder, value)
             if (kind := self.variables[target.id].type.pointee) != value.type:
                 raise TypeError(f"A kernel's {target.id} is {kind}, and cannot be {value.type}.")
             builder.store(value, self.variables[target.id])
@@ -287,3 +304,94 @@ class _Translator(ast.NodeVisitor):
 def _lift(value: Any) -> Any:
     """Turn a number into a constant. A module or a function stays as it is."""
     return TYPES[type(value)](np.asarray(value).item()) if type(value) in TYPES else value
+
+
+def common_type(a: Any, b: Any) -> Any:
+    if a == b:
+        return a
+    return INT if isinstance(a, ir.IntType) and isinstance(b, ir.IntType) else FLOAT
+
+
+def cast(builder: Any, value: Any, kind: Any) -> Any:
+    """Convert a number. Any other value must be of that ``kind`` already."""
+    source, floats = value.type, (FLOAT32, FLOAT)
+    if source == kind:
+        return value
+    if not all(one in floats or isinstance(one, ir.IntType) for one in (source, kind)):
+        raise TypeError(f"A kernel cannot convert {source} to {kind}.")
+    if kind == BOOL:
+        return compare(builder, ast.NotEq, value, source(0))
+    if source not in floats and source != INT:
+        widen = builder.sext if source == INT32 else builder.zext
+        return cast(builder, widen(value, INT), kind)
+    if source == INT:
+        return (builder.sitofp if kind in floats else builder.trunc)(value, kind)
+    if kind not in floats:
+        return cast(builder, builder.fptosi(value, INT), kind)
+    return (builder.fpext if kind == FLOAT else builder.fptrunc)(value, kind)
+
+
+def operate(builder: Any, operator: Any, a: Any, b: Any) -> Any:
+    if operator is ast.Pow:
+        return _call_llvm("pow", builder, cast(builder, a, FLOAT), cast(builder, b, FLOAT))
+    if operator is ast.Div:
+        return builder.fdiv(*_alike(builder, a, b, FLOAT), flags=FAST_MATH)
+    if operator not in _OPERATORS:
+        raise TypeError(f"A kernel has no {operator.__name__}.")
+    (for_integers, for_floats), (a, b) = _OPERATORS[operator], _alike(builder, a, b)
+    if a.type != INT:
+        return getattr(builder, for_floats)(a, b, flags=FAST_MATH)
+    # A promise of no overflow lets LLVM count a loop's turns.
+    return getattr(builder, for_integers)(a, b, flags=["nsw"] if for_floats else [])
+
+
+def compare(builder: Any, relation: Any, a: Any, b: Any) -> Any:
+    a, b = _alike(builder, a, b)
+    if a.type == INT:
+        return builder.icmp_signed(_RELATIONS[relation], a, b)
+    emit = builder.fcmp_unordered if relation is ast.NotEq else builder.fcmp_ordered
+    return emit(_RELATIONS[relation], a, b)
+
+
+def _alike(builder: Any, a: Any, b: Any, for_integers: Any = INT) -> tuple[Any, Any]:
+    kind = common_type(a.type, b.type)
+    kind = for_integers if isinstance(kind, ir.IntType) else kind
+    return cast(builder, a, kind), cast(builder, b, kind)
+
+
+def _pick(relation: Any, builder: Any, a: Any, b: Any) -> Any:
+    a, b = _alike(builder, a, b)
+    return builder.select(compare(builder, relation, b, a), b, a)
+
+
+def call_external(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call one of LLVM's built-in functions, or one of the C library's."""
+    module, signature = builder.module, ir.FunctionType(result, [value.type for value in values])
+    function = module.globals.get(name) or ir.Function(module, signature, name)
+    return builder.call(function, values, fastmath=FAST_MATH if result in (FLOAT, FLOAT32) else ())
+
+
+def _call_llvm(name: str, builder: Any, *values: Any) -> Any:
+    kind = values[0].type
+    return call_external(builder, f"llvm.{name}.{kind.intrinsic_name}", kind, *values)
+
+
+def _log1p(builder: Any, value: Any) -> Any:
+    return call_external(builder, "log1p", FLOAT, cast(builder, value, FLOAT))
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    int: partial(cast, kind=INT),
+    float: partial(cast, kind=FLOAT),
+    np.float32: partial(cast, kind=FLOAT32),
+    np.uint16: partial(cast, kind=UINT16),
+    min: partial(_pick, ast.Lt),
+    max: partial(_pick, ast.Gt),
+    abs: partial(_call_llvm, "fabs"),
+    np.floor: partial(_call_llvm, "floor"),
+    np.sqrt: partial(_call_llvm, "sqrt"),
+    math.exp: partial(_call_llvm, "exp"),
+    math.log: partial(_call_llvm, "log"),
+    math.log1p: _log1p,
+}
+"""What a kernel may call. Each takes a builder first, and those from ``abs`` on take floats."""
