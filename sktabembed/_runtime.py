@@ -1,5 +1,6 @@
 """State that the whole process shares: torch's generator, modes and threads, and imports."""
 
+import ctypes
 import functools
 import importlib
 import os
@@ -13,13 +14,15 @@ from typing import Any, TypeVar
 
 import torch
 
-from sktabembed._pools import limit_openmp
+from sktabembed._pools import thread_pools
 
 T = TypeVar("T")
 
 # There is one global generator, so fits that need it take turns.
 _GENERATOR_LOCK = threading.RLock()
 _is_autocasting = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
+# MKL is linked into torch, where threadpoolctl cannot see it. This returns the previous count.
+_set_mkl_threads = getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", int)
 
 
 def import_uninterrupted(name: str) -> Any:
@@ -69,9 +72,14 @@ def default_modes() -> Iterator[None]:
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Set how many threads torch uses, in the calling thread alone."""
-    torch.get_num_threads()  # torch sets OpenMP's count on its first use in a thread.
-    with limit_openmp(count):
-        yield
+    torch.get_num_threads()  # torch sets the thread's counts on its first use there.
+    # Not Visual C++'s OpenMP, which torch does not use, and whose limit is the whole process's.
+    with thread_pools().select(prefix=["libgomp", "libiomp", "libomp"]).limit(limits=count):
+        before = _set_mkl_threads(count)
+        try:
+            yield
+        finally:
+            _set_mkl_threads(before)
 
 
 def side_by_side(jobs: Sequence[Callable[[], T]]) -> list[T]:

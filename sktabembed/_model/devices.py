@@ -1,5 +1,6 @@
 """Choose the device and the precision."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -66,7 +67,7 @@ def explain_memory_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+        if not re.search("(out of|can't allocate|not enough) memory", str(error)):
             raise
         raise MemoryError(
             "The device ran out of memory. Lower batch_size, n_members, d_embedding or the "

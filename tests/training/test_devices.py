@@ -65,9 +65,12 @@ def test_steps_stay_on_the_device_and_never_read_a_value_back(
         TabEmbedRegressor(**parameters, **quick).fit(*orders)
 
 
-def test_running_out_of_memory_says_what_to_lower(orders, quick, monkeypatch):
+@pytest.mark.parametrize(
+    "message", ["CUDA out of memory", "DefaultCPUAllocator: not enough memory: you tried to"]
+)
+def test_running_out_of_memory_says_what_to_lower(orders, quick, monkeypatch, message):
     def exhausted(*_, **__):
-        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        raise RuntimeError(message)
 
     monkeypatch.setattr(PackedNet, "run_single_epoch", exhausted)
     with pytest.raises(MemoryError, match="Lower batch_size"):

@@ -8,7 +8,7 @@ from scipy import special, stats
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from sktabembed._features.steps import FeatureStep, Supervision
-from sktabembed._pools import limit_openmp, one_blas_thread
+from sktabembed._pools import one_blas_thread
 
 # The chance that one useless candidate passes for a useful one.
 FALSE_ALARM = 2e-4
@@ -57,7 +57,7 @@ class Residuals:
         """Predict each half by trees fitted on the other, then add a linear fit on ``numbers``."""
         halves = slice(self.n_choosing), slice(self.n_choosing, None)
         # One thread: OpenMP's pool is unsafe after a fork, and slow beside a busy process.
-        with limit_openmp(1), one_blas_thread():
+        with one_blas_thread():
             for k in range(len(self.raw)):
                 for train, test in (halves, halves[::-1]):
                     self._boost(k, bins, train, test)
