@@ -8,14 +8,14 @@ class MemberSettings(NamedTuple):
     """One member's values for ``"auto"`` parameters. Fitted models and checkpoints store them."""
 
     slope: float
-    """The thresholds' starting slope, as a multiple of half their number."""
+    """The thresholds' starting slope, in multiples of half the number of thresholds."""
     periodic: float
     """The share of the embedding's units that are periodic."""
     frequency: float
     """The standard deviation of the periodic units' starting frequencies, at 1,000 rows."""
     dropout: float
     importance_power: float
-    """An input's scale starts at its feature's importance to this power (with 32 features)."""
+    """With 32 features, an input's scale starts at its feature's importance to this power."""
     skip_scale: float
     """A factor on the starting scale of the skip inputs. Higher values favour linear fits."""
     level_scale: float

@@ -1,1 +1,1 @@
-"""A fitted model: its columns, its target, and the network between them."""
+"""A fitted model, its predictors, and what can be computed from them without training."""

@@ -16,7 +16,6 @@ from sktabembed._members import MemberSettings
 from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
 from sktabembed._nn import categories
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
-from sktabembed._nn.categories import FirstLevels
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.inputs import (
     BINARY,
@@ -40,10 +39,11 @@ from sktabembed.embeddings import Plan, Sample, choose_width
 
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
 MAX_PARAMETERS = 500_000_000
+FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 
 def describe(part: str, value: Any) -> Any:
-    """Expand the name of an embedding or a backbone; ``"none"`` becomes ``None``."""
+    """Turn the name of an embedding or a backbone into an instance, or ``"none"`` into ``None``."""
     table = TABLES[part]
     if isinstance(value, str) and value in table:
         return table[value]()
@@ -67,7 +67,7 @@ class Architecture:
     d_pos: int | str = "auto"
     members: list[MemberSettings] = field(default_factory=list)
     n_components: int = 0
-    """Learnt linear combinations of the numbers to embed too, for thresholds across columns."""
+    """How many learnt linear combinations of the numbers are embedded, besides the numbers."""
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
@@ -76,21 +76,22 @@ class Architecture:
     takes_logarithm: bool = False
     """Whether the network models the logarithm of a skewed target, so that effects multiply."""
     curve: list[float] = field(default_factory=list)
-    """If it does, a *depth* and a *ceiling*. The head's ``z`` then predicts the coded target as
+    """If it does, ``[depth, ceiling]``. The head's ``z`` then predicts the standardised target as
     ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
     is_recent: bool = False
     """Whether it is made for later rows: it sees recent rows more, and no derived features."""
     is_distilled: bool = False
-    """Whether ``fit`` trains it on made-up rows that trees have labelled."""
+    """Whether ``fit`` trains it on synthetic rows that trees have labelled."""
     input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""
     plan: Plan = field(default_factory=dict)
+    """What the embedding took from the training rows, such as its groups and bin edges."""
     custom: dict[str, list[nn.Module]] = field(default_factory=dict)
-    """The modules built by a user's own embedding or backbone, one for each member."""
+    """The modules built by a user's embedding or backbone, one for each member."""
     is_classification: bool = False
     n_targets: int = 1
-    """The coded target's width. Only RealMLP and TabR read this and ``is_classification``."""
+    """The encoded target's width. Only RealMLP and TabR read this and ``is_classification``."""
     n_one_hot: int = 0
     """How many levels of each category keep their one-hot inputs beside the lookup table."""
 
@@ -170,10 +171,9 @@ class Architecture:
         d = getattr(self.embedding, "d_embedding", "auto")
         if self.defaults.d_token and isinstance(d, str):
             d = self.defaults.d_token
-        self.d = self.d or choose_width(d, len(encoder.embedded))
-        self.n_components = min(self.n_components, len(encoder.embedded)) * (
-            len(encoder.embedded) > 1
-        )
+        k = len(encoder.embedded)
+        self.d = self.d or choose_width(d, k)
+        self.n_components = min(self.n_components, k) if k > 1 else 0
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
                 self.plan = self.embedding._plan(sample) | self.plan
@@ -187,13 +187,13 @@ class Architecture:
             )
         if not is_built_in(self.backbone):
             n_inputs = len(self.input_features(encoder))
-            row = (n_inputs, self._d_fused) if self.reads_tokens else (n_inputs,)
+            row = (n_inputs, self.d_token) if self.reads_tokens else (n_inputs,)
             self.custom["backbone"] = build_backbones(self.backbone, sample, row, d_out)
         try:
             with Allowance(MAX_PARAMETERS // 20):
                 return _checked(self.build(encoder, d_out, sample.seed))
-        except AllowanceError:
-            # Shapes only. Not for every network, since torch loads its compiler for this device.
+        except OverflowError:
+            # Count a large network without memory. The meta device is too slow to load for all.
             with torch.device("meta"):
                 _checked(self.build(encoder, d_out, 0))
         return self.build(encoder, d_out, sample.seed)
@@ -211,8 +211,8 @@ class Architecture:
                 self.n_members,
                 input_features,
                 d_out,
-                d_token=self._d_fused,
-                n_embedded=n_tokens * self._d_fused * (self.embedding is not None),
+                d_token=self.d_token,
+                n_embedded=n_tokens * self.d_token * (self.embedding is not None),
                 position=self._position("post"),
                 d_position=self._d_position,
                 is_classification=self.is_classification,
@@ -237,12 +237,8 @@ class Architecture:
         return self._inputs(encoder, torch.Generator())[1]
 
     @property
-    def d_input(self) -> int:
-        """The width of each of the ``input_features``."""
-        return self._d_fused if self.reads_tokens else 1
-
-    @property
-    def _d_fused(self) -> int:
+    def d_token(self) -> int:
+        """The width of a token, with any positional vector appended."""
         return self.d + self._d_position * (self.positional_embedding == "pre_concat")
 
     @property
@@ -260,15 +256,12 @@ class Architecture:
         """Return the input module, and the feature that each token or flat input comes from."""
         m, d, k, n_flags = self.n_members, self.d, len(encoder.embedded), encoder.n_flags
         sizes = [len(shares) for shares in encoder.frequencies]
+        n_features = k + n_flags + len(sizes)  # Components are numbered after all the features.
         features: dict[str, Sequence[int]] = {
-            # Components are numbered after all the features.
-            "numbers": [
-                *range(k),
-                *(k + n_flags + len(sizes) + j for j in range(self.n_components)),
-            ],
+            "numbers": [*range(k), *range(n_features, n_features + self.n_components)],
             "skip": range(k),
             "flags": range(k, k + n_flags),
-            "codes": range(k + n_flags, k + n_flags + len(sizes)),
+            "codes": range(k + n_flags, n_features),
         }
 
         def lines(count: int, layers: str) -> nn.Module:
@@ -297,11 +290,11 @@ class Architecture:
             plain["flags"] = nn.Identity()
         if sizes and self.category_encoding == "lookup":
             tokens["codes"] = categories.Lookup(rng, m, sizes, d)
-        elif sizes:
-            kind = categories.OneHot if self.category_encoding == "onehot" else categories.Codes
-            plain["codes"] = kind([shares.tolist() for shares in encoder.frequencies])
-        if self.n_one_hot:
-            plain["codes"] = FirstLevels(encoder.frequencies, self.n_one_hot)
+        frequencies = [shares.tolist() for shares in encoder.frequencies]
+        if sizes and self.category_encoding == "codes":
+            plain["codes"] = categories.Codes(frequencies)
+        elif sizes and (self.category_encoding == "onehot" or self.n_one_hot):
+            plain["codes"] = categories.OneHot(frequencies, self.n_one_hot)
 
         input_features = [feature for part in tokens for feature in features[part]]
         types = [NUMERICAL] * k + [BINARY] * n_flags
@@ -312,7 +305,7 @@ class Architecture:
             inputs.projection = Dense(rng, m, k, self.n_components)
         if self.reads_tokens:
             return inputs, input_features
-        input_features = [feature for feature in input_features for _ in range(self._d_fused)]
+        input_features = [feature for feature in input_features for _ in range(self.d_token)]
         for part, module in plain.items():
             widths = getattr(module, "widths", [1] * len(features[part]))
             input_features += [
@@ -353,15 +346,8 @@ def _checked(network: Network) -> Network:
     return network
 
 
-FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
-
-
-class AllowanceError(Exception):
-    pass
-
-
 class Allowance(TorchFunctionMode):
-    """Raises before this thread's new tensors would have more than ``n_values`` in all."""
+    """Raises an ``OverflowError`` before this thread allocates more than ``n_values`` in all."""
 
     def __init__(self, n_values: int) -> None:
         self.n_left = n_values
@@ -370,5 +356,5 @@ class Allowance(TorchFunctionMode):
         if args and func in FACTORIES:
             self.n_left -= math.prod(map(int, args[0] if isinstance(args[0], Sequence) else args))
             if self.n_left < 0:
-                raise AllowanceError
+                raise OverflowError
         return func(*args, **(kwargs or {}))

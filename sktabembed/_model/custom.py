@@ -1,4 +1,4 @@
-"""Build a user's own embedding or backbone, once for each member, and check what it returns."""
+"""Build a user's embedding or backbone, once for each member, and check what it returns."""
 
 from dataclasses import replace
 from typing import Any

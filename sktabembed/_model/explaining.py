@@ -3,16 +3,18 @@
 Each permutation turns a background row into the row to explain, one column at a time, and credits
 each column with the change in the prediction. The mean over many permutations estimates the Shapley
 values (Štrumbelj and Kononenko, 2014). A prediction is a sum over the members, so each member gets
-its own permutations, and many members cost no more than one.
+different permutations, and many members cost no more than one.
 
 That takes a prediction for each column, so its time grows with the square of their number. On a
-wide table, a pack changes many columns in each of a few steps, and its gradients share out a step.
+wide table, a pack instead changes many columns in each of a few steps, and divides a step's change
+among them by the gradients. Those are for the backbone's inputs, not the embedding's, so that sharp
+thresholds count in full.
 """
 
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +24,8 @@ from torch import Tensor
 from sktabembed._columns.table import Table
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.encoder import Encoded, TableEncoder
-from sktabembed._model.foreign import OriginalColumns
+from sktabembed._model.foreign import PooledValues
+from sktabembed._model.model import Predictor
 from sktabembed._model.pack import Pack
 from sktabembed._nn.inputs import Batch
 from sktabembed._runtime import default_modes
@@ -34,28 +37,22 @@ MAX_WALKED, N_STEPS = 100, 6
 MAX_PERMUTED = 1000
 # Each member tries this many background rows first, to find the columns that matter most.
 N_TRIED = 4
-# The most rows and cells mixed at a time, and the most predictions kept in memory.
-MAX_MIXED, MAX_CELLS, MAX_HELD = 6144, 1 << 21, 1 << 20
-
-
-class Averaged(Protocol):
-    """A model that is a weighted mean of members."""
-
-    @property
-    def encoder(self) -> TableEncoder | OriginalColumns: ...
-    @property
-    def member_weights(self) -> np.ndarray: ...
-    def predict_by_member(self, encoded: Any, /) -> np.ndarray:
-        """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
+# The most rows and values mixed at a time, and the most predictions kept in memory.
+MAX_MIXED, MAX_VALUES, MAX_HELD = 6144, 1 << 21, 1 << 20
 
 
 class RowMixer:
-    """Predicts rows that take some columns from one row and the rest from another."""
+    """Predicts rows that take some columns from one row and the rest from another.
 
-    def __init__(self, model: Averaged) -> None:
+    Rows are in the form of ``converter.of``, in which each value belongs to a single column.
+    """
+
+    def __init__(self, model: Predictor) -> None:
         self.model, encoder = model, model.encoder
         self.converter = (
-            ColumnwiseEncoder(encoder) if isinstance(encoder, TableEncoder) else encoder.cells()
+            ColumnwiseEncoder(encoder)
+            if isinstance(encoder, TableEncoder)
+            else PooledValues(encoder)
         )
         self.n_members = len(model.member_weights)
 
@@ -72,47 +69,46 @@ class RowMixer:
 
     def pieces(self, *shape: int) -> Iterator[tuple[np.ndarray, ...]]:
         """Yield all the indices into ``shape``, in batches small enough to mix at once."""
-        size = max(
-            1, min(MAX_MIXED, MAX_CELLS // max(len(self.converter.owners), 1)) // self.n_members
-        )
+        n_rows = min(MAX_MIXED, MAX_VALUES // max(len(self.converter.owners), 1))
+        size = max(1, n_rows // self.n_members)
         total = math.prod(shape)
         for start in range(0, total, size):
             yield np.unravel_index(np.arange(start, min(start + size, total)), shape)
 
     def predict(
         self,
-        takes: np.ndarray,
-        taken: np.ndarray,
+        mask: np.ndarray,
+        chosen: np.ndarray,
         others: np.ndarray,
         folds: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Predict rows with the columns in the mask ``takes`` from ``taken``, else ``others``."""
-        return self.model.predict_by_member(self.mix(takes, taken, others, folds))
+        return self.model.predict_by_member(self.mix(mask, chosen, others, folds))
 
     def mix(
         self,
-        takes: np.ndarray,
-        taken: np.ndarray,
+        mask: np.ndarray,
+        chosen: np.ndarray,
         others: np.ndarray,
         folds: np.ndarray | None = None,
     ) -> Any:
-        """Return those rows in the form that the model reads."""
-        mixed = np.where(takes.take(self.converter.owners, -1), taken, others)
+        """Return model inputs with the columns in ``mask`` from ``chosen``, the rest ``others``."""
+        mixed = np.where(mask.take(self.converter.owners, -1), chosen, others)
         rows = mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
         return self.converter.encode(rows, None if folds is None else folds.ravel())
 
 
-def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, on the coded scale."""
+def shapley_values(model: Predictor, table: Table) -> tuple[np.ndarray, np.ndarray]:
+    """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, both standardised."""
     mixer = RowMixer(model)
     used, n_permutations = mixer.converter.columns, N_PERMUTATIONS
     walk = partial(_column_by_column, mixer)
-    if len(used) > MAX_WALKED and isinstance(model, Pack) and has_column_gradients(model):
+    if len(used) > MAX_WALKED and isinstance(model, Pack) and _has_column_gradients(model):
         walk = partial(_in_steps, mixer, ColumnGradients(model, used))
         n_permutations = round(N_PERMUTATIONS * min(1, max(0.5, MAX_PERMUTED / len(used))))
     background = mixer.background(n_permutations)
     (m, count, _), weights = background.shape, model.member_weights
-    turns = _turns(m * count, len(used)).reshape(m, count, len(used))
+    # Each column's turn in each permutation. All rows use the same permutations.
+    turns = np.random.default_rng(0).permuted(np.tile(np.arange(len(used)), (m, count, 1)), axis=2)
     d_out = mixer.predict(turns[:, :1] < 0, background[:, :1], background[:, :1]).shape[2]
     values = np.zeros((len(table), len(table.columns), d_out))
     bases, size = np.empty((len(table), d_out)), max(1, MAX_HELD // (turns.size * d_out + 1))
@@ -124,13 +120,13 @@ def shapley_values(model: Averaged, table: Table) -> tuple[np.ndarray, np.ndarra
 
 
 def _column_by_column(
-    mixer: RowMixer, cells: np.ndarray, background: np.ndarray, turns: np.ndarray
+    mixer: RowMixer, rows: np.ndarray, background: np.ndarray, turns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's change, and the first prediction, by member, row and permutation."""
     m, count, n_columns = turns.shape
-    shape = (len(cells), count, n_columns + 1)
+    shape = (len(rows), count, n_columns + 1)
     parts = [
-        mixer.predict(turns[:, order] < step[:, None], cells[row], background[:, order])
+        mixer.predict(turns[:, order] < step[:, None], rows[row], background[:, order])
         for row, order, step in mixer.pieces(*shape)
     ]
     outputs = np.concatenate(parts, axis=1, dtype=np.float64).reshape(m, *shape, -1)
@@ -141,29 +137,29 @@ def _column_by_column(
 def _in_steps(
     mixer: RowMixer,
     gradients: "ColumnGradients",
-    cells: np.ndarray,
+    rows: np.ndarray,
     background: np.ndarray,
     turns: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimate what ``_column_by_column`` returns. Each step's changes still add up exactly."""
     m, count, n_columns = turns.shape
-    size = max(1, MAX_CELLS // (8 * m * N_STEPS * cells.shape[1]))  # Gradients need room too.
+    size = max(1, MAX_VALUES // (8 * m * N_STEPS * rows.shape[1]))  # Gradients take memory too.
     parts = []
-    for row in cells:
-        # Gradients cannot tell apart large changes in one step, so each gets a step of its own.
+    for row in rows:
+        # Gradients cannot tell apart large changes in one step, so each gets a separate step.
         few = background[:, :N_TRIED]
-        tried, _ = _shared_out(mixer, gradients, row, few, np.zeros_like(turns[:, :N_TRIED]))
+        tried, _ = _take_steps(mixer, gradients, row, few, np.zeros_like(turns[:, :N_TRIED]))
         largest = np.argsort(-np.abs(tried).sum((0, 1, 3)), kind="stable")[:N_STEPS]
         edges = np.sort(turns[:, :, largest])[:, :, 1:]
         steps = (turns[:, :, None] >= edges[..., None]).sum(2)
-        for own in (slice(first, first + size) for first in range(0, count, size)):
-            parts.append(_shared_out(mixer, gradients, row, background[:, own], steps[:, own]))
-    changes, starts = (np.concatenate(own, axis=1) for own in zip(*parts, strict=True))
-    shape = m, len(cells), count
+        for some in (slice(first, first + size) for first in range(0, count, size)):
+            parts.append(_take_steps(mixer, gradients, row, background[:, some], steps[:, some]))
+    changes, starts = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+    shape = m, len(rows), count
     return changes.reshape(*shape, n_columns, -1), starts.reshape(*shape, -1)
 
 
-def _shared_out(
+def _take_steps(
     mixer: RowMixer,
     gradients: "ColumnGradients",
     row: np.ndarray,
@@ -176,27 +172,21 @@ def _shared_out(
     outputs, estimates = gradients.along(encoded, len(points))
     outputs, is_changed = outputs.astype(np.float64), (steps == points[:-1])[..., None]
     estimates = np.multiply(estimates, is_changed, dtype=np.float64)
-    # What the gradients miss is due to the largest changes.
+    # What the gradients leave unexplained goes mostly to the columns with the largest changes.
     sizes = np.square(estimates) + 1e-100 * is_changed
     missed = np.diff(outputs, axis=2) - estimates.sum(3)
     return (estimates + sizes * (missed / sizes.sum(3))[:, :, :, None]).sum(2), outputs[:, :, 0]
 
 
-def _turns(n_permutations: int, n_columns: int) -> np.ndarray:
-    """Return each column's position in each permutation. All rows use the same permutations."""
-    rng = np.random.default_rng(0)
-    return rng.permuted(np.tile(np.arange(n_columns), (n_permutations, 1)), axis=1)
-
-
-def has_column_gradients(pack: Pack) -> bool:
-    """Whether the prediction goes only through inputs that each belong to one feature."""
+def _has_column_gradients(pack: Pack) -> bool:
+    """Whether the prediction depends only on backbone inputs that each belong to one feature."""
     network = pack.network
     is_plain = network.inputs.mixer is None and network.monotone is None and pack.neighbors is None
     return is_plain and not any(parameter.is_inference() for parameter in network.parameters())
 
 
 class ColumnGradients:
-    """``columns`` are the positions of the user's columns that the results are for."""
+    """Estimates from a pack's gradients what each of the ``columns`` adds, when many change."""
 
     def __init__(self, pack: Pack, columns: np.ndarray) -> None:
         self.pack = pack
@@ -204,7 +194,7 @@ class ColumnGradients:
         numbers, _, flags, categories = pack.encoder.described
         features = numbers + flags + categories
         self.n_features, self.n_components = len(features), pack.architecture.n_components
-        pairs = np.array([(i, j) for i, own in enumerate(features) for j in own.sources]).T
+        pairs = np.array([(i, j) for i, f in enumerate(features) for j in f.sources]).T
         places = columns.searchsorted(pairs[1]), pairs[0]
         shape = len(columns), len(features)
         self.sources = sparse.csr_array((np.ones(pairs.shape[1], np.float32), places), shape)
@@ -230,9 +220,9 @@ class ColumnGradients:
                 (gradient,) = torch.autograd.grad(output.sum() / 2, inputs, retain_graph=True)
                 ends = gradient.unflatten(1, paths)
                 by_input = (ends[:, :, 1:] + ends[:, :, :-1]).mul_(moves)
-                own = self._by_feature(by_input, batch.skip.unflatten(1, paths))
-                by_column = (self.sources @ own.flatten(0, 2).cpu().numpy().T).T
-                changes.append(by_column.reshape(*own.shape[:3], -1))
+                by_feature = self._by_feature(by_input, batch.skip.unflatten(1, paths))
+                by_column = (self.sources @ by_feature.flatten(0, 2).cpu().numpy().T).T
+                changes.append(by_column.reshape(*by_feature.shape[:3], -1))
         return predictions.detach().unflatten(1, paths).cpu().numpy(), np.stack(changes, axis=4)
 
     def _by_feature(self, by_input: Tensor, skip: Tensor) -> Tensor:
@@ -240,10 +230,10 @@ class ColumnGradients:
         totals = by_input.new_zeros(*by_input.shape[:3], self.n_features + self.n_components)
         index = torch.from_numpy(self.input_features).to(totals.device)
         totals.scatter_add_(3, index.expand_as(by_input), by_input)
-        own, components = totals.split([self.n_features, self.n_components], dim=3)
+        features, components = totals.split([self.n_features, self.n_components], dim=3)
         if (projection := self.pack.network.inputs.projection) is not None:
             # A component's part goes to the numbers, in proportion to how far each has moved it.
             moves, weight = skip.diff(dim=2), projection.get_parameter("weight")[:, None]
             slopes = (components / (moves @ weight)).nan_to_num(0, 0, 0)
-            own[..., : skip.shape[3]] += moves * (slopes @ weight.mT)
-        return own
+            features[..., : skip.shape[3]] += moves * (slopes @ weight.mT)
+        return features

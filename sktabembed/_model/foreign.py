@@ -1,4 +1,4 @@
-"""Wrap the user's own scikit-learn estimators as predictors."""
+"""Wrap a user's scikit-learn estimators as predictors, which read the raw columns."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +14,13 @@ from sktabembed._features.background import Background
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
 from sktabembed._warnings import silenced
 
+MAX_SAMPLED_ROWS = 4096
+# A column's background has only its repeated values, if they fill this share of the rows.
+REPEATED_NUMBERS, REPEATED_TEXTS = 0.9, 0.5
+
 
 class MixedRowsError(ValueError):
-    """A user's estimator failed on the rows that explanations and importances make up."""
+    """A user's estimator failed on the mixed rows that explanations and importances need."""
 
 
 @dataclass
@@ -31,7 +35,7 @@ class OriginalColumns:
     """The time zone of each column of dates that had one."""
     typical: list[np.ndarray] = field(default_factory=list)
     ranks: np.ndarray | None = None
-    """Each column's quantiles, and the ranks that make background rows of them."""
+    """Each column's quantiles in its dtype, and the ranks that make a ``Background`` of them."""
 
     @classmethod
     def of(cls, table: Table, weights: np.ndarray) -> "OriginalColumns":
@@ -46,20 +50,15 @@ class OriginalColumns:
     @property
     def columns(self) -> list[RawColumn]:
         """The quantiles, as the columns of a table."""
-        return [
-            RawColumn(str(j), own, zone=self.zones.get(j)) for j, own in enumerate(self.typical)
-        ]
+        return [RawColumn(str(j), q, zone=self.zones.get(j)) for j, q in enumerate(self.typical)]
 
     @property
     def background(self) -> Background | None:
-        """Its cells are positions among the quantiles, with which the pool of ``cells`` starts."""
+        """Its values are positions among the quantiles, as ``PooledValues`` takes them."""
         if self.ranks is None:
             return None
         positions = np.arange(len(self.typical[0]))
         return Background(np.tile(positions[:, None], len(self.typical)), self.ranks)
-
-    def cells(self) -> "PooledValues":
-        return PooledValues(Table(self.columns, self.labels))
 
     def transform(self, table: Table) -> Any:
         frame = table.to_pandas()
@@ -77,7 +76,7 @@ class OriginalColumns:
 
 @dataclass
 class ForeignModels:
-    """A user's own estimator, fitted once for each fold."""
+    """A user's estimator, fitted once for each cross-validation fold."""
 
     encoder: OriginalColumns
     target_transform: TargetTransform
@@ -106,7 +105,7 @@ class ForeignModels:
             ) from error
         return found
 
-    @silenced()  # A FrameEncoder inside would warn again, and also of mixed rows and later times.
+    @silenced()  # A FrameEncoder inside would repeat our warnings, and warn about mixed rows.
     def _predict_one(self, estimator: Any, X: Any) -> np.ndarray:
         transform = self.target_transform
         if not isinstance(transform, ClassTransform):
@@ -131,58 +130,51 @@ def probabilities(estimator: Any, X: Any, classes: np.ndarray, *, multilabel: bo
     if not hasattr(estimator, "predict_proba"):
         labels = np.asarray(estimator.predict(X))
         return 1.0 * (labels if multilabel else labels.reshape(-1, 1) == classes)
-    own = estimator.predict_proba(X)
+    found = estimator.predict_proba(X)
+    if multilabel and isinstance(found, list):  # Some estimators give a matrix for each label.
+        pairs = zip(found, estimator.classes_, strict=True)
+        return np.column_stack([matrix @ (known == 1) for matrix, known in pairs])
     if multilabel:
-        return _label_probabilities(estimator, own)
-    aligned = np.zeros((len(own), len(classes)))
-    aligned[:, pd.Index(classes).get_indexer(estimator.classes_)] = own
+        return np.asarray(found)
+    aligned = np.zeros((len(found), len(classes)))
+    aligned[:, pd.Index(classes).get_indexer(estimator.classes_)] = found
     return aligned
 
 
-def _label_probabilities(estimator: Any, own: Any) -> np.ndarray:
-    """Return multilabel probabilities as one matrix. Some estimators give a list of matrices."""
-    if not isinstance(own, list):
-        return np.asarray(own)
-    pairs = zip(own, estimator.classes_, strict=True)
-    return np.column_stack([matrix @ (classes == 1) for matrix, classes in pairs])
-
-
-MAX_SAMPLED_ROWS = 4096
-# A column is drawn from its repeated values alone, if they fill this share of the rows.
-REPEATED_NUMBERS, REPEATED_TEXTS = 0.9, 0.5
-
-
 class PooledValues:
-    """Like a ``ColumnwiseEncoder``, but a value is a position among the rows that it was shown."""
+    """Like a ``ColumnwiseEncoder``, for raw columns. A value is stood for by its row in a pool.
 
-    def __init__(self, typical: Table) -> None:
-        self.columns = self.owners = np.arange(len(typical.columns))
-        self.pool = typical
+    The pool starts with the quantiles, and each table that is passed to ``of`` is appended.
+    """
+
+    def __init__(self, original: OriginalColumns) -> None:
+        self.pool = Table(original.columns, original.labels)
+        self.columns = self.owners = np.arange(len(self.pool.columns))
 
     def of(self, table: Table, folds: np.ndarray | None = None) -> np.ndarray:
         start, self.pool = len(self.pool), join_tables([self.pool, table])
         return np.tile(start + np.arange(len(table))[:, None], len(self.columns))
 
-    def encode(self, cells: np.ndarray, folds: np.ndarray | None = None) -> Table:
-        pairs = zip(self.pool.columns, cells.T, strict=True)
+    def encode(self, positions: np.ndarray, folds: np.ndarray | None = None) -> Table:
+        pairs = zip(self.pool.columns, positions.T, strict=True)
         return Table([column.take(rows) for column, rows in pairs], self.pool.labels)
 
 
 def typical_values(table: Table, weights: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-    """Return each column's quantiles in its own dtype, and the ranks of a ``Background``.
+    """Return each column's quantiles in its dtype, and the ranks of a ``Background``.
 
-    A quantile is a value that several rows have, a mean of several, or else an empty text.
+    No single row may be stored, so a quantile is a repeated value, a mean or an empty text.
     """
     rng = np.random.default_rng(0)
     rows = rng.permutation(np.flatnonzero(weights))[:MAX_SAMPLED_ROWS]
     columns = table.take(rows).columns
     keys, levels = zip(*(_storable(column, rng) for column in columns), strict=True)
-    is_code = np.array([own is not None for own in levels])
+    is_code = np.array([known is not None for known in levels])
     owners = np.arange(len(columns))
     background = Background.fit(np.column_stack(keys), owners, is_code, weights[rows], rng)
     values = [
-        _as_dtype(found, column.values.dtype) if own is None else own[found.astype(int)]
-        for column, own, found in zip(columns, levels, background.quantiles.T, strict=True)
+        _as_dtype(found, column.values.dtype) if known is None else known[found.astype(int)]
+        for column, known, found in zip(columns, levels, background.quantiles.T, strict=True)
     ]
     return values, background.ranks
 

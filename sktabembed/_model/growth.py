@@ -20,7 +20,7 @@ MAX_GROWN_ONE_HOT = 256
 # The weights that read a new input start at this share of their usual size. They must not be 0,
 # which a sparse first layer takes for a missing link.
 SMALL = 0.01
-# What lowers a new positive weight of the monotone branch, before its softplus.
+# A new weight of the monotone branch starts this much lower than usual, before its softplus.
 LOW_START = 3.0
 N_GRID_ROWS = 1000
 MIXER = "inputs.mixer.dense.weight"
@@ -70,7 +70,7 @@ def _grown_architecture(
 
 
 def _grown_plan(architecture: Architecture, old: TableEncoder, new: TableEncoder) -> Plan:
-    """Give each new number an embedding of its own, with any bins evenly spaced over [-1, 1]."""
+    """Give each new number a separate embedding, with any bins evenly spaced over [-1, 1]."""
     before, after = old.identities["numbers"], new.identities["numbers"]
     grid = np.linspace(-1, 1, N_GRID_ROWS, dtype=np.float32)[:, None]
     sample = Sample(
@@ -83,10 +83,8 @@ def _grown_plan(architecture: Architecture, old: TableEncoder, new: TableEncoder
     fresh: Plan = architecture.embedding._plan(sample)
     if not before:
         return fresh
-    plan, groups = (
-        dict(architecture.plan),
-        dict(zip(before, architecture.plan["groups"], strict=True)),
-    )
+    plan = dict(architecture.plan)
+    groups = dict(zip(before, plan["groups"], strict=True))
     for key in after:
         groups.setdefault(key, max(groups.values()) + 1)
     plan["groups"] = [groups[key] for key in after]
@@ -101,16 +99,15 @@ def _grown_plan(architecture: Architecture, old: TableEncoder, new: TableEncoder
 
 
 class Transfer:
-    """Copies tensors into their wider successors, so that predictions hardly move."""
+    """Copies a network's tensors into those of a wider one, so that predictions hardly change."""
 
     def __init__(self, old: Pack, new: Pack) -> None:
         self.old_encoder, self.network = old.encoder, new.network
-        self.before, self.after, self.fresh = axes_of(old), axes_of(new), weights_of(new.network)
-        before, after = (own["backbone."] | own[MIXER] for own in (self.before, self.after))
+        self.before, self.after, self.fresh = _axes_of(old), _axes_of(new), weights_of(new.network)
+        before, after = (axes["backbone."] | axes[MIXER] for axes in (self.before, self.after))
         if "backbone" in new.architecture.custom and before != after:
-            _refuse(
-                "backbone", new.encoder, [key[1] for key in after if after[key] != before.get(key)]
-            )
+            grown = [key[1] for key in after if after[key] != before.get(key)]
+            _refuse("backbone", new.encoder, grown)
 
     def weights(self, old: Weights) -> Weights:
         return {name: self._weight(name, old.get(name)) for name in self.fresh}
@@ -118,9 +115,9 @@ class Transfer:
     def moments(self, old: dict[str, Weights]) -> dict[str, Weights]:
         step, moments = next(iter(old.values()))["step"], {}
         for name, _ in self.network.named_parameters():
-            own = old.get(name, {})
-            moments[name] = {"step": own.get("step", step)} | {
-                key: self._placed(name, own.get(key), np.zeros_like(self.fresh[name]))
+            state = old.get(name, {})
+            moments[name] = {"step": state.get("step", step)} | {
+                key: self._placed(name, state.get(key), np.zeros_like(self.fresh[name]))
                 for key in ("exp_avg", "exp_avg_sq")
             }
         return moments
@@ -159,17 +156,17 @@ class Transfer:
             axis, before, after = moved
             if not before.keys() <= after.keys():  # A table without features had a constant input.
                 return start
-            places = places_in(after)
+            places = _places_in(after)
             index[axis] = np.concatenate([places[key][:size] for key, size in before.items()])
         start[np.ix_(*index)] = old
         return start
 
     def _start_levels(self, values: np.ndarray, before: Axis, after: Axis, is_weight: bool) -> None:
-        """Start each new one-hot level as its category's mean level, which an unknown one is.
+        """Start each new one-hot level at its category's mean, where it was while unknown.
 
-        On the last axis of ``values`` are the first layer's weights, or else factors on them.
+        ``values`` are the first layer's weights or factors on them, with the inputs last.
         """
-        encoder, places = self.old_encoder, places_in(after)
+        encoder, places = self.old_encoder, _places_in(after)
         for feature, shares in zip(encoder.identities["codes"], encoder.frequencies, strict=True):
             size = before.get(key := ("plain codes", feature), 0)
             if total := shares[:size].sum():
@@ -178,7 +175,7 @@ class Transfer:
                 values[..., added] = values[..., added] + mean if is_weight else mean / total
 
     def _moved_axis(self, name: str, old: np.ndarray) -> tuple[int, Axis, Axis] | None:
-        """Return the tensor's axis that follows the table, if it has grown, and its blocks."""
+        """If an axis of this tensor has grown, return it with its old and its new blocks."""
         shapes = list(zip(old.shape, self.fresh[name].shape, strict=True))
         for prefix, before in self.before.items():
             sizes = sum(before.values()), sum(self.after[prefix].values())
@@ -197,8 +194,8 @@ def _refuse(part: str, encoder: TableEncoder, features: Iterable[Identity]) -> N
     )
 
 
-def axes_of(pack: Pack) -> dict[str, Axis]:
-    """Return each such axis, by the start of the names of the tensors that may have it.
+def _axes_of(pack: Pack) -> dict[str, Axis]:
+    """Return the axes that depend on the features, by the prefix of their tensors' names.
 
     An axis that only grows at its end, such as a mixer's outputs, is left out.
     """
@@ -214,7 +211,7 @@ def axes_of(pack: Pack) -> dict[str, Axis]:
     tokens: Axis = {}
     for part in inputs.tokens:
         tokens |= blocks(part) | (components if part == "numbers" else {})
-    flat = dict.fromkeys(tokens, pack.architecture._d_fused)
+    flat = dict.fromkeys(tokens, pack.architecture.d_token)
     for part, module in inputs.plain.items():
         flat |= blocks(part, f"plain {part}", getattr(module, "widths", None))
     signs = np.concatenate(encoder.feature_signs)
@@ -234,12 +231,12 @@ def axes_of(pack: Pack) -> dict[str, Axis]:
         "backbone.": {} if inputs.mixer else flat if inputs.flat else tokens,
         "monotone.embedding.": constrained,
         "monotone.layers.": rising,
-        "monotone.context.": rising | {("units", None): sum(WIDTHS)},
-        "monotone.head.": rising | {("units", None): WIDTHS[-1]},
+        "monotone.context.": rising | {("neurons", None): sum(WIDTHS)},
+        "monotone.head.": rising | {("neurons", None): WIDTHS[-1]},
     }
 
 
-def places_in(axis: Axis) -> dict[tuple[str, Any], np.ndarray]:
+def _places_in(axis: Axis) -> dict[tuple[str, Any], np.ndarray]:
     """Return the positions of each block."""
     ends = np.cumsum(list(axis.values()))
     return {key: np.arange(end - axis[key], end) for key, end in zip(axis, ends, strict=True)}

@@ -1,6 +1,8 @@
-"""Permutation importances: the rise in squared error when a column takes another row's value.
+"""Measure how much each column matters, by predicting rows in which only that column is changed.
 
-For a classifier, that is the error of the probabilities.
+Permutation importance is the rise in squared error when a column takes another row's value. For a
+classifier, that is the error of the probabilities. The effect of drift is the change in the mean
+prediction when a column gets its training distribution back.
 """
 
 import math
@@ -10,24 +12,26 @@ import numpy as np
 
 from sktabembed._columns.table import Table
 from sktabembed._features.background import N_BACKGROUND_ROWS
-from sktabembed._model.explaining import Averaged, RowMixer
+from sktabembed._model.explaining import RowMixer
 from sktabembed._model.foreign import PooledValues, sort_keys
-from sktabembed._model.model import Model
+from sktabembed._model.model import Model, Predictor
 
 # A wide table's columns are shuffled in this many blocks at a time. The quarter of the blocks that
 # matter most are split again, and the other blocks share their importance evenly.
 MAX_BLOCKS = 64
-# The background rows that are shuffled have this many cells at most, down to this many rows.
-MAX_CELLS, MIN_ROWS = 200_000, 128
+# The shuffled background has at most this many values, but at least this many rows.
+MAX_VALUES, MIN_ROWS = 200_000, 128
+# For drift, this many rows are predicted for each column, sampled from the table.
+N_ROWS = 2048
 
 
 @dataclass(frozen=True)
 class Shuffles:
-    """Pairs of rows, as cells. Each array starts with the axes ``(n_members, n_pairs)``."""
+    """Pairs of rows for a ``RowMixer``. Each array starts with the axes (n_members, n_pairs)."""
 
     rows: np.ndarray
     donors: np.ndarray
-    """The rows that give their values."""
+    """The rows from which a shuffled column takes its values."""
     truth: np.ndarray
     weights: np.ndarray
     folds: np.ndarray | None = None
@@ -38,13 +42,13 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     used, totals = mixer.converter.columns, np.zeros(len(mixer.model.encoder.columns))
 
     def losses(blocks: list[np.ndarray]) -> np.ndarray:
-        takes, found = np.zeros((len(blocks), len(used)), dtype=bool), np.zeros(len(blocks))
-        for own, block in zip(takes, blocks, strict=True):
-            own[block] = True
+        masks, found = np.zeros((len(blocks), len(used)), dtype=bool), np.zeros(len(blocks))
+        for mask, block in zip(masks, blocks, strict=True):
+            mask[block] = True
         for number, pair in mixer.pieces(len(blocks), shuffles.rows.shape[1]):
             folds = None if shuffles.folds is None else shuffles.folds[:, pair]
             predicted = mixer.predict(
-                takes[number], shuffles.donors[:, pair], shuffles.rows[:, pair], folds
+                masks[number], shuffles.donors[:, pair], shuffles.rows[:, pair], folds
             )
             errors = np.square(predicted - shuffles.truth[:, pair], dtype=np.float64).sum(2)
             np.add.at(found, number, (errors * shuffles.weights[:, pair]).sum(0))
@@ -61,21 +65,17 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     return totals
 
 
-def background_importances(model: Averaged, share: float = 1.0) -> np.ndarray:
-    """Without validation rows, take background rows, and the model's own predictions for them.
+def background_importances(model: Predictor, share: float = 1.0) -> np.ndarray:
+    """Return importances without validation rows, from background rows and their predictions.
 
-    On a wide table, a predictor takes only its ``share`` of fewer rows.
+    On a wide table, fewer rows are used, and a predictor with a small ``share`` gets fewer still.
     """
     mixer = RowMixer(model)
-    n_rows = math.ceil(share * max(MIN_ROWS, MAX_CELLS // max(len(mixer.converter.columns), 1)))
+    n_rows = math.ceil(share * max(MIN_ROWS, MAX_VALUES // max(len(mixer.converter.columns), 1)))
     rows = mixer.background(min(max(n_rows, 2), N_BACKGROUND_ROWS))
     truth = mixer.predict(np.zeros(len(mixer.converter.columns), dtype=bool), rows, rows)
     weights = np.outer(model.member_weights, np.full(rows.shape[1], 1 / rows.shape[1]))
     return loss_increases(mixer, Shuffles(rows, np.roll(rows, (1, 1), axis=(0, 1)), truth, weights))
-
-
-# About this many rows are predicted for each column, by drawing from the table or repeating it.
-N_ROWS = 2048
 
 
 def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
@@ -94,13 +94,13 @@ def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
         restored += weight * (np.array(after) - before)
     restored += actual
     if (fallback := model.fallback) and fallback.column in columns:
-        rows = model.new_groups(table)  # Restored, they need no fallback.
-        restored[columns.index(fallback.column), rows] += (usual - actual)[rows]
+        new = model.new_groups(table)  # Restored, they need no fallback.
+        restored[columns.index(fallback.column), new] += (usual - actual)[new]
     decode = model.target_transform.decode
-    return np.array([(decode(actual) - decode(own)).mean(axis=0).ravel() for own in restored])
+    return np.array([(decode(actual) - decode(rows)).mean(axis=0).ravel() for rows in restored])
 
 
-def _predictions(predictor: Averaged, table: Table, columns: list[int]) -> list[np.ndarray]:
+def _predictions(predictor: Predictor, table: Table, columns: list[int]) -> list[np.ndarray]:
     """Predict the rows as they are, then with each column restored.
 
     Each row goes to one member, and its prediction is scaled by that member's relative weight.
@@ -108,23 +108,27 @@ def _predictions(predictor: Averaged, table: Table, columns: list[int]) -> list[
     mixer, rng = RowMixer(predictor), np.random.default_rng(0)
     background, m = predictor.encoder.background, mixer.n_members
     assert background is not None
-    cells, used, owners = mixer.converter.of(table), mixer.converter.columns, mixer.converter.owners
+    values, used, owners = (
+        mixer.converter.of(table),
+        mixer.converter.columns,
+        mixer.converter.owners,
+    )
     dealt = np.resize(np.arange(len(table)), (m, -(-len(table) // m)))
     factors = m * predictor.member_weights[:, None, None]
 
-    def predict(takes: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    def predict(mask: np.ndarray, donors: np.ndarray) -> np.ndarray:
         pieces = (dealt[:, places] for (places,) in mixer.pieces(dealt.shape[1]))
-        parts = [mixer.predict(takes, donors[rows], cells[rows]) for rows in pieces]
+        parts = [mixer.predict(mask, donors[rows], values[rows]) for rows in pieces]
         return (factors * np.concatenate(parts, axis=1)).reshape(dealt.size, -1)[: len(table)]
 
-    found = [predict(used < 0, cells)]
+    found = [predict(used < 0, values)]
     for j in columns:
         if j not in used:
             found.append(found[0])
             continue
-        first = np.flatnonzero(used[owners] == j)[0]  # The quantiles are in this cell's order.
+        first = np.flatnonzero(used[owners] == j)[0]  # The quantiles are sorted by this value.
         is_raw = isinstance(mixer.converter, PooledValues)
-        keys = sort_keys(table.columns[j]) if is_raw else cells[:, first]
+        keys = sort_keys(table.columns[j]) if is_raw else values[:, first]
         ranks = np.lexsort((rng.random(len(keys)), keys)).argsort()
         places = ((ranks + 0.5) / len(ranks) * len(background.quantiles)).astype(int)
         found.append(predict(used == j, background.quantiles[places]))

@@ -21,8 +21,9 @@ from sktabembed._targets.transforms import TargetTransform
 PIECE_ROWS, PIECE_VALUES = 65_536, 2**19
 
 # A predictor has an ``encoder``, and a ``predict`` that takes what the encoder's ``transform``
-# gives. It returns *coded* predictions, of shape (n_rows, n_outputs): probabilities, or values on
-# the scale that the target was trained on.
+# gives. It returns *standardised* predictions, of shape (n_rows, n_outputs): probabilities, or
+# values on the scale that the target was trained on. It is the mean of its members, by their
+# ``member_weights``, and ``predict_by_member`` gives each of them different rows.
 Predictor = Pack | Trees | ForeignModels
 
 
@@ -39,19 +40,19 @@ class Model:
     """How many rows ``fit`` trained on, if that is known."""
     intervals: Intervals | None = None
     leaderboard: list[dict[str, Any]] = field(default_factory=list)
-    """For an ensemble, a record for each candidate, the dropped ones too."""
+    """For an ensemble, a record for each candidate, including those that were dropped."""
     importances: np.ndarray | None = None
     """For each column, how much the validation loss rose when it was shuffled."""
     mean_prediction: np.ndarray | None = None
-    """The weighted mean of the coded predictions for the training rows."""
+    """The weighted mean of the standardised predictions for the training rows."""
     time_column: int | None = None
     later: Later | None = None
     backtest: Backtest | None = None
     fallback: "Fallback | None" = None
     level_variances: dict[int, float] = field(default_factory=dict)
-    """For each other category, the variance that an unknown level adds to a coded prediction."""
+    """For each category without a fallback, the variance that an unknown level adds."""
     threshold: float | None = None
-    """The probability from which the second of two classes is given; ``None`` for the likeliest."""
+    """The least probability at which the second class is predicted; ``None`` for the likeliest."""
     solo_scores: np.ndarray | None = None
     """For each column, the share of the target's variance that it explains alone."""
 
@@ -74,7 +75,7 @@ class Model:
             yield self.target_transform.decode(self.predict_standardized(piece))
 
     def predict_standardized(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
-        """Return coded predictions. ``encoded`` is this model's encoding of ``table``, if known."""
+        """Return standardised predictions. Pass the ``encoded`` table if you have it already."""
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
         weights, total = self.weights[:, None, None], np.zeros((len(table), 1))
         if self.later is not None:
@@ -111,7 +112,7 @@ class Model:
 
 @dataclass
 class Fallback:
-    """A model for the unknown levels of one column. It was validated on whole levels, unread."""
+    """Predicts the rows that have an unknown level in ``column``, without reading that column."""
 
     column: int
     model: Model

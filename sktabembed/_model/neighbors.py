@@ -1,4 +1,4 @@
-"""Predict from the targets of the nearest stored rows, in each member's own representation."""
+"""Predict from the targets of the nearest stored rows, as each member represents them."""
 
 from dataclasses import dataclass
 
@@ -22,10 +22,10 @@ class Index:
 
     def nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Return squared distances minus the smallest, and positions, both ``(m, n, count)``."""
-        # A query's own squared norm is the same for every key, so it is left out.
+        # A query's squared norm is the same for every key, so it is left out.
         found = [
-            torch.addmm(norms, own, keys.T, alpha=-2).topk(count, largest=False)
-            for own, keys, norms in zip(queries, self.keys, self.norms, strict=True)
+            torch.addmm(norms, rows, keys.T, alpha=-2).topk(count, largest=False)
+            for rows, keys, norms in zip(queries, self.keys, self.norms, strict=True)
         ]
         distances, index = (torch.stack(parts) for parts in zip(*found, strict=True))
         return distances - distances[..., :1], index
@@ -33,14 +33,14 @@ class Index:
 
 @dataclass
 class Neighbors:
-    """Stored training rows that vote on predictions. Encoded rows are far smaller than keys."""
+    """Training rows that vote on predictions. They are stored encoded, since keys are larger."""
 
     rows: list[np.ndarray]
     targets: np.ndarray
     row_weights: np.ndarray
     count: int
     bandwidths: np.ndarray
-    """For each member, the rise in squared distance over which a vote shrinks by the factor e."""
+    """For each member, the rise in squared distance that divides a vote's weight by e."""
     weight: float
 
     def __post_init__(self) -> None:

@@ -1,10 +1,11 @@
 """Prediction with a pack: networks of one shape, which are run side by side and averaged."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from itertools import count
+from itertools import count, pairwise
 
 import numpy as np
 import torch
@@ -32,13 +33,6 @@ def rows_at_once(device: torch.device) -> int:
     return 512 if device.type == "cpu" else 4096
 
 
-def even_batches(n_rows: int, most: int) -> tuple[list[slice], int]:
-    """Return batches, and one length to pad them to, so that one kernel computes all the rows."""
-    count = max(1, -(-n_rows // most))
-    batches = [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
-    return batches, -(-n_rows // (count * ROW_MULTIPLE)) * ROW_MULTIPLE
-
-
 @dataclass
 class Pack:
     encoder: TableEncoder
@@ -56,45 +50,44 @@ class Pack:
             self.member_weights = np.full(self.network.n_members, 1 / self.network.n_members)
 
     def predict(self, encoded: Encoded) -> np.ndarray:
-        if (folded := self._folded) is None:
+        if self._folded is None:
             return self.run(self.average, encoded)
-        shares, results = self.member_weights.astype(np.float32)[:, None, None], []
-        batches, length = even_batches(len(encoded.codes), folded.batch_size)
-        with torch.inference_mode(), default_modes(), explain_memory_errors():
-            for rows in batches:
-                batch = Encoded._make([part[rows, None] for part in encoded])
-                mean = (shares * self._predict_folded(folded, batch, length)).sum(0)
-                results.append(mean[: rows.stop - rows.start])
-        return np.concatenate(results)
+        shares = self.member_weights.astype(np.float32)[:, None, None]
+        return _in_batches(
+            lambda rows, length: (shares * self._predict_members(rows, length)).sum(0),
+            [part[:, None] for part in encoded],
+            self._folded.batch_size,
+        )
+
+    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
+        """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
+        m = self.network.n_members
+        return _in_batches(
+            lambda rows, length: self._predict_members(rows, length).swapaxes(0, 1),
+            [part.reshape(m, len(part) // m, part.shape[1]).swapaxes(0, 1) for part in encoded],
+            rows_at_once(self.network.device),
+        ).swapaxes(0, 1)
+
+    def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> np.ndarray:
+        """Apply ``function`` to the rows, a batch at a time."""
+        return _in_batches(
+            lambda rows, length: function(self._padded(rows, length)).cpu().numpy(),
+            [part[:, None] for part in encoded],
+            rows_at_once(self.network.device),
+        )
 
     def average(self, batch: Batch) -> Tensor:
-        """Return the weighted mean of the members' coded predictions."""
+        """Return the weighted mean of the members' standardised predictions."""
         predictions, votes = self._predictions_and_votes(batch)
         shares = predictions * predictions.new_tensor(self.member_weights[:, None, None].tolist())
         # One by one, since the order in which sum() adds depends on the number of rows.
         mean = reduce(torch.add, shares.unbind())
         return mean if self.neighbors is None else mean.lerp(votes.mean(0), self.neighbors.weight)
 
-    def predict_by_member(self, encoded: Encoded) -> np.ndarray:
-        """Split the rows evenly among the members, and return ``(m, n, d_out)``."""
-        m, device, results = self.network.n_members, self.network.device, []
-        parts = [part.reshape(m, len(part) // m, part.shape[1]) for part in encoded]
-        with torch.no_grad(), default_modes(), explain_memory_errors():
-            for rows in even_batches(len(encoded.codes) // m, rows_at_once(device))[0]:
-                if (folded := self._folded) is not None:
-                    piece = Encoded._make(part[:, rows].swapaxes(0, 1) for part in parts)
-                    results.append(self._predict_folded(folded, piece, rows.stop - rows.start))
-                    continue
-                batch = Batch._make(torch.from_numpy(part[:, rows]).to(device) for part in parts)
-                own, votes = self._predictions_and_votes(batch)
-                own = own.lerp(votes, self.neighbors.weight) if self.neighbors else own
-                results.append(own.cpu().numpy())
-        return np.concatenate(results, axis=1)
-
     def predict_from(self, batch: Batch, inputs: Tensor) -> Tensor:
-        """Return the members' own predictions, given their backbone's ``inputs`` for the batch."""
-        linked = self._linked(self.network.outputs(batch, self.network.backbone.hidden(inputs)))
-        return linked.squeeze(2) if linked.shape[2] == 1 else linked.mean(2)
+        """Return each member's prediction, without neighbours, from its backbone's ``inputs``."""
+        hidden = self.network.backbone.hidden(inputs)
+        return self._linked(self.network.outputs(batch, hidden)).mean(2)
 
     @cached_property
     def _folded(self) -> FoldedMLP | None:
@@ -102,9 +95,17 @@ class Pack:
         with default_modes():
             return fold(self.network) if self.neighbors is None else None
 
-    def _predict_folded(self, folded: FoldedMLP, batch: Encoded, length: int) -> np.ndarray:
-        outputs = self.network.unconstrained_outputs(folded.hidden(batch, length))
-        return self._linked(outputs).numpy()
+    def _predict_members(self, rows: Encoded, length: int) -> np.ndarray:
+        if self._folded is not None:
+            outputs = self.network.unconstrained_outputs(self._folded.hidden(rows, length))
+            return self._linked(outputs).numpy()
+        predictions, votes = self._predictions_and_votes(self._padded(rows, length))
+        return predictions.lerp(votes, self.neighbors.weight if self.neighbors else 0).cpu().numpy()
+
+    def _padded(self, rows: Encoded, length: int) -> Batch:
+        parts = (torch.from_numpy(part.take(np.arange(length), 0, mode="clip")) for part in rows)
+        device, m = self.network.device, self.network.n_members
+        return Batch._make(part.to(device).transpose(0, 1).expand(m, -1, -1) for part in parts)
 
     def _linked(self, outputs: Tensor) -> Tensor:
         outputs = outputs if self.temperature == 1 else outputs / self.temperature
@@ -113,10 +114,10 @@ class Pack:
     def _predictions_and_votes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the members' predictions, and the votes of any neighbours."""
         inputs = self.network.inputs(batch)
-        own = self.predict_from(batch, inputs)
+        predictions = self.predict_from(batch, inputs)
         if self.neighbors is None:
-            return own, own
-        return own, self.neighbors.predict(self.network, inputs, own.shape[2])
+            return predictions, predictions
+        return predictions, self.neighbors.predict(self.network, inputs, predictions.shape[2])
 
     def represent(self, batch: Batch, representation: str) -> Tensor:
         """Return the members' last hidden layers, or their inputs without the derived features.
@@ -128,27 +129,19 @@ class Pack:
         if is_hidden:
             x = network.backbone.hidden(x)
         else:
-            x = (x if self._own_inputs is None else x[:, :, self._own_inputs]).flatten(2)
+            x = (x if network.inputs.mixer else x[:, :, self._underived_inputs]).flatten(2)
         if (branch := network.monotone) is not None:
             numbers, skip = network.inputs.constraints.pick(batch)
-            own = branch.hidden(numbers, skip, x) if is_hidden else branch.embedding(numbers, skip)
-            x = torch.cat([x, own], dim=-1)
+            more = branch.hidden(numbers, skip, x) if is_hidden else branch.embedding(numbers, skip)
+            x = torch.cat([x, more], dim=-1)
         return (x.mean(2) if is_hidden else x).transpose(0, 1).flatten(1)
 
-    @property
-    def _is_derived(self) -> np.ndarray:
-        return np.append(
-            self.encoder.is_derived, np.ones(self.architecture.n_components, dtype=bool)
-        )
-
     @cached_property
-    def _own_inputs(self) -> list[int] | None:
-        """The positions of the inputs that are not derived, or ``None`` to keep all of them."""
-        is_derived = self._is_derived
-        if not is_derived.any() or self.network.inputs.mixer is not None:
-            return None
-        input_features = self.architecture.input_features(self.encoder)
-        return [i for i, feature in enumerate(input_features) if not is_derived[feature]]
+    def _underived_inputs(self) -> list[int]:
+        """The positions of the backbone's inputs that are neither derived nor components."""
+        underived = np.flatnonzero(np.logical_not(self.encoder.is_derived))
+        features = self.architecture.input_features(self.encoder)
+        return np.flatnonzero(np.isin(features, underived)).tolist()
 
     def output_names(self, representation: str) -> list[str]:
         """Name one member's part of what ``represent`` returns, without running the network."""
@@ -164,22 +157,28 @@ class Pack:
         elif network.inputs.mixer is not None:
             stems = ["embedding"] * (len(self.architecture.input_features(encoder)) + len(branch))
         else:
-            is_derived, d = self._is_derived, self.architecture.d_input
+            d = 1 if network.inputs.flat else self.architecture.d_token
             features = self.architecture.input_features(encoder)
-            own = [names[i] for i in features if not is_derived[i] for _ in range(d)]
-            stems = [f"{name}_embedding" for name in own + branch]
+            inputs = [names[features[i]] for i in self._underived_inputs for _ in range(d)]
+            stems = [f"{name}_embedding" for name in inputs + branch]
         counters: dict[str, Iterator[int]] = defaultdict(count)
         return [f"{stem}{next(counters[stem])}" for stem in stems]
 
-    def run(self, function: Callable[[Batch], Tensor], encoded: Encoded) -> np.ndarray:
-        """Apply ``function`` to the rows, a batch at a time."""
-        device, results = self.network.device, []
-        batches, length = even_batches(len(encoded.codes), rows_at_once(device))
-        with torch.inference_mode(), default_modes(), explain_memory_errors():
-            for rows in batches:
-                padded = np.arange(rows.start, rows.start + length)
-                parts = [torch.from_numpy(part.take(padded, 0, mode="clip")) for part in encoded]
-                parts = parts if device.type == "cpu" else [part.to(device) for part in parts]
-                batch = Batch.for_all(self.network.n_members, parts)
-                results.append(function(batch).cpu().numpy()[: rows.stop - rows.start])
-        return np.concatenate(results)
+
+def _in_batches(
+    function: Callable[[Encoded, int], np.ndarray], parts: list[np.ndarray], max_rows: int
+) -> np.ndarray:
+    """Join ``function(rows, length)`` over batches. It must pad the rows to that ``length``.
+
+    The length is the same for all batches, so that one kernel computes all the rows. Each part is
+    of shape ``(n, m, width)``, or ``(n, 1, width)`` if the members share their rows.
+    """
+    n_rows = len(parts[0])
+    n_batches = max(1, math.ceil(n_rows / max_rows))
+    length = math.ceil(n_rows / (n_batches * ROW_MULTIPLE)) * ROW_MULTIPLE
+    results = []
+    with torch.inference_mode(), default_modes(), explain_memory_errors():
+        for start, stop in pairwise(i * n_rows // n_batches for i in range(n_batches + 1)):
+            rows = Encoded._make([part[start:stop] for part in parts])
+            results.append(function(rows, length)[: stop - start])
+    return np.concatenate(results)

@@ -31,7 +31,7 @@ class Forest:
     """Leaf values: (n_nodes, n_outputs), or (n_nodes, 1) if each tree serves one output in turn."""
 
     def predict(self, encoded: Encoded) -> np.ndarray:
-        """Return probabilities, or values on the scale of the coded target."""
+        """Return probabilities, or values on the scale of the standardised target."""
         X, size = tree_inputs(encoded, self.level_values), max(1, MAX_PAIRS // len(self.roots))
         sums = [self.terms(X[start : start + size]).sum(1) for start in range(0, len(X), size)]
         return self.linked(np.concatenate([np.empty((0, len(self.base))), *sums]))
@@ -46,8 +46,12 @@ class Forest:
                 is_above = X.take(starts + self.features.take(nodes)) > self.thresholds.take(nodes)
                 nodes = self.children.take(2 * nodes + is_above)
             leaves[pairs] = nodes
-            going = np.flatnonzero(self.children.take(2 * nodes) != nodes)
-            pairs, nodes, starts = pairs.take(going), nodes.take(going), starts.take(going)
+            unfinished = np.flatnonzero(self.children.take(2 * nodes) != nodes)
+            pairs, nodes, starts = (
+                pairs.take(unfinished),
+                nodes.take(unfinished),
+                starts.take(unfinished),
+            )
         return self.values[leaves].astype(np.float64).reshape(len(X), -1, len(self.base))
 
     def linked(self, sums: np.ndarray) -> np.ndarray:
@@ -59,7 +63,7 @@ class Forest:
 
 @dataclass
 class Trees:
-    """One forest for each fold."""
+    """The mean of several forests, one for each cross-validation fold."""
 
     encoder: TableEncoder
     forests: list[Forest]

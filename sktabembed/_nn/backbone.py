@@ -19,11 +19,11 @@ class BackboneSpec:
     n_embedded: int = 0
     """How many of the first inputs are embeddings of numbers."""
     position: str | None = None
-    """A positional embedding to fuse with the output tokens."""
+    """A positional embedding to combine with the output tokens."""
     d_position: int = 0
     is_classification: bool = False
     n_targets: int = 1
-    """The number of columns in the coded target. Class labels are always one column."""
+    """The number of columns in the encoded target. Class labels are always one column."""
     dropouts: Sequence[float] = ()
     """Each member's rate, for a backbone whose dropout is ``"auto"``."""
 
@@ -36,15 +36,16 @@ class BackboneSpec:
 
 
 class PackedBackbone(nn.Module):
-    """``hidden`` gives ``(m, n, n_heads, width)``, and ``head`` maps that width to ``d_out``."""
+    """The base of the backbones: ``hidden`` layers, then a linear ``head`` to ``d_out``."""
 
     head: nn.Module
 
     def hidden(self, x: Tensor) -> Tensor:
+        """Return the last hidden layer, of shape ``(m, n, n_heads, width)``."""
         raise NotImplementedError
 
     def keys(self, x: Tensor) -> Tensor:
-        """Return the points ``(m, n, width)`` among which neighbours are sought."""
+        """Return the representation ``(m, n, width)`` in which nearest neighbours are found."""
         return self.hidden(x).mean(2)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -5,21 +5,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise, Trailing, has_bias
+from sktabembed._nn.layers import interpolate, is_exporting, take_rows
 from sktabembed._nn.linear import LinearLines
-from sktabembed._nn.lookup import interpolate, is_exporting, take_rows
 
-ZERO_STARTED = "L+L0"
+ZERO_STARTED = "L+L0"  # The ``layers`` that add bin vectors, which start at zero, to a line.
 
 
 class Binned(Featurewise):
-    """Bin vectors ``weight``, of shape ``(m, n_groups, n_bins, d)``, and the edges that pick them.
+    """A trained vector for each bin: ``weight``, of shape ``(m, n_groups, n_bins, d)``.
 
-    Parameters
-    ----------
-    spec : EmbeddingSpec
-    edges : Tensor of shape (m, k, n_bins + 1)
-        A feature with fewer bins than the others is padded with infinity.
-    layers : str
+    ``edges`` are of shape ``(m, k, n_bins + 1)``, padded with infinity where a feature has fewer.
     """
 
     inner_edges: Tensor

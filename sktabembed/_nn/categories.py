@@ -1,13 +1,11 @@
-"""Encodings of level indices ``(m, n, c)``, in which -1 is an unknown level."""
+"""Encode categories. The input ``(m, n, k)`` has the index of each level, or -1 if unknown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
-from numpy import ndarray
 from torch import Generator, Tensor, nn
 
-from sktabembed._nn.layers import uniform
-from sktabembed._nn.lookup import shared_rows, take_rows
+from sktabembed._nn.layers import take_rows, uniform
 
 
 def _starts(sizes: Sequence[int]) -> Tensor:
@@ -17,15 +15,18 @@ def _starts(sizes: Sequence[int]) -> Tensor:
 class OneHot(nn.Module):
     """One-hot inputs, each centred by subtracting its level's share of the rows.
 
-    An unknown level is all zeros, which after centring is the average level.
+    An unknown level is all zeros, which after centring is the average level. With ``max_levels``,
+    only a category's first levels get inputs, and the later ones count as unknown.
     """
 
     starts: Tensor
     owners: Tensor
     shares: Tensor
 
-    def __init__(self, frequencies: Sequence[Sequence[float]]) -> None:
+    def __init__(self, frequencies: Sequence[Sequence[float]], max_levels: int = 0) -> None:
         super().__init__()
+        frequencies = [shares[: max_levels or None] for shares in frequencies]
+        self.max_levels = max_levels
         self.widths = [len(shares) for shares in frequencies]
         owners = [column for column, width in enumerate(self.widths) for _ in range(width)]
         shares = [share for column in frequencies for share in column]
@@ -34,11 +35,11 @@ class OneHot(nn.Module):
         self.register_buffer("shares", torch.tensor(shares), persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
-        own, shares = shared_rows(codes), self.shares
-        known = (own >= 0).to(shares.dtype)
-        centred = known.gather(2, self.owners.expand(*own.shape[:2], -1)) * -shares
-        centred.scatter_add_(2, self.starts + own.clamp(min=0), known)
-        return centred if own is codes else centred.expand(len(codes), -1, -1)
+        if self.max_levels:
+            codes = torch.where(codes < self.max_levels, codes, -1)
+        known = (codes >= 0).to(self.shares.dtype)
+        centred = known.gather(2, self.owners.expand(*codes.shape[:2], -1)) * -self.shares
+        return centred.scatter_add_(2, self.starts + codes.clamp(min=0), known)
 
 
 class Codes(nn.Module):
@@ -57,7 +58,7 @@ class Codes(nn.Module):
 
 
 class Lookup(nn.Module):
-    """``table[code] + bias``, of shape ``(m, n, c, d)``. An unknown level is the bias alone."""
+    """``table[code] + bias``, of shape ``(m, n, k, d)``. An unknown level is the bias alone."""
 
     starts: Tensor
 
@@ -71,14 +72,3 @@ class Lookup(nn.Module):
     def forward(self, codes: Tensor) -> Tensor:
         vectors = take_rows(self.table.flatten(0, 1), self.starts + codes.clamp(min=0))
         return vectors * (codes >= 0)[..., None] + self.bias
-
-
-class FirstLevels(OneHot):
-    """One-hot inputs for the first ``count`` levels of each category. Later ones are unknown."""
-
-    def __init__(self, frequencies: Iterable[ndarray], count: int) -> None:
-        super().__init__([shares[:count].tolist() for shares in frequencies])
-        self.count = count
-
-    def forward(self, codes: Tensor) -> Tensor:
-        return super().forward(torch.where(codes < self.count, codes, -1))

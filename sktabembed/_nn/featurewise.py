@@ -1,4 +1,4 @@
-"""What all embeddings of numbers share: parameters for each group of features."""
+"""The base of the numerical embeddings. Features in one *group* share their parameters."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ class EmbeddingSpec:
     rng: Generator
     n_members: int
     groups: list[int]
-    """For each of the ``k`` features, which set of parameters it uses."""
+    """For each of the ``k`` features, its group."""
     d: int
 
     @property
@@ -23,7 +23,7 @@ class EmbeddingSpec:
         return max(self.groups) + 1
 
     def uniform(self, bound: float | Tensor, *shape: int) -> nn.Parameter:
-        """Draw a parameter of the given shape for each member and group."""
+        """Draw a parameter of this shape for each member and group."""
         return uniform(self.rng, bound, self.n_members, self.n_groups, *shape)
 
 
@@ -47,9 +47,9 @@ class Featurewise(nn.Module):
 
 
 class Trailing(Featurewise):
-    """What follows an embedding's first linear layer: nothing, R, or RLR.
+    """The ``layers`` after an embedding's first: none, R or RLR (R is ReLU, and L is linear).
 
-    ``bounds`` are those of the second layer's weight and bias, by default ``1 / sqrt(d)``.
+    ``bounds`` limit the linear layer's starting weight and bias, by default to ``1 / sqrt(d)``.
     """
 
     def __init__(

@@ -37,27 +37,22 @@ class NetworkGroup(nn.Module):
         return self.networks[0].device
 
     def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
-        passes = [
-            partial(
-                network,
-                Batch._make(part[own] for part in batch),
-                None if identities is None else identities[own],
-            )
-            for network, own in zip(self.networks, self.slices, strict=True)
-        ]
+        def run(network: Network, members: slice) -> Tensor:
+            rows = Batch._make(part[members] for part in batch)
+            outputs: Tensor = network(rows, None if identities is None else identities[members])
+            return outputs
+
+        passes = [partial(run, *pair) for pair in zip(self.networks, self.slices, strict=True)]
         return torch.cat(as_branches(passes, self.device))
 
     def penalty(self, n_rows: int) -> Tensor | None:
         """Return the sum of the members' penalties, if any has one."""
-        found = [
-            own.sum() for network in self.networks if (own := network.penalty(n_rows)) is not None
-        ]
+        penalties = (network.penalty(n_rows) for network in self.networks)
+        found = [penalty.sum() for penalty in penalties if penalty is not None]
         return torch.stack(found).sum() if found else None
 
     def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
-        return [
-            own for network in self.networks for own in network.parameter_groups(embedding_rate)
-        ]
+        return [group for pack in self.networks for group in pack.parameter_groups(embedding_rate)]
 
 
 @cache
@@ -67,10 +62,10 @@ def side_stream(device: torch.device, number: int) -> torch.cuda.Stream:
 
 
 def as_branches(jobs: Sequence[Callable[[], Tensor]], device: torch.device) -> list[Tensor]:
-    """Return the results of the ``jobs``. In a CUDA graph, each is recorded as its own branch.
+    """Return the results of the ``jobs``. In a CUDA graph, each is recorded as a separate branch.
 
-    Autograd keeps to those branches in the backward pass. Outside a graph they would gain nothing,
-    since the GPU then waits for Python.
+    One pack is far from filling a GPU, and branches run at the same time, in the backward pass too.
+    Outside a graph they would gain nothing, since the GPU then waits for Python.
     """
     if len(jobs) == 1 or device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
         return [job() for job in jobs]

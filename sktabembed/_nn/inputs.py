@@ -8,9 +8,14 @@ from torch import Generator, Tensor, nn
 
 from sktabembed._nn.layers import ACTIVATIONS, Dense, uniform
 
+NUMERICAL, BINARY, CATEGORICAL = range(3)
+
 
 class Batch(NamedTuple):
-    """The four parts of an encoded table, each of shape ``(m, n, width)``."""
+    """The four parts of an encoded table, each of shape ``(m, n, width)``.
+
+    ``skip`` has the numbers again, scaled linearly, for an input that bypasses the embedding.
+    """
 
     numbers: Tensor
     skip: Tensor
@@ -33,10 +38,9 @@ class Inputs(nn.Module):
     plain : dict of str to Module
         For each part that is appended to the flattened tokens, the module that encodes it.
     skip_line : Module or None
-        For a backbone that reads only tokens: what the skip adds to the numbers' tokens.
+        For a backbone that reads only tokens: a linear map of ``skip`` to add to the tokens.
     fusions : list of Module
         Applied to all the tokens, in order.
-    flat : bool
     """
 
     projection: nn.Module | None
@@ -54,9 +58,9 @@ class Inputs(nn.Module):
         self.skip_line, self.fusions, self.flat = skip_line, nn.Sequential(*fusions), flat
         self.mixer: nn.Module | None = None
         self.projection = None
-        """A linear layer from the skip to *components*, which are embedded after the numbers."""
+        """Makes *components*: linear combinations of ``skip``, embedded like further numbers."""
         self.constraints: Any = None
-        """With monotone constraints, the ``Constraints`` that hide their features."""
+        """With monotone constraints, the ``Constraints`` that zero the constrained features."""
 
     def forward(self, batch: Batch) -> Tensor:
         if self.constraints is not None:
@@ -77,7 +81,7 @@ class Inputs(nn.Module):
 
 
 class Mixer(nn.Module):
-    """One dense layer over all the columns: the tanh paper's controls FR and FT."""
+    """One dense layer over all the columns: the baselines FR and FT of the tanh paper."""
 
     def __init__(self, dense: Dense, activation: str) -> None:
         super().__init__()
@@ -91,11 +95,11 @@ def _join(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
 
 
-NUMERICAL, BINARY, CATEGORICAL = range(3)
-
-
 class TypeFusion(nn.Module):
-    """``E + D``, ``E * sigmoid(D W)`` or ``E + sigmoid(D W)``, with one ``D`` for each type."""
+    """Combine each token ``E`` with a trained vector ``D`` for its feature's type.
+
+    The ``fusion`` is ``E + D``, ``E * sigmoid(D W)`` or ``E + sigmoid(D W)``.
+    """
 
     types: Tensor
 
@@ -124,7 +128,6 @@ class PositionFusion(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         if self.appends:
-            return torch.cat(
-                [tokens, self.vectors.expand(*tokens.shape[:3], -1).to(tokens.dtype)], dim=-1
-            )
+            vectors = self.vectors.expand(*tokens.shape[:3], -1).to(tokens.dtype)
+            return torch.cat([tokens, vectors], dim=-1)
         return tokens + self.vectors

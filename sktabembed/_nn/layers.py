@@ -1,27 +1,26 @@
-"""Packed forms of the usual layers."""
+"""The usual layers and table lookups, with separate weights for each member."""
 
-import math
 import random
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
-
-from sktabembed._nn.convolution import as_filters, convolve, is_worth_convolving
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
     "tanh": torch.tanh,
 }
-IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu_,
-    "silu": partial(F.silu, inplace=True),
-    "tanh": torch.tanh_,
-}
 MOMENTUM = 0.1
+# torch gives matrix products to MKL, which leaves AVX-512 unused on AMD's processors. Convolutions
+# go to oneDNN, which is twice as quick there, but is slower to start and so needs enough rows.
+HAS_QUICK_CONVOLUTIONS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+MIN_CONVOLVED_ROWS = 128
+
+# torch 2.2, the last for Intel Macs, lacks the function, and cannot export a model either.
+is_exporting = getattr(torch.compiler, "is_compiling", lambda: False)
 
 
 def uniform(rng: Generator, bound: float | Tensor, *shape: int) -> nn.Parameter:
@@ -33,10 +32,62 @@ def draw_seed(rng: Generator) -> int:
     return int(torch.randint(2**31, (), generator=rng, device="cpu"))
 
 
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """Return ``table[index]``, by the operation whose gradient is quick on the device."""
+    if table.is_cpu and not is_exporting():
+        return table.index_select(0, index.reshape(-1)).view(*index.shape, table.shape[1])
+    return F.embedding(index, table)
+
+
+def interpolate(table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
+    """Return ``(1 - fraction) * table[index] + fraction * table[index + 1]``."""
+    if table.is_cpu and not is_exporting():
+        rows: Tensor = _Interpolation.apply(table, index.reshape(-1), fraction.reshape(-1))
+        return rows.view(*index.shape, -1)
+    if table.requires_grad:  # One lookup in a wider table, since each lookup's gradient is slow.
+        lower, rise = take_rows(torch.cat([table[:-1], table.diff(dim=0)], 1), index).chunk(2, -1)
+        return torch.addcmul(lower, fraction[..., None], rise)
+    return take_rows(table, index).lerp(take_rows(table, index + 1), fraction[..., None])
+
+
+class _Interpolation(torch.autograd.Function):
+    """Uses ``embedding_bag`` for both passes, since its backward pass is ten times slower."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
+        ctx.save_for_backward(table, index, fraction)
+        pairs = torch.stack([index, index + 1], dim=1)
+        weights = torch.stack([1 - fraction, fraction], dim=1)
+        return F.embedding_bag(pairs, table.detach(), mode="sum", per_sample_weights=weights)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
+        table, index, fraction = ctx.saved_tensors
+        by_table = by_fraction = None
+        if ctx.needs_input_grad[0]:
+            by_table = _table_gradient(gradient, index, fraction, len(table))
+        if ctx.needs_input_grad[2]:
+            by_fraction = (gradient * take_rows(table.diff(dim=0), index)).sum(1)
+        return by_table, None, by_fraction
+
+
+def _table_gradient(gradient: Tensor, index: Tensor, fraction: Tensor, n_knots: int) -> Tensor:
+    if n_knots <= 2**16:  # NumPy sorts keys this narrow by radix, several times quicker.
+        order = torch.from_numpy(index.numpy().astype("uint16").argsort(kind="stable"))
+    else:
+        order = index.int().argsort(stable=True)
+    counts = torch.bincount(index, minlength=n_knots)
+    bags = order, gradient.contiguous(), counts.cumsum(0) - counts
+    upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])
+    total = F.embedding_bag(*bags, mode="sum").sub_(upper)
+    total[1:] += upper[:-1]
+    return total
+
+
 class Dense(nn.Module):
     """A linear layer for each member, from ``(n_members, *, d_in)`` to ``(n_members, *, d_out)``.
 
-    It starts as ``torch.nn.Linear`` does.
+    It is initialised like ``torch.nn.Linear``.
     """
 
     decayed = ("weight",)
@@ -48,24 +99,35 @@ class Dense(nn.Module):
         self.bias = uniform(rng, d_in**-0.5, n_members, 1, d_out)
 
     def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
-        """Apply the layer, with ``weight`` in place of its own if that is given."""
-        if self._filters is not None and is_worth_convolving(x):
-            return convolve(x, self._filters, self.bias)
+        """Apply the layer. If ``weight`` is passed, it is used in place of the layer's."""
+        is_long = not is_exporting() and x.ndim == 3 and x.shape[1] >= MIN_CONVOLVED_ROWS
+        if self._filters is not None and is_long and x.is_cpu and not x.requires_grad:
+            return self._convolve(x, self._filters)
         weight = self.weight if weight is None else weight
         if x.ndim == 3:
             return torch.baddbmm(self.bias, x, weight)
         return torch.baddbmm(self.bias, x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])
 
     def freeze(self) -> None:
-        """Prepare for long inputs ``(m, n, d_in)``, once the layer's own weight is final."""
-        self._filters = as_filters(self.weight)
+        """Store the final weight as the filters of a convolution, where that is quicker."""
+        if HAS_QUICK_CONVOLUTIONS and self.weight.is_cpu:
+            self._filters = self.weight.detach().mT.flatten(0, 1).contiguous()[..., None, None]
+
+    def _convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+        """Apply the layer as a 1 x 1 convolution, with a group of channels for each member."""
+        m, n, _ = x.shape
+        image = x.transpose(0, 1).reshape(1, n, 1, -1).permute(0, 3, 1, 2)
+        # The dilation changes no value, but without it torch avoids oneDNN on a single thread.
+        result = F.conv2d(image, filters, self.bias.view(-1), dilation=2, groups=m)
+        # The memory stays ordered by row, which spares the next layer a copy.
+        return result.permute(0, 2, 3, 1).reshape(n, m, -1).transpose(0, 1)
 
 
 class Dropout(nn.Module):
     """Dropout that slices each mask, at a random offset, from one long precomputed mask.
 
-    On a CPU, drawing a fresh mask would cost more than the layer that it follows. A list of rates
-    has one for each member, which is the first axis of the input.
+    On a CPU, drawing a fresh mask would cost more than the layer that it follows. ``rate`` may be a
+    list with one rate for each member.
     """
 
     def __init__(self, rng: Generator, rate: float | list[float]) -> None:
@@ -110,7 +172,7 @@ class LayerNorm(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Batch normalisation of ``(n_members, n_rows, width)``, each member on its own rows."""
+    """Batch normalisation of ``(n_members, n_rows, width)``, separately for each member."""
 
     mean: Tensor
     variance: Tensor
@@ -141,4 +203,4 @@ class BatchNorm(nn.Module):
 def count_trained(module: nn.Module) -> int:
     """Count the parameters, excluding those that only pad a table."""
     padding = sum(getattr(part, "n_padding", 0) for part in module.modules())
-    return sum(math.prod(parameter.shape) for parameter in module.parameters()) - padding
+    return sum(parameter.numel() for parameter in module.parameters()) - padding

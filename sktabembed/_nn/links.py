@@ -8,7 +8,7 @@ MAX_LOG = 30.0
 
 
 def apply_link(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:
-    """Return probabilities, or values on the scale of the coded target."""
+    """Return probabilities, or values on the scale of the standardised target."""
     if link == "softmax":
         return outputs.softmax(-1)
     if link == "sigmoid":

@@ -1,4 +1,4 @@
-"""Move between packed networks and their single members."""
+"""Reach the single members of a packed module, and copy its weights in and out."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class PerMember(nn.Module):
-    """Run one plain module for each member; this is how a user's own modules are packed."""
+    """Run one plain module for each member; this is how a user's modules are packed."""
 
     draws_globally = True
 
@@ -36,16 +36,16 @@ def member_state(module: nn.Module, member: int) -> list[Tensor]:
     """Return views of everything that training changes in one member."""
     if isinstance(module, PerMember):
         return list(module.members[member].state_dict().values())
-    own = [value[member] for name, value in module.state_dict().items() if "." not in name]
-    return own + [view for child in module.children() for view in member_state(child, member)]
+    views = [value[member] for name, value in module.state_dict().items() if "." not in name]
+    return views + [view for child in module.children() for view in member_state(child, member)]
 
 
 def member_gradients(module: nn.Module, member: int) -> list[Tensor]:
     """Return views of one member's gradients."""
     if isinstance(module, PerMember):
         return [p.grad for p in module.members[member].parameters() if p.grad is not None]
-    own = [p.grad[member] for p in module.parameters(recurse=False) if p.grad is not None]
-    return own + [view for child in module.children() for view in member_gradients(child, member)]
+    views = [p.grad[member] for p in module.parameters(recurse=False) if p.grad is not None]
+    return views + [view for child in module.children() for view in member_gradients(child, member)]
 
 
 def weights_of(module: nn.Module) -> dict[str, np.ndarray]:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
-from sktabembed._nn.layers import ACTIVATIONS, IN_PLACE, Dense, Dropout
+from sktabembed._nn.layers import ACTIVATIONS, Dense, Dropout
 
-# A first-layer unit sees between this many features, on average, and all of them.
+# In a sparse first layer, the least connected neurons read this many features on average.
 FEWEST_FEATURES = 1.5
 
 
@@ -48,19 +48,13 @@ class PackedMLP(PackedBackbone):
         return self.after_first(self.keys(x)).unsqueeze(2)
 
     def after_first(self, x: Tensor) -> Tensor:
-        """Return the last hidden layer ``(m, n, width)``, given the first before its activation.
-
-        ``x`` may be overwritten.
-        """
+        """Return the last hidden layer ``(m, n, width)``, from the first before its activation."""
         _, *layers = self.layers
-        x = self._activated(x)
+        activation = ACTIVATIONS[self.activation]
         for layer in layers:
-            x = self._activated(layer(x))
-        return x
-
-    def _activated(self, x: Tensor) -> Tensor:
-        x = (ACTIVATIONS if x.requires_grad else IN_PLACE)[self.activation](x)
-        return self.dropout(x) if self.training else x
+            x = layer(self.dropout(activation(x)))
+        hidden: Tensor = self.dropout(activation(x))
+        return hidden
 
     def freeze(self) -> None:
         """Precompute what depends only on the parameters, once they are final."""
@@ -89,7 +83,7 @@ class PackedMLP(PackedBackbone):
 
 
 def _thin_out(weight: Tensor, spec: BackboneSpec) -> None:
-    """Zero the weights from random features, at a rate that differs from unit to unit."""
+    """Disconnect each neuron from random features. Some neurons lose few, and some nearly all."""
     owners = spec.input_features[: spec.n_embedded]
     n_members, n_features, n_units = spec.n_members, max(owners) + 1, weight.shape[2]
     rates = (FEWEST_FEATURES / n_features) ** torch.rand(n_members, 1, n_units, generator=spec.rng)

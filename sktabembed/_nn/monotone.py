@@ -1,6 +1,6 @@
 """A branch of a network whose outputs can only rise with some features, whatever its weights.
 
-The backbone sees the other features alone. Its last hidden layer shifts this branch's units and
+The backbone sees the other features alone. Its last hidden layer shifts this branch's neurons and
 gates its inputs, so the constrained features interact with the free ones and with each other.
 """
 
@@ -15,56 +15,41 @@ from sktabembed._nn.layers import Dense, uniform
 
 N_RAMPS, D_EMBEDDING = 48, 6
 WIDTHS = (48, 32)
-# The positive weights' learning rate, as a multiple of the others'.
+# The learning rate of the positive weights, as a multiple of the usual rate.
 RATE = 3.0
 
 
-class Signs(nn.Module):
-    """The constrained columns of one part of a batch, and the direction of each."""
+class Constraints(nn.Module):
+    """Splits a batch into the free features and the constrained ones.
+
+    Each number and flag has a sign: 1 if outputs must rise with it, -1 if they must fall, else 0.
+    """
 
     positions: Tensor
     signs: Tensor
-    free: Tensor
-
-    def __init__(self, signs: Sequence[int]) -> None:
-        super().__init__()
-        positions = [i for i, sign in enumerate(signs) if sign]
-        self.count = len(positions)
-        for name, values in (
-            ("positions", positions),
-            ("signs", [float(signs[i]) for i in positions]),
-            ("free", [float(not sign) for sign in signs]),
-        ):
-            self.register_buffer(name, torch.tensor(values), persistent=False)
-
-    def hide(self, x: Tensor) -> Tensor:
-        return x * self.free if self.count else x
-
-    def pick(self, x: Tensor) -> list[Tensor]:
-        """Return the constrained columns times their signs, so that outputs rise with each."""
-        return [x.index_select(2, self.positions) * self.signs] if self.count else []
-
-
-class Constraints(nn.Module):
-    """Splits a batch into the free features and the constrained ones."""
 
     def __init__(
         self, number_signs: Sequence[int], flag_signs: Sequence[int], n_categories: int
     ) -> None:
         super().__init__()
-        self.numbers, self.flags = Signs(number_signs), Signs(flag_signs)
-        self.count = self.numbers.count + self.flags.count
-        self.n_free = len(number_signs) + len(flag_signs) + n_categories - self.count
+        signs = [*map(float, number_signs), *map(float, flag_signs)]
+        positions = [i for i, sign in enumerate(signs) if sign]
+        self.widths, self.count = (len(number_signs), len(flag_signs)), len(positions)
+        self.n_free = len(signs) + n_categories - self.count
+        self.register_buffer("positions", torch.tensor(positions), persistent=False)
+        self.register_buffer("signs", torch.tensor(signs), persistent=False)
 
     def hide(self, batch: Batch) -> Batch:
-        numbers, skip = map(self.numbers.hide, (batch.numbers, batch.skip))
-        return Batch(numbers, skip, self.flags.hide(batch.flags), batch.codes)
+        """Return the batch with its constrained features set to zero."""
+        numbers, flags = (1 - self.signs.abs()).split(self.widths)
+        return Batch(
+            batch.numbers * numbers, batch.skip * numbers, batch.flags * flags, batch.codes
+        )
 
-    def pick(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the constrained features' numbers and skip values, each ``(m, n, count)``."""
-        flags = self.flags.pick(batch.flags)
-        numbers, skip = (self.numbers.pick(part) + flags for part in (batch.numbers, batch.skip))
-        return torch.cat(numbers, dim=2), torch.cat(skip, dim=2)
+    def pick(self, batch: Batch) -> list[Tensor]:
+        """Return the constrained features times their signs, for ``numbers`` and for ``skip``."""
+        joined = (torch.cat([part, batch.flags], dim=2) for part in (batch.numbers, batch.skip))
+        return [(x * self.signs).index_select(2, self.positions) for x in joined]
 
 
 class Rising(nn.Module):
@@ -74,15 +59,15 @@ class Rising(nn.Module):
 
     def __init__(self, rng: Generator, n_members: int, d_in: int, d_out: int, gain: float) -> None:
         super().__init__()
-        self.unit = gain / d_in
+        self.scale = gain / d_in
         self.weight = uniform(rng, 3.0, n_members, d_in, d_out)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.flatten(1, 2) @ (self.unit * F.softplus(self.weight))).unflatten(1, x.shape[1:3])
+        return (x.flatten(1, 2) @ (self.scale * F.softplus(self.weight))).unflatten(1, x.shape[1:3])
 
 
 class RisingEmbedding(nn.Module):
-    """For each feature, rising curves: positive sums of ramps over [-1, 1], and of the skip."""
+    """Embeds a feature as rising curves: positive sums of ramps on [-1, 1] and a line."""
 
     rate_factors = {"weight": RATE}  # noqa: RUF012
     starts: Tensor
@@ -121,11 +106,11 @@ class MonotoneBranch(nn.Module):
         self.head = Rising(rng, m, d_in + WIDTHS[-1], d_out, gain=0.5)
 
     def hidden(self, numbers: Tensor, skip: Tensor, free: Tensor) -> Tensor:
-        """Return the hidden layer ``(m, n, n_heads, *)``, given the backbone's as ``free``."""
+        """Return the hidden layer ``(m, n, n_heads, *)``. ``free`` is the backbone's."""
         gates, *shifts = self.context(free).split(self.sizes, dim=3)
         x = gated = self.embedding(numbers, skip)[:, :, None] * (2 * gates.sigmoid())
         for layer, shift in zip(self.layers, shifts, strict=True):
-            # With convex units alone, positive weights could make only convex functions.
+            # With convex neurons alone, positive weights could make only convex functions.
             convex, concave = (layer(x) + shift).chunk(2, dim=3)
             x = torch.cat([convex.relu(), concave.clamp(max=0)], dim=3)
         return torch.cat([gated, x], dim=3)

@@ -22,7 +22,7 @@ class Network(nn.Module):
     """Maps a ``Batch`` to outputs of shape ``(m, n, n_heads, d_out)``."""
 
     input_scale_rate = 12.0
-    """The learning rate of an MLP's input scale, as a multiple of the others'."""
+    """The learning rate of an MLP's input scale, as a multiple of the usual rate."""
     rate_factor = decay_factor = 1.0
     """Factors on the learning rate and on the weight decay of the whole network."""
     input_rate = 1.0
@@ -35,17 +35,14 @@ class Network(nn.Module):
         self.inputs, self.backbone, self.n_members = inputs, backbone, n_members
         self.autocasts = False
         self.monotone: MonotoneBranch | None = None
-        # It moves with the parameters, and is far quicker to find than one of them.
-        self._anchor: Tensor
-        self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @property
     def embedding(self) -> nn.Module | None:
-        return self.inputs.tokens._modules.get("numbers")
+        return getattr(self.inputs.tokens, "numbers", None)
 
     @property
     def device(self) -> torch.device:
-        return self._anchor.device
+        return next(self.parameters()).device
 
     @property
     def needs_global_seed(self) -> bool:
@@ -58,7 +55,7 @@ class Network(nn.Module):
         return isinstance(self.backbone, PackedTabR)
 
     def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
-        """Return the outputs. ``identities`` keep a TabR from retrieving a training row itself."""
+        """Return the outputs. ``identities`` stop TabR from taking a row as its neighbour."""
         # The embedding and the head need float32. Only the layers between may use bfloat16.
         x, to_hidden = self.inputs(batch), self.backbone.hidden
         if isinstance(self.backbone, PackedTabR):  # Distances need float32 too.
@@ -72,7 +69,7 @@ class Network(nn.Module):
         return self.outputs(batch, hidden.float())
 
     def outputs(self, batch: Batch, hidden: Tensor) -> Tensor:
-        """Return the outputs, given the backbone's last hidden layer."""
+        """Return the outputs, from the backbone's last hidden layer."""
         if self.monotone is None:
             return self.unconstrained_outputs(hidden)
         if not self.inputs.constraints.n_free:
@@ -84,7 +81,7 @@ class Network(nn.Module):
         return self._curved(self.backbone.head(hidden))
 
     def _curved(self, outputs: Tensor) -> Tensor:
-        """The gradient skips the curve, which makes that of the squared error Poisson's."""
+        """Apply ``curve``. The gradient bypasses it, so squared error trains like Poisson loss."""
         if not self.curve:
             return outputs
         depth, ceiling = self.curve
@@ -95,7 +92,7 @@ class Network(nn.Module):
         return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None
 
     def freeze(self) -> "Network":
-        """Switch to inference for good, and precompute what no longer changes."""
+        """Switch to inference permanently, and precompute what no longer changes."""
         self.eval().requires_grad_(False)
         self.autocasts = False
         if isinstance(self.embedding, TanhSteps):

@@ -22,16 +22,19 @@ class CosinePenalty(nn.Module):
         self.strength, self.margin = strength, margin
 
     def forward(self, vectors: Tensor, sizes: Tensor, n_rows: int) -> Tensor:
-        unit = F.normalize(vectors, dim=-1, eps=1e-6)
+        directions = F.normalize(vectors, dim=-1, eps=1e-6)
         real = torch.arange(vectors.shape[2], device=sizes.device) < sizes[..., None]
         pairs = (real[..., :, None] & real[..., None, :]).triu(1)
-        terms = (self.margin - unit @ unit.mT).relu() * pairs
+        terms = (self.margin - directions @ directions.mT).relu() * pairs
         by_table = terms.sum((2, 3)) / pairs.sum((2, 3)).clamp(min=1)
         return self.strength * by_table.sum(1) / (sizes > 1).sum(1).clamp(min=1)
 
 
 class TripletPenalty(nn.Module):
-    """The penalty of relative magnitude tokenization, on one random triplet a row and table."""
+    """A triplet loss that draws close bins together, as in relative magnitude tokenization.
+
+    Each table gets one random triplet of bins for each row of the batch.
+    """
 
     def __init__(self, spec: EmbeddingSpec, strength: float, anchor: str) -> None:
         super().__init__()
@@ -51,7 +54,7 @@ class TripletPenalty(nn.Module):
 
 
 def triplet_loss(points: Tensor, triplets: Tensor, sizes: Tensor, anchor: str) -> Tensor:
-    """Average the positive losses of ``triplets``: bins, of shape ``(3, m, n_tables, n)``."""
+    """Average the non-zero losses. ``triplets`` holds bins, in the shape (3, m, n_tables, n)."""
     low, high = triplets.amin(0), triplets.amax(0)
     middle = triplets.sum(0) - low - high
     if anchor == "lowest":

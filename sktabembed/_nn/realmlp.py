@@ -12,9 +12,9 @@ from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.layers import Dropout
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"selu": F.selu, "mish": F.mish}
-# A unit's bias is initialised from a random mixture of this many rows.
+# A neuron's bias is initialised from a random mixture of this many rows.
 N_MIXED_ROWS = 5
-# A unit whose standard deviation is below this counts as constant, and is not rescaled.
+# A neuron whose standard deviation is below this counts as constant, and is not rescaled.
 MIN_SPREAD = 1e-4
 
 
@@ -31,13 +31,12 @@ class ScaledDense(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         factor = self.weight.shape[1] ** -0.5
-        if x.ndim == 3:
-            return torch.baddbmm(self.bias, x, self.weight, alpha=factor)
-        return torch.baddbmm(self.bias, x[:, :, 0], self.weight, alpha=factor)[:, :, None]
+        outputs = torch.baddbmm(self.bias, x.flatten(1, -2), self.weight, alpha=factor)
+        return outputs.unflatten(1, x.shape[1:-1])
 
     @torch.no_grad()
     def start(self, x: Tensor, rng: Generator) -> None:
-        """Initialise each unit to have standard deviation 1 on ``x``, and to cross zero there."""
+        """Initialise each neuron to have standard deviation 1 on ``x``, and to cross zero there."""
         m, d_in, d_out = self.weight.shape
         values = x.flatten(1, -2) @ self.weight * d_in**-0.5
         spread, mean = torch.std_mean(values, 1, correction=0, keepdim=True)
@@ -51,7 +50,7 @@ class ScaledDense(nn.Module):
 
 
 class ParametricActivation(nn.Module):
-    """``(1 - share) * z + share * activation(z)``, with a trained share for each unit."""
+    """``(1 - share) * z + share * activation(z)``, with a trained share for each neuron."""
 
     rate_factors: ClassVar[dict[str, float]] = {"share": 0.1}
 

@@ -23,22 +23,26 @@ class Rebuilt(Unpacked):
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if repr(self.packed) != self._layers:  # The user has replaced a part of it.
             return super().__reduce_ex__(protocol)
-        own = {name: value for name, value in vars(self).items() if name != "_modules"}
-        added = {name: part for name, part in self._modules.items() if name != "packed"}
-        return *self._call, (own, added, self.packed.state_dict(keep_vars=True))
+        # Leave out the dict in which torch keeps the children.
+        attributes = {
+            k: v for k, v in vars(self).items() if not isinstance(v, dict) or "packed" not in v
+        }
+        added = {name: child for name, child in self.named_children() if name != "packed"}
+        return *self._call, (attributes, added, self.packed.state_dict(keep_vars=True))
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
             super().__setstate__(state)
             return
-        own, added, weights = state
+        attributes, added, weights = state
         frozen = [w for w in weights.values() if not w.requires_grad]
         self.packed.load_state_dict(weights, assign=True)
         for weight in frozen:
             weight.requires_grad_(False)
-        self.packed.train(own["training"])
-        self._modules.update(added)
-        vars(self).update(own)
+        self.packed.train(attributes["training"])
+        vars(self).update(attributes)
+        for name, child in added.items():
+            self.add_module(name, child)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Rebuilt":
         twin = memo[id(self)] = object.__new__(type(self))

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.layers import Dropout, LayerNorm, uniform
-from sktabembed._nn.lookup import take_rows
+from sktabembed._nn.layers import Dropout, LayerNorm, take_rows, uniform
 
 # Added to a stored row's distance for each position, so that the earlier row wins a tie.
 TIE_BREAK = 1e-10
@@ -19,17 +18,16 @@ MAX_LOGIT_GAP = 25.0
 
 
 class Context(nn.Module):
-    """The encoded training rows that a TabR consults. None of them is among its weights.
+    """The encoded training rows that a TabR consults. They are not in its ``state_dict``.
 
     Parameters
     ----------
     rows : sequence of ndarray
         The parts of a ``Batch``, each of shape ``(n_stored, width)``.
-    targets, row_weights : ndarray
     allowed : ndarray of shape (n_members, n_stored)
         Which rows each member trains on, and so may retrieve.
     identities : ndarray of shape (n_stored,) or None
-        In training, a row retrieves none that has its own identity.
+        In training, a row may not retrieve a stored row with the same identity.
     """
 
     targets: Tensor
@@ -93,7 +91,7 @@ class PackedTabR(PackedBackbone):
     decayed = ("narrow",)
     context: Context
     frozen_keys: Tensor | None
-    frozen_pushes: Tensor | None
+    frozen_widened: Tensor | None
 
     def __init__(
         self,
@@ -132,7 +130,7 @@ class PackedTabR(PackedBackbone):
         self.norm = LayerNorm(m, d)
         self.head = spec.dense(d, spec.d_out)
         self.register_buffer("frozen_keys", None, persistent=False)
-        self.register_buffer("frozen_pushes", None, persistent=False)
+        self.register_buffer("frozen_widened", None, persistent=False)
 
     def hidden(self, x: Tensor) -> Tensor:
         assert self.frozen_keys is not None
@@ -149,7 +147,7 @@ class PackedTabR(PackedBackbone):
 
     def freeze(self, embed: Callable[[Batch], Tensor]) -> None:
         self.frozen_keys = self.context_keys(embed).detach()
-        self.frozen_pushes = self._pushes(self.frozen_keys).detach()
+        self.frozen_widened = self._widened(self.frozen_keys).detach()
 
     def retrieve(self, x: Tensor, stored: Tensor, identities: Tensor | None = None) -> Tensor:
         """Encode ``x``, and add the contribution of its neighbours among the keys ``stored``."""
@@ -165,8 +163,8 @@ class PackedTabR(PackedBackbone):
         shares = self.context_dropout(_softmax(logits, is_found))
         # The paper's T(key - neighbour) begins and ends with a linear layer. The first is applied
         # before the subtraction and the second after the sum, so no product is made for each pair.
-        pushes = self._pushes(stored) if self.frozen_pushes is None else self.frozen_pushes
-        pairs = self.dropout((of_neighbors(pushes) + self.widen(keys)[:, :, None]).relu_())
+        widened = self._widened(stored) if self.frozen_widened is None else self.frozen_widened
+        pairs = self.dropout((of_neighbors(widened) + self.widen(keys)[:, :, None]).relu_())
         corrections = (shares[:, :, None] @ pairs)[:, :, 0] @ self.narrow
         labels: Tensor = self.labels(shares, self.context.targets[index])
         return encoded + labels + corrections
@@ -188,7 +186,7 @@ class PackedTabR(PackedBackbone):
             # Use float64 and break ties, so that every runtime picks the same neighbours.
             keys, stored = keys.double(), stored.double()
             ties = torch.arange(stored.shape[1], device=keys.device).double() * TIE_BREAK
-        # A row's own squared norm is the same for every neighbour, so it is left out.
+        # A query's squared norm is the same for every neighbour, so it is left out.
         norms = (stored.square().sum(2) + ties).masked_fill(~context.allowed, torch.inf)
         count, found = min(self.context_size, stored.shape[1]), []
         for member in range(len(stored)):
@@ -205,8 +203,8 @@ class PackedTabR(PackedBackbone):
             x = x + block(x)
         return x, self.key(self.key_norm(x))
 
-    def _pushes(self, stored: Tensor) -> Tensor:
-        """Return each stored row's term in ``widen(key - neighbour)``."""
+    def _widened(self, stored: Tensor) -> Tensor:
+        """Return the neighbour's part of ``widen(key - neighbour)``, for each stored row."""
         return stored @ -self.widen.weight
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
-from sktabembed._nn.layers import ACTIVATIONS
-from sktabembed._nn.lookup import interpolate, interpolate_fixed, is_exporting, shared_rows
+from sktabembed._nn.layers import ACTIVATIONS, interpolate
 
 # Logits are clipped here, since far beyond it a sigmoid gives slow denormal numbers.
 MAX_LOGIT = 30.0
@@ -20,7 +19,6 @@ class TanhSteps(Featurewise):
 
     Parameters
     ----------
-    spec : EmbeddingSpec
     n_units : int
         Tanh and periodic units for each feature. It must equal ``spec.d`` unless ``mixed``.
     mixed : bool
@@ -31,7 +29,7 @@ class TanhSteps(Featurewise):
     slopes : sequence of float
         Starting slopes of ``"grid"`` and ``"principled"``, assigned to the members in turn.
     n_knots : int or None
-        If given, the formula is evaluated at this many points of [-1, 1] and interpolated.
+        If set, the formula is evaluated at this many points of [-1, 1] and interpolated.
         Its cost then does not grow with the batch.
     waves : sequence of (int, float)
         For each member in turn, how many of its last units are ``sin(weight * x + bias)`` instead,
@@ -58,12 +56,15 @@ class TanhSteps(Featurewise):
         self.mixed, self.n_knots, self.outer = mixed, n_knots, outer
         self.weight, self.bias = _first_layer(spec, n_units, init, slopes)
         if mixed:
-            papers = init in ("principled", "standard")
-            bound = math.sqrt(6 / (n_units * spec.d)) if papers else n_units**-0.5
-            if papers and outer in ("tanh", "identity"):  # Xavier's rule in place of Kaiming's.
+            as_in_paper = init in ("principled", "standard")
+            bound = math.sqrt(6 / (n_units * spec.d)) if as_in_paper else n_units**-0.5
+            if as_in_paper and outer in (
+                "tanh",
+                "identity",
+            ):  # Xavier's rule in place of Kaiming's.
                 bound = 5 / 3 * math.sqrt(6 / ((n_units + len(spec.groups)) * spec.d))
             self.mix = spec.uniform(bound, n_units, spec.d)
-            self.mix_bias = spec.uniform(1.0 if papers else bound, 1, spec.d)
+            self.mix_bias = spec.uniform(1.0 if as_in_paper else bound, 1, spec.d)
         assigned = [waves[member % len(waves)] for member in range(spec.n_members)]
         self.n_periodic = [int(count) for count, _ in assigned]
         is_periodic = torch.arange(n_units).flip(0) < torch.tensor(self.n_periodic)[:, None]
@@ -78,25 +79,16 @@ class TanhSteps(Featurewise):
         if self.n_knots is None:
             parameters = map(self.by_feature, self._tensors())
             return self._evaluate(x.mT[..., None], *parameters).transpose(1, 2)
-        table = self.table
-        is_fixed = table is not None and x.is_cpu and not (x.requires_grad or is_exporting())
-        x = shared_rows(x) if is_fixed else x
         position = (x.clamp(-1, 1) + 1) * ((self.n_knots - 1) / 2)
-        cell = position.floor().clamp(max=self.n_knots - 2)
-        if table is None:
-            table = self._tabulate(self.n_knots)
-        elif is_fixed:
-            return interpolate_fixed(table.flatten(0, 2), self.starts, cell.int(), position - cell)
-        rows = cell.long() + self.first_rows(table)
-        return interpolate(table.flatten(0, 2), rows, position - cell)
+        lower_knot = position.floor().clamp(max=self.n_knots - 2)
+        table = self._tabulate(self.n_knots) if self.table is None else self.table
+        rows = lower_knot.long() + self.first_rows(table)
+        return interpolate(table.flatten(0, 2), rows, position - lower_knot)
 
     def freeze(self) -> None:
         """Precompute the interpolation table, once the parameters are final."""
         if self.n_knots is not None:
             self.table = self._tabulate(self.n_knots).detach()
-            first = self.first_rows(self.table).int()
-            self.starts: Tensor
-            self.register_buffer("starts", torch.stack([first, first + 1], 3), persistent=False)
 
     def _tensors(self) -> list[Tensor]:
         return [self.weight, self.bias, *([self.mix, self.mix_bias] if self.mixed else [])]
@@ -143,7 +135,7 @@ def _first_layer(
         xavier = 5 / 3 * math.sqrt(6 / (len(spec.groups) + n_units))
         return spec.uniform(xavier, 1, n_units), spec.uniform(1.0, 1, n_units)
     thresholds = spec.uniform(1.0, 1, n_units).detach()
-    if init == "grid":  # One random threshold in each of n_units equal cells.
+    if init == "grid":  # One random threshold in each of n_units equal bins.
         thresholds = (2 * torch.arange(n_units) + 1 + thresholds) / n_units - 1
     assigned = [float(slopes[member % len(slopes)]) for member in range(spec.n_members)]
     weight = torch.tensor(assigned).view(-1, 1, 1, 1).expand_as(thresholds)

@@ -21,15 +21,15 @@ class Attention(nn.Module):
             if layer is not None:
                 nn.init.zeros_(layer.bias)
 
-    def forward(self, askers: Tensor, tokens: Tensor) -> Tensor:
+    def forward(self, querying: Tensor, tokens: Tensor) -> Tensor:
         query, key, value = (
             x.flatten(0, 1).unflatten(2, (self.n_heads, -1)).transpose(1, 2)
-            for x in (self.query(askers), self.key(tokens), self.value(tokens))
+            for x in (self.query(querying), self.key(tokens), self.value(tokens))
         )
         dropout = self.dropout if self.training else 0.0
-        answers = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
-        answers = answers.transpose(1, 2).reshape(askers.shape)
-        return answers if self.output is None else self.output(answers)
+        attended = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        attended = attended.transpose(1, 2).reshape(querying.shape)
+        return attended if self.output is None else self.output(attended)
 
 
 class ReGLU(nn.Module):

@@ -1,7 +1,6 @@
 """The work of a ``TableEncoder``, as ONNX operations."""
 
 import numpy as np
-from onnx import TensorProto
 from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.levels import CategoryColumn
@@ -9,7 +8,7 @@ from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.dates import unix_seconds
-from sktabembed._onnx.graph import Graph
+from sktabembed._onnx.graph import FLOAT, INT32, INT64, Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
 from sktabembed._onnx.text import read_strings
@@ -17,20 +16,20 @@ from sktabembed.preprocessing import CLIP, RANK_MARGIN, FeatureScaler
 
 
 def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
-    """Add an input for each column, and return those parts of ``Encoded`` that have any width."""
+    """Add an input for each column, and return the non-empty parts of ``Encoded``."""
     features, codes = _read(graph, encoder)
-    parts = {"codes": graph.op("Cast", graph.stack(codes), to=TensorProto.INT32)} if codes else {}
+    parts = {"codes": graph.cast(graph.stack(codes), INT32)} if codes else {}
     if not features:
         return parts
     matrix = _finite(graph, graph.stack(features), encoder)
-    missing = graph.op("IsNaN", graph.op("Cast", matrix, to=TensorProto.FLOAT))
+    missing = graph.is_nan(matrix)
     filled = graph.op("Where", missing, encoder.medians, matrix)
 
     def scaled(part: str, chosen: list[int], limit: float) -> str:
         values = graph.op("Gather", filled, chosen, axis=1)
         if part in encoder.scalers:
             values = _scale(graph, values, encoder.scalers[part])
-        return graph.op("Cast", graph.clip(values, limit), to=TensorProto.FLOAT)
+        return graph.cast(graph.clip(values, -float(limit), float(limit)), FLOAT)
 
     if encoder.embedded:
         parts["numbers"] = parts["skip"] = scaled("numbers", encoder.embedded, MAX_SCALED)
@@ -39,15 +38,15 @@ def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
     flags = [scaled("binary", encoder.binary, MAX_FLAG)] if encoder.binary else []
     if encoder.with_missing:
         flagged = graph.op("Gather", missing, encoder.with_missing, axis=1)
-        flags.append(graph.op("Cast", flagged, to=TensorProto.FLOAT))
+        flags.append(graph.cast(flagged, FLOAT))
     return parts | ({"flags": graph.stack(flags)} if flags else {})
 
 
 def _finite(graph: Graph, matrix: str, encoder: TableEncoder) -> str:
-    """Make the graph fail on an infinite input, by an index that is then out of range."""
-    is_given = np.array([not feature.is_derived for feature in encoder.numbers])
-    is_infinite = graph.op("And", graph.op("IsInf", matrix), is_given)
-    index = graph.op("Cast", is_infinite, to=TensorProto.INT64)
+    """Fail on an infinite input. ONNX cannot raise, so an index is put out of range."""
+    is_input = np.array([not feature.is_derived for feature in encoder.numbers])
+    is_infinite = graph.op("And", graph.op("IsInf", matrix), is_input)
+    index = graph.cast(is_infinite, INT64)
     name = f"{graph.prefix}{len(graph.nodes)}: an input is infinite. Feed NaN for a missing value"
     return graph.op("Add", matrix, graph.op("Gather", [0.0], index, name=name))
 
@@ -60,15 +59,13 @@ def read_column(graph: Graph, column: Column) -> str:
         return level_codes(graph, column)
     if isinstance(column, DateColumn):
         return unix_seconds(graph, column)
-    return graph.input(column.name, TensorProto.DOUBLE)
+    return graph.input(column.name)
 
 
 def _read(graph: Graph, encoder: TableEncoder) -> tuple[list[str], list[str]]:
     """Return the numbers and the codes, in the encoder's order."""
-    inputs = {}
-    for j, column in enumerate(encoder.columns):
-        if not isinstance(column, IgnoredColumn):
-            inputs[j] = read_column(graph, column)
+    used = (j for j, column in enumerate(encoder.columns) if not isinstance(column, IgnoredColumn))
+    inputs = {j: read_column(graph, encoder.columns[j]) for j in used}
     texts = dict.fromkeys(j for step in encoder.steps for j in step.string_columns)
     strings = {j: read_strings(graph, encoder.columns[j], inputs.get(j)) for j in texts}
     made = []
@@ -87,6 +84,6 @@ def _scale(graph: Graph, values: str, scaler: FeatureScaler) -> str:
     z_scores = graph.op("Div", graph.op("Sub", values, scaler.center_), scaler.scale_)
     if scaler.method == "minmax":
         return z_scores
-    z_scores = graph.clip(z_scores, 1e100)
+    z_scores = graph.clip(z_scores, -1e100, 1e100)
     square = graph.op("Div", graph.op("Mul", z_scores, z_scores), CLIP**2)
     return graph.op("Div", z_scores, graph.op("Sqrt", graph.op("Add", square, 1.0)))

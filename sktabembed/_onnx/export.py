@@ -3,17 +3,14 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
-from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
-from sktabembed._model.pack import Pack
-from sktabembed._model.trees import Trees
 from sktabembed._onnx.columns import encode, read_column
-from sktabembed._onnx.graph import Graph, check_size
+from sktabembed._onnx.graph import DOUBLE, INT64, Graph, check_size
 from sktabembed._onnx.later import adjust, horizons
-from sktabembed._onnx.predictors import mean_of_forests, network_graph
+from sktabembed._onnx.predictors import write_predictor
 from sktabembed._storage.file import Place, write_bytes
 from sktabembed._targets.transforms import (
     MAX_ASINH,
@@ -27,23 +24,12 @@ def export(model: Model, path: Place) -> None:
     graph, packs = Graph(), model.packs
     # The weights are checked first, since exporting them takes long.
     check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
-    coded = _predict_standardized(graph, model)
+    outputs = _predict_standardized(graph, model)
     if isinstance(model.target_transform, ClassTransform):
-        _decode_classes(graph, coded, model.target_transform, model.threshold)
+        _decode_classes(graph, outputs, model.target_transform, model.threshold)
     else:
-        _decode_values(graph, coded, model.target_transform)
+        _decode_values(graph, outputs, model.target_transform)
     write_bytes(path, graph.finish().SerializeToString())
-
-
-def _inputs(graph: Graph, encoder: TableEncoder) -> dict[str, str]:
-    if not (parts := encode(graph, encoder)):
-        raise ValueError("Every column is ignored (see column_roles_), so a graph has no input.")
-    return parts
-
-
-def _network(graph: Graph, pack: Pack, parts: dict[str, str]) -> str:
-    coded = graph.include(network_graph(pack, list(parts)), list(parts.values()))
-    return graph.op("Cast", coded, to=TensorProto.DOUBLE)
 
 
 def _predict_standardized(graph: Graph, model: Model) -> str:
@@ -57,79 +43,68 @@ def _predict_standardized(graph: Graph, model: Model) -> str:
     for predictor, weight in zip(model.predictors.values(), weights, strict=True):
         assert not isinstance(predictor, ForeignModels)
         if (key := id(predictor.encoder)) not in encodings:
-            encodings[key] = _inputs(graph, predictor.encoder)
-        if isinstance(predictor, Trees):
-            coded = mean_of_forests(graph, predictor.forests, encodings[key])
-        else:
-            coded = _network(graph, predictor, encodings[key])
-        terms.append(graph.op("Mul", coded, weight))
+            encodings[key] = encode(graph, predictor.encoder)
+        if not encodings[key]:
+            raise ValueError(
+                "Every column is ignored (see column_roles_), so a graph has no input."
+            )
+        terms.append(graph.op("Mul", write_predictor(graph, predictor, encodings[key]), weight))
     total = graph.op("Sum", *terms)
     if fallback := model.fallback:
-        is_unknown = graph.op(
-            "Less", graph.stack([read_column(graph, columns[fallback.column])]), 0
-        )
-        total = graph.op("Where", is_unknown, _predict_standardized(graph, fallback.model), total)
+        is_new = graph.op("Less", graph.stack([read_column(graph, columns[fallback.column])]), 0)
+        total = graph.op("Where", is_new, _predict_standardized(graph, fallback.model), total)
     if later is None:
         return total
     return adjust(graph, later, total, is_later, horizon, model.target_transform.link)
 
 
-def _decode_values(graph: Graph, coded: str, transform: ValueTransform) -> None:
+def _decode_values(graph: Graph, values: str, transform: ValueTransform) -> None:
     if transform.asinh_targets:
-        clipped = graph.clip(coded, MAX_ASINH)
+        clipped = graph.clip(values, -MAX_ASINH, MAX_ASINH)
         rise, fall = graph.op("Exp", clipped), graph.op("Exp", graph.op("Neg", clipped))
-        chosen = np.isin(
-            np.arange(transform.n_outputs) // transform.n_quantiles,
-            transform.asinh_targets,
-        )
+        targets = np.arange(transform.n_outputs) // transform.n_quantiles
         sinh = graph.op("Div", graph.op("Sub", rise, fall), 2.0)
-        coded = graph.op("Where", chosen, sinh, coded)
-    scale, center = (
-        np.repeat(v, transform.n_quantiles) for v in (transform.scale, transform.center)
-    )
-    values = graph.op("Add", graph.op("Mul", coded, scale), center)
+        values = graph.op("Where", np.isin(targets, transform.asinh_targets), sinh, values)
+    scale, center = np.repeat([transform.scale, transform.center], transform.n_quantiles, axis=1)
+    values = graph.op("Add", graph.op("Mul", values, scale), center)
     if transform.has_offset:
-        name = "offset"
-        while any(name == column.name for column in graph.inputs):
-            name += "_"
-        offset = graph.stack([graph.input(name, TensorProto.DOUBLE)])
+        offset = graph.stack([graph.input(graph.unused_name("offset"))])
         if transform.link == "log":
             values = graph.op("Mul", values, graph.op("Exp", offset))
         else:
             values = graph.op("Add", values, offset)
     if any(transform.signs):
         signs = np.repeat(transform.signs, transform.n_quantiles).astype(np.float64)
-        values = graph.op(
-            "Where", graph.op("Less", graph.op("Mul", values, signs), 0.0), 0.0, values
-        )
+        has_wrong_sign = graph.op("Less", graph.op("Mul", values, signs), 0.0)
+        values = graph.op("Where", has_wrong_sign, 0.0, values)
     shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
-    graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), TensorProto.DOUBLE, shape)
+    graph.output("prediction", graph.op("Reshape", values, [-1, *shape]), DOUBLE, shape)
 
 
 def _decode_classes(
-    graph: Graph, coded: str, transform: ClassTransform, threshold: float | None
+    graph: Graph, scores: str, transform: ClassTransform, threshold: float | None
 ) -> None:
     shape = (transform.classes.size,)
     if transform.multilabel:
-        labels = graph.op("Cast", graph.op("Greater", coded, 0.5), to=TensorProto.INT64)
-        graph.output("label", labels, TensorProto.INT64, shape)
+        labels = graph.cast(graph.op("Greater", scores, 0.5), INT64)
+        graph.output("label", labels, INT64, shape)
     else:
         if transform.link == "sigmoid":
             # Clipped as in predict, or a certain answer would reach a threshold of 1.
-            coded = graph.op("Min", graph.op("Max", coded, MIN_PROBABILITY), 1 - MIN_PROBABILITY)
-            coded = graph.stack([graph.op("Sub", 1.0, coded), coded])
+            scores = graph.clip(scores, MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+            scores = graph.stack([graph.op("Sub", 1.0, scores), scores])
         if threshold is None:
-            chosen = graph.op("ArgMax", coded, axis=1, keepdims=0)
+            chosen = graph.op("ArgMax", scores, axis=1, keepdims=0)
         else:
-            reached = graph.op("GreaterOrEqual", graph.op("Gather", coded, 1, axis=1), threshold)
-            chosen = graph.op("Cast", reached, to=TensorProto.INT64)
+            reached = graph.op("GreaterOrEqual", graph.op("Gather", scores, 1, axis=1), threshold)
+            chosen = graph.cast(reached, INT64)
         classes = _exportable(transform.classes)
         labels = graph.op("Gather", classes, chosen)
         kind = helper.np_dtype_to_tensor_dtype(classes.dtype)
         if classes.dtype.kind == "i":  # A constant is widened to int64.
-            labels = graph.op("Cast", labels, to=kind)
+            labels = graph.cast(labels, kind)
         graph.output("label", labels, kind, ())
-    graph.output("probabilities", coded, TensorProto.DOUBLE, shape)
+    graph.output("probabilities", scores, DOUBLE, shape)
 
 
 def _exportable(classes: np.ndarray) -> np.ndarray:

@@ -1,18 +1,19 @@
 """Write an ONNX graph one operation at a time."""
 
-import uuid
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 OPSET = 20
 ML_OPSET = 2
 RUNTIME_DOMAIN = "com.microsoft"
 IR_VERSION = 10
 MAX_BYTES = 2**31 - 2**24
+DOUBLE, FLOAT, STRING = TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.STRING
+INT32, INT64 = TensorProto.INT32, TensorProto.INT64
 
 
 def check_size(n_bytes: int) -> None:
@@ -29,26 +30,27 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self.inputs: list[onnx.ValueInfoProto] = []
-        self._declared: dict[str, int] = {}
+        self.inputs: dict[tuple[str, int], onnx.ValueInfoProto] = {}
         self._domains: set[str] = set()
         self.outputs: list[onnx.ValueInfoProto] = []
-        # Inputs are named by the user, so every other name has a prefix that no column has.
-        self.prefix = f"{uuid.uuid5(uuid.NAMESPACE_OID, 'sktabembed').hex[:8]}/"
+        # Inputs are named by the user, so every other name has an unlikely prefix.
+        self.prefix = "bdbc1f6b/"
 
-    def input(self, name: str, element_type: int) -> str:
+    def input(self, name: str, kind: int = DOUBLE) -> str:
         """Declare an input, unless it is declared already."""
-        declared = helper.make_tensor_value_info(name, element_type, ["n_rows"])
-        if self._declared.get(name) != element_type:
-            self._declared[name] = element_type
-            self.inputs.append(declared)
+        self.inputs[name, kind] = helper.make_tensor_value_info(name, kind, ["n_rows"])
         return name
 
-    def output(self, name: str, value: str, element_type: int, shape: tuple[int, ...]) -> None:
-        while any(name == column.name for column in self.inputs):
+    def unused_name(self, name: str) -> str:
+        """Return the name, with underscores appended if an input has it."""
+        while any(name == taken for taken, _ in self.inputs):
             name += "_"
+        return name
+
+    def output(self, name: str, value: str, kind: int, shape: tuple[int, ...]) -> None:
+        name = self.unused_name(name)
         self.nodes.append(helper.make_node("Identity", [value], [name]))
-        self.outputs.append(helper.make_tensor_value_info(name, element_type, ["n_rows", *shape]))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["n_rows", *shape]))
 
     def op(self, kind: str, *arguments: Any, n_results: int = 1, **attributes: Any) -> str:
         """Add an operation, and return the name of its first result."""
@@ -63,11 +65,17 @@ class Graph:
         """Turn values of shape ``(n,)`` or ``(n, width)`` into one matrix."""
         return self.op("Concat", *(self.op("Flatten", c, axis=1) for c in columns), axis=1)
 
-    def clip(self, value: str, limit: float) -> str:
-        return self.op("Min", self.op("Max", value, -float(limit)), float(limit))
+    def cast(self, value: str, kind: int) -> str:
+        return self.op("Cast", value, to=kind)
+
+    def is_nan(self, value: str) -> str:
+        return self.op("IsNaN", self.cast(value, FLOAT))
+
+    def clip(self, value: str, low: Any, high: Any) -> str:
+        return self.op("Min", self.op("Max", value, low), high)
 
     def search(self, values: str, tables: list[np.ndarray]) -> tuple[str, int]:
-        """Binary-search each column of ``values`` in its own sorted table.
+        """Binary-search each column of ``values`` in the sorted table for that column.
 
         Returns the position of the last entry that is not larger (or of the first entry), in the
         tables as ``padded`` lays them out, and the length that they are padded to.
@@ -81,11 +89,18 @@ class Graph:
             position = self.op("Where", reached, further, position)
         return position, size
 
+    def find(self, values: str, keys: np.ndarray) -> str:
+        """Return the position of each value among the sorted ``keys``, or -1 if it is absent."""
+        values = self.stack([values])
+        position, size = self.search(values, [keys])
+        found = self.op("Equal", values, self.op("Gather", padded([keys], size, np.nan), position))
+        return self.op("Squeeze", self.op("Where", found, position, -1), [1])
+
     def interpolate(self, values: str, knots: list[np.ndarray]) -> str:
-        """Apply ``numpy.interp`` to each column, with its own knots."""
+        """Apply ``numpy.interp`` to each column, with the knots for that column."""
         sources, images = [k[0] for k in knots], [k[1] for k in knots]
         lowest, highest = (np.array([source[end] for source in sources]) for end in (0, -1))
-        values = self.op("Min", self.op("Max", values, lowest), highest)
+        values = self.clip(values, lowest, highest)
         position, size = self.search(values, sources)
         slopes = [np.diff(image) / np.diff(source) for source, image in knots]
         source, image, slope = (
@@ -98,8 +113,8 @@ class Graph:
         """Map strings to a float64 matrix, by a ``body`` that turns one of them into a row."""
         inner = Graph()
         inner.prefix = f"{self.prefix}body{len(self.nodes)}/"
-        string = helper.make_tensor_value_info(inner.prefix + "string", onnx.TensorProto.STRING, [])
-        row = helper.make_tensor_value_info(body(inner, string.name), onnx.TensorProto.DOUBLE, None)
+        string = helper.make_tensor_value_info(inner.prefix + "string", STRING, [])
+        row = helper.make_tensor_value_info(body(inner, string.name), DOUBLE, None)
         graph = helper.make_graph(inner.nodes, inner.prefix, [string], [row], inner.constants)
         self._domains |= inner._domains
         return self.op("Scan", strings, body=graph, num_scan_inputs=1)
@@ -117,7 +132,8 @@ class Graph:
         for node in self.nodes:
             del node.metadata_props[:]  # torch's exporter leaves stack traces, with local paths.
         check_size(sum(part.ByteSize() for parts in (self.nodes, self.constants) for part in parts))
-        graph = helper.make_graph(self.nodes, "model", self.inputs, self.outputs, self.constants)
+        inputs = list(self.inputs.values())
+        graph = helper.make_graph(self.nodes, "model", inputs, self.outputs, self.constants)
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         if RUNTIME_DOMAIN in self._domains:
             opsets.append(helper.make_opsetid(RUNTIME_DOMAIN, 1))
@@ -129,15 +145,13 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(_array(value), name))
+        array = np.asarray(value)
+        # ONNX's shapes are int64, and NumPy 1 on Windows gives integers 32 bits.
+        array = array.astype(np.int64) if array.dtype.kind == "i" else array
+        self.constants.append(numpy_helper.from_array(array, name))
         return name
 
 
-def _array(value: Any) -> np.ndarray:
-    """Make integers int64, as ONNX's shapes are; NumPy 1 on Windows gives them 32 bits."""
-    array = np.asarray(value)
-    return array.astype(np.int64) if array.dtype.kind == "i" else array
-
-
 def padded(tables: list[np.ndarray], size: int, filler: float) -> np.ndarray:
+    """Pad each table to ``size``, and join them end to end."""
     return np.concatenate([np.r_[table, np.full(size - len(table), filler)] for table in tables])

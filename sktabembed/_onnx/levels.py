@@ -4,13 +4,12 @@ import re
 import unicodedata
 
 import numpy as np
-from onnx import TensorProto
 
 from sktabembed._columns.cells import MISSING, MISSING_SPELLINGS, is_missing, number_text
 from sktabembed._columns.levels import SPACING, UNSEEN, CategoryColumn
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
-from sktabembed._onnx.graph import Graph, padded
+from sktabembed._onnx.graph import STRING, Graph
 
 WIDE_OFFSET = 0xFEE0  # From an ASCII character to its full-width form.
 BOOLEANS = {"False": 0.0, "True": 1.0}
@@ -18,7 +17,7 @@ MISSING_PATTERN = (
     rf"(?i){SPACING}*({'|'.join(map(re.escape, sorted(MISSING_SPELLINGS)))}){SPACING}*"
 )
 # Other spellings are found by regular expressions, whose cost grows with the levels' characters.
-# They cover this many of a column's, shortest levels first, in expressions that RE2 has room for.
+# They cover this many of a column's, shortest levels first, in expressions short enough for RE2.
 MAX_MATCHED_CHARACTERS, PATTERN_CHARACTERS = 50_000, 2000
 
 
@@ -31,7 +30,7 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
     written = [level for level in column.levels if not is_missing(level)]
     numbers = None if column.is_text else _as_numbers(written)
     if numbers is None:
-        strings = graph.input(column.name, TensorProto.STRING)
+        strings = graph.input(column.name, STRING)
         floats = (f"{level}.0" for level in written if level.isdecimal())
         keys = sorted({*column.levels, *column.padded, *floats, MISSING})
         codes = look_up(graph, strings, dict(zip(keys, codes_of(keys).tolist(), strict=True)))
@@ -42,15 +41,10 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
         missing = graph.op("RegexFullMatch", new, pattern=MISSING_PATTERN)
         respelt = graph.op("Where", missing, codes_of([MISSING]), respelt)
         return graph.op("Where", is_new, respelt, codes)
-    values = graph.op("Flatten", graph.input(column.name, TensorProto.DOUBLE), axis=1)
-    numbers = _with_float32_forms(numbers)
-    position, size = graph.search(values, [numbers])
-    known = padded([codes_of(list(map(number_text, numbers.tolist())))], size, UNSEEN)
-    found = graph.op("Equal", values, graph.op("Gather", padded([numbers], size, np.nan), position))
-    missing = graph.op("IsNaN", graph.op("Cast", values, to=TensorProto.FLOAT))
-    codes = graph.op("Where", found, graph.op("Gather", known, position), UNSEEN)
-    codes = graph.op("Where", missing, codes_of([MISSING]), codes)
-    return graph.op("Squeeze", codes, [1])
+    values, numbers = graph.input(column.name), _with_float32_forms(numbers)
+    known = np.r_[codes_of(list(map(number_text, numbers.tolist()))), UNSEEN]
+    codes = graph.op("Gather", known, graph.find(values, numbers))
+    return graph.op("Where", graph.is_nan(values), codes_of([MISSING]), codes)
 
 
 def look_up(graph: Graph, strings: str, codes: dict[str, int]) -> str:
@@ -68,20 +62,21 @@ def look_up(graph: Graph, strings: str, codes: dict[str, int]) -> str:
 def _match(graph: Graph, strings: str, codes: dict[str, int]) -> str:
     """Return the code of the text that each string spells, in any case, width and spacing.
 
-    Within each group of texts, one expression matches those whose position has a given bit set.
+    A match gives only true or false, so a text's position in its group is found bit by bit: one
+    expression matches all the texts whose position has that bit set.
     """
     texts = [t for t, code in codes.items() if code != UNSEEN and len(t) < PATTERN_CHARACTERS]
     sizes = np.cumsum(list(map(len, texts)))
     groups = sizes[sizes <= MAX_MATCHED_CHARACTERS] // PATTERN_CHARACTERS
     found = graph.op("Expand", UNSEEN, graph.op("Shape", strings))
     for group in np.unique(groups):
-        own = [texts[i] for i in np.flatnonzero(groups == group)]
-        forms, position = list(map(_spellings, own)), graph.op("Identity", 0)
-        for bit in (2**i for i in range(len(own).bit_length())):
+        grouped = [texts[i] for i in np.flatnonzero(groups == group)]
+        forms, position = list(map(_spellings, grouped)), graph.op("Identity", 0)
+        for bit in (2**i for i in range(len(grouped).bit_length())):
             chosen = "|".join(form for i, form in enumerate(forms, 1) if i & bit)
             matches = graph.op("RegexFullMatch", strings, pattern=f"(?i){SPACING}*(?:{chosen})")
             position = graph.op("Add", position, graph.op("Where", matches, bit, 0))
-        table = [UNSEEN, *(codes[text] for text in own)] + [UNSEEN] * len(own)
+        table = [UNSEEN, *(codes[text] for text in grouped)] + [UNSEEN] * len(grouped)
         found = graph.op("Max", found, graph.op("Gather", table, position))
     return found
 
@@ -97,7 +92,7 @@ def _spellings(text: str) -> str:
 
 
 def _as_numbers(levels: list[str]) -> np.ndarray | None:
-    """Return the levels as numbers, if that is what they are and float64 holds them."""
+    """Return the levels as numbers, if that is what they are and float64 holds them exactly."""
     if levels and set(levels) <= set(BOOLEANS):
         return np.array([BOOLEANS[level] for level in levels])
     exact = all(is_plain_number(level) and number_text(float(level)) == level for level in levels)

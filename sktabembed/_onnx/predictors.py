@@ -1,4 +1,4 @@
-"""The network's own graph, from torch's exporter."""
+"""The predictors as ONNX operations: trees by hand, and networks through torch's exporter."""
 
 import copy
 import logging
@@ -10,17 +10,26 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import torch
-from onnx import TensorProto
 from torch import Tensor, nn
 
 from sktabembed._model.pack import Pack
-from sktabembed._model.trees import Forest
+from sktabembed._model.trees import Forest, Trees
 from sktabembed._nn.inputs import Batch
-from sktabembed._onnx.graph import OPSET, Graph
+from sktabembed._onnx.graph import DOUBLE, OPSET, Graph
 from sktabembed._runtime import default_modes
 
 # The exporter would take a size that it meets twice, or a size of 1, for a constant.
 N_EXAMPLE_ROWS = 251
+LINKS = {"sigmoid": "Sigmoid", "softmax": "Softmax", "identity": "Identity"}
+
+
+def write_predictor(graph: Graph, predictor: Pack | Trees, parts: dict[str, str]) -> str:
+    """Return its standardised predictions as float64, from the non-empty parts of ``Encoded``."""
+    if isinstance(predictor, Pack):
+        mean = graph.include(_network_graph(predictor, list(parts)), list(parts.values()))
+        return graph.cast(mean, DOUBLE)
+    total = graph.op("Sum", *(_forest(graph, forest, parts) for forest in predictor.forests))
+    return graph.op("Div", total, float(len(predictor.forests)))
 
 
 class _Averaged(nn.Module):
@@ -34,13 +43,12 @@ class _Averaged(nn.Module):
                 self.pack.neighbors.index(self.network)
 
     def forward(self, tensors: list[Tensor]) -> Tensor:
-        given = dict(zip(self.parts, tensors, strict=True))
-        # A part of no width is never read, so any tensor can stand for it.
-        parts = (given.get(part, tensors[0]) for part in Batch._fields)
+        named, empty = dict(zip(self.parts, tensors, strict=True)), tensors[0][:, :0].float()
+        parts = (named.get(part, empty) for part in Batch._fields)
         return self.pack.average(Batch.for_all(self.network.n_members, parts))
 
 
-def network_graph(pack: Pack, parts: list[str]) -> onnx.ModelProto:
+def _network_graph(pack: Pack, parts: list[str]) -> onnx.ModelProto:
     """Return a graph from the named parts of ``Encoded`` to the members' mean prediction."""
     blank = pack.encoder.blank(N_EXAMPLE_ROWS)
     example = [torch.from_numpy(getattr(blank, part)) for part in parts]
@@ -56,9 +64,9 @@ def network_graph(pack: Pack, parts: list[str]) -> onnx.ModelProto:
                 verbose=False,
             )
     except torch.onnx.errors.OnnxExporterError as error:
-        own = [repr(getattr(pack.architecture, part)) for part in pack.architecture.custom]
+        custom = [repr(getattr(pack.architecture, part)) for part in pack.architecture.custom]
         raise ValueError(
-            f"torch cannot export {' with '.join(own) or 'this network'} to ONNX. Serve it from "
+            f"torch cannot export {' with '.join(custom) or 'this network'} to ONNX. Serve it from "
             "save() or a pickle, or rewrite the operation that the error above names."
         ) from error
     assert program is not None
@@ -67,7 +75,7 @@ def network_graph(pack: Pack, parts: list[str]) -> onnx.ModelProto:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter reports on its own internals, and on libraries that we do not use."""
+    """Silence the exporter, which reports on its internals and on libraries that we do not use."""
     loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
@@ -79,15 +87,6 @@ def _quiet() -> Iterator[None]:
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
-
-
-LINKS = {"sigmoid": "Sigmoid", "softmax": "Softmax", "identity": "Identity"}
-
-
-def mean_of_forests(graph: Graph, forests: list[Forest], parts: dict[str, str]) -> str:
-    """Return what ``Trees.predict`` does, from the parts of ``Encoded`` that have any width."""
-    total = graph.op("Sum", *(_forest(graph, forest, parts) for forest in forests))
-    return graph.op("Div", total, float(len(forests)))
 
 
 def _forest(graph: Graph, forest: Forest, parts: dict[str, str]) -> str:
@@ -117,5 +116,5 @@ def _forest(graph: Graph, forest: Forest, parts: dict[str, str]) -> str:
         target_ids=outputs.ravel().tolist(),
         target_weights=forest.values[leaves].ravel().tolist(),
     )
-    based = graph.op("Add", graph.op("Cast", sums, to=TensorProto.DOUBLE), forest.base)
+    based = graph.op("Add", graph.cast(sums, DOUBLE), forest.base)
     return graph.op(LINKS[forest.link], based)

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
@@ -26,7 +25,7 @@ from sktabembed._features.derived.combinations import (
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.text.parts import StringParts
 from sktabembed._features.text.words import TextNumbers
-from sktabembed._onnx.graph import Graph, padded
+from sktabembed._onnx.graph import DOUBLE, INT64, Graph, padded
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers
 
@@ -55,7 +54,7 @@ def _deviation(graph: Graph, step: Deviation, columns: dict[int, str]) -> list[s
 def _combinations(graph: Graph, step: Combinations, columns: dict[int, str]) -> list[str]:
     hashes: Any = np.int64(0)
     for j in step.columns:
-        values = graph.op("Cast", columns[j], to=TensorProto.DOUBLE)
+        values = graph.cast(columns[j], DOUBLE)
         if j in step.ranges:
             values = _limited(graph, values, *step.ranges[j])
         is_whole = graph.op(
@@ -64,18 +63,16 @@ def _combinations(graph: Graph, step: Combinations, columns: dict[int, str]) -> 
             graph.op("LessOrEqual", graph.op("Abs", values), MAX_WHOLE),
         )
         whole = graph.op("Where", is_whole, values, float(OTHER))
-        whole = graph.op("Cast", whole, to=TensorProto.INT64)
+        whole = graph.cast(whole, INT64)
         shifted = graph.op("Mul", hashes, np.int64(MULTIPLIER))
         hashes = graph.op("Mod", graph.op("Add", shifted, whole), np.int64(MODULUS))
-    hashes = graph.op("Flatten", graph.op("Cast", hashes, to=TensorProto.DOUBLE), axis=1)
-    keys = step.keys.astype(np.float64)
-    position, size = graph.search(hashes, [keys])
-    found = graph.op("Equal", hashes, graph.op("Gather", padded([keys], size, np.nan), position))
-    position = graph.op("Squeeze", graph.op("Where", found, position, -1), [1])
-    count, *statistics = (graph.op("Gather", own, position) for own in step.values.T.astype(float))
+    position = graph.find(graph.cast(hashes, DOUBLE), step.keys.astype(np.float64))
+    count, *statistics = (
+        graph.op("Gather", table, position) for table in step.values.T.astype(float)
+    )
     parts = [_combinations(graph, part, columns)[1:] for part in step.parts]
-    for i, own in enumerate(zip(*parts, strict=True)):
-        terms = (graph.op("Mul", *pair) for pair in zip(own, step.part_weights, strict=True))
+    for i, of_parts in enumerate(zip(*parts, strict=True)):
+        terms = (graph.op("Mul", *pair) for pair in zip(of_parts, step.part_weights, strict=True))
         is_unseen = graph.op("Less", position, 0)
         statistics[i] = graph.op("Where", is_unseen, graph.op("Sum", *terms), statistics[i])
     return [count, *statistics]
@@ -94,8 +91,8 @@ def _calendar_effects(graph: Graph, step: CalendarEffects, columns: dict[int, st
     is_known = graph.op(
         "And", graph.op("Greater", days, -1.0), graph.op("Less", days, float(len(DAYS)))
     )
-    days = graph.op("Cast", graph.op("Where", is_known, days, -1.0), to=TensorProto.INT64)
-    tables = (np.r_[own[calendar_keys()[kind][0]], 0] for kind, own in step.effects.items())
+    days = graph.cast(graph.op("Where", is_known, days, -1.0), INT64)
+    tables = (np.r_[by_key[calendar_keys()[kind][0]], 0] for kind, by_key in step.effects.items())
     return [graph.op("Gather", table, days) for table in tables]
 
 
@@ -106,7 +103,7 @@ def _local_seconds(graph: Graph, step: DateCycles, columns: dict[int, str]) -> s
         offsets = graph.op("Gather", padded([np.array(step.offsets)], size, 0), position)
         seconds = graph.op("Add", seconds, graph.op("Squeeze", offsets, [1]))
     elif step.cycles and step.offsets:
-        seconds = graph.op("Add", seconds, graph.input(step.offset_name, TensorProto.DOUBLE))
+        seconds = graph.op("Add", seconds, graph.input(step.offset_name))
     return seconds
 
 
@@ -128,18 +125,17 @@ def _level_statistics(graph: Graph, step: LevelStatistics, columns: dict[int, st
 
 def _level_ranks(graph: Graph, step: LevelRanks, columns: dict[int, str]) -> list[str]:
     codes = level_codes(graph, step.scale)
-    ranks = graph.op("Cast", codes, to=TensorProto.DOUBLE)
+    ranks = graph.cast(codes, DOUBLE)
     return [graph.op("Where", graph.op("Equal", codes, UNSEEN), np.nan, ranks)]
 
 
 def _other_units(graph: Graph, step: OtherUnits, columns: dict[int, str]) -> list[str]:
-    values = [graph.input(name, TensorProto.DOUBLE) for name in step.names]
-    missing = [graph.op("IsNaN", graph.op("Cast", v, to=TensorProto.FLOAT)) for v in values]
-    return values + [graph.op("Cast", graph.op("Not", g), to=TensorProto.DOUBLE) for g in missing]
+    values = [graph.input(name) for name in step.names]
+    return values + [graph.cast(graph.op("Not", graph.is_nan(v)), DOUBLE) for v in values]
 
 
 def _word_flags(graph: Graph, step: WordFlags, columns: dict[int, str]) -> list[str]:
-    return [graph.input(name, TensorProto.DOUBLE) for name in step.names]
+    return [graph.input(name) for name in step.names]
 
 
 WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {

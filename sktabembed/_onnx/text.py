@@ -6,7 +6,6 @@ Standard ONNX cannot split a string into characters, so these use onnxruntime's 
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
@@ -14,16 +13,16 @@ from sktabembed._columns.roles import Column
 from sktabembed._columns.text import LETTERS, normalize_character
 from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text.words import DECIMALS, TextNumbers
-from sktabembed._onnx.graph import RUNTIME_DOMAIN, Graph
+from sktabembed._onnx.graph import DOUBLE, RUNTIME_DOMAIN, STRING, Graph
 from sktabembed._onnx.levels import MISSING_PATTERN, look_up
 
-# The code points to fold. Surrogates have no UTF-8, and later characters need no folding.
-FOLDED = (range(1, 0xD800), range(0xE000, 0x20000))
+# The code points to normalise. Surrogates have no UTF-8, and later characters stay as they are.
+NORMALIZED = (range(1, 0xD800), range(0xE000, 0x20000))
 
 
 def read_strings(graph: Graph, column: Column, codes: str | None) -> str:
     """Return the column's strings: "" if missing, and known levels spelt as they were at fit."""
-    strings = graph.input(column.name, TensorProto.STRING)
+    strings = graph.input(column.name, STRING)
     if isinstance(column, CategoryColumn):
         levels = graph.op("Gather", np.array(column.levels, dtype=object), codes)
         strings = graph.op("Where", graph.op("Equal", codes, UNSEEN), strings, levels)
@@ -37,10 +36,8 @@ def text_numbers(graph: Graph, step: TextNumbers, strings: dict[int, str]) -> li
     # Row by row, since a batch's counts would be a dense matrix of rows by terms.
     texts = _with_spare_row(graph, strings[step.column])
     values = graph.for_each_string(texts, lambda g, text: _project(g, step, text))
-    values = graph.op(
-        "Round", graph.op("Mul", graph.op("Slice", values, [0], [-1]), 10.0**DECIMALS)
-    )
-    values = graph.op("Div", values, 10.0**DECIMALS)
+    values = graph.op("Mul", graph.op("Slice", values, [0], [-1]), 10.0**DECIMALS)
+    values = graph.op("Div", graph.op("Round", values), 10.0**DECIMALS)
     return [graph.op("Gather", values, i, axis=1) for i in range(step.directions.shape[1])]
 
 
@@ -56,10 +53,8 @@ def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> li
         found = graph.op("Concat", found, fillers, axis=1)
         return [graph.op("Gather", found, i, axis=1) for i in positions]
 
-    numbers, runs = (
-        matches(step.pattern, step.numbers, "NaN"),
-        matches(LETTERS, step.labels, MISSING),
-    )
+    numbers = matches(step.pattern, step.numbers, "NaN")
+    runs = matches(LETTERS, step.labels, MISSING)
     parts = [_as_number(graph, text) for text in numbers] + [
         look_up(graph, run, {level: code for code, level in enumerate(levels)})
         for run, levels in zip(runs, step.levels, strict=True)
@@ -76,7 +71,7 @@ def _as_number(graph: Graph, texts: str) -> str:
     """Parse decimals as whole numbers, since a cast would follow the server's locale."""
 
     def number(*parts: str | np.ndarray) -> str:
-        return graph.op("Cast", graph.op("StringConcat", *parts), to=TensorProto.DOUBLE)
+        return graph.cast(graph.op("StringConcat", *parts), DOUBLE)
 
     point, zero, one = (np.array([text], dtype=object) for text in ".01")
     texts = graph.op("StringConcat", texts, point)
@@ -90,7 +85,7 @@ def _project(graph: Graph, step: TextNumbers, text: str) -> str:
     counts = _count_terms(graph, step, text)
     found = graph.op("Squeeze", graph.op("NonZero", counts), [0])
     counts, weights, directions = (
-        graph.op("Cast", graph.op("Gather", table, found), to=TensorProto.DOUBLE)
+        graph.cast(graph.op("Gather", table, found), DOUBLE)
         for table in (counts, step.weights, step.directions)
     )
     vector = graph.op("Mul", graph.op("Add", graph.op("Log", counts), 1.0), weights)
@@ -100,15 +95,17 @@ def _project(graph: Graph, step: TextNumbers, text: str) -> str:
 
 
 def _count_terms(graph: Graph, step: TextNumbers, text: str) -> str:
-    """Count the terms of one text, as n-grams of its folded characters."""
+    """Count the terms of one text, as n-grams of its normalised characters."""
     characters = _tokenize(
         graph, graph.op("Reshape", text, [1]), separators=[""], pad_value=MISSING
     )
     characters = graph.op("Slice", graph.op("Squeeze", characters, [0]), [0], [step.n_characters])
     terms = step.terms
     alphabet = {" ", *"".join(terms)}
-    folds = {c: normalize_character(c, step.narrows) for points in FOLDED for c in map(chr, points)}
-    known = {c: ord(c) for c in alphabet} | {c: ord(f) for c, f in folds.items() if f in alphabet}
+    normal = {
+        c: normalize_character(c, step.narrows) for points in NORMALIZED for c in map(chr, points)
+    }
+    known = {c: ord(c) for c in alphabet} | {c: ord(f) for c, f in normal.items() if f in alphabet}
     space = [ord(" ")]
     points = graph.op("Concat", space, look_up(graph, characters, known), space, axis=0)
     order = sorted(range(len(terms)), key=lambda i: len(terms[i]))

@@ -127,7 +127,8 @@ def read_architecture(state: State, base: Architecture | None = None) -> Archite
     base = base or Architecture(None, None)
     stored = {field.name: state[field.name] for field in fields(base) if field.name in state}
     stored |= {part: _read_description(part, state[part]) for part in TABLES if part in state}
-    return replace(base, **stored | {"members": [MemberSettings(**m) for m in state["members"]]})
+    stored["members"] = [MemberSettings(**member) for member in state["members"]]
+    return replace(base, **stored)
 
 
 def network_parameters(architecture: Architecture) -> dict[str, str]:

@@ -110,7 +110,8 @@ def write_encoder(encoder: TableEncoder) -> State:
 def read_encoder(state: State) -> TableEncoder:
     scalers = {part: FeatureScaler() for part in state["scalers"]}
     for part, stored in state["scalers"].items():
-        vars(scalers[part]).update({name: stored[name] for name in SCALER if name in stored})
+        for name in stored.keys() & SCALER:
+            setattr(scalers[part], name, stored[name])
     return read_fields(TableEncoder, state, scalers=scalers)
 
 

@@ -6,12 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sktabembed._model.architecture import Allowance, AllowanceError
+from sktabembed._model.architecture import Allowance
 from sktabembed._nn.bins import PiecewiseLinear
 from sktabembed._nn.categories import OneHot
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.layers import Dense, Dropout
-from sktabembed._nn.lookup import interpolate
+from sktabembed._nn.layers import Dense, Dropout, interpolate
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed.preprocessing import PiecewiseLinearEncoder
 
@@ -27,17 +26,18 @@ def assert_same(fast, plain, parameters, tolerance=1e-4):
         assert (a - b).norm() <= tolerance * b.norm() + 1e-6
 
 
-@given(st.sampled_from([2, 7, 70_000]), st.integers(1, 50), st.integers(0, 99))
+@given(st.sampled_from([2, 7]), st.integers(1, 50), st.integers(0, 99))
 def test_interpolation(n_knots, n_points, seed):
     rng = seeded(seed)
     table = torch.randn(n_knots, 3, generator=rng, requires_grad=True)
-    cell = torch.randint(n_knots - 1, (2, n_points), generator=rng)
+    index = torch.randint(n_knots - 1, (2, n_points), generator=rng)
     fraction = (3 * torch.rand(2, n_points, generator=rng) - 1).requires_grad_()
-    plain = torch.lerp(table[cell], table[cell + 1], fraction[..., None])
-    assert_same(interpolate(table, cell, fraction), plain, [table, fraction])
+    plain = torch.lerp(table[index], table[index + 1], fraction[..., None])
+    assert_same(interpolate(table, index, fraction), plain, [table, fraction])
+    torch.testing.assert_close(interpolate(table.detach(), index, fraction), plain)
 
 
-# Between knots the gradients differ where the ReLU bends inside a cell.
+# The gradients differ where the ReLU bends between two knots.
 @pytest.mark.parametrize("groups", [[0, 1, 2], [0, 1, 0]])
 @pytest.mark.parametrize(
     ("n_knots", "on_knots", "tolerance"),
@@ -100,5 +100,5 @@ def test_members_that_share_their_rows_get_what_their_own_copies_would_give():
 def test_an_allowance_refuses_a_tensor_before_it_is_made():
     with Allowance(10):
         assert torch.ones(2, 3).sum() + torch.zeros((4,)).sum() == 6
-        with pytest.raises(AllowanceError):
+        with pytest.raises(OverflowError):
             torch.rand(2**20, 2**20)

@@ -8,9 +8,10 @@ from sktabembed._data.splits import Split
 from sktabembed._fitting.finishing.scores import truth_of
 from sktabembed._fitting.finishing.sharing import run_predictions
 from sktabembed._fitting.prepared import Prepared
-from sktabembed._model.explaining import Averaged, RowMixer
+from sktabembed._model.explaining import RowMixer
 from sktabembed._model.foreign import MixedRowsError
 from sktabembed._model.importances import MAX_BLOCKS, Shuffles, loss_increases
+from sktabembed._model.model import Predictor
 from sktabembed._warnings import warn
 
 # Each column is shuffled in this many pairs of rows: fewer where that would mix too many cells.
@@ -20,7 +21,7 @@ PAIRS_PER_ROW = 4
 
 
 def measure_importances(
-    rows: Prepared, predictors: list[tuple[float, Averaged, list[Split]]]
+    rows: Prepared, predictors: list[tuple[float, Predictor, list[Split]]]
 ) -> np.ndarray:
     """Return each column's rise in the loss. ``predictors`` come with weights and splits.
 
