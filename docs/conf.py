@@ -5,7 +5,7 @@ from typing import Any
 
 from docutils import nodes
 
-from sktabembed._estimators.docstrings import parameter_groups
+from sktabembed._docstrings import parameter_groups
 from sktabembed._estimators.public import PUBLIC_CLASSES
 
 project = "sktabembed"

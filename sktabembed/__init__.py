@@ -68,85 +68,32 @@ class TanhEmbedMLPClassifier(_classifier.Classifier, _presets.MLPPreset):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedResNetRegressor(_regressor.Regressor, _presets.ResNetPreset):
-    """Regression with tanh embeddings in front of a ResNet.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedResNetRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedResNetRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
+    """Regression with tanh embeddings in front of a ResNet."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedResNetClassifier(_classifier.Classifier, _presets.ResNetPreset):
-    """Classification with tanh embeddings in front of a ResNet.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedResNetClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedResNetClassifier(random_state=0).fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
+    """Classification with tanh embeddings in front of a ResNet."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedFTTransformerRegressor(_regressor.Regressor, _presets.FTTransformerPreset):
-    """Regression with tanh embeddings in front of an FT-Transformer.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedFTTransformerRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedFTTransformerRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
+    """Regression with tanh embeddings in front of an FT-Transformer."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedFTTransformerClassifier(_classifier.Classifier, _presets.FTTransformerPreset):
-    """Classification with tanh embeddings in front of an FT-Transformer.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedFTTransformerClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedFTTransformerClassifier(max_epochs=20, random_state=0)
-    >>> model = model.fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
+    """Classification with tanh embeddings in front of an FT-Transformer."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedTabMRegressor(_regressor.Regressor, _presets.TabMPreset):
-    """Regression with tanh embeddings in front of TabM.
-
-    >>> from sklearn.datasets import make_friedman1
-    >>> from sktabembed import TanhEmbedTabMRegressor
-    >>> X, y = make_friedman1(500, n_features=5, random_state=0)
-    >>> model = TanhEmbedTabMRegressor(max_epochs=20, random_state=0)
-    >>> model = model.fit(X[:400], y[:400])
-    >>> model.score(X[400:], y[400:]) > 0.8
-    True
-    """
+    """Regression with tanh embeddings in front of TabM."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TanhEmbedTabMClassifier(_classifier.Classifier, _presets.TabMPreset):
-    """Classification with tanh embeddings in front of TabM.
-
-    >>> from sklearn.datasets import load_iris
-    >>> from sktabembed import TanhEmbedTabMClassifier
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = TanhEmbedTabMClassifier(max_epochs=20, random_state=0)
-    >>> model = model.fit(X, y)
-    >>> model.predict([[5.0, 3.4, 1.5, 0.2], [6.7, 3.1, 5.6, 2.4]]).tolist()
-    [0, 2]
-    """
+    """Classification with tanh embeddings in front of TabM."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -3,14 +3,12 @@
 import difflib
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import Field, fields
+from functools import partial
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
 
 import numpy as np
-
-Auto = Literal["auto"]
-RandomSeed = Annotated[Any, "int, RandomState, Generator or None"]
-Splits = Annotated[Any, '"auto", int, splitter, list of index pairs or None']
 
 MAX_BINS, MAX_BLOCKS, MAX_WIDTH = 1_000_000, 1000, 100_000
 
@@ -22,9 +20,11 @@ def check_integer(name: str, value: Any, minimum: int = 1, *, also: Collection[A
         refuse(name, value, f"an integer of at least {minimum}", also)
 
 
-def check_size(name: str, value: Any, limit: int, *, also: Collection[Any] = ()) -> None:
-    """Require a positive integer up to ``limit``, before a huge network is slowly built."""
-    check_integer(name, value, also=also)
+def check_size(
+    name: str, value: Any, limit: int, *, minimum: int = 1, also: Collection[Any] = ()
+) -> None:
+    """Require an integer up to ``limit``, before a huge network is slowly built."""
+    check_integer(name, value, minimum, also=also)
     if isinstance(value, Integral) and int(value) > limit:
         raise ValueError(f"{name} is {int(value):,}, and the limit is {limit:,}. Lower it.")
 
@@ -57,6 +57,38 @@ def check_flag(name: str, value: Any) -> None:
         refuse(name, value, "True or False")
 
 
+# Types of parameters. `check_fields` runs the check in one, and a docstring shows the words in one.
+Auto = Literal["auto"]
+RandomSeed = Annotated[Any, "int, RandomState, Generator or None"]
+Splits = Annotated[Any, '"auto", int, splitter, list of index pairs or None']
+Count = Annotated[int, check_integer]
+BlockCount = Annotated[int, partial(check_size, limit=MAX_BLOCKS)]
+Positive = Annotated[float, partial(check_number, positive=True)]
+NonNegative = Annotated[float, check_number]
+DropoutRate = Annotated[float, partial(check_number, below=1)]
+
+
+def built_in_fields(description: Any) -> tuple[Field[Any], ...]:
+    """Return the fields of one of our embeddings or backbones, without a user's subclass's."""
+    bases = type(description).__mro__
+    return fields(next(base for base in bases if base.__module__.startswith("sktabembed.")))
+
+
+def check_fields(description: Any) -> None:
+    """Check an embedding's or a backbone's parameters against their types."""
+    for field in built_in_fields(description):
+        name, value = field.name, getattr(description, field.name)
+        if field.type is bool:
+            check_flag(name, value)
+        elif get_origin(field.type) is Literal:
+            check_choice(name, value, get_args(field.type))
+        options = [field.type, *get_args(field.type)]
+        also = ["auto"] * (Auto in options) + [None] * (type(None) in options)
+        for option in options:
+            if get_origin(option) is Annotated and callable(check := get_args(option)[1]):
+                check(name, value, also=also)
+
+
 def is_sequence(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 1
@@ -69,6 +101,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def refuse(name: str, value: Any, rule: str, also: Collection[Any] = ()) -> NoReturn:
+    """Say that the parameter must follow the ``rule``, or be one of the values in ``also``."""
     *others, last = [rule] * bool(rule) + [repr(choice) for choice in also]
     allowed = f"{', '.join(others)} or {last}" if others else last
     words = [choice for choice in also if isinstance(choice, str)]
@@ -77,9 +110,9 @@ def refuse(name: str, value: Any, rule: str, also: Collection[Any] = ()) -> NoRe
 
 def suggestion(word: Any, known: Collection[str]) -> str:
     """Return a "Did you mean" hint with the closest ``known`` word, or "" if none is close."""
-    folded = {choice.strip().casefold(): choice for choice in known}
-    near = difflib.get_close_matches(str(word).strip().casefold(), folded, n=1, cutoff=0.7)
-    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+    by_lower_case = {choice.strip().casefold(): choice for choice in known}
+    near = difflib.get_close_matches(str(word).strip().casefold(), by_lower_case, n=1, cutoff=0.7)
+    return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
 
 
 def _is_among(value: Any, choices: Collection[Any]) -> bool:

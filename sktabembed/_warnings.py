@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the user's line."""
 
 import inspect
 import warnings
@@ -9,23 +9,23 @@ from contextvars import ContextVar
 # Warnings skip the stack frames of these packages, to point at the user's code.
 LIBRARIES = ("sktabembed", "sklearn", "joblib", "contextlib")
 
-_given: ContextVar[set[Hashable]] = ContextVar("warnings_given")
+_issued: ContextVar[set[Hashable]] = ContextVar("warnings_issued")
 _is_silent = ContextVar("is_silent", default=False)
 
 
 @contextmanager
 def each_warning_once() -> Iterator[None]:
     """Suppress repeated warnings in this context, such as one for each chunk of a table."""
-    token = _given.set(_given.get(set()))
+    token = _issued.set(_issued.get(set()))
     try:
         yield
     finally:
-        _given.reset(token)
+        _issued.reset(token)
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Give no warnings in this context, which repeats some work on a part of the rows."""
+    """Suppress our warnings, during work that repeats a fit on some of its rows."""
     token = _is_silent.set(True)
     try:
         yield
@@ -35,10 +35,10 @@ def silenced() -> Iterator[None]:
 
 def warn(message: str, category: type[Warning] = UserWarning, *, about: Hashable = None) -> None:
     """Warn at the user's line. Warnings with the same ``about`` key count as repeats."""
-    given = _given.get(set())
-    if _is_silent.get() or (about or message) in given:
+    issued = _issued.get(set())
+    if _is_silent.get() or (about or message) in issued:
         return
-    given.add(about or message)
+    issued.add(about or message)
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in LIBRARIES:
         frame, level = frame.f_back, level + 1

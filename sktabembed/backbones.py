@@ -6,17 +6,18 @@ whose ``build(info)`` returns a module from ``(n, d_in)`` to ``(n, d_out)`` serv
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 from torch import nn
 
 from sktabembed._compat import BaseEstimator
+from sktabembed._docstrings import complete_docstrings
 from sktabembed._members import MEMBERS
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
-from sktabembed._nn.layers import ACTIVATIONS, draw_seed
+from sktabembed._nn.layers import draw_seed
 from sktabembed._nn.mlp import PackedMLP
-from sktabembed._nn.realmlp import ACTIVATIONS as REALMLP_ACTIVATIONS
 from sktabembed._nn.realmlp import PackedRealMLP
 from sktabembed._nn.rebuilt import Rebuilt
 from sktabembed._nn.resnet import PackedResNet
@@ -26,11 +27,14 @@ from sktabembed._nn.transformer import PackedTransformer
 from sktabembed._parameters import (
     MAX_BLOCKS,
     Auto,
+    BlockCount,
+    Count,
+    DropoutRate,
+    Positive,
     as_list,
-    check_choice,
-    check_flag,
+    built_in_fields,
+    check_fields,
     check_integer,
-    check_number,
     check_size,
 )
 
@@ -39,18 +43,12 @@ __all__ = ["MLP", "BackboneInfo", "FTTransformer", "RealMLP", "ResNet", "TabM", 
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneInfo:
-    """The information passed to a backbone's ``build``.
-
-    Attributes
-    ----------
-    d_in : int
-        Width of the flattened input, or of one token for a backbone that reads tokens.
-    d_out : int
-        Number of outputs: one for each target, quantile or class, but one for two classes.
-    """
+    """The information passed to a backbone's ``build``."""
 
     d_in: int
+    """Width of the flattened input, or of one token for a backbone that reads tokens."""
     d_out: int
+    """Number of outputs: one for each target, quantile or class, but one for two classes."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class BackboneDefaults:
     weight_decay: float = 0.01
     max_epochs: int = 40
     detail_factor: float = 1.0
-    """A factor on the epochs, for a regression on a table of medium size."""
+    """A factor on the epochs for a regression on a medium table, where fine detail pays off."""
     min_batch_size: int = 1
     warm_up_steps: int = 0
     """Warm-up steps, if the backbone needs more than the schedule gives."""
@@ -91,42 +89,37 @@ class Backbone(BaseEstimator):
         return Rebuilt(self._pack(spec), self, d_in, d_out, seed)
 
     def _check(self) -> None:
-        raise NotImplementedError
+        check_fields(self)
+
+    def _arguments(self, without: str = "") -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in built_in_fields(self) if f.name != without}
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
+        """Return one module that holds this backbone for each of ``spec``'s members."""
         raise NotImplementedError
 
 
-def check_widths(hidden_layer_sizes: Any) -> None:
-    widths = as_list(hidden_layer_sizes)
-    check_size("The length of hidden_layer_sizes", len(widths) or 1, MAX_BLOCKS)
-    for width in widths or [hidden_layer_sizes]:
-        check_integer("Each of hidden_layer_sizes", width)
+def _check_widths(name: str, value: Any, also: Any) -> None:
+    widths = as_list(value)
+    check_size(f"The length of {name}", len(widths), MAX_BLOCKS, minimum=0)
+    for width in widths or [value]:
+        check_integer(f"Each of {name}", width)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MLP(Backbone):
-    """A multilayer perceptron on the flattened embeddings.
+    """A multilayer perceptron on the flattened embeddings."""
 
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(128, 128, 64)
-    activation : {"silu", "relu", "tanh"}, default="silu"
-    dropout : float or "auto", default="auto"
-        ``"auto"`` gives the members different rates, from 0.02 to 0.25; the first has 0.1.
-    input_scale : bool, default=True
-        Learn a factor for each input, which lets the network mute a feature quickly. In ``fit``,
-        the factors start higher for the features that a few trees find useful.
-    sparse_first_layer : bool, default=True
-        Let each first-layer unit see a random subset of the numbers' embeddings, from one or two
-        to all. The skip and the categories reach every unit.
-    """
-
-    hidden_layer_sizes: Sequence[int] = (128, 128, 64)
+    hidden_layer_sizes: Annotated[Sequence[int], _check_widths] = (128, 128, 64)
     activation: Literal["silu", "relu", "tanh"] = "silu"
-    dropout: float | Auto = "auto"
+    dropout: DropoutRate | Auto = "auto"
+    """``"auto"`` gives the members different rates, from 0.02 to 0.25; the first has 0.1."""
     input_scale: bool = True
+    """Learn a factor for each input, which lets the network mute a feature quickly. In ``fit``, the
+    factors start higher for the features that a few trees find useful."""
     sparse_first_layer: bool = True
+    """Let each neuron of the first layer see a random subset of the numbers' embeddings, from one
+    or two to all. The skip and the categories reach every neuron."""
 
     _defaults = BackboneDefaults(
         learning_rate=1e-2,
@@ -135,13 +128,6 @@ class MLP(Backbone):
         detail_factor=1.75,
         can_be_monotone=True,
     )
-
-    def _check(self) -> None:
-        check_widths(self.hidden_layer_sizes)
-        check_choice("activation", self.activation, ACTIVATIONS)
-        check_number("dropout", self.dropout, below=1, also=["auto"])
-        check_flag("input_scale", self.input_scale)
-        check_flag("sparse_first_layer", self.sparse_first_layer)
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         return PackedMLP(
@@ -156,82 +142,43 @@ class MLP(Backbone):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ResNet(Backbone):
-    """Residual blocks with batch normalisation, on the flattened embeddings.
+    """Residual blocks with batch normalisation, on the flattened embeddings."""
 
-    Parameters
-    ----------
-    n_blocks : int, default=2
-    d_block : int, default=96
-        Width between the blocks.
-    hidden_factor : float, default=2.0
-        Width inside a block, as a multiple of ``d_block``.
-    dropout : float, default=0.25
-        Dropout inside a block.
-    residual_dropout : float, default=0.1
-        Dropout on what a block adds.
-    """
-
-    n_blocks: int = 2
-    d_block: int = 96
-    hidden_factor: float = 2.0
-    dropout: float = 0.25
-    residual_dropout: float = 0.1
+    n_blocks: BlockCount = 2
+    d_block: Count = 96
+    """Width between the blocks."""
+    hidden_factor: Positive = 2.0
+    """Width inside a block, as a multiple of ``d_block``."""
+    dropout: DropoutRate = 0.25
+    """Dropout inside a block."""
+    residual_dropout: DropoutRate = 0.1
+    """Dropout on what a block adds."""
 
     _defaults = BackboneDefaults(
         n_members=3, learning_rate=5e-3, weight_decay=0.1, can_be_monotone=True
     )
 
-    def _check(self) -> None:
-        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
-        check_integer("d_block", self.d_block)
-        check_number("hidden_factor", self.hidden_factor, positive=True)
-        check_number("dropout", self.dropout, below=1)
-        check_number("residual_dropout", self.residual_dropout, below=1)
-
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
-        return PackedResNet(
-            spec,
-            n_blocks=self.n_blocks,
-            d_block=self.d_block,
-            d_hidden=max(1, int(self.hidden_factor * self.d_block)),
-            dropout=self.dropout,
-            residual_dropout=self.residual_dropout,
-        )
+        d_hidden = max(1, int(self.hidden_factor * self.d_block))
+        return PackedResNet(spec, d_hidden=d_hidden, **self._arguments(without="hidden_factor"))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class FTTransformer(Backbone):
-    """A Transformer with one token for each feature. Its width is the embedding's.
+    """A Transformer with one token for each feature. Its width is the embedding's."""
 
-    Parameters
-    ----------
-    n_blocks : int, default=2
-    n_heads : int, default=4
-        The width of the tokens must be a multiple of it.
-    ffn_factor : float, default=4/3
-        Width of the feed-forward part, as a multiple of the tokens'.
-    attention_dropout : float, default=0.0
-    ffn_dropout : float, default=0.1
-    residual_dropout : float, default=0.1
-    """
-
-    n_blocks: int = 2
-    n_heads: int = 4
-    ffn_factor: float = 4 / 3
-    attention_dropout: float = 0.0
-    ffn_dropout: float = 0.1
-    residual_dropout: float = 0.1
+    n_blocks: BlockCount = 2
+    n_heads: Count = 4
+    """The width of the tokens must be a multiple of it."""
+    ffn_factor: Positive = 4 / 3
+    """Width of the feed-forward part, as a multiple of the tokens'."""
+    attention_dropout: DropoutRate = 0.0
+    ffn_dropout: DropoutRate = 0.1
+    residual_dropout: DropoutRate = 0.1
 
     _defaults = BackboneDefaults(
         n_members=1, learning_rate=2e-3, weight_decay=0.1, d_token=64, can_be_monotone=True
     )
-
-    def _check(self) -> None:
-        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
-        check_integer("n_heads", self.n_heads)
-        check_number("ffn_factor", self.ffn_factor, positive=True)
-        for name in ("attention_dropout", "ffn_dropout", "residual_dropout"):
-            check_number(name, getattr(self, name), below=1)
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         if spec.d_token % self.n_heads:
@@ -240,15 +187,8 @@ class FTTransformer(Backbone):
                 f"tokens are {spec.d_token} wide. Make d_embedding, and any d_pos that is "
                 "appended to it, a multiple of n_heads."
             )
-        return PackedTransformer(
-            spec,
-            n_blocks=self.n_blocks,
-            n_heads=self.n_heads,
-            d_ffn=max(1, int(self.ffn_factor * spec.d_token)),
-            attention_dropout=self.attention_dropout,
-            ffn_dropout=self.ffn_dropout,
-            residual_dropout=self.residual_dropout,
-        )
+        d_ffn = max(1, int(self.ffn_factor * spec.d_token))
+        return PackedTransformer(spec, d_ffn=d_ffn, **self._arguments(without="ffn_factor"))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -256,23 +196,15 @@ class TabM(Backbone):
     """``k`` MLPs that share their weight matrices, trained on the mean of their losses.
 
     Its gradient's norm is clipped at 1, as in its paper.
-
-    Parameters
-    ----------
-    k : int, default=8
-        Number of MLPs. A step costs about ``k`` times that of one.
-    n_blocks : int, default=3
-    d_block : int, default=128
-    dropout : float, default=0.1
-    mini : bool, default=False
-        TabM-mini: the MLPs differ only in a scaling of the input and in their heads.
     """
 
-    k: int = 8
-    n_blocks: int = 3
-    d_block: int = 128
-    dropout: float = 0.1
+    k: Count = 8
+    """Number of MLPs. A step costs about ``k`` times that of one."""
+    n_blocks: BlockCount = 3
+    d_block: Count = 128
+    dropout: DropoutRate = 0.1
     mini: bool = False
+    """TabM-mini: the MLPs differ only in a scaling of the input and in their heads."""
 
     _defaults = BackboneDefaults(
         n_members=1,
@@ -282,22 +214,8 @@ class TabM(Backbone):
         can_be_monotone=True,
     )
 
-    def _check(self) -> None:
-        for name in ("k", "n_blocks", "d_block"):
-            check_integer(name, getattr(self, name))
-        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
-        check_number("dropout", self.dropout, below=1)
-        check_flag("mini", self.mini)
-
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
-        return PackedTabM(
-            spec,
-            k=self.k,
-            n_blocks=self.n_blocks,
-            d_block=self.d_block,
-            dropout=self.dropout,
-            mini=self.mini,
-        )
+        return PackedTabM(spec, **self._arguments())
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -305,22 +223,16 @@ class RealMLP(Backbone):
     """The network of RealMLP-TD, on the flattened embeddings.
 
     It has a trained factor on each input, dense layers that divide by the root of their width and
-    start from the training rows, and activations that each unit can fade to a straight line. Its
+    start from the training rows, and activations that each neuron can fade to a straight line. Its
     learning rates are therefore far higher than those of other backbones, and the embedding's is
     divided by 30. The scaling of the columns, the embedding and the schedule are the estimator's,
     not RealMLP-TD's.
-
-    Parameters
-    ----------
-    hidden_layer_sizes : sequence of int, default=(256, 256, 256)
-    activation : {"auto", "selu", "mish"}, default="auto"
-        ``"auto"`` is SELU in a classifier, and otherwise Mish.
-    dropout : float, default=0.15
     """
 
-    hidden_layer_sizes: Sequence[int] = (256, 256, 256)
+    hidden_layer_sizes: Annotated[Sequence[int], _check_widths] = (256, 256, 256)
     activation: Literal["auto", "selu", "mish"] = "auto"
-    dropout: float = 0.15
+    """``"auto"`` is SELU in a classifier, and otherwise Mish."""
+    dropout: DropoutRate = 0.15
 
     _defaults = BackboneDefaults(
         n_members=1,
@@ -333,11 +245,6 @@ class RealMLP(Backbone):
         warm_up_steps=100,
     )
 
-    def _check(self) -> None:
-        check_widths(self.hidden_layer_sizes)
-        check_choice("activation", self.activation, ("auto", *REALMLP_ACTIVATIONS))
-        check_number("dropout", self.dropout, below=1)
-
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
         automatic = "selu" if spec.is_classification else "mish"
         return PackedRealMLP(
@@ -348,8 +255,8 @@ class RealMLP(Backbone):
         )
 
 
-# max_stored_rows="auto" stores STORED_CELLS cells, within these bounds on the number of rows.
-STORED_CELLS, MIN_STORED_ROWS, MAX_STORED_ROWS = 1_000_000, 500, 10_000
+# max_stored_rows="auto" stores STORED_VALUES values, within these bounds on the number of rows.
+STORED_VALUES, MIN_STORED_ROWS, MAX_STORED_ROWS = 1_000_000, 500, 10_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -359,70 +266,42 @@ class TabR(Backbone):
     **The model, its pickle, its saved file and its ONNX graph hold training rows and their
     targets.** Each member consults only the rows that it trains on. In training a row retrieves
     neither itself nor, if ``fit`` has ``groups``, its group. ``partial_fit`` is refused.
-
-    Parameters
-    ----------
-    d_block : int, default=64
-        Width of the keys, and between the blocks.
-    n_encoder_blocks : int, default=0
-        Residual blocks before the lookup. Every stored row goes through them at every step.
-    n_blocks : int, default=1
-        Residual blocks after the lookup.
-    context_size : int, default=32
-        Rows that one row retrieves.
-    dropout : float, default=0.4
-    context_dropout : float, default=0.4
-        The share of the retrieved rows that a training step ignores.
-    max_stored_rows : int or "auto", default="auto"
-        With more training rows than this, a random sample is stored, but all are trained on. A
-        step's time and memory grow with it. ``"auto"`` is 10,000, and beyond 100 features a million
-        cells, but at least 500 rows.
     """
 
-    d_block: int = 64
-    n_encoder_blocks: int = 0
-    n_blocks: int = 1
-    context_size: int = 32
-    dropout: float = 0.4
-    context_dropout: float = 0.4
-    max_stored_rows: int | Auto = "auto"
+    d_block: Count = 64
+    """Width of the keys, and between the blocks."""
+    n_encoder_blocks: Annotated[int, partial(check_size, limit=MAX_BLOCKS, minimum=0)] = 0
+    """Residual blocks before the lookup. Every stored row goes through them at every step."""
+    n_blocks: BlockCount = 1
+    """Residual blocks after the lookup."""
+    context_size: Count = 32
+    """Rows that one row retrieves."""
+    dropout: DropoutRate = 0.4
+    context_dropout: DropoutRate = 0.4
+    """The share of the retrieved rows that a training step ignores."""
+    max_stored_rows: Count | Auto = "auto"
+    """With more training rows than this, a random sample is stored, but all are trained on. A
+    step's time and memory grow with it. ``"auto"`` is 10,000, and beyond 100 features a million
+    values, but at least 500 rows."""
 
     _defaults = BackboneDefaults(
         n_members=1, learning_rate=5e-3, weight_decay=0.01, min_batch_size=256
     )
 
     def build(self, info: BackboneInfo) -> nn.Module:
-        """Raise a TypeError: without the training rows, TabR cannot be a module of its own."""
+        """Raise a TypeError: without the training rows, TabR cannot be a standalone module."""
         raise TypeError(
             "TabR reads the training rows, so it cannot be built as a plain module. Pass it as an "
             "estimator's backbone, and leave its build method as it is."
         )
 
-    def _check(self) -> None:
-        for name in ("d_block", "context_size"):
-            check_integer(name, getattr(self, name))
-        check_integer("n_encoder_blocks", self.n_encoder_blocks, 0)
-        check_size("n_encoder_blocks", self.n_encoder_blocks or 1, MAX_BLOCKS)
-        check_size("n_blocks", self.n_blocks, MAX_BLOCKS)
-        for name in ("dropout", "context_dropout"):
-            check_number(name, getattr(self, name), below=1)
-        check_integer("max_stored_rows", self.max_stored_rows, also=["auto"])
-
     def _row_limit(self, n_features: int) -> int:
         if not isinstance(self.max_stored_rows, str):
             return self.max_stored_rows
-        return min(max(STORED_CELLS // n_features, MIN_STORED_ROWS), MAX_STORED_ROWS)
+        return min(max(STORED_VALUES // n_features, MIN_STORED_ROWS), MAX_STORED_ROWS)
 
     def _pack(self, spec: BackboneSpec) -> PackedBackbone:
-        return PackedTabR(
-            spec,
-            d_block=self.d_block,
-            n_encoder_blocks=self.n_encoder_blocks,
-            n_blocks=self.n_blocks,
-            context_size=self.context_size,
-            dropout=self.dropout,
-            context_dropout=self.context_dropout,
-        )
+        return PackedTabR(spec, **self._arguments(without="max_stored_rows"))
 
 
 _BY_NAME: dict[str, type] = {
@@ -433,3 +312,4 @@ _BY_NAME: dict[str, type] = {
     "realmlp": RealMLP,
     "tabr": TabR,
 }
+complete_docstrings([BackboneInfo, *_BY_NAME.values()])

@@ -95,8 +95,8 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
     Parameters
     ----------
     method : {"quantile", "minmax", "normal", "robust"}, default="quantile"
-        - ``"quantile"``: ranks in [-1, 1]. A distinct value gets room in proportion to the
-          square root of its count, so a column of mostly zeros keeps room for its other values.
+        - ``"quantile"``: ranks in [-1, 1]. Each distinct value takes a share of that range in
+          proportion to the square root of its count, so many zeros do not crowd out the rest.
         - ``"minmax"``: the training range becomes [-1, 1], with no clipping.
         - ``"normal"``: ranks mapped to a standard normal; tied values take their middle rank.
         - ``"robust"``: ``z = (x - median) / IQR``, squeezed into (-3, 3) as
@@ -149,12 +149,13 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         return scaled * self.scale_ + self.center_
 
     def _measure(self, values: np.ndarray) -> Any:
-        """Return the scale of one column."""
+        """Return one column's knots, or its centre and scale."""
         if self.method in ("quantile", "normal"):
             return (_damped_ranks if self.method == "quantile" else _middle_ranks)(values)
         return (_midrange if self.method == "minmax" else _median_and_spread)(values)
 
     def _adopt(self, scales: list[Any]) -> "FeatureScaler":
+        """Set the fitted attributes from what ``_measure`` gave for each column."""
         self.n_features_in_ = len(scales)
         if self.method in ("quantile", "normal"):
             self.knots_ = scales
@@ -214,12 +215,12 @@ def _damped_ranks(values: np.ndarray) -> np.ndarray:
     distinct, counts = _count_distinct(values)
     if distinct.size == 1:
         return np.array([distinct, [0.5]])
-    room = np.sqrt(counts)
-    ranks = np.cumsum(room) - room / 2
+    shares = np.sqrt(counts)
+    ranks = np.cumsum(shares) - shares / 2
     ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
     if distinct.size <= MAX_KNOTS:
         return np.array([distinct, ranks])
-    # Keep both neighbours of each quantile, so that a frequent value keeps its own knots.
+    # Keep both neighbours of each quantile, so that a frequent value is itself a knot.
     above = np.searchsorted(ranks, np.linspace(0, 1, MAX_KNOTS // 2))
     kept = np.union1d(above, np.maximum(above - 1, 0))
     return np.array([distinct[kept], ranks[kept]])
@@ -454,7 +455,7 @@ def _spearman(values: np.ndarray) -> np.ndarray:
     ranks = pd.DataFrame(values).rank()
     centred = (ranks - ranks.mean()).fillna(0).to_numpy()
     norms = np.linalg.norm(centred, axis=0)
-    unit = centred / np.where(norms > 0, norms, 1)
-    correlation = unit.T @ unit
+    normalized = centred / np.where(norms > 0, norms, 1)
+    correlation = normalized.T @ normalized
     np.fill_diagonal(correlation, 1)
     return correlation

@@ -64,18 +64,18 @@ def predictions_and_truth(
     if source is None:
         check_same_order(X, y=y, sample_weight=weights)
         return estimator._predict(estimator._read(X)), y, weights
-    given = {"y": y, "sample_weight": weights}
+    arguments = {"y": y, "sample_weight": weights}
     named = {
         argument: check_names(as_list(value), source.names, argument)
-        for argument, value in given.items()
+        for argument, value in arguments.items()
         if source.names is not None and _is_named(value, source.names)
     }
     if len(named.get("y", ())) > 1:
         check_target_names(named["y"], targets)
     # In one pass, since a shuffled frame may give its rows in another order each time.
     predictions, *columns = _in_chunks(estimator, "_predict", source, list(named.values()))
-    given.update(zip(named, columns, strict=True))
-    return predictions, given["y"], given["sample_weight"]
+    arguments.update(zip(named, columns, strict=True))
+    return predictions, arguments["y"], arguments["sample_weight"]
 
 
 def _is_named(value: Any, names: list[Any]) -> bool:
@@ -117,7 +117,7 @@ def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | Non
 
 def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
-    # Ship a copy, so that a later fit cannot change it, without the training-only attributes.
+    # The workers get a copy, which a later fit cannot change, less what only training needs.
     shipped = copy.copy(estimator)
     for name in vars(shipped).keys() & {"callbacks", "_progress", *BY_ROW}:
         del shipped.__dict__[name]
@@ -127,21 +127,17 @@ def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
 
 
 class _OnPartition:
-    """Hides the estimator from Dask, which would identify a dataclass by its fields alone."""
+    """A plain callable, since Dask would identify a user's dataclass by its fields alone."""
 
     def __init__(self, estimator: FittedEstimator, method: str) -> None:
         self.estimator, self.method = estimator, method
 
+    @each_warning_once()
     def __call__(self, rows: pd.DataFrame) -> Any:
-        return _on_partition(rows, self.estimator, self.method)
-
-
-@each_warning_once()
-def _on_partition(rows: pd.DataFrame, estimator: FittedEstimator, method: str) -> Any:
-    empty = estimator._empty_result(method)
-    if rows.empty:
-        return empty.set_axis(rows.index)
-    values = getattr(estimator, method)(estimator._read(rows))
-    if isinstance(empty, pd.Series):
-        return pd.Series(values, rows.index, empty.dtype, empty.name)
-    return pd.DataFrame(values.reshape(len(rows), -1), rows.index, empty.columns)
+        empty = self.estimator._empty_result(self.method)
+        if rows.empty:
+            return empty.set_axis(rows.index)
+        values = getattr(self.estimator, self.method)(self.estimator._read(rows))
+        if isinstance(empty, pd.Series):
+            return pd.Series(values, rows.index, empty.dtype, empty.name)
+        return pd.DataFrame(values.reshape(len(rows), -1), rows.index, empty.columns)

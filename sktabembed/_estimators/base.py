@@ -235,5 +235,5 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         raise NotImplementedError
 
 
-# Wrapped after the class is made, since scikit-learn adds its own wrapper at that point.
+# This must go around the wrapper for `set_output`, which is added when the class is created.
 EmbeddingEstimator.transform = keeps_dask_lazy(EmbeddingEstimator.transform)  # type: ignore[method-assign]

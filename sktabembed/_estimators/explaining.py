@@ -1,4 +1,4 @@
-"""Explanations and importances, in the user's own columns and units."""
+"""Explanations and importances, in the user's columns and units."""
 
 import numpy as np
 import pandas as pd
@@ -16,27 +16,29 @@ class NoImportancesError(AttributeError, ValueError):
 
 
 def explain(model: Model, table: Table) -> Bunch:
-    values, bases = _coded_values(model, table)
+    values, bases = _standardized_values(model, table)
     if model.later is not None and (rows := np.flatnonzero(model.horizons(table))).size:
-        # What a later row gets beyond the same row inside the period is due to its time.
+        # The adjustment for rows after the training period is credited to the time column.
         rest = model.predict_standardized(table.take(rows)) - bases[rows] - values[rows].sum(axis=1)
         (bases if model.later.column is None else values[:, model.later.column])[rows] += rest
     if isinstance(transform := model.target_transform, ValueTransform):
         values, bases = _in_target_units(values, bases, transform)
     if values.shape[2] == 1:
         values, bases = values[..., 0], bases[..., 0]
-    return Bunch(values=values, base_values=bases, data=_cells(table), feature_names=table.names)
+    return Bunch(
+        values=values, base_values=bases, data=_raw_values(table), feature_names=table.names
+    )
 
 
-def _coded_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _standardized_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
     values = np.zeros((len(table), len(table.columns), model.target_transform.n_outputs))
     bases = np.zeros_like(values[:, 0])
-    for weight, own in zip(model.weights, model.predictors.values(), strict=True):
-        own_values, own_bases = shapley_values(own, table)
-        values += weight * own_values
-        bases += weight * own_bases
+    for weight, predictor in zip(model.weights, model.predictors.values(), strict=True):
+        its_values, its_bases = shapley_values(predictor, table)
+        values += weight * its_values
+        bases += weight * its_bases
     if model.fallback and (rows := model.new_groups(table)).size:
-        values[rows], bases[rows] = _coded_values(model.fallback.model, table.take(rows))
+        values[rows], bases[rows] = _standardized_values(model.fallback.model, table.take(rows))
     if model.mean_prediction is None:
         return values, bases
     return _from_the_mean(values, bases, model.mean_prediction)
@@ -46,7 +48,7 @@ def feature_importances(model: Model) -> np.ndarray:
     if (totals := model.importances) is None:
         try:
             models = zip(model.weights, model.predictors.values(), strict=True)
-            totals = np.sum([w * background_importances(own, w) for w, own in models], 0)
+            totals = np.sum([w * background_importances(p, w) for w, p in models], 0)
         except ValueError as error:
             raise NoImportancesError(*error.args) from None
     totals = totals.clip(min=0)
@@ -77,14 +79,14 @@ def _in_target_units(
     return values * ((end - start) / rises)[:, None], start
 
 
-def _cells(table: Table) -> np.ndarray:
+def _raw_values(table: Table) -> np.ndarray:
     """Return the table's values for shap: floats if all are numbers, else floats and strings."""
     columns = [column.values for column in table.columns]
     if all(values.dtype.kind in "biuf" for values in columns):
         return np.column_stack(columns).astype(np.float64)
-    cells = np.empty((len(table), len(columns)), dtype=object)
+    raw = np.empty((len(table), len(columns)), dtype=object)
     for j, values in enumerate(columns):
         is_number = values.dtype.kind in "iuf"
-        cells[:, j] = values.astype(float) if is_number else pd.Series(values).map(str).to_numpy()
-        cells[pd.isna(values), j] = np.nan if is_number else "nan"  # One type, to be sorted.
-    return cells
+        raw[:, j] = values.astype(float) if is_number else pd.Series(values).map(str).to_numpy()
+        raw[pd.isna(values), j] = np.nan if is_number else "nan"  # One type, to be sorted.
+    return raw

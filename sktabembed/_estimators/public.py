@@ -1,9 +1,11 @@
 """The table of the public estimators, and ``load``, which opens one from a file."""
 
+import inspect
+import re
 from typing import Any
 
 from sktabembed._compat import hide_dataclasses
-from sktabembed._estimators.docstrings import FullDocstring
+from sktabembed._docstrings import complete_docstrings
 from sktabembed._storage.file import Place, check_place, name_of, read_tree
 from sktabembed._storage.parameters import parameter_from_state
 from sktabembed._storage.state import public_attributes
@@ -16,8 +18,13 @@ def register(estimators: dict[str, Any]) -> None:
     """Let ``load`` construct these classes, and prepare them for ``help`` and for Dask."""
     PUBLIC_CLASSES.update(estimators)
     hide_dataclasses(estimators.values())
-    for estimator in estimators.values():
-        estimator.__doc__ = FullDocstring(estimator.__doc__)
+    for name, estimator in estimators.items():
+        # The other presets show the example of the default, under their names.
+        default = re.sub("ResNet|FTTransformer|TabM", "MLP", name)
+        example = inspect.cleandoc(estimators[default].__doc__ or "").rpartition("\n\n")[2]
+        if default != name:
+            estimator.__doc__ = f"{estimator.__doc__}\n\n{example.replace(default, name)}"
+    complete_docstrings(estimators.values())
 
 
 def load(path: Place) -> Any:

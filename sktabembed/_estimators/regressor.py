@@ -1,4 +1,4 @@
-"""The regression side of every estimator."""
+"""The regression side of every estimator, with its prediction intervals."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -6,13 +6,18 @@ from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 import numpy as np
+from scipy.special import ndtri
 
+from sktabembed._columns.table import Table
 from sktabembed._compat import RegressorMixin
 from sktabembed._data.data import check_same_order
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.intervals import predict_interval
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
+from sktabembed._features.encoder import Encoded
+from sktabembed._model.intervals import predictions_and_scales
+from sktabembed._model.model import Model
+from sktabembed._parameters import check_number
 from sktabembed._targets.objective import TWEEDIE_POWER, Objective, read_offset
 from sktabembed._targets.reading import regression_score
 from sktabembed._targets.task import Regression
@@ -46,7 +51,7 @@ class PredictsValues(RegressorMixin, TableEstimator):
         They are calibrated on the rows that ``fit`` held out, and wider where errors were larger.
         Several targets give ``(n_rows, n_targets, 2)``.
         """
-        return predict_interval(self._fitted, self._read(X), coverage, None)
+        return _bounds(self._fitted, self._read(X), coverage, None)
 
     def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> float:
         predicted, y, weights = predictions_and_truth(self, X, y, weights)
@@ -146,7 +151,7 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         """
         table = self._read(X)
         offset = self._read_offset(offset, X, len(table))
-        return predict_interval(self._fitted, table, coverage, offset)
+        return _bounds(self._fitted, table, coverage, offset)
 
     def partial_fit(
         self: Self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
@@ -163,3 +168,63 @@ class Regressor(PredictsValues, EmbeddingEstimator):
     def _task(self) -> Regression:
         loss = self.loss, self.quantile, self.tweedie_power, self.loss_units
         return Regression(Objective.for_regression(*loss))
+
+
+def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | None) -> np.ndarray:
+    check_number("coverage", coverage, positive=True, below=1)
+    transform, intervals = model.target_transform, model.intervals
+    assert isinstance(transform, ValueTransform)
+    if transform.n_quantiles > 1:
+        raise ValueError(
+            "predict_interval needs a single prediction, and this model predicts several "
+            "quantiles. Take those from predict, or fit with the default loss."
+        )
+    if intervals is None:
+        raise ValueError(
+            "predict_interval is calibrated on held-out rows, and this model has none: it had "
+            "cv=None or too few rows, went through partial_fit, or is from an earlier version. "
+            "Refit it with cv='auto', or with X_val and y_val."
+        )
+    if coverage > intervals.max_coverage + 1e-12:
+        raise ValueError(
+            f"coverage={coverage} takes about {round(2 / (1 - coverage)):,} validation rows of "
+            f"equal weight, and this model had {len(intervals.scores):,}. Ask for "
+            f"{np.floor(1e4 * intervals.max_coverage) / 1e4} at most, or hold out more rows."
+        )
+    parts, power = [], intervals.power
+    for rows in model.pieces(table):
+        encoded = model.encoder.transform(piece := table.take(rows))
+        standardized = model.predict_standardized(piece, encoded)
+        offsets = None if offset is None else offset[rows]
+        predicted, scales = predictions_and_scales(standardized, transform, offsets, power)
+        margins = np.sqrt(_squared_margins(model, piece, encoded, standardized, coverage)) * [-1, 1]
+        parts.append(predicted[..., None] + scales[..., None] * margins)
+    bounds = np.concatenate(parts)
+    bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
+    return bounds[:, 0] if transform.n_outputs == 1 else bounds
+
+
+def _squared_margins(
+    model: Model, table: Table, encoded: Encoded, standardized: np.ndarray, coverage: float
+) -> np.ndarray:
+    """Return how far the bounds are from the prediction, squared: shape (n_rows, n_targets, 2).
+
+    An unknown level and a later time each widen them, and add up as independent variances do.
+    """
+    assert model.intervals is not None
+    sizes = model.intervals.sizes(encoded, standardized)
+    usual = (sizes[..., None] * model.intervals.tails(coverage)) ** 2
+    squares = usual.copy()
+    if model.fallback and model.fallback.model.intervals and (rows := model.new_groups(table)).size:
+        fallback, part = model.fallback.model, table.take(rows)
+        inputs = fallback.encoder.transform(part)
+        wider = _squared_margins(fallback, part, inputs, standardized[rows], coverage)
+        squares[rows] = np.maximum(usual[rows], wider)
+    z = ndtri((1 + coverage) / 2)
+    for column, variance in model.level_variances.items():
+        squares[model.is_unknown(table, column)] += variance * z**2
+    if (later := model.later) is not None:
+        horizons = model.horizons(table)
+        drift = z * np.outer(horizons, later.slope_spread)[..., None]
+        squares += np.maximum(usual * later.added_variance(horizons)[..., None], drift**2)
+    return np.asarray(squares)

@@ -13,7 +13,7 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.model import Model
 from sktabembed._targets.transforms import ClassTransform
 
-# The solo scores that mark a leak. For two classes, 0.9 is about 97% of each class right.
+# The `solo_score` from which a column may be a leak. 0.9 is about 97% right, of two classes.
 CLASS_LEAK, VALUE_LEAK = 0.9, 0.95
 
 MAX_ROWS, MAX_FEATURES, MAX_CHARACTERS = 30, 3, 40

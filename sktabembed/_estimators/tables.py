@@ -84,9 +84,9 @@ class TableReader(BaseEstimator):
 
     def _note_columns(self, table: Table) -> None:
         self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = len(table.columns)
+        self.__dict__.update(n_features_in_=len(table.columns))
         if table.feature_names is not None:
-            self.feature_names_in_ = np.array(table.feature_names, dtype=object)
+            self.__dict__.update(feature_names_in_=np.array(table.feature_names, dtype=object))
 
     def _match(self, X: Any) -> Table:
         encoder = self._fitted_encoder()
@@ -127,7 +127,7 @@ class TableEstimator(TableReader):
     device: Annotated[Any, "str or torch.device"] = "auto"
     """Where the networks run. ``"auto"`` is CUDA if it is present, else the CPU."""
 
-    # So that, with routing on, an outer search hands its groups down to our own split.
+    # With metadata routing on, this makes a search pass its groups to fit, for the inner splits.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     @explains_holdouts
@@ -208,7 +208,7 @@ class TableEstimator(TableReader):
     def explain(self, X: Any) -> Bunch:
         """Attribute each row's prediction to the columns of ``X``, by Shapley values.
 
-        The values are on the prediction's own scale: the target's units at an offset of 0, or
+        The values are on the prediction's scale: the target's units at an offset of 0, or
         probabilities. ``shap.Explanation(**result)`` takes them to shap's plots.
 
         Their sum is exact, and the shares are sampled. Beyond 100 columns, gradients share out a

@@ -1,10 +1,11 @@
 """See what a fitted estimator has learnt.
 
-The functions return numbers and need no matplotlib; each Display draws those of one of them, or
-of a fitted attribute.
+The functions return numbers and need no matplotlib; each Display draws the result of one function,
+or a fitted attribute.
 """
 
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,16 +13,16 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from sktabembed._compat import publish_functions, require
+from sktabembed._docstrings import complete_docstrings
 from sktabembed._nn.bins import Binned
-from sktabembed._parameters import (
-    check_choice,
-    check_integer,
-)
+from sktabembed._parameters import check_choice, check_integer
 from sktabembed._targets.transforms import ClassTransform
-from sktabembed.inspection._base import Embedded, check_ours, fitted_networks
 from sktabembed.inspection._drift import drift_report
-from sktabembed.inspection._embedding import (
+from sktabembed.inspection._fitted import (
+    Embedded,
+    check_ours,
     feature_embedding,
+    fitted_networks,
     learned_thresholds,
     ordered_share,
     reconstruction_error,
@@ -45,15 +46,15 @@ __all__ = [
     "reconstruction_error",
 ]
 
-
 N_CURVE_POINTS = 300
 N_BINS = 48
-
 
 Self = TypeVar("Self", bound="Display")
 
 
 class Display:
+    """Holds what is to be drawn, as scikit-learn's Displays do."""
+
     def plot(self: Self, ax: Any = None) -> Self:
         """Draw on ``ax``, or on a new figure, and keep them as ``ax_`` and ``figure_``."""
         if ax is None:
@@ -66,23 +67,18 @@ class Display:
         raise NotImplementedError
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TrainingCurveDisplay(Display):
-    """Training and held-out loss by epoch, with the epochs that the members kept.
+    """Training and held-out loss by epoch, with the epochs that the members kept."""
 
-    Parameters
-    ----------
-    history : DataFrame
-        An estimator's ``history_``, indexed by epoch.
-    best_epochs : ndarray
-        Its ``best_epochs_``.
-    """
-
-    def __init__(self, *, history: pd.DataFrame, best_epochs: np.ndarray) -> None:
-        self.history, self.best_epochs = history, best_epochs
+    history: pd.DataFrame
+    """An estimator's ``history_``, indexed by epoch."""
+    best_epochs: np.ndarray
+    """Its ``best_epochs_``."""
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> "TrainingCurveDisplay":
-        """Draw a fitted estimator's curves; a ``scoring`` gets an axis of its own."""
+        """Draw a fitted estimator's curves; a ``scoring`` gets a second axis."""
         fitted_networks(estimator)
         history = pd.DataFrame(estimator.history_).set_index("epoch")
         return cls(history=history, best_epochs=estimator.best_epochs_).plot(ax)
@@ -103,17 +99,12 @@ class TrainingCurveDisplay(Display):
         ax.legend(handles=handles, loc="center right")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ImportanceDisplay(Display):
-    """A bar for each column, as long as its share of ``feature_importances_``.
+    """A bar for each column, as long as its share of ``feature_importances_``."""
 
-    Parameters
-    ----------
-    importances : Series
-        By column name, the greatest first.
-    """
-
-    def __init__(self, *, importances: pd.Series) -> None:
-        self.importances = importances
+    importances: pd.Series
+    """By column name, the greatest first."""
 
     @classmethod
     def from_estimator(
@@ -133,17 +124,12 @@ class ImportanceDisplay(Display):
         ax.set_xlabel("Share of the importance")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DriftDisplay(Display):
-    """A bar for each column, as long as its distance. Drifted ones are red, and show their effect.
+    """A bar for each column's distance. Drifted columns are red, and show their effect."""
 
-    Parameters
-    ----------
-    report : DataFrame
-        Rows of a :func:`drift_report`, in the order to draw them.
-    """
-
-    def __init__(self, *, report: pd.DataFrame) -> None:
-        self.report = report
+    report: pd.DataFrame
+    """Rows of a :func:`drift_report`, in the order to draw them."""
 
     @classmethod
     def from_estimator(
@@ -185,17 +171,12 @@ class DriftDisplay(Display):
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class NoiseDisplay(Display):
-    """Score against the share of corrupted cells, with colours for models and styles for noises.
+    """Score against the share of corrupted values, in a colour by model and a style by noise."""
 
-    Parameters
-    ----------
-    scores : DataFrame
-        As :func:`noise_scores` returns it. The bands are one standard deviation over its repeats.
-    """
-
-    def __init__(self, *, scores: pd.DataFrame) -> None:
-        self.scores = scores
+    scores: pd.DataFrame
+    """As :func:`noise_scores` returns it. The bands are one standard deviation over its repeats."""
 
     @classmethod
     def from_estimator(
@@ -212,22 +193,17 @@ class NoiseDisplay(Display):
             mean, spread, color = by_rate.mean(), by_rate.std(ddof=0), f"C{models.index(model)}"
             ax.plot(mean, styles[noise], color=color, label=f"{model}, {noise}")
             ax.fill_between(mean.index, mean - spread, mean + spread, color=color, alpha=0.15)
-        ax.set(xlabel="Share of cells replaced", ylabel="Score")
+        ax.set(xlabel="Share of values replaced", ylabel="Score")
         ax.legend()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class EmbeddingDisplay(Display):
-    """One feature's embedding: a curve for each dimension, or a point for each bin.
+    """One feature's embedding: a curve for each dimension, or a point for each bin."""
 
-    Parameters
-    ----------
-    points : DataFrame
-        Indexed by the feature's values: the embedding, or its two projected coordinates.
-    kind : {"curves", "pca", "tsne"}
-    """
-
-    def __init__(self, *, points: pd.DataFrame, kind: str) -> None:
-        self.points, self.kind = points, kind
+    points: pd.DataFrame
+    """Indexed by the feature's values: the embedding, or its two projected coordinates."""
+    kind: Literal["curves", "pca", "tsne"]
 
     @classmethod
     def from_estimator(
@@ -236,13 +212,13 @@ class EmbeddingDisplay(Display):
         X: Any,
         feature: str | int,
         *,
-        kind: str = "curves",
+        kind: Literal["curves", "pca", "tsne"] = "curves",
         member: int = 0,
         ax: Any = None,
     ) -> "EmbeddingDisplay":
         """Draw over the feature's range in ``X``.
 
-        A projection shows the middle of each of the embedding's own bins or, if it has none, of 48
+        A projection shows the middle of each of the embedding's bins or, if it has none, of 48
         quantile bins of ``X``. An ordered embedding gives a smooth run of colour.
         """
         check_choice("kind", kind, ("curves", "pca", "tsne"))
@@ -254,9 +230,8 @@ class EmbeddingDisplay(Display):
         else:
             values = _bin_middles(embedded, position, column)
         points = feature_embedding(estimator, feature, values, member=member)
-        return cls(points=points if kind == "curves" else _project(points, kind), kind=kind).plot(
-            ax
-        )
+        shown = points if kind == "curves" else _project(points, kind)
+        return cls(points=shown, kind=kind).plot(ax)
 
     def _draw(self, ax: Any) -> None:
         values = self.points.index
@@ -275,20 +250,15 @@ class EmbeddingDisplay(Display):
         ax.set(xlabel=f"{name} 1", ylabel=f"{name} 2")
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ThresholdDisplay(Display):
-    """One feature's thresholds and their widths, over the binned mean of the target.
+    """One feature's thresholds and their widths, over the binned mean of the target."""
 
-    Parameters
-    ----------
-    thresholds : DataFrame
-        As :func:`learned_thresholds` returns it.
-    target : Series
-        The target's mean, indexed by the bins' median values and named for its axis.
-    feature : str
-    """
-
-    def __init__(self, *, thresholds: pd.DataFrame, target: pd.Series, feature: str) -> None:
-        self.thresholds, self.target, self.feature = thresholds, target, feature
+    thresholds: pd.DataFrame
+    """As :func:`learned_thresholds` returns it."""
+    target: pd.Series
+    """The target's mean, indexed by the bins' median values and named for its axis."""
+    feature: str
 
     @classmethod
     def from_estimator(
@@ -311,10 +281,8 @@ class ThresholdDisplay(Display):
         target = estimator._task().read(y, len(values), "y").reshape(len(values), -1)[:, 0]
         label, transform = "Mean target", fitted_networks(estimator).target_transform
         if isinstance(transform, ClassTransform) and not transform.multilabel:
-            label, target = (
-                f"Share of class {transform.classes[-1]}",
-                target == transform.classes[-1],
-            )
+            last = transform.classes[-1]
+            label, target = f"Share of class {last}", target == last
         bins = np.ceil(n_bins * values.rank(pct=True))
         means = pd.Series(target).groupby(bins).mean().set_axis(values.groupby(bins).median())
         name = embedded.names[position]
@@ -324,7 +292,7 @@ class ThresholdDisplay(Display):
         units, label = self.thresholds, as_written(self.target.name)
         ax.plot(self.target, color="C1", marker=".", label=label)
         limits = ax.get_xlim()
-        # The height of a unit means nothing, so it is a share of the axes, not a target value.
+        # The height of a line means nothing, so it is a share of the axes, not a target value.
         heights = (np.arange(len(units)) + 1) / (len(units) + 1)
         style = {"transform": ax.get_xaxis_transform(), "color": "C0", "zorder": 1}
         ax.hlines(heights, units["outer_low"], units["outer_high"], linewidth=0.7, **style)
@@ -334,17 +302,12 @@ class ThresholdDisplay(Display):
         ax.legend()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrderingDisplay(Display):
-    """A bar for each feature's share of ordered triplets.
+    """A bar for each feature's share of ordered triplets."""
 
-    Parameters
-    ----------
-    shares : Series
-        As :func:`ordered_share` returns it.
-    """
-
-    def __init__(self, *, shares: pd.Series) -> None:
-        self.shares = shares
+    shares: pd.Series
+    """As :func:`ordered_share` returns it."""
 
     @classmethod
     def from_estimator(
@@ -358,17 +321,12 @@ class OrderingDisplay(Display):
         ax.set(xlabel="Share of triplets in order", xlim=(0, 1))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ReconstructionDisplay(Display):
-    """A bar for each feature's reconstruction error.
+    """A bar for each feature's reconstruction error."""
 
-    Parameters
-    ----------
-    errors : Series
-        As :func:`reconstruction_error` returns it.
-    """
-
-    def __init__(self, *, errors: pd.Series) -> None:
-        self.errors = errors
+    errors: pd.Series
+    """As :func:`reconstruction_error` returns it."""
 
     @classmethod
     def from_estimator(
@@ -409,3 +367,4 @@ def _project(points: pd.DataFrame, kind: str) -> pd.DataFrame:
 
 
 publish_functions(globals())
+complete_docstrings(Display.__subclasses__())

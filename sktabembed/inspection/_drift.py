@@ -20,7 +20,7 @@ from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn
 from sktabembed._model.importances import mean_effects
 from sktabembed._parameters import check_number
-from sktabembed.inspection._base import check_ours
+from sktabembed.inspection._fitted import check_ours
 
 # The chance that any column of a table is marked, if its rows are like the training rows.
 FALSE_ALARM_RATE = 0.001

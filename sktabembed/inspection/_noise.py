@@ -1,4 +1,4 @@
-"""How a score falls when the numerical cells of new rows are corrupted."""
+"""How a score falls when the numerical values of new rows are corrupted."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ def noise_scores(
     n_repeats: int = 3,
     random_state: Any = 0,
 ) -> pd.DataFrame:
-    """Score fitted models on copies of ``X`` in which random numerical cells are replaced.
+    """Score fitted models on copies of ``X`` in which random numbers are replaced.
 
     Parameters
     ----------
@@ -41,7 +41,7 @@ def noise_scores(
         The replacement: a draw around zero with the column's standard deviation, another row's
         value, or zero.
     rates : sequence of float
-        The chances of a cell being replaced.
+        The chances of a value being replaced.
     scoring : str, scorer or None, default=None
     X_train : table or None, default=None
         Where the standard deviations are measured; by default in ``X``.

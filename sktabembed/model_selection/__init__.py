@@ -1,7 +1,7 @@
 """Out-of-fold predictions for any estimator, and search spaces for ours."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -30,10 +30,6 @@ from sktabembed.model_selection._spaces import search_space, suggest_parameters
 __all__ = ["FoldEnsemble", "search_space", "suggest_parameters"]
 
 
-def _has(method: str) -> Callable[["FoldEnsemble"], bool]:
-    return lambda self: hasattr(self.estimator, method)
-
-
 class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     """One clone of an estimator for each fold: out-of-fold predictions, and their average.
 
@@ -48,7 +44,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         As in ``cross_validate``, so a number of folds does not shuffle. With ``groups`` it keeps
         them whole.
     scoring : str, scorer or None, default=None
-        The scorer for ``fold_scores_``; by default the estimator's own ``score``.
+        The scorer for ``fold_scores_``; by default the estimator's ``score``.
     n_jobs : int or None, default=None
         Folds to fit at once.
 
@@ -139,7 +135,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Return the folds' mean prediction, or the label of their highest mean probability.
 
-        Classifiers with a ``decision_threshold`` are held to the mean of their thresholds.
+        Classifiers with a ``decision_threshold`` use the mean of the folds' thresholds.
         """
         check_is_fitted(self)
         if not is_classifier(self):
@@ -153,7 +149,7 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         pieces = _in_pieces(X, PIECE_VALUES // len(self.classes_))
         return self.classes_[np.concatenate([self._mean(rows).argmax(axis=1) for rows in pieces])]
 
-    @available_if(_has("predict_proba"))
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the folds' mean probabilities."""
         return self._mean(X)

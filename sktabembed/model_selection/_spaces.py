@@ -103,6 +103,7 @@ REALMLP: Space = {
 MLP_BASE: Space = FLAT | {"backbone__dropout": RESNET["backbone__residual_dropout"]}
 WIDTHS = [16, 32, 64, 128, 256, 512, 1024]
 
+BOTH_PAPERS: dict[type, Space] = {ResNet: RESNET, TabM: TABM, RealMLP: REALMLP, TabR: TABR}
 SPACES: dict[str, dict[type, Space]] = {
     "compact": {
         object: {
@@ -132,20 +133,14 @@ SPACES: dict[str, dict[type, Space]] = {
     },
     "tanh_paper": {
         MLP: MLP_BASE | {"backbone__hidden_layer_sizes": _layouts([*range(1, 9)], WIDTHS)},
-        ResNet: RESNET,
         FTTransformer: TRANSFORMER | {"backbone__residual_dropout": [0.0]},
-        TabM: TABM,
-        RealMLP: REALMLP,
-        TabR: TABR,
+        **BOTH_PAPERS,
     },
     "embedding_paper": {
         MLP: MLP_BASE | {"backbone__hidden_layer_sizes": _layouts([1, 2, 3, 4, 6, 8, 16], WIDTHS)},
-        ResNet: RESNET,
         FTTransformer: TRANSFORMER
         | {"backbone__residual_dropout": _or_zero(np.linspace(0.05, 0.2, 4))},
-        TabM: TABM,
-        RealMLP: REALMLP,
-        TabR: TABR,
+        **BOTH_PAPERS,
         BinnedEmbedding: {"embedding__n_bins": Range(2, 256)},
         PeriodicEmbedding: {
             "embedding__sigma": Range(0.01, 100.0, log=True),
@@ -166,7 +161,7 @@ def search_space(estimator: Any, source: str = "compact") -> dict[str, Any]:
         A few parameters around our defaults, or the spaces of Liu et al. or of Ma and Yao. Their
         conditional choices are flattened: "zero or a draw" is a grid that has zero, and an MLP's
         layers are all one width. Of the backbones that neither paper has, TabM and TabR get their
-        own authors' spaces, and RealMLP the compact one.
+        authors' spaces, and RealMLP the compact one.
 
     Returns
     -------

@@ -6,15 +6,19 @@ whose ``build(info)`` returns a module from ``(n, k)`` to ``(n, k, d)`` serves a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
+from sklearn.base import clone
 from torch import nn
 
 from sktabembed._compat import BaseEstimator
+from sktabembed._docstrings import complete_docstrings
 from sktabembed._members import MEMBERS, MemberSettings
-from sktabembed._nn.bins import ZERO_STARTED, PiecewiseLinear, Tokens
+from sktabembed._nn.bins import PiecewiseLinear, Tokens
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.inputs import Mixer
 from sktabembed._nn.layers import Dense, draw_seed
@@ -22,19 +26,27 @@ from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.ordering import CosinePenalty, TripletPenalty
 from sktabembed._nn.periodic import PeriodicWaves
 from sktabembed._nn.rebuilt import Rebuilt
-from sktabembed._nn.tanh import OUTER_ACTIVATIONS, TanhSteps
+from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import (
     MAX_WIDTH,
     Auto,
+    Count,
+    NonNegative,
+    Positive,
     as_list,
-    check_choice,
-    check_flag,
+    check_fields,
     check_integer,
     check_number,
     check_size,
+    is_sequence,
+    refuse,
 )
-from sktabembed.embeddings._sharing import check_sharing, find_groups
-from sktabembed.preprocessing import PiecewiseLinearEncoder
+from sktabembed.preprocessing import (
+    PiecewiseLinearEncoder,
+    SpearmanKMeans,
+    check_n_groups,
+    count_groups,
+)
 
 __all__ = [
     "DenseEmbedding",
@@ -47,7 +59,9 @@ __all__ = [
 ]
 
 
-LAYERS = ("L0", "L", "L0R", "LR", "LRLR")
+Layers = Literal["L0", "L", "L0R", "LR", "LRLR"]
+Width = Annotated[int, partial(check_size, limit=MAX_WIDTH)]
+SCHEMES = ("private", "shared", "correlation", "order", "bins")
 
 
 class EmbeddingSizes(NamedTuple):
@@ -71,22 +85,15 @@ def choose_width(d_embedding: int | str, n_features: int) -> int:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EmbeddingInfo:
-    """The information passed to an embedding's ``build``.
-
-    Attributes
-    ----------
-    n_features : int
-        The number ``k`` of features to embed.
-    X : ndarray of shape (n_rows, n_features) or None
-        Scaled training rows, with missing values imputed; a sample of them if there are very many.
-    y : ndarray of shape (n_rows, n_targets) or None
-        Their standardised targets, or their class indices.
-    is_classification : bool
-    """
+    """The information passed to an embedding's ``build``."""
 
     n_features: int
+    """The number ``k`` of features to embed."""
     X: np.ndarray | None = field(default=None, repr=False)
+    """Scaled training rows, ``(n_rows, n_features)``, with missing values imputed; a sample of
+    them if there are very many."""
     y: np.ndarray | None = field(default=None, repr=False)
+    """Their standardised targets or class indices, ``(n_rows, n_targets)``."""
     is_classification: bool = False
 
 
@@ -101,7 +108,7 @@ class Sample:
     bounded: bool = False
     """Whether all values, those at prediction too, lie in [-1, 1]."""
     columns: tuple[np.ndarray, int] | None = None
-    """The position of each feature's column (derived ones have none), and the number of columns."""
+    """The position in ``X`` of each feature that is not derived, and the width of ``X``."""
     members: Sequence[MemberSettings] = MEMBERS[:1]
 
 
@@ -115,11 +122,19 @@ class Embedding(BaseEstimator):
     ``_plan`` reduces what depends on the data to plain values, and ``_pack`` builds from those.
     """
 
-    d_embedding: int | Auto = "auto"
+    d_embedding: Width | Auto = "auto"
+    """Outputs for each feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200
+    and then 4; for the FT-Transformer it is 64."""
     skip: bool = False
+    """Give the backbone the scaled value as well."""
     sharing: Annotated[Any, "str, sequence or grouper"] = "private"
-    n_groups: float = 0.5
-    learning_rate_factor: float = 3.0
+    """Which features use the same parameters: ``"private"``, ``"shared"``, groups by
+    ``"correlation"`` or column ``"order"``, a label for each column, or a grouper such as
+    :class:`~sktabembed.preprocessing.SpearmanKMeans`."""
+    n_groups: int | float = 0.5
+    """Groups of a named scheme; a float is a share of the number of features."""
+    learning_rate_factor: NonNegative = 3.0
+    """The embedding's learning rate, as a multiple of the estimator's."""
 
     @property
     def _has_target_bins(self) -> bool:
@@ -137,10 +152,17 @@ class Embedding(BaseEstimator):
         return Rebuilt(self._pack(spec, plan), self, plan, d, seed)
 
     def _check(self) -> None:
-        check_size("d_embedding", self.d_embedding, MAX_WIDTH, also=["auto"])
-        check_flag("skip", self.skip)
-        check_number("learning_rate_factor", self.learning_rate_factor)
-        check_sharing(self.sharing, self.n_groups, binned=self._has_target_bins)
+        check_fields(self)
+        check_n_groups(self.n_groups)
+        if is_sequence(self.sharing) or hasattr(self.sharing, "fit"):
+            return
+        if not isinstance(self.sharing, str) or self.sharing not in SCHEMES:
+            refuse("sharing", self.sharing, "a list of group labels, a grouper", SCHEMES)
+        if self.sharing == "bins" and not self._has_target_bins:
+            raise ValueError(
+                "sharing='bins' groups features by their number of target-aware bins, so it needs "
+                "a piecewise-linear or token embedding with strategy='target'."
+            )
 
     def _plan(self, sample: Sample) -> Plan:
         return {"groups": self._groups(sample)}
@@ -149,16 +171,52 @@ class Embedding(BaseEstimator):
         raise NotImplementedError
 
     def _groups(self, sample: Sample, bin_counts: np.ndarray | None = None) -> list[int]:
-        info = sample.info
-        return find_groups(
-            self.sharing,
-            self.n_groups,
-            info.n_features,
-            X=info.X,
-            columns=sample.columns,
-            bin_counts=bin_counts,
-            seed=sample.seed,
+        """Return each feature's group, numbered in the order of the groups' first features."""
+        sharing, n_groups, n_features = self.sharing, self.n_groups, sample.info.n_features
+        if is_sequence(sharing):
+            labels = _listed_groups(np.asarray(sharing), n_features, sample.columns)
+        elif sharing == "private":
+            labels = np.arange(n_features)
+        elif sharing == "shared":
+            labels = np.zeros(n_features)
+        elif sharing in ("order", "bins"):
+            order = np.arange(n_features)
+            if sharing == "bins" and bin_counts is not None:
+                order = np.argsort(bin_counts, kind="stable")
+            labels = np.empty(n_features)
+            blocks = np.array_split(order, count_groups(n_groups, n_features))
+            for group, block in enumerate(blocks):
+                labels[block] = group
+        else:
+            grouper = SpearmanKMeans(n_groups) if sharing == "correlation" else clone(sharing)
+            if grouper.get_params().get("random_state", sample.seed) is None:
+                grouper.set_params(random_state=sample.seed)
+            labels = np.asarray(getattr(grouper.fit(sample.info.X), "labels_", ()))
+            if labels.shape != (n_features,):
+                raise ValueError(
+                    f"sharing={sharing!r} must group columns, as SpearmanKMeans and "
+                    f"FeatureAgglomeration do: its labels_ has shape {labels.shape}, and there "
+                    f"are {n_features} features."
+                )
+        return list(pd.factorize(labels, use_na_sentinel=False)[0].tolist())
+
+
+def _listed_groups(
+    labels: np.ndarray, n_features: int, columns: tuple[np.ndarray, int] | None
+) -> np.ndarray:
+    """Turn the labels that the user listed, by column or by feature, into one for each feature."""
+    positions, n_columns = columns or (np.arange(n_features), n_features)
+    if len(labels) == n_columns:
+        labels = labels[positions]
+    elif len(labels) != len(positions):
+        raise ValueError(
+            f"sharing has {len(labels)} labels. Give one for each of the {n_columns} columns of X "
+            f"(those of categories are unused), or for each of the {len(positions)} embedded "
+            "features."
         )
+    # Derived features come last, and each is a group alone.
+    groups = pd.factorize(labels, use_na_sentinel=False)[0]
+    return np.r_[groups, np.arange(len(positions), n_features)]
 
 
 # Starting frequencies grow with the square root of the number of rows, up to a limit.
@@ -170,68 +228,39 @@ class TanhEmbedding(Embedding):
     """Describe a value by soft answers to "is it above this threshold?", with learned thresholds.
 
     Each answer is ``tanh(w * x + b)``: a smooth split at ``-b / w``, as sharp as ``w`` is large.
-
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each feature. ``"auto"`` is 16 for up to 12 features, 12 up to 24, 8 up to 200
-        and then 4; for the FT-Transformer it is 64.
-    layers : {"LTLR", "LT"}, default="LTLR"
-        Whether a linear layer and an activation follow the thresholds.
-    outer_activation : {"relu", "silu", "tanh", "identity"}, default="relu"
-        That activation. With any but ReLU, training is slower, since it is not compiled.
-    n_thresholds : int or "auto", default="auto"
-        Thresholds for each feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up
-        to 12 features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper.
-    n_periodic : int or "auto", default="auto"
-        How many of a feature's units are ``sin(w * x + b)`` instead of thresholds; it needs
-        ``"LTLR"`` and ``"grid"``. ``"auto"`` then makes a quarter or a third of them periodic
-        in some of the members. The first member has none.
-    init : {"grid", "principled", "standard", "uniform"}, default="grid"
-        Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``).
-        The other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``).
-    slope : float, sequence of float or "auto", default="auto"
-        Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is assigned to the members in
-        turn. ``"auto"`` is half the number of thresholds, which on a grid the members multiply by
-        0.75, 4, 0.2, 1.5 and 9.
-    n_knots : int, "auto" or None, default="auto"
-        Evaluate the embedding at this many points of [-1, 1] and interpolate, which is quicker.
-        It needs ``scaling="quantile"``. ``"auto"`` does so where it can, at 32 to 160 points, more
-        for fewer features or more thresholds. ``None`` never does.
-    skip : bool, default=True
-        Give the backbone the scaled value as well.
-    sharing : str, sequence or grouper, default="private"
-        Which features use the same parameters: ``"private"``, ``"shared"``, groups by
-        ``"correlation"`` or column ``"order"``, a label for each column, or a grouper such as
-        :class:`~sktabembed.preprocessing.SpearmanKMeans`.
-    n_groups : int or float, default=0.5
-        Groups of a named scheme; a float is a share of the number of features.
-    learning_rate_factor : float, default=3.0
-        The embedding's learning rate, as a multiple of the estimator's.
     """
 
     layers: Literal["LTLR", "LT"] = "LTLR"
+    """Whether a linear layer and an activation follow the thresholds."""
     outer_activation: Literal["relu", "silu", "tanh", "identity"] = "relu"
-    n_thresholds: int | Auto = "auto"
-    n_periodic: int | Auto = "auto"
+    """That activation. With any but ReLU, training is slower, since it is not compiled."""
+    n_thresholds: Count | Auto = "auto"
+    """Thresholds for each feature under ``"LTLR"``. For ``init="grid"``, ``"auto"`` is 64 for up to
+    12 features, 48 up to 200 and then 24. Otherwise it is ``d_embedding``, as in the paper."""
+    n_periodic: Annotated[int, partial(check_integer, minimum=0)] | Auto = "auto"
+    """How many of a feature's neurons are ``sin(w * x + b)`` instead of thresholds; it needs
+    ``"LTLR"`` and ``"grid"``. ``"auto"`` then makes a quarter or a third of them periodic in some
+    of the members. The first member has none."""
     init: Literal["grid", "principled", "standard", "uniform"] = "grid"
+    """Thresholds start on a jittered grid over [-1, 1], or anywhere in it (the paper's ``-a``). The
+    other two start nearly linear: Xavier's rule (``-s``), and ``U(±1/sqrt(d))`` (``-r``)."""
     slope: float | Sequence[float] | Auto = "auto"
-    n_knots: int | Auto | None = "auto"
+    """Starting ``w`` for ``"grid"`` and ``"principled"``; a sequence is assigned to the members in
+    turn. ``"auto"`` is half the number of thresholds, which on a grid the members multiply by 0.75,
+    4, 0.2, 1.5 and 9."""
+    n_knots: Annotated[int, partial(check_integer, minimum=2)] | Auto | None = "auto"
+    """Evaluate the embedding at this many points of [-1, 1] and interpolate, which is quicker. It
+    needs ``scaling="quantile"``. ``"auto"`` does so where it can, at 32 to 160 points, more for
+    fewer features or more thresholds. ``None`` never does."""
     skip: bool = True
 
     def _check(self) -> None:
         super()._check()
-        check_choice("layers", self.layers, ("LTLR", "LT"))
-        check_choice("outer_activation", self.outer_activation, OUTER_ACTIVATIONS)
         if self.layers == "LT" and self.outer_activation != "relu":
             raise ValueError("outer_activation follows a second layer. Set layers='LTLR'.")
-        check_choice("init", self.init, ("grid", "principled", "standard", "uniform"))
-        check_integer("n_thresholds", self.n_thresholds, also=["auto"])
-        check_integer("n_knots", self.n_knots, 2, also=["auto", None])
         if not (isinstance(self.slope, str) and self.slope == "auto"):
             for slope in as_list(self.slope) or [self.slope]:
                 check_number("slope", slope, positive=True)
-        check_integer("n_periodic", self.n_periodic, 0, also=["auto"])
         if self.n_periodic not in ("auto", 0) and not self._is_grid:
             raise ValueError("n_periodic needs layers='LTLR' and init='grid'. Set it to 0.")
         if self.layers == "LT" and self.n_thresholds not in ("auto", self.d_embedding):
@@ -257,19 +286,19 @@ class TanhEmbedding(Embedding):
         return (self.layers, self.init) == ("LTLR", "grid")
 
     def _waves(self, sample: Sample) -> list[list[float]]:
-        """Return each member's number of periodic units, and the spread of their frequencies."""
+        """Return each member's number of sine neurons, and the spread of their frequencies."""
         info, members = sample.info, sample.members
         n_units = self._count_thresholds(0, auto_sizes(info.n_features)) if self._is_grid else 0
         n_rows = USUAL_ROWS if info.X is None else min(len(info.X), MAX_DETAIL_ROWS)
         detail = (n_rows / USUAL_ROWS) ** 0.5
         if isinstance(self.n_periodic, str):
-            return [[int(own.periodic * n_units), detail * own.frequency] for own in members]
+            return [[int(m.periodic * n_units), detail * m.frequency] for m in members]
         if self.n_periodic > n_units:
             raise ValueError(
                 f"n_periodic={self.n_periodic} is more than the {n_units} units that a feature "
                 "has. Lower it, or raise n_thresholds."
             )
-        return [[int(self.n_periodic), detail * own.frequency] for own in members]
+        return [[int(self.n_periodic), detail * m.frequency] for m in members]
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         # The plan stores the resolved "auto" values, so stored models survive new defaults.
@@ -299,32 +328,15 @@ class TanhEmbedding(Embedding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LinearEmbedding(Embedding):
-    """Embed a value as ``w * x + b``, followed by the trailing layers.
+    """Embed a value as ``w * x + b``, followed by the trailing layers."""
 
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
-    layers : {"L0", "L", "L0R", "LR", "LRLR"}, default="LR"
-        ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU.
-    init : {"uniform", "standard", "principled"}, default="uniform"
-        ``U(±1/sqrt(d))`` (the tanh paper's ``-r``), Kaiming's rule (``-s``), or a constant
-        ``slope`` with the bends spread over the range (``-a``).
-    slope : float or "auto", default="auto"
-        Starting ``w`` for ``"principled"``. ``"auto"`` is ``d_embedding``.
-    skip, sharing, n_groups, learning_rate_factor
-        As in :class:`TanhEmbedding`, but ``skip`` is off by default.
-    """
-
-    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "LR"
+    layers: Layers = "LR"
+    """``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU."""
     init: Literal["uniform", "standard", "principled"] = "uniform"
-    slope: float | Auto = "auto"
-
-    def _check(self) -> None:
-        super()._check()
-        check_choice("layers", self.layers, LAYERS)
-        check_choice("init", self.init, ("uniform", "standard", "principled"))
-        check_number("slope", self.slope, positive=True, also=["auto"])
+    """``U(±1/sqrt(d))`` (the tanh paper's ``-r``), Kaiming's rule (``-s``), or a constant ``slope``
+    with the bends spread over the range (``-a``)."""
+    slope: Positive | Auto = "auto"
+    """Starting ``w`` for ``"principled"``. ``"auto"`` is ``d_embedding``."""
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         slope = spec.d if isinstance(self.slope, str) else self.slope
@@ -333,32 +345,15 @@ class LinearEmbedding(Embedding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PeriodicEmbedding(Embedding):
-    """Embed a value through sines and cosines of learned frequencies.
+    """Embed a value through sines and cosines of learned frequencies."""
 
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
-    n_frequencies : int, default=16
-        Each gives a sine and a cosine.
-    sigma : float, default=1.0
-        Standard deviation of the starting frequencies, in cycles per unit of the scaled value.
-        This is the setting to tune: larger values resolve finer detail, and overfit sooner.
-    layers : {"L0", "L", "L0R", "LR", "LRLR"}, default="LR"
-        ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU.
-    skip, sharing, n_groups, learning_rate_factor
-        As in :class:`TanhEmbedding`, but ``skip`` is off by default.
-    """
-
-    n_frequencies: int = 16
-    sigma: float = 1.0
-    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "LR"
-
-    def _check(self) -> None:
-        super()._check()
-        check_integer("n_frequencies", self.n_frequencies)
-        check_number("sigma", self.sigma, positive=True)
-        check_choice("layers", self.layers, LAYERS)
+    n_frequencies: Count = 16
+    """Each gives a sine and a cosine."""
+    sigma: Positive = 1.0
+    """Standard deviation of the starting frequencies, in cycles per unit of the scaled value. This
+    is the setting to tune: larger values resolve finer detail, and overfit sooner."""
+    layers: Layers = "LR"
+    """``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU."""
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         return PeriodicWaves(
@@ -369,10 +364,12 @@ class PeriodicEmbedding(Embedding):
 @dataclass(kw_only=True, eq=False, repr=False)
 class BinnedEmbedding(Embedding):
     n_bins: int = 48
+    """As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`, like the next three."""
     strategy: Literal["quantile", "target"] = "quantile"
+    """With ``"target"``, each member finds its bins on the rows that it trains on, and
+    ``sharing="bins"`` can group the features by their number of bins."""
     min_samples_leaf: int | Auto = "auto"
     min_impurity_decrease: float = 1e-4
-    order_penalty: float = 0.0
 
     @property
     def _has_target_bins(self) -> bool:
@@ -380,7 +377,6 @@ class BinnedEmbedding(Embedding):
 
     def _check(self) -> None:
         self._encoder(classes=False)._check_parameters()
-        check_number("order_penalty", self.order_penalty)
         super()._check()
 
     def _plan(self, sample: Sample) -> Plan:
@@ -411,34 +407,15 @@ class BinnedEmbedding(Embedding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PiecewiseLinearEmbedding(BinnedEmbedding):
-    """Embed a value as a point on a learned broken line, which bends at the edges of its bins.
+    """Embed a value as a point on a learned broken line, which bends at the edges of its bins."""
 
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
-    n_bins, strategy, min_samples_leaf, min_impurity_decrease
-        As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
-        target-aware bins on its own training rows.
-    layers : {"L0", "L", "L0R", "LR", "LRLR", "L+L0"}, default="LR"
-        ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU. ``"L+L0"`` is TabM's
-        form: a linear embedding plus bin vectors that start at zero.
-    order_penalty : float, default=0.0
-        Weight of the piecewise cosine penalty, which keeps the line from turning back.
-    order_margin : float, default=0.1
-        The cosine below which a pair of bin vectors is penalised.
-    skip, sharing, n_groups, learning_rate_factor
-        As in :class:`TanhEmbedding`, but ``skip`` is off by default. With target-aware bins,
-        ``sharing="bins"`` groups features by their number of bins.
-    """
-
-    layers: Literal["L0", "L", "L0R", "LR", "LRLR", "L+L0"] = "LR"
-    order_margin: float = 0.1
-
-    def _check(self) -> None:
-        super()._check()
-        check_choice("layers", self.layers, (*LAYERS, ZERO_STARTED))
-        check_number("order_margin", self.order_margin, positive=True)
+    layers: Literal[Layers, "L+L0"] = "LR"
+    """``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU. ``"L+L0"`` is TabM's
+    form: a linear embedding plus bin vectors that start at zero."""
+    order_penalty: NonNegative = 0.0
+    """Weight of the piecewise cosine penalty, which keeps the line from turning back."""
+    order_margin: Positive = 0.1
+    """The cosine below which a pair of bin vectors is penalised."""
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         module = PiecewiseLinear(spec, torch.tensor(plan["edges"], device="cpu"), self.layers)
@@ -449,33 +426,14 @@ class PiecewiseLinearEmbedding(BinnedEmbedding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TokenEmbedding(BinnedEmbedding):
-    """Embed a value as its bin's learned vector, times the value.
+    """Embed a value as its bin's learned vector, times the value."""
 
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each feature. ``"auto"`` is as in :class:`TanhEmbedding`.
-    n_bins, strategy, min_samples_leaf, min_impurity_decrease
-        As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`. Each member finds its
-        target-aware bins on its own training rows.
-    layers : {"L0", "L", "L0R", "LR", "LRLR"}, default="L0"
-        ``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU.
-    order_penalty : float, default=0.0
-        Weight of the triplet penalty, which keeps nearer bins' vectors nearer; 0.1 is usual.
-    order_anchor : {"lowest", "middle"}, default="lowest"
-        Which bin of a triplet the distances are measured from: Ma and Yao's, or TP-BERTa's.
-    skip, sharing, n_groups, learning_rate_factor
-        As in :class:`TanhEmbedding`, but ``skip`` is off by default. With target-aware bins,
-        ``sharing="bins"`` groups features by their number of bins.
-    """
-
-    layers: Literal["L0", "L", "L0R", "LR", "LRLR"] = "L0"
+    layers: Layers = "L0"
+    """``L`` is a linear layer, ``L0`` one without a bias, and ``R`` a ReLU."""
+    order_penalty: NonNegative = 0.0
+    """Weight of the triplet penalty, which keeps nearer bins' vectors nearer; 0.1 is usual."""
     order_anchor: Literal["lowest", "middle"] = "lowest"
-
-    def _check(self) -> None:
-        super()._check()
-        check_choice("layers", self.layers, LAYERS)
-        check_choice("order_anchor", self.order_anchor, ("lowest", "middle"))
+    """Which bin of a triplet the distances are measured from: Ma and Yao's, or TP-BERTa's."""
 
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         module = Tokens(spec, torch.tensor(plan["edges"], device="cpu"), self.layers)
@@ -490,18 +448,13 @@ class DenseEmbedding(BaseEstimator):
 
     It is a control: it separates the gain of embedding each feature from that of a wider input.
     It makes no tokens, so the FT-Transformer and the meta-feature embeddings cannot follow it.
-
-    Parameters
-    ----------
-    d_embedding : int or "auto", default="auto"
-        Outputs for each numerical feature; every other input adds one. ``"auto"`` is as in
-        :class:`TanhEmbedding`.
-    activation : {"relu", "tanh"}, default="relu"
-        The tanh paper's FR, or its FT.
     """
 
-    d_embedding: int | Auto = "auto"
+    d_embedding: Width | Auto = "auto"
+    """Outputs for each numerical feature; every other input adds one. ``"auto"`` is as in
+    :class:`TanhEmbedding`."""
     activation: Literal["relu", "tanh"] = "relu"
+    """The tanh paper's FR, or its FT."""
 
     def build(self, info: EmbeddingInfo) -> nn.Module:
         """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
@@ -515,8 +468,7 @@ class DenseEmbedding(BaseEstimator):
         return Rebuilt(mixer, self, k, d, seed)
 
     def _check(self) -> None:
-        check_size("d_embedding", self.d_embedding, MAX_WIDTH, also=["auto"])
-        check_choice("activation", self.activation, ("relu", "tanh"))
+        check_fields(self)
 
 
 _BY_NAME: dict[str, type] = {
@@ -527,3 +479,4 @@ _BY_NAME: dict[str, type] = {
     "token": TokenEmbedding,
     "dense": DenseEmbedding,
 }
+complete_docstrings([EmbeddingInfo, *_BY_NAME.values()])

@@ -1,13 +1,12 @@
-"""Complete the estimators' docstrings from their fields and fitted attributes.
+"""Complete the docstrings of public dataclasses from their fields and fitted attributes.
 
 Each of those is described once, by the string below it in the source, where editors show it too.
 """
 
 import ast
 import inspect
-import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import pairwise
 from types import UnionType
@@ -31,15 +30,20 @@ GROUPS = {
 }
 
 
-class FullDocstring:
+def complete_docstrings(classes: Iterable[Any]) -> None:
+    for kind in classes:
+        kind.__doc__ = _FullDocstring(kind.__doc__)
+
+
+class _FullDocstring:
     """A class's ``__doc__``, made when it is first read, since that parses the source."""
 
     def __init__(self, written: str | None) -> None:
         self.written = inspect.cleandoc(written or "")
 
-    def __get__(self, instance: Any, estimator: type) -> str:
+    def __get__(self, instance: Any, kind: type) -> str:
         try:
-            return _full_docstring(estimator, self.written)
+            return _full_docstring(kind, self.written)
         except OSError:  # A frozen application has no source.
             return self.written
 
@@ -48,7 +52,7 @@ def parameter_groups(estimator: type) -> dict[str, list[str]]:
     """Return the names of the estimator's parameters, under the title of their group."""
     groups = {title: names.split() for title, names in GROUPS.items()}
     for title, part in zip(("Embedding", "Backbone"), _parts(estimator), strict=False):
-        groups[title] = list(_numpydoc_entries(part))
+        groups[title] = list(inspect.signature(part).parameters)
     parameters = inspect.signature(estimator).parameters
     groups["Training"] = [p for p in parameters if not any(p in g for g in groups.values())]
     groups = {title: [n for n in names if n in parameters] for title, names in groups.items()}
@@ -56,39 +60,43 @@ def parameter_groups(estimator: type) -> dict[str, list[str]]:
 
 
 @cache
-def _full_docstring(estimator: type, written: str) -> str:
-    texts = {k: v for part in _parts(estimator) for k, v in _numpydoc_entries(part).items()}
-    hints = get_type_hints(estimator, include_extras=True)
-    for base in reversed(estimator.__mro__[1:]):
-        if base.__module__.startswith("sktabembed"):
-            texts |= _attribute_docstrings(base)
-    for name in dir(estimator):
-        if not name.startswith("_") and isinstance(member := getattr(estimator, name), property):
+def _full_docstring(kind: type, written: str) -> str:
+    hints, texts = get_type_hints(kind, include_extras=True), {}
+    for source in (base for part in (*_parts(kind), kind) for base in reversed(part.__mro__)):
+        if source.__module__.startswith("sktabembed"):
+            texts |= _attribute_docstrings(source)
+    for name in dir(kind):
+        if not name.startswith("_") and isinstance(member := getattr(kind, name), property):
             hints[name] = get_type_hints(member.fget)["return"]
             texts[name] = inspect.getdoc(member) or ""
 
-    def entry(name: str, suffix: str = "") -> str:
-        text = textwrap.indent(texts[name], "    ")
-        return f"{name} : {_in_words(hints[name])}{suffix}\n{text}".rstrip()
+    signature = inspect.signature(kind).parameters
 
-    groups, signature = parameter_groups(estimator), inspect.signature(estimator).parameters
-    index, parameters = [], []
-    for title, names in groups.items():
-        listed = ", ".join(f"``{name}``" for name in names)
-        index.append(textwrap.fill(f"- {title}: {listed}.", 96, subsequent_indent="  "))
-        parameters += [entry(n, f", default={_as_code(signature[n].default)}") for n in names]
+    def entry(name: str) -> str:
+        heading = f"{name} : {_in_words(hints[name])}"
+        if name in signature and signature[name].default is not inspect.Parameter.empty:
+            heading += f", default={_as_code(signature[name].default)}"
+        return f"{heading}\n{textwrap.indent(texts.get(name, ''), '    ')}".rstrip()
+
+    groups = parameter_groups(kind)
     prose, prompt, example = written.partition("\n\n>>>")
     sections = {
-        "Parameters": parameters,
+        "Parameters": [entry(name) for names in groups.values() for name in names],
         "Attributes": [entry(name) for name in sorted(texts) if name.endswith("_")],
-        "Examples": [prompt.lstrip() + example],
+        "Examples": [prompt.lstrip() + example] if example else [],
     }
-    headed = ([title, "-" * len(title), *lines] for title, lines in sections.items())
-    return "\n\n".join([prose, "\n".join(index), *map("\n".join, headed)])
+    headed = ([title, "-" * len(title), *lines] for title, lines in sections.items() if lines)
+    return "\n\n".join([prose, *_index(groups), *map("\n".join, headed)])
+
+
+def _index(groups: dict[str, list[str]]) -> list[str]:
+    """List each group's parameters, if there are groups. numpydoc allows no subheadings."""
+    items = (f"- {title}: ``{'``, ``'.join(names)}``." for title, names in groups.items())
+    return [textwrap.fill(item, 96, subsequent_indent="  ") for item in items if len(groups) > 1]
 
 
 def _parts(estimator: type) -> tuple[type, ...]:
-    """Return the embedding and the backbone whose parameters a preset takes as its own."""
+    """Return the embedding and the backbone whose parameters a preset repeats."""
     return getattr(estimator, "_descriptions", ())
 
 
@@ -102,16 +110,11 @@ def _attribute_docstrings(kind: type) -> dict[str, str]:
     }
 
 
-def _numpydoc_entries(kind: type) -> dict[str, str]:
-    entries = re.findall(r"^(\w+) : .*((?:\n {4}.*)*)", inspect.getdoc(kind) or "", re.MULTILINE)
-    return {name: textwrap.dedent(text).strip() for name, text in entries}
-
-
 def _in_words(hint: Any) -> str:
     """Write a type as numpydoc does. ``Annotated[Any, words]`` supplies its own words."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return str(arguments[1])
+        return arguments[1] if isinstance(arguments[1], str) else _in_words(arguments[0])
     if origin is Literal:
         choices = ", ".join(map(_as_code, arguments))
         return f"{{{choices}}}" if len(arguments) > 1 else choices
