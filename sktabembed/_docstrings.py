@@ -61,7 +61,7 @@ def parameter_groups(estimator: type) -> dict[str, list[str]]:
 
 @cache
 def _full_docstring(kind: type, written: str) -> str:
-    hints, texts = get_type_hints(kind, include_extras=True), {}
+    hints, texts = get_type_hints(kind, include_extras=True), dict[str, str]()
     for source in (base for part in (*_parts(kind), kind) for base in reversed(part.__mro__)):
         if source.__module__.startswith("sktabembed"):
             texts |= _attribute_docstrings(source)

@@ -19,10 +19,10 @@ def register(estimators: dict[str, Any]) -> None:
     PUBLIC_CLASSES.update(estimators)
     hide_dataclasses(estimators.values())
     for name, estimator in estimators.items():
-        # The other presets show the example of the default, under their names.
-        default = re.sub("ResNet|FTTransformer|TabM", "MLP", name)
-        example = inspect.cleandoc(estimators[default].__doc__ or "").rpartition("\n\n")[2]
-        if default != name:
+        if (default := re.sub("ResNet|FTTransformer|TabM", "MLP", name)) != name:
+            # The slower presets show the default's example, with fewer epochs.
+            example = inspect.cleandoc(estimators[default].__doc__ or "").rpartition("\n\n")[2]
+            example = example.replace(f"{default}(", f"{name}(max_epochs=20, ")
             estimator.__doc__ = f"{estimator.__doc__}\n\n{example.replace(default, name)}"
     complete_docstrings(estimators.values())
 

@@ -212,7 +212,7 @@ def _lists_allowed() -> Iterator[None]:
         yield
 
 
-def _bin_space(embedding: BinnedEmbedding) -> Space:
+def _bin_space(embedding: Any) -> Space:
     space: Space = {}
     if embedding.strategy == "target":
         space["embedding__min_samples_leaf"] = Range(1, 128)
