@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from sktabembed._ensemble.trees import Boosting, ExtraTrees
-from sktabembed._fitting import recipes
-from sktabembed._fitting.recipes import SMALL, SMOOTH, TINY, recipe
+from sktabembed._fitting.candidates.trees import Boosting, ExtraTrees
+from sktabembed._fitting.plan import portfolio
+from sktabembed._fitting.plan.portfolio import SMALL, SMOOTH, TINY, recipe
 
 FINE = 32, 96, 8
 DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 
 REFERENCE = "tanh_mlp"
 RECIPES = [
-    *recipes.RECIPES.values(),
+    *portfolio.RECIPES.values(),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
     recipe("narrow_components", [64], SMALL, (0.25, 1), n_components=8, decay_factor=3),

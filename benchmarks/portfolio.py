@@ -19,8 +19,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.candidates import RECIPES, REFERENCE, TREES
 from benchmarks.trials import Trial, trials
-from sktabembed._fitting.finishing.scores import row_losses
-from sktabembed._fitting.finishing.weights import mean_weights
+from sktabembed._fitting.scores import mean_weights, row_losses
 
 # A list is chosen on all the tables, and one on each class of them, by its most training rows.
 SIZES = {"small": 2500, "large": np.inf}
@@ -44,7 +43,7 @@ class Table:
         """Blend on each split as a fit would, with weights from the candidates' own holdouts."""
         errors = []
         for own in zip(*(self.trials[name] for name in mix), strict=True):
-            held = np.stack([trial.out_of_fold - trial.own_truth for trial in own])
+            held = np.stack([trial.out_of_fold - trial.held_truth for trial in own])
             weights = mean_weights(held, np.ones(held.shape[1]))
             errors.append(error(np.average([t.predicted for t in own], 0, weights), own[0]))
         return float(np.log(np.mean(errors)))

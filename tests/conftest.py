@@ -12,9 +12,12 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from sktabembed._ensemble import portfolio, trees
-from sktabembed._ensemble.networks import Networks
-from sktabembed._fitting import mix, recipes
+from sktabembed._estimators.tables import TableEstimator
+from sktabembed._fitting.candidates.networks import Networks
+from sktabembed._fitting.candidates.trees import Boosting
+from sktabembed._fitting.fit import read, start
+from sktabembed._fitting.plan.plan import make_plan
+from sktabembed._fitting.preparation import prepare
 from sktabembed._training import trainer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -105,37 +108,63 @@ def quick(compiled):
 
 
 @pytest.fixture
-def few_members(monkeypatch):
-    """``n_members="auto"`` comes to two packs of two."""
-    monkeypatch.setattr(mix, "mix_for", lambda *size: (2, recipes.mix_for(*size)[1][:2]))
+def use_portfolio(monkeypatch):
+    """Return a function that gives the estimators a portfolio with other lists, and returns it."""
+
+    def use(**lists):
+        monkeypatch.setattr(
+            TableEstimator, "_portfolio", replace(TableEstimator._portfolio, **lists)
+        )
+        return TableEstimator._portfolio
+
+    return use
 
 
 @pytest.fixture
-def brief(monkeypatch):
-    """The portfolio as it is, but with few members, epochs and trees."""
+def use_mix(use_portfolio):
+    """Return a function that makes the default model these recipes, with so many members each."""
+    return lambda recipes, n_members=2: use_portfolio(
+        mix=recipes, dated_mix=recipes, sizes=[(np.inf, n_members, len(recipes))]
+    )
+
+
+@pytest.fixture
+def few_members(use_portfolio):
+    """``n_members="auto"`` comes to two packs of two."""
+    use_portfolio(sizes=[(np.inf, 2, 2)])
+
+
+@pytest.fixture
+def prepare_rows():
+    """Return a function that gives the rows that an estimator would train on."""
+
+    def rows_of(estimator, X, y, **arguments):
+        context = start(spec := estimator._spec())
+        spec, raw = read(spec, context, X=X, y=y, **arguments)
+        return prepare(make_plan(spec, raw, context), raw, context)
+
+    return rows_of
+
+
+@pytest.fixture
+def brief(use_portfolio):
+    """The ensemble's portfolio as it is, but with few members, epochs and trees."""
 
     def shortened(candidate):
         if isinstance(candidate, Networks):
-            return replace(candidate, n_members=2, settings={**candidate.settings, "max_epochs": 4})
-        return replace(candidate, n_batches=1) if hasattr(candidate, "n_batches") else candidate
+            return replace(candidate.with_members(2), preferred={"n_epochs": 4, "max_epochs": 4})
+        if isinstance(candidate, Boosting):
+            return replace(candidate, max_rounds=20)
+        return replace(candidate, n_batches=1)
 
-    for name in ("USUAL", "WIDE", "FURTHER"):
-        monkeypatch.setattr(portfolio, name, list(map(shortened, getattr(portfolio, name))))
-    for name in ("NEIGHBORS", "RECENT"):
-        monkeypatch.setattr(portfolio, name, shortened(getattr(portfolio, name)))
-    monkeypatch.setattr(trees, "MAX_ROUNDS", 20)
+    lists, whole = ("usual", "wide", "dated", "further", "on_request"), use_portfolio()
+    return use_portfolio(**{name: list(map(shortened, getattr(whole, name))) for name in lists})
 
 
 @pytest.fixture
-def only(brief, monkeypatch):
+def only(brief, use_portfolio):
     """Return a function that cuts the portfolio down to the named candidates."""
-
-    def keep(*names):
-        known = portfolio.built_in()
-        monkeypatch.setattr(portfolio, "USUAL", [known[name] for name in names])
-        monkeypatch.setattr(portfolio, "FURTHER", [])
-
-    return keep
+    return lambda *names: use_portfolio(usual=[brief.by_name[name] for name in names], further=[])
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ ORDER = [
     "inspection",
     "model_selection",
     "_estimators",
-    "_ensemble",
     "_fitting",
     "_training",
     "_onnx",
@@ -30,7 +29,6 @@ ORDER = [
 ]
 BARRED = {
     "_estimators": {"_training"},
-    "_ensemble": {"_onnx", "_training"},
     "_fitting": {"_onnx"},
     "_training": {"_onnx", "_storage"},
     "_model": {"_data"},

@@ -17,12 +17,11 @@ from sktabembed._data.data import read_data, with_offset
 from sktabembed._data.sources import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
-from sktabembed._fitting.config import FitConfig
 from sktabembed._fitting.cross_fitting import cross_fit
-from sktabembed._fitting.decisions import check_two_classes, kept_threshold
-from sktabembed._fitting.finishing.finish import FitResult
-from sktabembed._fitting.fit import fit_model
-from sktabembed._fitting.partial import fit_chunk
+from sktabembed._fitting.finishing.threshold import check_two_classes, kept_threshold
+from sktabembed._fitting.fit import FitResult, fit_model
+from sktabembed._fitting.incremental import fit_chunk
+from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.architecture import Architecture
 from sktabembed._parameters import Auto, Splits, check_choice
 from sktabembed._targets.task import Task
@@ -138,9 +137,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
                 "fit_transform needs X in memory. Call fit, and then transform on other rows."
             )
         fitted = apply(self.fit(X, y, **fit_params), "_represent", X)
-        names = ("sample_weight", "X_val", "y_val", "sample_weight_val", "groups")
-        arguments = dict.fromkeys(names) | fit_params | {"X": X, "y": y}
-        return cross_fit(self._config(), arguments, self._representation, fitted)
+        return cross_fit(self._spec(), fit_params | {"X": X, "y": y}, self._representation, fitted)
 
     def transform(self, X: Any) -> Any:
         """Return the members' learned representations side by side, in float32.
@@ -182,17 +179,28 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         check_choice("representation", self.representation, REPRESENTATIONS)
         return self.representation
 
-    def _config(self) -> FitConfig:
+    def _spec(self) -> Spec:
         check_choice("representation", self.representation, REPRESENTATIONS)
         # The presets and the general estimators each declare derived_features, with their default.
         names = [*(field.name for field in fields(EmbeddingEstimator)), "derived_features"]
         parameters = {name: getattr(self, name) for name in names}
-        return FitConfig.checked(self._task(), self._architecture(), parameters)
+        return Spec.checked(
+            self._task(),
+            parameters,
+            architecture=self._architecture(),
+            automatic=self._automatic(),
+            decision_threshold=getattr(self, "decision_threshold", None),
+            portfolio=self._portfolio,
+        )
+
+    def _automatic(self) -> frozenset[str] | None:
+        """Return the parameters that each pack of a mix may choose, or ``None`` if it is no mix."""
+        return None
 
     def _fit(self, **arguments: Any) -> FitResult:
         identity = self.get_params(deep=False) | {"class": type(self).__name__}
         identity.pop("decision_threshold", None)  # It does not change what is trained.
-        return fit_model(self._config(), identity, **arguments)
+        return fit_model(self._spec(), identity, **arguments)
 
     @each_warning_once()
     def _partial_fit(
@@ -202,15 +210,13 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
             raise TypeError(
                 "partial_fit takes one chunk in memory. Give this table to fit instead."
             )
-        config, old = self._config(), vars(self).get("_model")
-        data = with_offset(
-            read_data(X, y, sample_weight, config.task), offset, config.task.objective
-        )
+        spec, old = self._spec(), vars(self).get("_model")
+        data = with_offset(read_data(X, y, sample_weight, spec.task), offset, spec.task.objective)
         if old is not None:
             self._check_columns(data.table)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
-        threshold = kept_threshold(config.decision_threshold, old)
-        result = fit_chunk(config, data, classes, old=old, history=history, progress=progress)
+        threshold = kept_threshold(spec.decision_threshold, old)
+        result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
         if threshold is not None:
             check_two_classes(result.model.target_transform)
             result.model.threshold = threshold

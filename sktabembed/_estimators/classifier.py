@@ -1,7 +1,7 @@
 """The classification side of every estimator."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
@@ -13,7 +13,6 @@ from sktabembed._compat import ClassifierMixin
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
-from sktabembed._fitting.config import FitConfig
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.reading import accuracy
 from sktabembed._targets.task import Classification
@@ -122,9 +121,6 @@ class Classifier(PredictsClasses, EmbeddingEstimator):
         """
         self._partial_fit(X, y, sample_weight, classes=classes)
         return self
-
-    def _config(self) -> FitConfig:
-        return replace(super()._config(), decision_threshold=self.decision_threshold)
 
     def _task(self) -> Classification:
         objective = Objective.for_classification(self.loss)

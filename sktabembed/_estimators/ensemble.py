@@ -1,6 +1,6 @@
 """The ensemble estimators, which blend many models fitted on the same folds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Annotated, Any
 
@@ -9,12 +9,13 @@ import pandas as pd
 from sklearn.base import clone, is_classifier, is_regressor
 
 from sktabembed._columns.roles import check_constraints
-from sktabembed._ensemble.fit import fit_ensemble
-from sktabembed._ensemble.portfolio import PORTFOLIOS, built_in, is_built_in
-from sktabembed._estimators.presets import DefaultClassifier, DefaultRegressor
+from sktabembed._data.sources import open_source
 from sktabembed._estimators.tables import TableEstimator
-from sktabembed._fitting.finishing.finish import FitResult
+from sktabembed._fitting.fit import FitResult, fit_model
+from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
+from sktabembed._fitting.plan.spec import Spec
 from sktabembed._parameters import Splits, is_sequence, refuse
+from sktabembed._targets.task import default_task
 
 
 class OutOfFoldReport:
@@ -55,11 +56,19 @@ class Ensemble(OutOfFoldReport, TableEstimator):
     def _fit(self, **arguments: Any) -> FitResult:
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             refuse("n_jobs", self.n_jobs, "a number of workers, or -1 for one a core", [None])
-        shared = self.get_params(deep=False)
-        del shared["estimators"], shared["n_jobs"]
-        default = DefaultClassifier if is_classifier(self) else DefaultRegressor
-        config, estimators = default(**shared)._config(), self._checked_estimators()
-        return fit_ensemble(config, estimators, self.device, self.n_jobs, **arguments)
+        if open_source(arguments["X"]) is not None and not isinstance(arguments["X"], np.ndarray):
+            raise TypeError(
+                "An ensemble needs X in memory. Load it, or a sample of it; or fit a "
+                "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier, which read it in chunks."
+            )
+        spec = Spec.checked(
+            default_task(has_classes=is_classifier(self)),
+            {field.name: getattr(self, field.name) for field in fields(Ensemble)},
+            estimators=self._checked_estimators(),
+            decision_threshold=getattr(self, "decision_threshold", None),
+            portfolio=self._portfolio,
+        )
+        return fit_model(spec, {}, **arguments, in_memory=True)
 
     def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:
         """Return each candidate's values or probabilities, to blend them yourself.
@@ -99,16 +108,17 @@ class Ensemble(OutOfFoldReport, TableEstimator):
         """Return ``estimators`` as a list of built-in names and ``(name, estimator)`` pairs."""
         listed = [self.estimators] if isinstance(self.estimators, str) else self.estimators
         if not is_sequence(listed) or not len(listed):
-            refuse("estimators", listed, "a list of (name, estimator) pairs", list(PORTFOLIOS))
+            refuse("estimators", listed, "a list of (name, estimator) pairs", list(PORTFOLIO_NAMES))
         names: set[str] = set()
-        known = [*PORTFOLIOS, *built_in()]
+        known = [*PORTFOLIO_NAMES, *self._portfolio.by_name]
+        taken = [*self._portfolio.by_name, *(c.name for c in self._portfolio.dated)]
         for item in listed:
             if isinstance(item, str) and item in known:
                 continue
             if not (isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)):
                 refuse("Each of estimators", item, "a (name, estimator) pair", known)
             name, estimator = item
-            if name in names or is_built_in(name):
+            if name in names or name.partition(" #")[0] in taken:
                 raise ValueError(f"The name {name!r} in estimators is taken. Choose another.")
             if check_constraints(self.monotonic_cst):
                 raise ValueError(

@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.table import read_table
 from sktabembed._compat import TransformerMixin
-from sktabembed._estimators.presets import DefaultClassifier, DefaultRegressor
 from sktabembed._estimators.tables import TableReader
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._fitting.frame_encoding import fit_encoding
+from sktabembed._fitting.cross_fitting import fit_encoding
+from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.trees import tree_inputs
 from sktabembed._parameters import Auto, RandomSeed, check_choice
 from sktabembed._storage.records import read_encoder, write_encoder
+from sktabembed._targets.task import default_task
 from sktabembed._warnings import each_warning_once
 
 Self = TypeVar("Self", bound="FrameEncoding")
@@ -96,9 +97,9 @@ class FrameEncoding(TransformerMixin, TableReader):
         table, shared = read_table(X), self.get_params(deep=False)
         kind = shared.pop("target_type")
         has_classes = _looks_like_classes(y) if kind == "auto" else kind != "continuous"
-        default = DefaultClassifier if has_classes else DefaultRegressor
-        config = default(**shared, cv=None, time_feature=None, device="cpu")._config()
-        self._encoder, self._level_values, crossed = fit_encoding(config, X, y, groups)
+        shared |= {"cv": None, "time_feature": None}
+        spec = Spec.checked(default_task(has_classes=has_classes), shared, automatic=None)
+        self._encoder, self._level_values, crossed = fit_encoding(spec, X, y, groups)
         self.column_roles_ = {column.name: column.role for column in self._encoder.columns}
         self._note_columns(table)
         return crossed

@@ -2,17 +2,14 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
 from sktabembed._estimators.base import EmbeddingEstimator, Self
-from sktabembed._estimators.classifier import Classifier
-from sktabembed._estimators.regressor import Regressor
-from sktabembed._fitting.config import FitConfig
 from sktabembed._model.architecture import TABLES, Architecture, describe
-from sktabembed._parameters import Auto, is_sequence
+from sktabembed._parameters import Auto
 from sktabembed.backbones import MLP, FTTransformer, ResNet, TabM
 from sktabembed.embeddings import TanhEmbedding
 
@@ -69,14 +66,8 @@ class MLPPreset(Preset):
     _descriptions = (TanhEmbedding, MLP)
     _mixed = ("hidden_layer_sizes", "activation", "sparse_first_layer")
 
-    def _config(self) -> FitConfig:
-        config = super()._config()
-        if (self.layers, self.init, self.scaling) != ("LTLR", "grid", "quantile"):
-            return config  # The recipes are made for thresholds on a grid of ranks.
-        if is_sequence(self.slope):
-            return config  # The members of one pack take these in turn.
-        names = (name for name, value in self.get_params(deep=False).items() if _is_auto(value))
-        return replace(config, automatic=frozenset(names))
+    def _automatic(self) -> frozenset[str]:
+        return frozenset(name for name, v in self.get_params(deep=False).items() if _is_auto(v))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -156,13 +147,3 @@ class General(EmbeddingEstimator):
             self.positional_embedding,
             self.d_pos.item() if isinstance(self.d_pos, np.generic) else self.d_pos,
         )
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class DefaultRegressor(Regressor, MLPPreset):
-    """Supplies the default settings of the ensemble and of ``FrameEncoder``."""
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class DefaultClassifier(Classifier, MLPPreset):
-    """The same for classes."""

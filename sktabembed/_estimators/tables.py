@@ -28,7 +28,9 @@ from sktabembed._data.reading import HOLDOUT_CALL
 from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.report import column_report, report_html
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._fitting.finishing.finish import FitResult
+from sktabembed._fitting.fit import FitResult
+from sktabembed._fitting.plan.portfolio import PORTFOLIO, Portfolio
+from sktabembed._fitting.plan.stored import plan_frame
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
 from sktabembed._parameters import RandomSeed
@@ -126,6 +128,8 @@ class TableEstimator(TableReader):
     the probability of the second; more are refused."""
     device: Annotated[Any, "str or torch.device"] = "auto"
     """Where the networks run. ``"auto"`` is CUDA if it is present, else the CPU."""
+
+    _portfolio: ClassVar[Portfolio] = PORTFOLIO
 
     # With metadata routing on, this makes a search pass its groups to fit, for the inner splits.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
@@ -244,6 +248,12 @@ class TableEstimator(TableReader):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the rise in the validation loss when it is shuffled."""
         return feature_importances(self._fitted)
+
+    @property
+    def plan_(self) -> pd.DataFrame:
+        """A row for each pack or candidate: its ``name``, ``members``, layer ``sizes``,
+        ``optimizer``, planned ``epochs`` and ``weight``, and the ``reason`` for this choice."""
+        return plan_frame(self._fitted)
 
     @property
     def derived_features_(self) -> list[str]:

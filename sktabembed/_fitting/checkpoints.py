@@ -2,8 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -13,42 +12,24 @@ import joblib
 import numpy as np
 
 from sktabembed._data.streaming import Digest
-from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.fitted import Forecasts
-from sktabembed._fitting.prepared import Prepared
-from sktabembed._model.architecture import TABLES
+from sktabembed._fitting.rows import Prepared
+from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._nn.members import weights_of
 from sktabembed._parameters import refuse
 from sktabembed._storage.checkpoints import CURE, read_checkpoint, write_checkpoint
-from sktabembed._storage.models import read_architecture, write_architecture
-from sktabembed._storage.records import attributes_of
+from sktabembed._storage.models import write_architecture
 from sktabembed._training.trainer import Trainer
 
 NAME = "checkpoint.safetensors"
 # Parameters that do not change what is learnt, and so may differ when a fit resumes.
 UNHASHED = ("callbacks", "checkpoint_dir", "device", "precision", "representation", "verbose")
-# What a checkpoint keeps of the ``FitConfig``, besides the packs.
-SETTINGS = [
-    "derived_features",
-    "feature_steps",
-    "min_stored_rows",
-    "isolates_holdouts",
-    "combinations_fall_back",
-    "seeks_local_clock",
-    "expects_shifts",
-    "holdouts",
-    "min_folds",
-    "batch_size",
-    "learning_rate",
-    "weight_decay",
-]
 
 
 class Checkpoint:
     """The state of an unfinished fit, with hashes of its parameters and its data.
 
-    It stores the resolved ``"auto"`` values, so that a new default cannot change the fit. It also
-    stores the seed, so that a fit with ``random_state=None`` gets the same splits again.
+    It stores the plan, so that a new default cannot change the fit. It also stores the seed, so
+    that a fit with ``random_state=None`` gets the same splits again.
     """
 
     def __init__(self, folder: Any, parameters: dict[str, Any], seed: int) -> None:
@@ -71,39 +52,27 @@ class Checkpoint:
         self.state["parameters"] = hashes
         self.seed: int = self.state.setdefault("seed", seed)
 
-    def as_begun(self, config: FitConfig) -> FitConfig:
-        """Return the ``config`` with the choices that the stored fit made."""
-        if "training" not in self.state:
-            return config
-        packs = [read_architecture(own, config.architecture) for own in self.state["packs"]]
-        return replace(config, packs=packs, **self.state["settings"])
+    @property
+    def has_begun(self) -> bool:
+        return "training" in self.state
 
-    def claim(self, rows: Prepared) -> None:
-        """Tie the checkpoint to these rows and splits, or refuse it if it belongs to others."""
-        if self.state.setdefault("data", data := _digest(rows)) != data:
+    def claim(self, rows: Prepared, plan: dict[str, Any]) -> None:
+        """Tie the checkpoint to these rows and their plan, or refuse it if it is for other rows."""
+        if self.state.setdefault("data", digest := _digest(rows)) != digest:
             raise ValueError(
                 f"The checkpoint {self.path} was written for other data, or other splits of it. "
                 + CURE
             )
+        self.state["plan"] = plan
 
-    def forecasts(self, run: Callable[[], Forecasts | None]) -> Forecasts | None:
-        """Return the stored fit's backtest. If there is no such fit, ``run`` one, and keep it."""
-        if "training" not in self.state and (found := run()) is not None:
-            self.state["forecasts"] = vars(found)
-        return Forecasts(**self.state["forecasts"]) if "forecasts" in self.state else None
-
-    def record(self, config: FitConfig) -> None:
-        """Store the packs and the settings of a ``config`` whose ``"auto"`` is resolved."""
-        self.state["packs"] = list(map(write_architecture, config.packs))
-        # A user's own modules cannot be stored, and are built again. The feature steps need the
-        # category_encoding as it was given.
-        for stored in self.state["packs"]:
+    def attach(self, trainer: Trainer, architectures: Sequence[Architecture]) -> None:
+        """Add the networks' sizes to the plan, and put the trainer where the stored fit was."""
+        for pack, architecture in zip(self.state["plan"]["packs"], architectures, strict=True):
+            pack["architecture"] = stored = write_architecture(architecture)
+            # A user's modules cannot be stored, and are built again. The feature steps need the
+            # category_encoding as the user set it.
             for key in ("custom", "category_encoding", *(p for p in TABLES if "own" in stored[p])):
                 del stored[key]
-        self.state["settings"] = attributes_of(config, SETTINGS)
-
-    def resume(self, trainer: Trainer) -> None:
-        """Put the trainer where the stored fit was, if there is one."""
         if (training := self.state.get("training")) is None:
             return
         shapes = {name: array.shape for name, array in weights_of(trainer.network).items()}
@@ -120,13 +89,13 @@ class Checkpoint:
 
 
 def _digest(rows: Prepared) -> str:
-    given = rows.given
-    digest = Digest().add(rows.origins, np.empty(0) if given.groups is None else given.groups)
+    raw = rows.raw
+    digest = Digest().add(rows.origins, np.empty(0) if raw.groups is None else raw.groups)
     for split in rows.splits:
         digest.add(np.sort(split.train), split.held)
-    for data in filter(None, (given.data, given.holdout)):
+    for data in filter(None, (raw.data, raw.holdout)):
         digest.add(data.table, data.y, data.sample_weights)
-    return str(digest.add(str(given.stream and given.stream.digest)))
+    return str(digest.add(str(raw.stream and raw.stream.digest)))
 
 
 def _hash(value: Any, depth: int = 5) -> str:

@@ -1,63 +1,116 @@
-"""``fit`` for an estimator that is not an ensemble: prepare the rows, train packs, and finish."""
+"""``fit``, for the default model and for the ensemble, stage by stage."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
-from sktabembed._data.reading import FitData
-from sktabembed._fitting.backtest import run_backtest
+from sktabembed._clock import Deadline
+from sktabembed._columns.table import Table
+from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._fitting.checkpoints import Checkpoint
-from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.finishing.finish import FitResult, finish
-from sktabembed._fitting.fitted import Forecasts
-from sktabembed._fitting.mix import MIN_MEMBERS, with_members, with_mix
-from sktabembed._fitting.new_groups import prepare_for_new_groups, training_deadline
-from sktabembed._fitting.opening import open_fit
-from sktabembed._fitting.pack import fit_named_packs, weights_report
-from sktabembed._fitting.prepared import Prepared
-from sktabembed._fitting.seeds import Seeds, draw_entropy
+from sktabembed._fitting.context import FitContext, Seeds, draw_entropy
+from sktabembed._fitting.core import Blend, fit_core
+from sktabembed._fitting.finishing.importances import add_importances, balance_totals
+from sktabembed._fitting.finishing.intervals import add_intervals
+from sktabembed._fitting.finishing.reports import check_scoring, report_on
+from sktabembed._fitting.finishing.solo import solo_scores
+from sktabembed._fitting.finishing.threshold import rehearse, threshold_for
+from sktabembed._fitting.plan.plan import make_plan
+from sktabembed._fitting.plan.spec import Spec
+from sktabembed._fitting.plan.stored import as_planned, write_plan
+from sktabembed._fitting.preparation import prepare, with_roles
+from sktabembed._fitting.shifts.backtest import run_backtest
+from sktabembed._fitting.shifts.later import add_later_rows
+from sktabembed._fitting.shifts.new_groups import add_new_groups, training_share
+from sktabembed._model.devices import choose_device
+from sktabembed._model.model import Model
+from sktabembed._storage.checkpoints import stored_plan
+from sktabembed._storage.models import rebuilt
+from sktabembed._training.observers import check_callbacks
+from sktabembed._warnings import each_warning_once
 
 
-def fit_model(config: FitConfig, identity: dict[str, Any], **arguments: Any) -> FitResult:
+@dataclass(frozen=True)
+class FitResult:
+    model: Model
+    table: Table
+    """The columns as the user passed them."""
+    report: dict[str, Any] = field(default_factory=dict)
+    """The fitted attributes that the model does not hold."""
+    progress: dict[str, Any] | None = None
+    """The training state that the next call of ``partial_fit`` resumes from."""
+
+
+@each_warning_once()
+def fit_model(spec: Spec, identity: dict[str, Any], **arguments: Any) -> FitResult:
     """Fit on the ``arguments`` of an estimator's ``fit``.
 
     ``identity`` is the estimator's class and parameters, which a checkpoint has to match.
     """
-    entropy, checkpoint = draw_entropy(config.random_state), None
-    if config.checkpoint_dir is not None:
-        checkpoint = Checkpoint(config.checkpoint_dir, identity, entropy)
-        config, entropy = checkpoint.as_begun(config), checkpoint.seed
-    seeds = Seeds(entropy)
-    config, rows = open_fit(config, seeds, arguments, _size_up)
-    config = with_members(config, len(rows.splits))
-    backtest = partial(_backtest, config, rows, seeds)
-    if checkpoint is not None:
-        checkpoint.claim(rows)
-    forecasts = backtest() if checkpoint is None else checkpoint.forecasts(backtest)
-    factor = None if forecasts is None else next(iter(forecasts.schedule_factors.values()))
-    training = replace(config, schedule_factor=factor, deadline=training_deadline(config, rows))
-    fitted, report = fit_named_packs(training, rows, seeds, checkpoint)
-    result = finish(config, rows, fitted, forecasts)
-    prepare_for_new_groups(config, rows, result.model, seeds)
-    return replace(result, report=report | weights_report(result.model))
+    context = start(spec, identity)
+    spec, raw = read(spec, context, **arguments)
+    if spec.decision_threshold is not None:
+        rehearse(spec.decision_threshold, spec.cv, raw)
+
+    plan = make_plan(spec, raw, context)
+    rows = prepare(plan, raw, context)
+    check_scoring(plan, rows)
+    if context.checkpoint is not None:
+        context.checkpoint.claim(rows, write_plan(plan))
+
+    if (forecasts := run_backtest(plan, rows, context)) is not None:
+        is_declared = bool(raw.timeline and raw.timeline.is_declared)
+        plan = plan.with_schedules(forecasts.schedule_factors, may_shorten=is_declared)
+    blend = fit_core(plan, rows, context, forecasts, training_share(rows, context))
+
+    for finish in FINISHERS:
+        finish(blend, context)
+    report = report_on(blend)
+    return FitResult(rebuilt(blend.model, context.device), raw.data.table, report)
 
 
-def _backtest(config: FitConfig, rows: Prepared, seeds: Seeds) -> Forecasts | None:
-    count = 1 if len(config.packs) > 2 else MIN_MEMBERS
-    packs = [replace(pack, members=pack.members[:count]) for pack in config.packs]
-    return run_backtest(
-        replace(config, packs=packs),
-        rows,
-        seeds,
-        sum(pack.n_members for pack in packs),
-        lambda *arguments: fit_named_packs(*arguments)[0],
+def start(spec: Spec, identity: dict[str, Any] | None = None) -> FitContext:
+    """Start the clock and draw the seeds. With an ``identity``, open the checkpoint if any."""
+    deadline, checkpoint = Deadline.after(spec.time_limit), None
+    entropy = draw_entropy(spec.random_state)
+    if identity is not None and spec.checkpoint_dir is not None:
+        checkpoint = Checkpoint(spec.checkpoint_dir, identity, entropy)
+    return FitContext(
+        Seeds(entropy if checkpoint is None else checkpoint.seed),
+        choose_device(spec.device),
+        spec.precision,
+        deadline,
+        spec.time_limit,
+        spec.verbose,
+        check_callbacks(spec.callbacks),
+        checkpoint,
     )
 
 
-def _size_up(config: FitConfig, given: FitData) -> FitConfig:
-    if config.n_neighbors and config.cv is None and given.holdout is None:
-        raise ValueError(
-            "n_neighbors chooses its weight on validation rows, and cv=None leaves none. Pass "
-            "X_val and y_val, or use cv='auto' or n_neighbors=0."
-        )
-    return config if config.packs else with_mix(config, given)  # A checkpoint brings its packs.
+def read(spec: Spec, context: FitContext, **arguments: Any) -> tuple[Spec, FitData]:
+    """Return the ``spec`` with what a checkpoint has decided, and the rows with their roles."""
+    raw = read_fit_data(spec.task, spec.cv, context.seeds.sample, **arguments)
+    if context.checkpoint is not None and context.checkpoint.has_begun:
+        spec = as_planned(spec, stored_plan(context.checkpoint.state, raw.n_rows))
+    # Whoever asks for neighbours expects new rows to repeat old ones.
+    return spec, with_roles(raw, spec.features, spec.cv, finds_copies=not spec.n_neighbors)
+
+
+def _add_solo_scores(blend: Blend, context: FitContext) -> None:
+    blend.model.solo_scores = solo_scores(blend.rows)
+
+
+def _add_threshold(blend: Blend, context: FitContext) -> None:
+    setting = blend.plan.spec.decision_threshold
+    blend.model.threshold = threshold_for(setting, blend.rows, blend.out_of_fold)
+
+
+# Each adds to the blend's model, and may read what those before it have added.
+FINISHERS = [
+    _add_solo_scores,
+    balance_totals,
+    add_intervals,
+    add_importances,
+    add_later_rows,
+    _add_threshold,
+    add_new_groups,
+]

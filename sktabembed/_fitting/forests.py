@@ -7,7 +7,7 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 
 from sktabembed._features.level_statistics import LevelSums
-from sktabembed._fitting.prepared import Prepared
+from sktabembed._fitting.rows import Prepared
 from sktabembed._model.trees import Forest
 
 

@@ -1,20 +1,22 @@
-"""From checked data and splits to encoded rows."""
+"""From the arguments of ``fit`` to typed columns, and from those to encoded rows."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Integral
+from typing import Any, Protocol
 
 import numpy as np
-from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.changes import warn_of_changes
-from sktabembed._columns.roles import check_ordered, learn_columns, read_signs
+from sktabembed._columns.numbers import NumberColumn
+from sktabembed._columns.roles import check_ordered, infer_roles, learn_columns, read_signs
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, with_class_weights
 from sktabembed._data.reading import FitData
-from sktabembed._data.splits import Split, assign_folds, positions
+from sktabembed._data.splits import Split, assign_folds, find_copies, positions
 from sktabembed._data.streaming import Stream
+from sktabembed._data.timeline import declared_time, find_timeline
 from sktabembed._features.column_steps import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import DateCycles
@@ -23,11 +25,12 @@ from sktabembed._features.derived.proposals import unscreened_steps
 from sktabembed._features.derived.screening import derive_steps
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
-from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
+from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
 from sktabembed._features.views import make_views
-from sktabembed._fitting.config import FitConfig
-from sktabembed._fitting.prepared import Prepared, marks_of
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.rows import FeaturePlan, Prepared, marks_of
 from sktabembed._storage.records import kind_of
+from sktabembed._targets.task import Task
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 from sktabembed._warnings import each_warning_once
 
@@ -35,104 +38,163 @@ from sktabembed._warnings import each_warning_once
 MANY_ROWS = 500_000
 
 
+class RowPlan(Protocol):
+    """The part of a ``Plan`` that decides how the rows are prepared."""
+
+    @property
+    def task(self) -> Task: ...
+    @property
+    def features(self) -> FeaturePlan: ...
+    @property
+    def splits(self) -> list[Split]: ...
+    @property
+    def has_random_holdouts(self) -> bool: ...
+
+
+def with_roles(raw: FitData, features: FeaturePlan, cv: Any, *, finds_copies: bool) -> FitData:
+    """Infer the kind of each column, and find the time and the copies among the rows."""
+    table, copies, timeline = raw.data.table, None, None
+    signs = read_signs(features.monotonic_cst, table)
+    roles = infer_roles(table, features.categorical_features, features.text_features, signs)
+    time = declared_time(table, features.time_feature)
+    is_number = time is not None and table.columns[time].values.dtype.kind in "iuf"
+    if time is not None and is_number and roles[time].role == "ignored":  # Such as a row number.
+        roles[time] = NumberColumn(roles[time].name)
+    if finds_copies and features.isolates_holdouts and raw.groups is None:
+        pairs = zip(table.columns, roles, strict=True)
+        copies = find_copies([c.values for c, role in pairs if role.role != "ignored"], raw.data.y)
+    if features.expects_shifts:
+        timeline = find_timeline(raw.data, roles, features.time_feature, cv)
+    return replace(raw, roles=roles, copies=copies, timeline=timeline)
+
+
 @each_warning_once()
 def prepare(
-    config: FitConfig,
-    given: FitData,
-    splits: list[Split],
-    rng: np.random.Generator,
-    *,
-    use_target: bool = True,
-    transform: TargetTransform | None = None,
+    plan: RowPlan, raw: FitData, context: FitContext, transform: TargetTransform | None = None
 ) -> Prepared:
-    """Learn the roles, the feature steps and the scaling from the rows that are trained on.
+    """Learn the levels, the feature steps and the scaling from the rows that are trained on.
 
-    Without ``use_target``, no feature step sees the target. A ``transform`` is used as it is.
+    A side fit passes the main fit's ``transform``, so that their predictions are on one scale.
     """
-    data, n_rows = given.data, len(given.data.y)
-    trained = _trained_rows(splits, n_rows)
-    transform = transform or _target_transform(config, data, trained)
-    own = data.take(trained)
-    signs = _signs(config, data.table, transform)
-    columns = learn_columns(given.roles, own.table, _min_level_rows(config, given))
+    features, rng, n_rows = plan.features, context.seeds.splits, len(raw.data.y)
+    trained = _trained_rows(plan.splits, n_rows)
+    transform = transform or _target_transform(plan.task, raw.data, trained)
+    data = raw.data.take(trained)
+    signs = _signs(features, data.table, transform)
+    columns = learn_columns(raw.roles, data.table, _min_level_rows(features, raw))
     check_ordered(columns, signs)
     constrained = np.flatnonzero(signs).tolist()
-    table = TypedTable(columns, own.table, min_rows=config.min_stored_rows)
-    target, unit = transform.encode(own.y), own.weights.mean()
-    groups = None if given.clusters is None else given.clusters[trained]
+    table = TypedTable(columns, data.table, min_rows=features.min_stored_rows)
+    target, scale = transform.encode(data.y), data.weights.mean()
+    groups = None if raw.clusters is None else raw.clusters[trained]
     folds = assign_folds(N_FOLDS, rng, np.zeros(len(target)), groups)
-    if config.derived_features and isinstance(config.cv, TimeSeriesSplit):
+    if features.folds_follow_rows:
         folds = _periods(np.arange(len(target)), groups)
-    steps = choose_steps(columns, config.architecture.category_encoding, constrained)
-    steps += choose_text_steps(table, config.text_features)
-    if given.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)]):
-        for chunk, chunk_folds in streamed_rows(given.stream):
-            signal = transform.signal(transform.encode(chunk.y), target)
-            supervision = Supervision(signal, chunk.weights / unit, chunk_folds)
-            for statistics in wide:
-                statistics.update(TypedTable(columns, chunk.table), supervision)
-        for statistics in wide:
-            statistics.drop_rare_levels(table)
-    supervision = Supervision(transform.signal(target, target), own.weights / unit, folds)
-    if use_target:
-        kinds, limit, screened = config.derived_features, config.time_limit, supervision
+    supervision = Supervision(transform.signal(target, target), data.weights / scale, folds)
+
+    steps = choose_steps(columns, features.category_encoding, constrained)
+    steps += choose_text_steps(table, features.text_features)
+    _count_streamed_levels(raw, steps, table, transform, target, scale)
+    if features.uses_target:
+        kinds, limit, screened = features.derived_features, context.time_limit, supervision
         # Only for the choice: a statistic without a row's whole period would tell that period.
-        if given.timeline and given.timeline.is_declared:
-            places = given.timeline.ranks[trained].argsort(kind="stable").argsort()
+        if raw.timeline and raw.timeline.is_declared:
+            places = raw.timeline.ranks[trained].argsort(kind="stable").argsort()
             screened = replace(supervision, folds=_periods(places, groups))
         steps += derive_steps(
             table, screened, kinds, rng, groups=groups, time_limit=limit, barred=constrained
         )
-    if config.adds_unscreened:
+    if features.adds_unscreened:
         steps += unscreened_steps(table, rng, constrained, steps)
-    steps = [step for step in steps if kind_of(step) in config.feature_steps]
+    steps = [step for step in steps if kind_of(step) in features.feature_steps]
     for step in steps:
         if isinstance(step, DateCycles):
-            step.seeks_local_clock = config.seeks_local_clock
-        if isinstance(step, Combinations) and config.combinations_fall_back:
+            step.seeks_local_clock = features.seeks_local_clock
+        if isinstance(step, Combinations) and features.combinations_fall_back:
             step.fall_back(columns)
-        step.fit(table, supervision if use_target else None)
-    encoder = TableEncoder(columns, own.table.is_labelled, steps, signs=signs)
-    uses_float16 = n_rows + given.n_streamed > MANY_ROWS and config.scaling == "quantile"
-    splits_at_random = isinstance(config.cv, str | Integral) and given.groups is None
+        step.fit(table, supervision if features.uses_target else None)
+
+    encoder = TableEncoder(columns, data.table.is_labelled, steps, signs=signs)
+    uses_float16 = n_rows + raw.n_streamed > MANY_ROWS and features.scaling == "quantile"
+    dtype = np.float16 if uses_float16 else np.float32
+    encoded = encoder.fit_transform(table, features.scaling, dtype, folds)
+    encoder.background = ColumnwiseEncoder(encoder).background(encoded, table, data.weights)
     prepared = Prepared(
-        given,
+        raw,
+        plan.task,
+        features,
         encoder,
         transform,
-        encoder.fit_transform(
-            table, config.scaling, np.float16 if uses_float16 else np.float32, folds
-        ),
+        encoded,
         target,
-        (own.weights / unit).astype(np.float32),
-        unit,
+        (data.weights / scale).astype(np.float32),
+        scale,
         origins=positions(n_rows)[trained],
-        splits=splits,
+        splits=plan.splits,
         n_trained=len(target),
-        has_random_holdouts=splits_at_random and bool(splits[0].held.size),
+        has_random_holdouts=plan.has_random_holdouts,
         folds=folds,
     )
-    encoder.background = ColumnwiseEncoder(encoder).background(prepared.encoded, table, own.weights)
     if not isinstance(trained, slice):
         prepared = _with_untrained_rows(prepared, trained)
-    if given.holdout is not None:
-        return _with_given_holdout(prepared, given.holdout)
+    if raw.holdout is not None:
+        return _with_users_holdout(prepared, raw.holdout)
     # Streamed rows are encoded once for all the members.
-    isolates = config.isolates_holdouts and not given.n_streamed
+    isolates = features.isolates_holdouts and not raw.n_streamed
     return _with_views(prepared, table, supervision) if isolates else prepared
 
 
-def _target_transform(
-    config: FitConfig, data: Data, trained: np.ndarray | slice
-) -> TargetTransform:
-    transform = config.task.target_transform(data.y, data.weights, trained, data.whole)
+def with_features(rows: Prepared, kind: str, context: FitContext) -> Prepared:
+    """Return the same rows and splits, with a candidate's ``kind`` of derived features."""
+    if kind == "screened" or (kind == "plain" and not rows.encoder.is_derived.any()):
+        return rows
+    changes: Any = {"derived_features": ()} if kind == "plain" else {"adds_unscreened": True}
+    plan = replace(rows, features=replace(rows.features, **changes), splits=rows.raw_splits)
+    seeds = copy.copy(context.seeds)  # Whichever kind is made first, each gets the same draws.
+    seeds.splits = np.random.default_rng(seeds.network)
+    again = prepare(plan, rows.raw, replace(context, seeds=seeds), rows.target_transform)
+    if rows.later is not None:
+        again = with_later_rows(again, rows.raw.data, rows.origins[rows.later])
+    return replace(again, weights=rows.weights)
+
+
+def with_later_rows(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+    """Append these ``rows`` of the ``source``, whose loss a backtest watches."""
+    later = len(prepared.target) + np.arange(len(rows))
+    return replace(_extended(prepared, source, rows), later=later)
+
+
+def _count_streamed_levels(
+    raw: FitData,
+    steps: list[FeatureStep],
+    table: TypedTable,
+    transform: TargetTransform,
+    target: np.ndarray,
+    scale: float,
+) -> None:
+    """Add the rows that are not in memory to the statistics of the wide categories."""
+    if not (raw.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)])):
+        return
+    for chunk, folds in streamed_rows(raw.stream):
+        signal = transform.signal(transform.encode(chunk.y), target)
+        supervision = Supervision(signal, chunk.weights / scale, folds)
+        for statistics in wide:
+            statistics.update(TypedTable(table.columns, chunk.table), supervision)
+    for statistics in wide:
+        statistics.drop_rare_levels(table)
+
+
+def _target_transform(task: Task, data: Data, trained: np.ndarray | slice) -> TargetTransform:
+    transform = task.target_transform(data.y, data.weights, trained, data.whole)
     if isinstance(transform, ValueTransform):
         transform.has_offset = data.offset is not None
-        if not callable(config.task.objective.loss):  # Its outputs may be on any scale.
+        if not callable(task.objective.loss):  # Its outputs may be on any scale.
             transform.signs = data.target_signs(transform.link)
     return transform
 
 
 def _with_views(prepared: Prepared, table: TypedTable, target: Supervision) -> Prepared:
+    """Give each split target statistics that leave out its validation rows."""
     keys = [split.train.tobytes() for split in prepared.splits]
     distinct = {key: split.train for key, split in zip(keys, prepared.splits, strict=True)}
     if len(distinct) == 1:  # Then no other row went into the statistics.
@@ -152,21 +214,21 @@ def streamed_rows(stream: Stream | None) -> Iterator[tuple[Data, np.ndarray]]:
         yield with_class_weights(data, stream.task), rng.integers(N_FOLDS, size=len(data.y))
 
 
-def _min_level_rows(config: FitConfig, given: FitData) -> list[int]:
+def _min_level_rows(features: FeaturePlan, raw: FitData) -> list[int]:
     """A stream's wide categories keep all their levels until every row has been counted."""
-    waits = bool(given.n_streamed) and config.architecture.category_encoding == "auto"
-    pairs = zip(given.roles, given.data.table.columns, strict=True)
+    waits = bool(raw.n_streamed) and features.category_encoding == "auto"
+    pairs = zip(raw.roles, raw.data.table.columns, strict=True)
     return [
         1
-        if waits and role.role == "category" and len(read_cells(raw).texts) > MAX_ONE_HOT
-        else config.min_stored_rows
-        for role, raw in pairs
+        if waits and role.role == "category" and len(read_cells(column).texts) > MAX_ONE_HOT
+        else features.min_stored_rows
+        for role, column in pairs
     ]
 
 
-def _signs(config: FitConfig, table: Table, transform: TargetTransform) -> list[int]:
+def _signs(features: FeaturePlan, table: Table, transform: TargetTransform) -> list[int]:
     """Return each column's monotone constraint, or none if all are free."""
-    signs = read_signs(config.monotonic_cst, table)
+    signs = read_signs(features.monotonic_cst, table)
     if any(signs) and transform.link == "softmax":
         raise ValueError(
             f"monotonic_cst needs regression or two classes, and y has {transform.n_outputs}. "
@@ -192,25 +254,25 @@ def _trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
 
 def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:
     """Append the rows of ``X`` that are only held out, and renumber the splits."""
-    data, splits = prepared.given.data, prepared.splits
+    data, splits = prepared.raw.data, prepared.splits
     others = np.setdiff1d(np.concatenate([split.held for split in splits]), trained)
     position = np.zeros(len(data.y), dtype=prepared.origins.dtype)
     position[np.r_[trained, others]] = positions(len(trained) + len(others))
     splits = [replace(s, train=position[s.train], held=position[s.held]) for s in splits]
-    return extended(replace(prepared, splits=splits), data, others)
+    return _extended(replace(prepared, splits=splits), data, others)
 
 
-def _with_given_holdout(prepared: Prepared, holdout: Data) -> Prepared:
+def _with_users_holdout(prepared: Prepared, holdout: Data) -> Prepared:
     """Append the rows of ``X_val``, which every member holds out."""
     warn_of_changes(prepared.encoder.columns, holdout.table, ranges=False)
     others = np.flatnonzero(holdout.weights)
     held = prepared.n_trained + np.arange(len(others))
     splits = [Split(split.train, held) for split in prepared.splits]
-    weights = holdout.weights * (prepared.weight_unit / holdout.weights.mean())
-    return extended(replace(prepared, splits=splits), replace(holdout, weights=weights), others)
+    weights = holdout.weights * (prepared.weight_scale / holdout.weights.mean())
+    return _extended(replace(prepared, splits=splits), replace(holdout, weights=weights), others)
 
 
-def extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
+def _extended(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
     """Append these ``rows`` of the ``source``, which nothing trains on."""
     if not rows.size:
         return prepared

@@ -71,17 +71,9 @@ class Architecture:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
-    starts_from_lasso: bool = False
-    """Whether the input scales start from a lasso's coefficients, in place of trees."""
-    takes_logarithm: bool = False
-    """Whether the network models the logarithm of a skewed target, so that effects multiply."""
     curve: list[float] = field(default_factory=list)
-    """If it does, ``[depth, ceiling]``. The head's ``z`` then predicts the standardised target as
-    ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
-    is_recent: bool = False
-    """Whether it is made for later rows: it sees recent rows more, and no derived features."""
-    is_distilled: bool = False
-    """Whether ``fit`` trains it on synthetic rows that trees have labelled."""
+    """If the network models the target's logarithm, a *depth* and a *ceiling*. The head's ``z``
+    then predicts ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
     input_scale_rate: float = Network.input_scale_rate
     d: int = 0
     """The width of a token."""

@@ -41,6 +41,8 @@ class Model:
     intervals: Intervals | None = None
     leaderboard: list[dict[str, Any]] = field(default_factory=list)
     """For an ensemble, a record for each candidate, including those that were dropped."""
+    plan: list[dict[str, Any]] = field(default_factory=list)
+    """A record of each candidate that ``fit`` planned."""
     importances: np.ndarray | None = None
     """For each column, how much the validation loss rose when it was shuffled."""
     mean_prediction: np.ndarray | None = None

@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
-from sktabembed._storage import format1, format2
+from sktabembed._storage import format1, format2, format3
 from sktabembed._storage.file import FORMAT, read_tree, write_tree
 from sktabembed._storage.records import State
 
-UPGRADES = {1: format1.upgrade_checkpoint, 2: format2.upgrade_checkpoint}
+UPGRADES = {
+    1: format1.upgrade_checkpoint,
+    2: format2.upgrade_checkpoint,
+    3: format3.upgrade_checkpoint,
+}
 CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
 
 
@@ -25,3 +29,13 @@ def read_checkpoint(path: Path) -> State:
     for number in range(state.get("format", 1), FORMAT):
         state = UPGRADES[number](state)
     return state
+
+
+def stored_plan(state: State, n_rows: int) -> State:
+    """Return a checkpoint's plan. That of an upgraded one may still depend on the ``n_rows``."""
+    plan = state["plan"]
+    if "holdouts" not in plan["folds"]:
+        return dict(plan)
+    folds = dict(plan["folds"])
+    count = next(int(count) for most, count in folds.pop("holdouts") if n_rows <= most)
+    return dict(plan, folds=folds | {"n_holdouts": count})

@@ -17,7 +17,7 @@ from sktabembed._storage.values import decode, encode
 
 Place = str | os.PathLike[str] | IO[bytes]
 
-FORMAT = 3
+FORMAT = 4
 HEADER = "sktabembed"
 # The tensor that holds the JSON. Millions of levels would not fit in safetensors' header.
 DOCUMENT = "document"

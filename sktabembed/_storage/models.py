@@ -28,8 +28,6 @@ from sktabembed._storage.records import (
 )
 from sktabembed._targets.transforms import TargetTransform
 
-# The fields of an architecture that only choose its starting weights, and so are not stored.
-ONLY_FOR_STARTING = ("starts_from_lasso", "takes_logarithm")
 CONTEXT = ("targets", "row_weights", "allowed")
 
 
@@ -119,7 +117,7 @@ def _write_context(backbone: Any) -> State | None:
 def write_architecture(architecture: Architecture) -> State:
     parts = {part: _write_description(part, getattr(architecture, part)) for part in TABLES}
     members = [member._asdict() for member in architecture.members]
-    return write_fields(architecture, *ONLY_FOR_STARTING) | parts | {"members": members}
+    return write_fields(architecture) | parts | {"members": members}
 
 
 def read_architecture(state: State, base: Architecture | None = None) -> Architecture:

@@ -4,14 +4,18 @@ import torch
 
 from sktabembed._compat import OUTPUT_CONFIG
 from sktabembed._model.model import Model
-from sktabembed._storage import format1, format2
+from sktabembed._storage import format1, format2, format3
 from sktabembed._storage.file import FORMAT, Place, write_tree
 from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.parameters import parameters_to_state
 from sktabembed._storage.records import State
 
 # For each format, the function that upgrades an estimator's attributes to the next format.
-UPGRADES = {1: format1.upgrade_estimator, 2: format2.upgrade_estimator}
+UPGRADES = {
+    1: format1.upgrade_estimator,
+    2: format2.upgrade_estimator,
+    3: format3.upgrade_estimator,
+}
 # The attributes with a value for each training row, which a saved file leaves out.
 BY_ROW = ("oof_prediction_", "candidate_oof_")
 

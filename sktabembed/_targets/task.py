@@ -164,3 +164,10 @@ def declare_classes(y: np.ndarray, classes: Any, known: ClassTransform | None) -
             f"{labels.tolist()[:20]}. Drop those rows, or start afresh with it in classes."
         )
     return pd.Series(1.0, index=labels)
+
+
+def default_task(*, has_classes: bool) -> Task:
+    """Return the task of the log loss or of the squared error."""
+    if has_classes:
+        return Classification(Objective("log_loss"), class_weight=None, calibrate=True)
+    return Regression(Objective("squared_error"))

@@ -59,7 +59,7 @@ def test_every_published_row_names_a_network_that_can_be_built(monkeypatch):
     def stop(*_, **__):
         raise Built
 
-    monkeypatch.setattr("sktabembed._fitting.pack.Trainer", stop)
+    monkeypatch.setattr("sktabembed._fitting.candidates.networks.Trainer", stop)
     X, y = make_friedman1(40, n_features=5, random_state=0)
     rows = pd.read_csv(HERE / "tanh_published.csv").query("table == 'california_housing'")
     models = [tanh_model(r.table, r.backbone, r.model, True, True) for r in rows.itertuples()]

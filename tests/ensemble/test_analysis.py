@@ -9,12 +9,12 @@ from sklearn.linear_model import Ridge
 
 import sktabembed
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._fitting.finishing import weights
+from sktabembed._fitting import scores
 
 
 @pytest.fixture
 def table(monkeypatch):
-    monkeypatch.setattr(weights, "RIDGE", 1e3)  # So that no candidate is dropped.
+    monkeypatch.setattr(scores, "RIDGE", 1e3)  # So that no candidate is dropped.
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.random((1000, 3)), columns=["wave", "line", "noise"])
     return X, np.sin(8 * X["wave"]) + 3 * X["line"] + rng.normal(0, 0.3, 1000)

@@ -7,7 +7,8 @@ import pytest
 from sklearn.dummy import DummyRegressor
 
 from sktabembed import TabEmbedEnsembleRegressor
-from sktabembed._ensemble import enough, portfolio, trees
+from sktabembed._fitting.candidates import runners, trees
+from sktabembed._fitting.candidates.networks import Networks
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -47,11 +48,11 @@ def test_a_candidate_that_cannot_finish_gives_way_after_one_fold_and_is_told_of(
 @pytest.fixture
 def greedy(trio, monkeypatch):
     """Each of our candidates uses up all the time that it may."""
-    for kind in {type(candidate) for candidate in portfolio.USUAL}:
+    for kind in (Networks, trees.Boosting, trees.ExtraTrees):
 
-        def fit(self, job, quick=kind.fit):
-            fitted = quick(self, job)
-            CLOCK.now += max(job.seconds_left, 0)
+        def fit(self, rows, context, quick=kind.fit):
+            fitted = quick(self, rows, context)
+            CLOCK.now += max(context.deadline.seconds_left, 0)
             return fitted
 
         monkeypatch.setattr(kind, "fit", fit)
@@ -107,30 +108,26 @@ def test_time_that_is_left_goes_to_more_candidates(only, orders):
     assert set(found) == {"narrow_log", "own", "narrow_log #2"}
 
 
-def test_every_further_candidate_can_be_fitted(brief, orders, monkeypatch):
-    monkeypatch.setattr(portfolio, "USUAL", portfolio.USUAL[1:2])
-    monkeypatch.setattr(enough, "N_JUDGED", 100)
-    names = ["boosting", *(candidate.name for candidate in portfolio.FURTHER)]
+def test_every_further_candidate_can_be_fitted(brief, use_portfolio, orders, monkeypatch):
+    use_portfolio(usual=[brief.by_name["boosting"]])
+    monkeypatch.setattr(runners, "N_JUDGED", 100)
+    names = ["boosting", *(candidate.name for candidate in brief.further)]
     assert statuses(orders, 1000, "auto") == dict.fromkeys(names, "fitted")
 
 
 @pytest.mark.parametrize("has_signal", [False, True])
-def test_further_candidates_stop_once_three_have_added_nothing(
-    only, orders, monkeypatch, has_signal
-):
+def test_further_candidates_stop_once_three_have_added_nothing(use_portfolio, orders, has_signal):
     """The first is a stump, on which the next can improve only if there is anything to learn."""
-    only("boosting")
-    monkeypatch.setattr(portfolio, "USUAL", [trees.Boosting("stump", 2, learning_rate=1e-6)])
+    stump = trees.Boosting("stump", 2, learning_rate=1e-6, max_rounds=20)
     further = [trees.ExtraTrees(f"trees {i}", 1.0) for i in range(9)]
-    monkeypatch.setattr(portfolio, "FURTHER", further)
+    use_portfolio(usual=[stump], further=further)
     y = orders[1] if has_signal else np.random.default_rng(0).normal(size=400)
     count = len(statuses((orders[0], y), 1000, "auto")) - 1
     assert count == 3 if not has_signal else 3 < count < 9
 
 
-def test_boosting_takes_the_rounds_that_there_is_time_for(only, orders, monkeypatch):
-    only("boosting")
-    monkeypatch.setattr(trees, "MAX_ROUNDS", 1000)
+def test_boosting_takes_the_rounds_that_there_is_time_for(use_portfolio, orders, monkeypatch):
+    use_portfolio(usual=[trees.Boosting("boosting", max_rounds=1000)], further=[])
     grow, rounds = trees.Booster.grow, {}
 
     def timed(booster, n_rounds):

@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks
 
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._ensemble import portfolio
+from sktabembed._fitting.plan.portfolio import PORTFOLIO
 from sktabembed.inspection import ThresholdDisplay
 
 REGRESSOR = TabEmbedEnsembleRegressor(cv=2, random_state=0)
@@ -59,7 +59,7 @@ def test_every_usual_candidate_is_fitted_and_reported(brief, orders):
     X, y = orders
     model = regressor().fit(X[:300], y[:300])
     board = model.leaderboard_.set_index("name")
-    assert set(board.index) == {c.name for c in portfolio.USUAL}
+    assert set(board.index) == {c.name for c in PORTFOLIO.usual}
     assert (board["status"] == "fitted").all()
     assert board["score"].is_monotonic_decreasing
     assert model.weights_.to_dict() == board["weight"][board["weight"] > 0].to_dict()
@@ -247,7 +247,7 @@ def test_verbose_prints_each_candidate(trio, orders, capsys):
     ],
 )
 def test_a_bad_parameter_is_named_before_any_fit(parameters, error, message, orders, monkeypatch):
-    monkeypatch.delattr("sktabembed._ensemble.fit.run_candidates")
+    monkeypatch.delattr("sktabembed._fitting.fit.fit_core")
     with pytest.raises(error, match=message):
         regressor(**parameters).fit(*orders)
 

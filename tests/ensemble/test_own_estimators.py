@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import sktabembed
 from sktabembed import FrameEncoder, TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._fitting.finishing import weights
+from sktabembed._fitting import scores
 
 
 def fitted(estimators, X, y, **parameters):
@@ -27,7 +27,7 @@ def fitted(estimators, X, y, **parameters):
 
 
 def test_each_candidate_has_its_own_predictions(monkeypatch):
-    monkeypatch.setattr(weights, "RIDGE", 1e6)
+    monkeypatch.setattr(scores, "RIDGE", 1e6)
     X, y = np.arange(8.0)[:, None] / 2, np.array([1, 3, 5, 7, 2, 4, 6, 12.0])
     own = [("mean", DummyRegressor()), ("median", DummyRegressor(strategy="median"))]
     model = fitted(own, X, y, cv=KFold(2))

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from sklearn.ensemble import ExtraTreesRegressor
 
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._ensemble import trees
 from sktabembed._features.encoder import Encoded
+from sktabembed._fitting.candidates import trees
 from sktabembed._fitting.forests import averaged_nodes, join_trees
 from sktabembed._training.holdout import HoldoutResult
 from sktabembed._training.stopping import CrossChoice

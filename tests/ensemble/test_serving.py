@@ -12,13 +12,13 @@ from sklearn.dummy import DummyRegressor
 
 import sktabembed
 from sktabembed import TabEmbedEnsembleClassifier, TabEmbedEnsembleRegressor
-from sktabembed._fitting.finishing import weights
+from sktabembed._fitting import scores
 
 
 @pytest.fixture
 def equal_weights(monkeypatch):
     """So that no kind of member is dropped."""
-    monkeypatch.setattr(weights, "RIDGE", 1e6)
+    monkeypatch.setattr(scores, "RIDGE", 1e6)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, make_scorer
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedEnsembleClassifier, TanhEmbedMLPClassifier
-from sktabembed._fitting.decisions import best_threshold
+from sktabembed._fitting.finishing.threshold import best_threshold
 from sktabembed._model.model import Model
 from sktabembed.model_selection import FoldEnsemble
 
@@ -214,7 +214,7 @@ def test_three_classes_have_no_threshold():
 def test_a_threshold_that_cannot_work_is_refused_before_training(
     kind, setting, changes, message, monkeypatch
 ):
-    monkeypatch.delattr("sktabembed._fitting.opening.prepare")
+    monkeypatch.delattr("sktabembed._fitting.fit.prepare")
     arguments = {"X": X, "y": y} | changes
     with pytest.raises(ValueError, match=message):
         kind(decision_threshold=setting, cv=arguments.pop("cv", "auto")).fit(**arguments)
@@ -227,7 +227,7 @@ def test_a_scorer_that_names_the_first_class_finds_the_same_rows():
 
 
 def test_a_table_in_chunks_is_refused_before_training_too(monkeypatch):
-    monkeypatch.delattr("sktabembed._fitting.opening.prepare")
+    monkeypatch.delattr("sktabembed._fitting.fit.prepare")
     chunks = dd.from_pandas(X.assign(y=y), npartitions=2)
     with pytest.raises(ValueError, match="reads probabilities"):
         TanhEmbedMLPClassifier(decision_threshold="roc_auc").fit(chunks, "y")

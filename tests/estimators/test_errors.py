@@ -24,7 +24,9 @@ ESTIMATORS = [name for name in sktabembed.__all__ if "Embed" in name]
 
 @pytest.fixture
 def no_training(monkeypatch):
-    monkeypatch.setattr("sktabembed._fitting.pack.Trainer", lambda *_: pytest.fail("trained"))
+    monkeypatch.setattr(
+        "sktabembed._fitting.candidates.networks.Trainer", lambda *_: pytest.fail("trained")
+    )
 
 
 def spoil(values, replacement):

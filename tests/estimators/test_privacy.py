@@ -74,7 +74,7 @@ def test_a_combination_of_one_row_has_no_mean(quick):
 
 @pytest.mark.usefixtures("brief", "compiled")
 def test_the_default_ensemble_holds_no_rows_and_no_leaf_of_one_row(monkeypatch):
-    monkeypatch.setattr("sktabembed._fitting.finishing.weights.RIDGE", 1e6)
+    monkeypatch.setattr("sktabembed._fitting.scores.RIDGE", 1e6)
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(131, 3)), rng.normal(size=131)
     model = TabEmbedEnsembleRegressor(cv=2, random_state=0).fit(X, y)

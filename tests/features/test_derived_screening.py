@@ -6,28 +6,18 @@ import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._fitting import fit
 
 N = 2000
 
 
-class Prepared(Exception):
-    pass
-
-
 @pytest.fixture
-def kept(monkeypatch):
+def kept(prepare_rows):
     """Return a function that fits as far as the encoded rows, and names the derived features."""
 
-    def stop(config, rows, *others):
-        raise Prepared(rows.encoder)
-
     def names(X, y, kind=TanhEmbedMLPRegressor, arguments=None, **parameters):
-        with pytest.raises(Prepared) as caught:
-            kind(random_state=0, **parameters).fit(X, y, **arguments or {})
-        return [feature.name for feature in caught.value.args[0].numbers if feature.is_derived]
+        rows = prepare_rows(kind(random_state=0, **parameters), X, y, **arguments or {})
+        return [feature.name for feature in rows.encoder.numbers if feature.is_derived]
 
-    monkeypatch.setattr(fit, "fit_named_packs", stop)
     return names
 
 

@@ -135,15 +135,15 @@ def test_other_groups_or_another_function_of_the_same_name_are_refused(orders, t
 
 
 @pytest.mark.usefixtures("every_epoch", "compiled")
-def test_new_defaults_do_not_change_a_fit_that_has_begun(orders, tmp_path, monkeypatch):
+def test_new_defaults_do_not_change_a_fit_that_has_begun(orders, tmp_path, monkeypatch, use_mix):
     model = TanhEmbedMLPRegressor(max_epochs=5, dropout=0, random_state=0)
     expected = model.fit(*orders).predict(orders[0])
     model.set_params(checkpoint_dir=tmp_path, callbacks=[Steps(13)])
     with pytest.raises(KeyboardInterrupt):
         model.fit(*orders)
     monkeypatch.setattr(_members, "MEMBERS", _members.MEMBERS[::-1])
-    monkeypatch.setattr("sktabembed._fitting.mix.mix_for", lambda *_: (3, []))
-    monkeypatch.setattr("sktabembed._fitting.auto.auto_batch_size", lambda n_rows: 16)
+    use_mix([], 3)
+    monkeypatch.setattr("sktabembed._fitting.plan.plan.usual_batch_size", lambda n_rows: 16)
     monkeypatch.setattr(MLP, "_defaults", replace(MLP._defaults, learning_rate=1e-4))
     model.set_params(callbacks=None).fit(*orders)
     np.testing.assert_allclose(model.predict(orders[0]), expected, atol=1e-5)

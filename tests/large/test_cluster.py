@@ -1,7 +1,6 @@
 """A real cluster on loopback, whose worker is another process."""
 
 import os
-from dataclasses import replace
 
 import dask
 import dask.dataframe as dd
@@ -9,13 +8,13 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from distributed import Client, LocalCluster
 from sklearn.base import clone
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GridSearchCV, cross_validate
 
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._ensemble import portfolio
 from sktabembed.model_selection import FoldEnsemble
 
 FEATURES = ["distance", "wait", "zone", "start"]
@@ -55,18 +54,14 @@ def test_searches_and_folds_give_the_local_results(client, orders):
     np.testing.assert_array_equal(remote, local)
 
 
-def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, monkeypatch):
+def test_an_ensembles_candidates_are_fitted_on_the_workers(client, orders, only):
     class Signed(DummyRegressor):
         def fit(self, X, y):
             self.process_ = os.getpid()
             return super().fit(X, y)
 
-    network = replace(
-        portfolio.USUAL[0], n_members=2, settings={"max_epochs": 2, "precision": "float32"}
-    )
-    monkeypatch.setattr(
-        portfolio, "USUAL", [network, replace(portfolio.built_in()["extra_trees"], n_batches=1)]
-    )
+    only("medium_components", "extra_trees")
+    client.run(lambda: setattr(torch.cpu, "get_capabilities", dict))  # float32, as here.
     X, y = orders
     local = TabEmbedEnsembleRegressor(cv=2, random_state=0).fit(X, y)
     with client.as_current(), joblib.parallel_config(backend="dask"):

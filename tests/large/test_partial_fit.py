@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,8 @@ from skorch.callbacks import Callback
 
 import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
-from sktabembed._fitting.pack import new_networks
+from sktabembed._fitting.candidates.starts import new_network
+from sktabembed._fitting.context import Seeds
 
 FEATURES = ["distance", "wait", "zone", "start"]
 BANDS = ["low", "middle", "top"]
@@ -31,12 +33,16 @@ def test_one_pass_over_the_chunks_learns(chunks, family):
 @pytest.mark.usefixtures("each_step")
 def test_two_calls_are_two_epochs_of_one_descent(orders, monkeypatch):
     """With all rows in one batch and no dropout, the order of the rows cannot matter."""
-    for module in ("pack", "partial"):
+    for module in ("candidates.networks", "incremental"):
         monkeypatch.setattr(
-            f"sktabembed._fitting.{module}.new_networks",
-            lambda config, rows, seed: new_networks(config, rows, 0),
+            f"sktabembed._fitting.{module}.new_network",
+            lambda shape, rows, context, *_: new_network(
+                shape, rows, replace(context, seeds=Seeds(0))
+            ),
         )
-    monkeypatch.setattr("sktabembed._fitting.pack.start_input_scales", lambda *arguments: None)
+    monkeypatch.setattr(
+        "sktabembed._fitting.candidates.networks.start_input_scales", lambda *arguments: None
+    )
     X, y = orders
     options = {"batch_size": 400, "dropout": 0, "n_members": 2, "learning_rate": 1e-3}
     options |= {"schedule": "constant", "derived_features": None}

@@ -31,7 +31,7 @@ def test_every_draw_is_a_valid_setting(model, source):
     for _ in range(5):
         parameters = suggest_parameters(study.ask(), space)
         tuned = clone(model).set_params(**parameters)
-        tuned._config()
+        tuned._spec()
         assert parameters.items() <= tuned.get_params().items()
 
 

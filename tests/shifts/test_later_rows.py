@@ -93,7 +93,7 @@ def test_probabilities_soften_where_the_past_misleads():
 
 
 def test_the_schedule_grows_only_for_what_later_rows_gain_too(sales, monkeypatch):
-    monkeypatch.setattr("sktabembed._fitting.auto.auto_epochs", lambda *_: (10, 20))
+    monkeypatch.setattr("sktabembed._fitting.plan.plan.usual_epochs", lambda *_, **__: (10, 20))
     X, y = sales[0], np.sin(sales[0]["week"] / 12)
     options = {"max_epochs": "auto", "derived_features": None}
     assert [fitted(X, y, time_feature=t, **options).max_epochs_ for t in (None, "auto")] == [20, 10]
@@ -149,7 +149,7 @@ def test_a_resumed_fit_keeps_its_backtest(sales, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         fitted(X, y, callbacks=[Interrupt(4)], **options)
     whole = fitted(X, y, **options | {"checkpoint_dir": None})
-    monkeypatch.setattr("sktabembed._fitting.fit.run_backtest", None)
+    monkeypatch.setattr("sktabembed._fitting.shifts.backtest.fit_core", None)
     np.testing.assert_allclose(
         fitted(X, y, **options).predict(sales[0]), whole.predict(sales[0]), atol=1e-3
     )

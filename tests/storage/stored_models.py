@@ -11,13 +11,14 @@ import pandas as pd
 
 import sktabembed
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor
-from sktabembed._ensemble import portfolio, trees
-from sktabembed._ensemble.networks import Networks
-from sktabembed._ensemble.trees import Boosting, ExtraTrees
-from sktabembed._fitting import mix
-from sktabembed._fitting.finishing import weights
-from sktabembed._fitting.recipes import Recipe
+from sktabembed._estimators.tables import TableEstimator
+from sktabembed._fitting import scores
+from sktabembed._fitting.candidates import trees
+from sktabembed._fitting.candidates.networks import Networks
+from sktabembed._fitting.candidates.trees import Boosting, ExtraTrees
+from sktabembed._fitting.plan.portfolio import PORTFOLIO, Recipe
 from sktabembed._members import MEMBERS
+from sktabembed._model.architecture import Architecture
 from sktabembed._storage.file import FORMAT
 from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding, TokenEmbedding
@@ -130,6 +131,10 @@ def outputs(model, X):
     return getattr(model, method)(X if method != "transform" else X[["size", "open", "id"]])
 
 
+def planning_from(**lists):
+    return mock.patch.object(TableEstimator, "_portfolio", replace(PORTFOLIO, **lists))
+
+
 def fit_models(X, y):
     small, narrow = (
         {"max_epochs": 3, "n_members": 2, "random_state": 0},
@@ -224,26 +229,24 @@ def fit_models(X, y):
     yield "monotone", constrained.fit(X, y, offset=X["id"] % 3 / 2)
     shifted, y_shifted = (part[20:] for part in make_shifted_rows())
     plain = Recipe("plain", MEMBERS, n_components=2, takes_logarithm=True)
-    with mock.patch.object(mix, "mix_for", return_value=(2, [plain])):
+    with planning_from(dated_mix=[plain], mix=[plain], sizes=[(np.inf, 2, 1)]):
         model = sktabembed.TanhEmbedMLPRegressor(time_feature="week", random_state=0, **sizes)
         yield "shifts", model.fit(shifted, y_shifted)
     tiny = TanhEmbedding(d_embedding=2, n_thresholds=4)
-    settings = {"max_epochs": 3, "n_neighbors": 3}
+    network = Networks(
+        "neighbors",
+        Architecture(tiny, narrow, members=MEMBERS[:2]),
+        {"n_epochs": 3, "max_epochs": 3},
+    )
     candidates = [
-        Networks("neighbors", tiny, narrow, n_members=2, settings=settings),
-        Boosting("boosting", max_leaves=3, learning_rate=0.02),
+        replace(network, n_neighbors=3),
+        Boosting("boosting", max_leaves=3, learning_rate=0.02, max_rounds=12),
         ExtraTrees("extra_trees", max_features=0.5, n_batches=1),
     ]
     with (
-        mock.patch.multiple(
-            portfolio,
-            USUAL=candidates,
-            RECENT=replace(
-                candidates[0], name="recent_mlp", settings={"max_epochs": 3}, is_recent=True
-            ),
-        ),
-        mock.patch.multiple(trees, MAX_ROUNDS=12, MAX_LEAVES=4),
-        mock.patch.object(weights, "RIDGE", 1e3),  # So that none is dropped.
+        planning_from(usual=candidates, dated=[replace(network, name="recent_mlp", rows="recent")]),
+        mock.patch.multiple(trees, MAX_LEAVES=4),
+        mock.patch.object(scores, "RIDGE", 1e3),  # So that none is dropped.
     ):
         for task, target in (("Regressor", y), ("Classifier", classes)):
             kind = getattr(sktabembed, f"TabEmbedEnsemble{task}")

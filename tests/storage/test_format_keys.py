@@ -49,7 +49,7 @@ RECORD_KEYS = {
     "classes": "classes multilabel",
 }
 MODEL_KEYS = (
-    "weights target_names n_fitted_rows leaderboard importances mean_prediction "
+    "weights target_names n_fitted_rows leaderboard plan importances mean_prediction "
     "time_column level_variances threshold solo_scores target_transform intervals later "
     "backtest encoders predictors fallback "
 )
@@ -60,7 +60,7 @@ ENCODER_KEYS = (
 PACK_KEYS = "kind encoder architecture weights neighbors context member_weights temperature"
 ARCHITECTURE_KEYS = (
     "category_encoding type_embedding positional_embedding d_pos n_components rate_factor "
-    "decay_factor curve is_recent is_distilled input_scale_rate d plan custom "
+    "decay_factor curve input_scale_rate d plan custom "
     "is_classification n_targets n_one_hot embedding backbone members "
 )
 MEMBER_KEYS = "slope periodic frequency dropout importance_power skip_scale level_scale"

@@ -147,7 +147,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_other(model, saved, monkeypat
         (lambda content: pickle.dumps([1]), "not written by save"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
         (lambda content: safetensors.numpy.save({"w": np.zeros(1)}), "not one that save"),
-        (lambda content: content.replace(rb"format\": 3", rb"format\": 9"), "format 9.*Upgrade"),
+        (lambda content: content.replace(rb"format\": 4", rb"format\": 9"), "format 9.*Upgrade"),
     ],
 )
 def test_a_bad_file_is_named(saved, spoil, message):

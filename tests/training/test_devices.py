@@ -49,7 +49,7 @@ def test_steps_stay_on_the_device_and_never_read_a_value_back(
     orders, quick, monkeypatch, parameters
 ):
     """Meta tensors have no values, so waiting for one raises; a stray CPU tensor is looked for."""
-    monkeypatch.setattr("sktabembed._fitting.config.choose_device", lambda _: torch.device("meta"))
+    monkeypatch.setattr("sktabembed._fitting.fit.choose_device", lambda _: torch.device("meta"))
     run_epoch = PackedNet.run_single_epoch
 
     def steps_only(net, batches, **options):

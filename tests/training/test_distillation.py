@@ -11,24 +11,25 @@ from hypothesis import strategies as st
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
 from sktabembed._features.encoder import Encoded
 from sktabembed._features.views import Views
-from sktabembed._fitting import distillation, mix, pack
-from sktabembed._fitting.recipes import RECIPES
+from sktabembed._fitting.candidates import row_sources
+from sktabembed._fitting.candidates.row_sources import with_made_up_rows
+from sktabembed._fitting.plan.portfolio import RECIPES
 from sktabembed._training.batches import DeviceRows, Shuffled
 
 
 @pytest.fixture
-def calls(monkeypatch, compiled):
+def calls(monkeypatch, use_mix, compiled):
     """The mix is one plain and one distilled pack. Record the rows before and after making up."""
     recipes, found = [RECIPES["narrow"], RECIPES["distilled"]], []
 
     def spy(rows, splits, seed):
         copies = [replace(split, train=split.train.copy()) for split in splits]
-        longer, places = distillation.with_made_up_rows(rows, splits, seed)
+        longer, places = with_made_up_rows(rows, splits, seed)
         found.append((rows, copies, seed, longer, [own.copy() for own in places]))
         return longer, places
 
-    monkeypatch.setattr(mix, "mix_for", lambda *_: (2, recipes))
-    monkeypatch.setattr(pack, "with_made_up_rows", spy)
+    use_mix(recipes)
+    monkeypatch.setattr(row_sources, "with_made_up_rows", spy)
     return found
 
 
@@ -50,7 +51,7 @@ def test_a_members_made_up_rows_know_nothing_of_its_holdout(calls, orders):
     ((rows, splits, seed, longer, places),) = calls
     target = rows.target.copy()
     target[splits[0].held] += 100
-    changed, _ = distillation.with_made_up_rows(replace(rows, target=target), splits, seed)
+    changed, _ = with_made_up_rows(replace(rows, target=target), splits, seed)
     np.testing.assert_array_equal(changed.target[places[0]], longer.target[places[0]])
     assert changed.target[places[1]].max() > 50
 
@@ -90,7 +91,7 @@ def test_each_cell_comes_from_one_of_two_rows_and_a_number_keeps_its_skip(
     own, others = (
         Encoded(*(np.full((50, n), v) for n in (k, k, n_flags, n_codes))) for v in (0, 1)
     )
-    mixed = distillation._with_swaps(own, others, np.random.default_rng(seed))
+    mixed = row_sources._with_swaps(own, others, np.random.default_rng(seed))
     np.testing.assert_array_equal(mixed.numbers, mixed.skip)
     assert set(np.hstack(mixed).ravel()) == {0, 1}
 

@@ -15,26 +15,14 @@ from sklearn.model_selection import KFold, cross_val_score
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPRegressor
 from sktabembed._data.splits import find_copies
 from sktabembed._features.views import make_views
-from sktabembed._fitting import fit, preparation
+from sktabembed._fitting import preparation
 
 
 @pytest.fixture
-def prepared(monkeypatch, quick):
-    """Return a function that gives the rows that a fit would train on."""
-
-    class Done(Exception):
-        pass
-
-    def stop(config, rows, *_):
-        raise Done(rows)
-
-    def prepare(X, y, **parameters):
-        with pytest.raises(Done) as caught:
-            TanhEmbedMLPRegressor(**quick | parameters).fit(X, y)
-        return caught.value.args[0]
-
-    monkeypatch.setattr(fit, "fit_named_packs", stop)
-    return prepare
+def prepared(prepare_rows, quick):
+    return lambda X, y, **parameters: prepare_rows(
+        TanhEmbedMLPRegressor(**quick | parameters), X, y
+    )
 
 
 def test_a_members_features_do_not_depend_on_its_validation_targets(prepared, monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._fitting.auto import auto_epochs
-from sktabembed._fitting.finishing.weights import mean_weights
+from sktabembed._fitting.plan.plan import usual_epochs
+from sktabembed._fitting.scores import mean_weights
 from sktabembed._nn.layers import Dropout
 from sktabembed._training.schedule import worthwhile_gain
 from sktabembed.backbones import MLP
@@ -19,12 +19,12 @@ FROZEN = {"max_epochs": 1, "learning_rate": 1e-9, "random_state": 0, "derived_fe
     ("n_rows", "expected"), [(4500, (50, 400)), (36_000, (25, 200)), (4_500_000, (5, 5))]
 )
 def test_the_growth_of_a_schedule_is_bounded(n_rows, expected):
-    assert auto_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
+    assert usual_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
 
 
 @pytest.mark.parametrize(("n_rows", "expected"), [(3000, 50), (36_000, 44), (288_000, 12)])
 def test_a_regression_of_medium_size_trains_longer(n_rows, expected):
-    assert auto_epochs(MLP._defaults, n_rows, 100, True, fits_detail=True)[0] == expected
+    assert usual_epochs(MLP._defaults, n_rows, 100, True, fits_detail=True)[0] == expected
 
 
 def test_a_longer_table_has_to_gain_more_to_grow_its_schedule():

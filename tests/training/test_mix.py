@@ -8,8 +8,7 @@ import pytest
 import torch
 
 from sktabembed import TanhEmbedMLPRegressor, load
-from sktabembed._fitting import mix
-from sktabembed._fitting.recipes import Recipe
+from sktabembed._fitting.plan.portfolio import Recipe
 from sktabembed._members import MEMBERS
 from sktabembed._training.holdout import Holdout
 from sktabembed.inspection import learned_thresholds
@@ -21,8 +20,8 @@ RECIPES = [
 
 
 @pytest.fixture(autouse=True)
-def two_packs(monkeypatch, compiled):
-    monkeypatch.setattr(mix, "mix_for", lambda *_: (3, RECIPES))
+def two_packs(use_mix, compiled):
+    use_mix(RECIPES, 3)
 
 
 def fitted(X, y, **parameters):
@@ -77,9 +76,9 @@ def test_partial_fit_grows_every_pack_and_keeps_what_they_learnt(orders):
 
 
 @pytest.mark.usefixtures("each_step")
-def test_on_the_logarithm_effects_multiply_and_the_mean_stays_unbiased(monkeypatch):
+def test_on_the_logarithm_effects_multiply_and_the_mean_stays_unbiased(use_mix):
     recipes = [Recipe("log", MEMBERS, {"hidden_layer_sizes": [8]}, takes_logarithm=True)]
-    monkeypatch.setattr(mix, "mix_for", lambda *_: (2, recipes))
+    use_mix(recipes)
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(1000, 3))
     mean = np.exp(2 * X.sum(axis=1))
@@ -94,9 +93,9 @@ def test_on_the_logarithm_effects_multiply_and_the_mean_stays_unbiased(monkeypat
     assert model.predict(X).mean() < -50
 
 
-def test_a_lasso_starts_the_few_columns_that_add_up_on_larger_scales(monkeypatch):
+def test_a_lasso_starts_the_few_columns_that_add_up_on_larger_scales(use_mix):
     recipes = [Recipe("lasso", MEMBERS, {"hidden_layer_sizes": [4]}, starts_from_lasso=True)]
-    monkeypatch.setattr(mix, "mix_for", lambda *_: (2, recipes))
+    use_mix(recipes)
     X = np.random.default_rng(0).integers(2, size=(200, 300))
     model = fitted(X, X[:, :10].sum(axis=1), learning_rate=1e-9, derived_features=None)
     for scales in model._model.packs[0].network.backbone.input_scale[..., 0]:

@@ -40,7 +40,7 @@ def test_a_held_out_row_is_not_its_own_neighbour(quick):
 
 
 def test_no_more_rows_are_stored_than_the_bound(orders, quick, monkeypatch):
-    monkeypatch.setattr("sktabembed._fitting.finishing.neighbors.MAX_STORED", 200)
+    monkeypatch.setattr("sktabembed._fitting.candidates.calibration.MAX_STORED", 200)
     model = TanhEmbedMLPRegressor(n_neighbors=4, **quick).fit(*orders)
     assert len(model._model.packs[0].neighbors.targets) == 200
 

@@ -136,7 +136,7 @@ def test_a_time_limit_shortens_the_schedule(noisy, monkeypatch):
 
 @pytest.mark.usefixtures("compiled")
 def test_the_schedule_grows_while_it_pays_and_is_that_of_its_final_length(monkeypatch):
-    monkeypatch.setattr("sktabembed._fitting.auto.auto_epochs", lambda *_: (20, 45))
+    monkeypatch.setattr("sktabembed._fitting.plan.plan.usual_epochs", lambda *_, **__: (20, 45))
     X = np.random.default_rng(0).uniform(size=(300, 2))
     clean, noise = np.sin(9 * X).prod(1), np.random.default_rng(1).normal(size=300)
     assert single(max_epochs="auto").fit(X, noise).max_epochs_ == 20

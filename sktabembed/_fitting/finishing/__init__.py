@@ -1,1 +1,1 @@
-"""What follows training: calibration, weights, totals and intervals, from the validation rows."""
+"""What follows training: the blend, intervals, importances, threshold and reports."""

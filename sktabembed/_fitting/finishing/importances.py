@@ -1,26 +1,67 @@
-"""Measure each column's importance on the validation rows, which a stored model no longer has."""
+"""What a model needs of the training rows to explain itself: importances and its mean."""
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from sktabembed._data.splits import Split
-from sktabembed._fitting.finishing.scores import truth_of
-from sktabembed._fitting.finishing.sharing import run_predictions
-from sktabembed._fitting.prepared import Prepared
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.core import Blend
+from sktabembed._fitting.rows import Prepared
+from sktabembed._fitting.scores import truth_of
 from sktabembed._model.explaining import RowMixer
 from sktabembed._model.foreign import MixedRowsError
 from sktabembed._model.importances import MAX_BLOCKS, Shuffles, loss_increases
-from sktabembed._model.model import Predictor
+from sktabembed._model.model import Model, Predictor
+from sktabembed._model.pack import Pack
+from sktabembed._runtime import side_by_side
+from sktabembed._targets.transforms import ValueTransform
 from sktabembed._warnings import warn
 
-# Each column is shuffled in this many pairs of rows: fewer where that would mix too many cells.
-MIN_PAIRS, MAX_PAIRS, MAX_CELLS = 128, 2000, 6_000_000
+# Each column is shuffled in this many pairs of rows: fewer where that would mix too many values.
+MIN_PAIRS, MAX_PAIRS, MAX_VALUES = 128, 2000, 6_000_000
 # More pairs than this for each row would only repeat them.
 PAIRS_PER_ROW = 4
+# The most rows that are averaged for the base of the explanations, and for a log link's totals.
+MAX_BASE_ROWS, MAX_TOTAL_ROWS = 2000, 50_000
+# They are predicted in pieces, which threads can share: at most this many, of at least this size.
+MAX_PIECES, MIN_PIECE_ROWS = 16, 500
+
+T = TypeVar("T")
 
 
-def measure_importances(
+def balance_totals(blend: Blend, context: FitContext) -> None:
+    """Under a log link, rescale the model so that its training predictions sum to the targets.
+
+    Dropout, early stopping and averaging each shift the level of ``exp(outputs)``.
+    """
+    rows, transform, data = blend.rows, blend.rows.target_transform, blend.rows.raw.data
+    if not (isinstance(transform, ValueTransform) and transform.link == "log"):
+        return
+    origins = rows.origins[: rows.n_trained]
+    exposure = data.sample_weights[origins]
+    if data.offset is not None:
+        exposure = exposure * np.exp(data.offset[origins])
+    # The scale of a stream's target is its mean over all the rows.
+    wanted = 1 if rows.raw.n_streamed else np.average(rows.target[: rows.n_trained], 0, exposure)
+    predicted = _mean_prediction(blend.model, rows, exposure, MAX_TOTAL_ROWS)
+    blend.model.target_transform = replace(transform, scale=transform.scale * wanted / predicted)
+
+
+def add_importances(blend: Blend, context: FitContext) -> None:
+    """If there is time left, give the model importances and a base for its explanations."""
+    rows, model = blend.rows, blend.model
+    if context.deadline.seconds_left > 0:
+        pairs = zip(model.weights, map(blend.run.fitted.__getitem__, model.predictors), strict=True)
+        weighted = [(w, one.predictor, one.splits) for w, one in pairs if w]
+        model.importances = _importances(rows, weighted)
+        model.mean_prediction = _mean_prediction(model, rows, rows.weights, MAX_BASE_ROWS)
+
+
+def _importances(
     rows: Prepared, predictors: list[tuple[float, Predictor, list[Split]]]
 ) -> np.ndarray:
     """Return each column's rise in the loss. ``predictors`` come with weights and splits.
@@ -29,7 +70,7 @@ def measure_importances(
     """
     rng, transform = np.random.default_rng(0), rows.target_transform
     n_blocks = min(len(rows.encoder.columns), MAX_BLOCKS)
-    n_pairs = np.clip(MAX_CELLS // (2 * rows.encoded.n_features * n_blocks), MIN_PAIRS, MAX_PAIRS)
+    n_pairs = np.clip(MAX_VALUES // (2 * rows.encoded.n_features * n_blocks), MIN_PAIRS, MAX_PAIRS)
     n_pairs, trained = min(n_pairs, PAIRS_PER_ROW * len(rows.target)), np.arange(rows.n_trained)
     surprise = _surprise(rows)
 
@@ -47,19 +88,18 @@ def measure_importances(
         pairs = [draw(split.held if split.held.size else split.train, (count,)) for split in splits]
         index, factors = map(np.stack, zip(*pairs, strict=True))
         donors, donor_factors = draw(trained, index.shape)
-        is_given = rows.given.holdout is not None
-        folds = None if is_given else rows.folds.take(index, mode="clip")
-        source = (rows.given.holdout or rows.given.data).table
-        own = mixer.converter.of(
+        folds = None if rows.raw.holdout else rows.folds.take(index, mode="clip")
+        source = (rows.raw.holdout or rows.raw.data).table
+        held = mixer.converter.of(
             source.take(rows.origins[index.ravel()]), None if folds is None else folds.ravel()
         )
-        other = mixer.converter.of(rows.given.data.table.take(rows.origins[donors.ravel()]))
+        other = mixer.converter.of(rows.raw.data.table.take(rows.origins[donors.ravel()]))
         truth = truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=2)
         weights = weight * predictor.member_weights[:, None] * factors * donor_factors / count
-        cells = (part.reshape(m, count, part.shape[1]) for part in (own, other))
-        shuffles = Shuffles(next(cells), next(cells), truth, weights, folds)
+        sides = (part.reshape(m, count, part.shape[1]) for part in (held, other))
+        shuffles = Shuffles(next(sides), next(sides), truth, weights, folds)
         jobs.append(partial(_rises, mixer, shuffles))
-    rises = run_predictions(jobs, (predictor for _, predictor, _ in predictors))
+    rises = _run_predictions(jobs, (predictor for _, predictor, _ in predictors))
     return sum(rises, np.zeros(len(rows.encoder.columns)))
 
 
@@ -76,3 +116,35 @@ def _surprise(rows: Prepared) -> np.ndarray:
     if rows.target_transform.link == "softmax":
         return np.asarray(1 / np.bincount(rows.target[:, 0])[rows.target[:, 0]])
     return np.asarray(np.square(rows.target - rows.target.mean(0), dtype=np.float64).sum(1) + 1e-12)
+
+
+def _mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: int) -> np.ndarray:
+    """Return the weighted mean standardised prediction for up to ``limit`` training rows."""
+    chosen = np.arange(rows.n_trained)
+    counts: np.ndarray = weights[chosen].astype(np.float64)
+    if rows.n_trained > limit:
+        # Evenly spaced by the first target, which makes the sample's mean far more precise.
+        order = np.argsort(rows.target[chosen, 0], kind="stable")
+        places = (counts[order].cumsum() / counts.sum()).searchsorted(
+            (np.arange(limit) + 0.5) / limit
+        )
+        chosen, counts = np.unique(order[places], return_counts=True)
+
+    def predict(index: np.ndarray) -> np.ndarray:
+        table = rows.raw.data.table.take(rows.origins[index])
+        return model.predict_standardized(table, rows.encoded.take(index).as_float32())
+
+    pieces = np.array_split(chosen, np.clip(len(chosen) // MIN_PIECE_ROWS, 1, MAX_PIECES))
+    jobs = [partial(predict, index) for index in pieces]
+    predicted = np.concatenate(_run_predictions(jobs, model.predictors.values()))
+    return np.asarray(np.average(predicted, 0, counts))
+
+
+def _run_predictions(jobs: Sequence[Callable[[], T]], predictors: Iterable[Any]) -> list[T]:
+    """Return the results of ``jobs`` that call the ``predictors``.
+
+    Only networks on the CPU run side by side. A user's estimator may not be safe in a thread.
+    """
+    if all(isinstance(one, Pack) and one.network.device.type == "cpu" for one in predictors):
+        return side_by_side(jobs)
+    return [job() for job in jobs]

@@ -1,1 +1,0 @@
-"""Fit different models on the same folds, to be blended."""

@@ -1,0 +1,294 @@
+"""A pack of networks as a candidate, and the training of several packs in one loop."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, cycle, islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from sktabembed._data.sources import named_in_errors
+from sktabembed._data.splits import Split
+from sktabembed._fitting.candidates.base import Fitted
+from sktabembed._fitting.candidates.calibration import calibrate
+from sktabembed._fitting.candidates.row_sources import RowSource, training_rows
+from sktabembed._fitting.candidates.starts import new_network, row_identities, start_input_scales
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.preparation import streamed_rows
+from sktabembed._fitting.rows import Prepared
+from sktabembed._model.architecture import Architecture
+from sktabembed._model.devices import explain_memory_errors
+from sktabembed._model.pack import Pack
+from sktabembed._nn.group import NetworkGroup
+from sktabembed._nn.layers import count_trained
+from sktabembed._nn.mlp import PackedMLP
+from sktabembed._nn.network import Network
+from sktabembed._runtime import default_modes
+from sktabembed._targets.objective import Objective
+from sktabembed._training.batches import DeviceRows, Shuffled
+from sktabembed._training.holdout import Holdout
+from sktabembed._training.losses import row_loss_of
+from sktabembed._training.schedule import DECAY_SHARE
+from sktabembed._training.settings import TrainSettings
+from sktabembed._training.spill import Batches, Spill, Streamed
+from sktabembed._training.step import OptimizerSettings
+from sktabembed._training.trainer import Trainer, TrainResult
+
+# A backtest asks for a shorter schedule if its loss ends this far above its lowest.
+CLEAR_RISE, MIN_SCHEDULE_FACTOR = 0.03, 0.25
+# A target is modelled on a logarithm from this skewness. Predictions may then go MARGIN standard
+# deviations below the lowest target, and up to HEADROOM times its range, so that none explodes.
+MIN_SKEW, MARGIN, HEADROOM = 0.5, 0.1, 1.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How a pack is trained, with the meanings of the estimators' parameters."""
+
+    objective: Objective
+    scoring: Any
+    n_epochs: int
+    """The length that the schedule starts with."""
+    max_epochs: int
+    """The length that it may grow to."""
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+    beta_2: float
+    schedule: str
+    ema_decay: float | None
+    patience: int | str | None
+    cross_fits_epochs: bool
+    """Whether a row's out-of-fold prediction is from an epoch that other rows chose."""
+
+
+@dataclass(frozen=True)
+class Networks:
+    name: str
+    architecture: Architecture
+    preferred: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of ``Training`` that it has in place of the usual ones, unless the user sets them."""
+    features: str = "screened"
+    rows: RowSource = "all"
+    n_neighbors: int = 0
+    starts_from_lasso: bool = False
+    """Whether the input scales start from a lasso's coefficients, in place of trees."""
+    takes_logarithm: bool = False
+    """Whether it models the logarithm of a skewed target, so that effects multiply."""
+    planned: Training | None = None
+
+    @property
+    def training(self) -> Training:
+        assert self.planned is not None, "make_plan sets it"
+        return self.planned
+
+    @property
+    def n_members(self) -> int:
+        return self.architecture.n_members
+
+    def with_members(self, count: int) -> "Networks":
+        """Return this pack with ``count`` members, which take its present settings in turn."""
+        members = list(islice(cycle(self.architecture.members), count))
+        return replace(self, architecture=replace(self.architecture, members=members))
+
+    def fit(self, rows: Prepared, context: FitContext) -> Fitted:
+        # Copies of the splits, since training reorders them.
+        splits = [
+            replace(s, train=s.train.copy()) for s in islice(cycle(rows.splits), self.n_members)
+        ]
+        (fitted,), _ = fit_packs([self], replace(rows, splits=splits), context)
+        return fitted
+
+
+def fit_packs(
+    packs: Sequence[Networks], rows: Prepared, context: FitContext
+) -> tuple[list[Fitted], dict[str, Any]]:
+    """Train packs that share their ``training`` in one loop, each member on one of the splits.
+
+    Also return the fitted attributes that tell how training went.
+    """
+    training, seeds, transform = packs[0].training, context.seeds, rows.target_transform
+    sources = [pack.rows for pack in packs for _ in range(pack.n_members)]
+    shown, members = training_rows(sources, rows, seeds.network)
+    with training_context():
+        architectures, group = _new_networks(packs, rows, context)
+        identities = row_identities(rows) if group.networks[0].retrieves else None
+        on_device = DeviceRows(
+            shown.encoded, shown.target, shown.weights, context.device, identities, shown.views
+        ).for_members([split.view for split in rows.splits])
+        huber_delta = training.objective.huber_delta(rows.target[: rows.n_trained])
+        row_loss = row_loss_of(training.objective, transform, huber_delta, context.device)
+
+        def holdout_of(splits: list[Split], scoring: Any, slices: list[slice]) -> Holdout | None:
+            if not splits[0].held.size:
+                return None
+            held = [split.held for split in splits]
+            return Holdout(
+                on_device.for_members([split.view for split in splits]),
+                held,
+                transform,
+                row_loss,
+                rows.scoring(scoring, held),
+                rows.task.calibrates,
+                [split.held_factors for split in splits],
+                rows.clusters,
+                slices,
+            )
+
+        holdout, later = holdout_of(rows.splits, training.scoring, group.slices), None
+        if rows.later is not None:
+            watched = [Split(split.train, rows.later, view=split.view) for split in rows.splits]
+            later = holdout_of(watched, training.scoring, group.slices)
+        settings = replace(
+            train_settings(training, architectures[0], context),
+            keeps_best_epoch=rows.raw.holdout is not None,
+        )
+        n_rows = max(len(split.train) for split in rows.splits)
+        in_memory = Shuffled(on_device, members, training.batch_size, seeds.batches, n_rows)
+        with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
+            trainer = Trainer(group, batches, holdout, row_loss, settings, later)
+            if context.checkpoint is not None:
+                context.checkpoint.attach(trainer, architectures)
+            trained = trainer.run()
+
+        fitted, crossed = [], trained.validation_outputs
+        factor = None if later is None else _schedule_factor(trained, training.n_epochs)
+        for candidate, architecture, network, part in zip(
+            packs, architectures, trained.network.networks, group.slices, strict=True
+        ):
+            pack, splits = (
+                Pack(rows.encoder, transform, architecture, network.freeze()),
+                rows.splits[part],
+            )
+            out_of_fold = calibrate(
+                pack,
+                replace(rows, splits=splits),
+                training.objective.loss,
+                candidate.n_neighbors,
+                holdout_of(splits, None, [slice(None)]),
+                None if crossed is None else crossed[part],
+                seeds.batches,
+            )
+            fitted.append(Fitted(pack, out_of_fold, splits, factor))
+    return fitted, training_report(training, architectures[0], trained, context)
+
+
+@contextmanager
+def training_context() -> Iterator[None]:
+    """Turn gradients on, whatever the caller's mode, and explain a lack of memory."""
+    with torch.inference_mode(False), torch.enable_grad(), default_modes(), explain_memory_errors():
+        yield
+
+
+def train_settings(
+    training: Training, architecture: Architecture, context: FitContext
+) -> TrainSettings:
+    return TrainSettings(
+        n_epochs=training.n_epochs,
+        max_epochs=training.max_epochs,
+        learning_rate=training.learning_rate,
+        optimizer=OptimizerSettings(
+            embedding_rate=getattr(architecture.embedding, "learning_rate_factor", 1.0),
+            weight_decay=training.weight_decay,
+            beta_2=training.beta_2,
+            max_gradient_norm=architecture.defaults.max_gradient_norm,
+        ),
+        schedule=training.schedule,
+        warm_up_steps=architecture.defaults.warm_up_steps,
+        ema_decay=training.ema_decay,
+        patience=training.patience,
+        cross_fits_epochs=training.cross_fits_epochs,
+        deadline=context.deadline,
+        verbose=bool(context.verbose),
+        callbacks=list(context.callbacks),
+        runs_users_code=bool(architecture.custom or callable(training.objective.loss)),
+        needs_bfloat16=context.precision == "bfloat16",
+        seed=context.seeds.network,
+        write_checkpoint=None if context.checkpoint is None else context.checkpoint.write,
+    )
+
+
+def training_report(
+    training: Training, architecture: Architecture, trained: TrainResult, context: FitContext
+) -> dict[str, Any]:
+    """Return the fitted attributes: the training record and the values that ``"auto"`` came to."""
+    is_compiled = trained.step == "compiled"
+    return {
+        "history_": trained.history,
+        "best_epochs_": np.array(trained.kept_epochs),
+        "n_iter_": len(trained.history),
+        "stop_reason_": trained.stop_reason,
+        "n_parameters_": count_trained(trained.network),
+        "n_members_": trained.network.n_members,
+        "d_embedding_": architecture.d,
+        "max_epochs_": trained.n_epochs,
+        "batch_size_": training.batch_size,
+        "learning_rate_": training.learning_rate,
+        "weight_decay_": training.weight_decay,
+        "precision_": "bfloat16" if context.allows_bfloat16 and not is_compiled else "float32",
+        "training_step_": trained.step,
+    }
+
+
+def _new_networks(
+    packs: Sequence[Networks], rows: Prepared, context: FitContext
+) -> tuple[list[Architecture], NetworkGroup]:
+    architectures, networks = [], []
+    ends = accumulate(pack.n_members for pack in packs)
+    for number, (pack, end) in enumerate(zip(packs, ends, strict=True)):
+        architecture, splits = pack.architecture, rows.splits[end - pack.n_members : end]
+        if pack.takes_logarithm and pack.training.objective.loss == "squared_error":
+            architecture = replace(architecture, curve=_curve(rows.target[: rows.n_trained]))
+        architecture, network = new_network(
+            architecture, replace(rows, splits=splits), context, number
+        )
+        if pack.rows == "recent":
+            _cut_derived_links(architecture, network, rows)
+        architectures.append(architecture)
+        networks.append(network)
+    group, lassos = NetworkGroup(networks), (pack.starts_from_lasso for pack in packs)
+    start_input_scales(list(zip(architectures, lassos, strict=True)), group, rows, context)
+    return architectures, group
+
+
+def _curve(target: np.ndarray) -> list[float]:
+    """Return an ``Architecture.curve`` for a standardised target, or none if it is not skewed."""
+    if target.shape[1] > 1 or np.mean(target.astype(np.float64) ** 3) < MIN_SKEW:
+        return []
+    depth = MARGIN + max(-float(target.min()), 0)
+    return [depth, float(np.log(HEADROOM * (1 + target.max() / depth)))]
+
+
+def _cut_derived_links(architecture: Architecture, network: Network, rows: Prepared) -> None:
+    """Derived features are screened on shuffled rows, and may help only within the period."""
+    if isinstance(backbone := network.backbone, PackedMLP) and backbone.sparse:
+        is_derived = np.r_[rows.encoder.is_derived, [False] * architecture.n_components]
+        inputs = np.flatnonzero(is_derived[architecture.input_features(rows.encoder)])
+        backbone.get_parameter("layers.0.weight").data[:, inputs] = 0
+
+
+def _schedule_factor(trained: TrainResult, first: int) -> float:
+    """Return the length of schedule that suits the later rows, as a multiple of the ``first``."""
+    losses = np.array([row["later_loss"] for row in trained.history])
+    if losses[-1] - losses.min() <= CLEAR_RISE * abs(losses.min()):
+        return trained.n_epochs / first
+    best = min(float(losses.argmin() + 1) / (1 - DECAY_SHARE), trained.n_epochs)
+    return max(best / first, MIN_SCHEDULE_FACTOR)
+
+
+@contextmanager
+def _with_streamed_rows(
+    in_memory: Shuffled, rows: Prepared, rng: np.random.Generator
+) -> Iterator[Batches]:
+    """Add the batches of the rows that are not in memory, from a temporary file."""
+    if not rows.raw.n_streamed:
+        yield in_memory
+        return
+    with closing(Spill(rng)) as spill:
+        for data, folds in streamed_rows(rows.raw.stream):
+            with named_in_errors(data.origin):
+                spill.add(*rows.encode(data, folds))
+        spill.flush()
+        yield Streamed(in_memory, spill)

@@ -1,0 +1,165 @@
+"""Choose a plan's candidates from the portfolio: the packs of a mix, or those of an ensemble."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sktabembed._data.reading import FitData
+from sktabembed._fitting.candidates.base import Candidate
+from sktabembed._fitting.candidates.foreign import ForeignEstimator
+from sktabembed._fitting.candidates.networks import Networks
+from sktabembed._fitting.candidates.row_sources import MAX_ROWS
+from sktabembed._fitting.candidates.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, BuiltIn
+from sktabembed._fitting.plan.spec import MEAN_LOSSES, Folds, Spec, resolve_auto
+from sktabembed._members import first_members
+from sktabembed._parameters import is_sequence
+
+# The fewest members in a pack of a mix. A smaller pack would spend its time on overhead.
+MIN_MEMBERS = 2
+# Below this time limit a pack has the fewest members, since each would get too few steps.
+UNHURRIED_SECONDS = 120
+# A table of more than USUAL_COLUMNS counts as longer. Beyond WIDE_COLUMNS it gets thinner packs.
+USUAL_COLUMNS, WIDE_COLUMNS = 50, 200
+# With fewer rows or epochs, the trees that a distilled pack learns from would not repay their time.
+MIN_DISTILLED_ROWS, MIN_DISTILLED_EPOCHS = 200, 20
+
+
+def can_backtest(cv: object, raw: FitData) -> bool:
+    """``cv=None`` asks for nothing to be held out, unless the time is declared as well."""
+    timeline = raw.timeline
+    if timeline is None or not timeline.allows_backtest:
+        return False
+    y, groups = raw.data.y[timeline.past], raw.groups
+    has_groups_to_split = groups is None or np.ptp(groups[timeline.past]) > 0
+    is_wanted = timeline.is_declared or cv is not None
+    return bool(is_wanted and has_groups_to_split and (y != y[0]).any())
+
+
+def choose_packs(spec: Spec, raw: FitData) -> tuple[list[Networks], Folds, str]:
+    """Return the packs of a model that is no ensemble, their folds, and the reason for them."""
+    portfolio, is_dated = spec.portfolio, can_backtest(spec.cv, raw)
+    if reason := _reason_for_one_pack(spec):
+        count = spec.architecture.defaults.n_members
+        packs = [single_pack(spec, count)]
+        if is_dated and not spec.n_neighbors:
+            packs.append(replace(single_pack(spec, MIN_MEMBERS), name="recent", rows="recent"))
+        return packs, replace(spec.folds, n_holdouts=count), reason
+
+    n_columns = len(raw.data.table.columns)
+    size = raw.n_rows * max(1, n_columns / USUAL_COLUMNS)
+    _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])
+    recipes = portfolio.dated_mix if is_dated else portfolio.mix
+    reason = (
+        f"the mix for {raw.n_rows:,} rows of {n_columns:,} columns" + ", with a time" * is_dated
+    )
+    if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
+        first = portfolio.mix if 2 * raw.n_rows >= n_columns else portfolio.wide_mix
+        recipes = [first[0], *portfolio.wide_mix[1:]]
+    recipes = [r for r in recipes[:n_packs] if r.rows != "distilled" or _can_distil(spec, raw)]
+    if _is_hurried(spec):
+        count, reason = MIN_MEMBERS, f"{reason}; small, as time_limit is under {UNHURRIED_SECONDS}"
+    elif spec.is_constrained:  # The step is then not compiled, and so is slower.
+        count, reason = MIN_MEMBERS, f"{reason}; small, as monotonic_cst slows training"
+    # Few holdouts serve all the members, so each must be small.
+    min_folds = max(2 * count * (spec.n_members == "auto"), spec.folds.min_folds)
+    packs = [
+        recipe.pack(spec.architecture, spec.automatic or ()).with_members(count)
+        for recipe in [*recipes, *[portfolio.recent] * is_dated]
+    ]
+    return packs, Folds(count, min_folds), reason
+
+
+def share_members(spec: Spec, packs: Sequence[Networks], count: int) -> list[Networks]:
+    """Share ``count`` members among the packs, where ``n_members`` or ``cv`` has set it."""
+    if count == sum(pack.n_members for pack in packs):
+        return list(packs)
+    n_packs = min(len(packs), count // MIN_MEMBERS)
+    if n_packs <= 1:
+        return [single_pack(spec, count)]
+    return [
+        pack.with_members(len(range(i, count, n_packs))) for i, pack in enumerate(packs[:n_packs])
+    ]
+
+
+def single_pack(spec: Spec, count: int) -> Networks:
+    architecture = replace(spec.architecture, members=first_members(count))
+    return Networks("networks", architecture, n_neighbors=int(spec.n_neighbors))
+
+
+def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[Candidate]]:
+    """Return an ensemble's wanted candidates, and the spare ones for what a time limit leaves."""
+    estimators, portfolio = spec.estimators or (), spec.portfolio
+    names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIO_NAMES]
+    n_outputs, is_dated = _count_outputs(spec, raw), can_backtest(spec.cv, raw)
+    has_trees = "auto" in names and n_outputs <= MAX_OUTPUTS
+    distils = not is_dated and _can_distil(spec, raw)
+
+    def is_allowed(c: BuiltIn) -> bool:
+        is_wanted = (distils or c.rows != "distilled") if isinstance(c, Networks) else has_trees
+        return bool(names and is_wanted and _follows_constraints(c, spec, n_outputs))
+
+    usual = list(portfolio.usual)
+    if len(raw.data.table.columns) > WIDE_COLUMNS:
+        usual = [*portfolio.wide, *(c for c in usual if not isinstance(c, Networks))]
+    usual = list(filter(is_allowed, [*usual, *(portfolio.dated if is_dated else ())]))
+    if (
+        spec.time_limit
+    ):  # Extra trees give a fair model soonest, and a hurried network may give none.
+        usual.sort(key=lambda candidate: not isinstance(candidate, ExtraTrees))
+    wanted: dict[str, Candidate] = {}
+    for item in estimators:
+        if not isinstance(item, str):
+            wanted[item[0]] = ForeignEstimator(*item)
+        elif item in PORTFOLIO_NAMES:
+            wanted |= {candidate.name: candidate for candidate in usual}
+        elif _follows_constraints(portfolio.by_name[item], spec, n_outputs):
+            wanted[item] = portfolio.by_name[item]
+        else:
+            raise ValueError(f"{item!r} in estimators cannot follow monotonic_cst. Leave it out.")
+    again = [replace(c, name=f"{c.name} #2") for c in usual if isinstance(c, Networks)]
+    spare = [*filter(is_allowed, portfolio.further), *again] if spec.time_limit else []
+    return list(wanted.values()), [c for c in spare if c.name not in wanted]
+
+
+def _reason_for_one_pack(spec: Spec) -> str:
+    """Return why the model is not a mix of unlike packs, or "" if it is."""
+    if spec.automatic is None:
+        return "one pack, as only TanhEmbedMLP… is a mix"
+    if spec.n_neighbors:
+        return "one pack, as each would store the rows of n_neighbors again"
+    embedding = spec.architecture.embedding
+    if (embedding.layers, embedding.init, spec.features.scaling) != ("LTLR", "grid", "quantile"):
+        return "one pack, as the mix needs the default layers, init and scaling"
+    return "one pack, whose members take the slopes in turn" * is_sequence(embedding.slope)
+
+
+def _is_hurried(spec: Spec) -> bool:
+    return spec.time_limit is not None and spec.time_limit < UNHURRIED_SECONDS
+
+
+def _can_distil(spec: Spec, raw: FitData) -> bool:
+    """The trees predict a mean, follow no constraint, and need the rows in memory."""
+    return (
+        spec.task.objective.loss in MEAN_LOSSES
+        and not (raw.n_streamed or spec.is_constrained or _is_hurried(spec))
+        and MIN_DISTILLED_ROWS <= raw.n_rows <= MAX_ROWS
+        and resolve_auto(spec.max_epochs, MIN_DISTILLED_EPOCHS) >= MIN_DISTILLED_EPOCHS
+        and _count_outputs(spec, raw) <= MAX_OUTPUTS
+    )
+
+
+def _count_outputs(spec: Spec, raw: FitData) -> int:
+    y = raw.data.y
+    if not (spec.task.has_classes and y.ndim == 1):
+        return int(np.size(y[0]))
+    return 1 if (n_classes := len(np.unique(y))) == 2 else n_classes
+
+
+def _follows_constraints(candidate: BuiltIn, spec: Spec, n_outputs: int) -> bool:
+    if not spec.is_constrained:
+        return True
+    if isinstance(candidate, Networks):
+        return candidate.architecture.defaults.can_be_monotone and not candidate.n_neighbors
+    return isinstance(candidate, Boosting) or n_outputs == 1

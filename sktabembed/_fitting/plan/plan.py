@@ -1,0 +1,215 @@
+"""``make_plan``: from the parameters and the table to a plan in which nothing is ``"auto"``."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, cast
+
+from sklearn.model_selection import TimeSeriesSplit
+
+from sktabembed._data.reading import FitData
+from sktabembed._data.splits import MIN_ROWS, Split, split_members
+from sktabembed._fitting.candidates.base import Candidate
+from sktabembed._fitting.candidates.networks import Networks, Training
+from sktabembed._fitting.candidates.runners import Queue, Together
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.plan.choice import choose_candidates, choose_packs, share_members
+from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
+from sktabembed._fitting.plan.spec import Spec, resolve_auto
+from sktabembed._fitting.rows import FeaturePlan, marks_of
+from sktabembed._targets.task import Task
+from sktabembed.backbones import BackboneDefaults
+
+ENSEMBLE_FOLDS = 8
+# Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
+USUAL_ROWS = 4500
+MIN_EPOCHS = 3
+# A small table gets more epochs, up to a limit, so that it still has this many steps.
+MIN_STEPS, MAX_SMALL_EPOCHS = 400, 80
+# A schedule may grow to 8 times the backbone's epochs (4 times above USUAL_ROWS), and until a
+# member has seen MAX_ROWS_SEEN rows.
+MAX_GROWTH, MAX_LARGE_GROWTH, MAX_ROWS_SEEN = 8, 4, 20_000_000
+# Larger batches make fewer steps. Up to MAX_FINE_ROWS, a regression gains from more of them.
+SMALL_BATCH_ROWS, MAX_FINE_ROWS = 3000, 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: Spec
+    """What it was made from, with its folds. A side fit changes that, and makes its own plan."""
+    features: FeaturePlan
+    splits: list[Split]
+    """One for each member or, in an ensemble, for each fold."""
+    has_random_holdouts: bool
+    """Whether the validation rows are drawn at random, rather than by group or by the user."""
+    runner: Together | Queue
+    reason: str
+    """Why it has these candidates."""
+    candidates: Sequence[Candidate] = ()
+
+    @property
+    def task(self) -> Task:
+        return self.spec.task
+
+    @property
+    def packs(self) -> list[Networks]:
+        return [candidate for candidate in self.candidates if isinstance(candidate, Networks)]
+
+    def with_schedules(self, factors: Mapping[str, float | None], *, may_shorten: bool) -> "Plan":
+        """Return the plan with schedules that grow only to these factors, by name, or else to 1."""
+
+        def limited(pack: Networks) -> Networks:
+            first, factor = pack.training.n_epochs, factors.get(pack.name) or 1
+            longest = min(pack.training.max_epochs, round(first * max(factor, 1)))
+            if may_shorten:
+                first = longest = max(round(first * factor), MIN_EPOCHS)
+            return replace(pack, planned=replace(pack.training, n_epochs=first, max_epochs=longest))
+
+        if self.spec.max_epochs != "auto":
+            return self
+        packs = [limited(c) if isinstance(c, Networks) else c for c in self.candidates]
+        return replace(self, candidates=packs)
+
+
+def make_plan(spec: Spec, raw: FitData, context: FitContext) -> Plan:
+    """Choose the candidates, split the rows, share out the members, and plan their training."""
+    spec, features = replace(spec, time_limit=context.time_limit), spec.features
+    if isinstance(spec.cv, TimeSeriesSplit) and raw.timeline:  # The backtest takes its last split.
+        spec = replace(spec, cv="auto")
+    elif isinstance(spec.cv, TimeSeriesSplit):
+        features = replace(features, folds_follow_rows=bool(features.derived_features))
+    arrange = _arrange_packs if spec.estimators is None else _arrange_ensemble
+    spec, splits, runner, reason = arrange(spec, raw, context)
+    is_random = isinstance(spec.cv, str | Integral) and raw.groups is None
+    plan = Plan(spec, features, splits, is_random and bool(splits[0].held.size), runner, reason)
+    n_rows = int(marks_of([split.train for split in splits], len(raw.data.y)).sum())
+    candidates = [
+        replace(c, planned=_training(c, plan, raw, n_rows + raw.n_streamed))
+        if isinstance(c, Networks)
+        else c
+        for c in spec.candidates
+    ]
+    return replace(plan, candidates=candidates)
+
+
+def _arrange_packs(
+    spec: Spec, raw: FitData, context: FitContext
+) -> tuple[Spec, list[Split], Together | Queue, str]:
+    """Give each member a split of its own."""
+    if spec.n_neighbors and spec.cv is None and raw.holdout is None:
+        raise ValueError(
+            "n_neighbors chooses its weight on validation rows, and cv=None leaves none. Pass "
+            "X_val and y_val, or use cv='auto' or n_neighbors=0."
+        )
+    packs, folds, reason = cast(Sequence[Networks], spec.candidates), spec.folds, "as it began"
+    if not packs:
+        packs, folds, reason = choose_packs(spec, raw)
+    count = sum(pack.n_members for pack in packs)
+    splits = _split(spec := replace(spec, folds=folds), raw, context, count)
+    if len(splits) != count:
+        reason += f"; n_members or cv asks for {len(splits)} members"
+    spec = replace(spec, candidates=share_members(spec, packs, len(splits)))
+    return spec, splits, Together(), reason
+
+
+def _arrange_ensemble(
+    spec: Spec, raw: FitData, context: FitContext
+) -> tuple[Spec, list[Split], Together | Queue, str]:
+    """Give every candidate the same folds, and each fold the same number of a pack's members."""
+    wanted, spare = spec.candidates, cast(Sequence[Candidate], ())
+    if not wanted:
+        if isinstance(spec.cv, str):  # Blending needs every row held out once.
+            spec = replace(spec, cv=ENSEMBLE_FOLDS if raw.n_rows >= MIN_ROWS else None)
+        wanted, spare = choose_candidates(spec, raw)
+    splits = _split(spec, raw, context, 1)
+    splits = list({(s.train.tobytes(), s.held.tobytes()): s for s in splits}.values())
+    candidates = [
+        c.with_members(len(splits) * max(1, round(c.n_members / len(splits))))
+        if isinstance(c, Networks)
+        else c
+        for c in (*wanted, *spare)
+    ]
+    named = {item if isinstance(item, str) else item[0] for item in spec.estimators or ()}
+    named -= {item for item in spec.estimators or () if item in PORTFOLIO_NAMES}
+    spare_names = frozenset(candidate.name for candidate in spare)
+    runner = Queue(frozenset(named), spare_names, spec.n_jobs, spec.device, spec.scoring)
+    reason = "from estimators" + ", and more while time_limit allows" * bool(spare)
+    return replace(spec, candidates=candidates), splits, runner, reason
+
+
+def _split(spec: Spec, raw: FitData, context: FitContext, n_members: int) -> list[Split]:
+    return split_members(
+        spec.cv,
+        raw,
+        context.seeds.splits,
+        stratify=spec.task.has_classes,
+        n_members=resolve_auto(spec.n_members, None),
+        min_folds=spec.folds.min_folds,
+        default_members=n_members,
+        default_holdouts=spec.folds.n_holdouts,
+    )
+
+
+def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training:
+    """Take each value from the user, or else from the pack, or else from its backbone's rule."""
+    spec, defaults, objective = plan.spec, pack.architecture.defaults, plan.task.objective
+
+    def chosen(name: str, usual: Any, parameter: str = "") -> Any:
+        return resolve_auto(getattr(spec, parameter or name), pack.preferred.get(name, usual))
+
+    batch_size = chosen("batch_size", max(usual_batch_size(n_rows), defaults.min_batch_size))
+    n_member_rows = max(len(split.train) for split in plan.splits) + raw.n_streamed
+    has_holdout = raw.holdout is not None or bool(plan.splits[0].held.size)
+    first, longest = usual_epochs(
+        defaults,
+        n_rows,
+        math.ceil(n_member_rows / batch_size),
+        can_grow=has_holdout and spec.schedule == "trapezoid",
+        fits_detail=plan.has_random_holdouts and not (raw.timeline or spec.task.has_classes),
+    )
+    rate = defaults.learning_rate
+    if spec.task.has_classes or objective.link == "log":
+        rate = defaults.log_learning_rate or rate
+    is_ensemble = isinstance(plan.runner, Queue)
+    return Training(
+        objective=objective,
+        # On an ensemble's small folds, a scorer would pick the epoch more noisily than the loss.
+        scoring=None if is_ensemble else spec.scoring,
+        n_epochs=chosen("n_epochs", first, "max_epochs"),
+        max_epochs=chosen("max_epochs", longest),
+        batch_size=batch_size,
+        learning_rate=float(chosen("learning_rate", rate)),
+        weight_decay=float(chosen("weight_decay", defaults.weight_decay)),
+        beta_2=float(spec.beta_2),
+        schedule=spec.schedule,
+        ema_decay=spec.ema_decay,
+        patience=spec.patience,
+        cross_fits_epochs=is_ensemble,
+    )
+
+
+def usual_batch_size(n_rows: int) -> int:
+    if n_rows <= SMALL_BATCH_ROWS:
+        return 64
+    return 256 if n_rows <= 30_000 else 512
+
+
+def usual_epochs(
+    defaults: BackboneDefaults,
+    n_rows: int,
+    n_batches: int,
+    can_grow: bool,
+    fits_detail: bool = False,
+) -> tuple[int, int]:
+    """Return the length that a schedule starts with, and the longest that it may become.
+
+    It ``fits_detail`` if it predicts values, for new rows that are like the training ones.
+    """
+    epochs: float = defaults.max_epochs * min(1, (USUAL_ROWS / n_rows) ** (1 / 3))
+    if fits_detail and SMALL_BATCH_ROWS < n_rows <= MAX_FINE_ROWS:
+        epochs *= defaults.detail_factor
+    planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
+    growth = MAX_GROWTH if n_rows <= USUAL_ROWS else MAX_LARGE_GROWTH
+    longest = min(growth * defaults.max_epochs, MAX_ROWS_SEEN // n_rows)
+    return planned, max(planned, longest * can_grow)

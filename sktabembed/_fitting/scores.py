@@ -1,0 +1,85 @@
+"""Score standardised predictions for the validation rows, and weigh them for an average."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from sktabembed._fitting.rows import Prepared
+from sktabembed._targets.reading import effective_rows
+from sktabembed._targets.transforms import MIN_PROBABILITY, TargetTransform, ValueTransform
+
+# The ridge for each model is (RIDGE + RIDGE_ROWS / n_rows) times the best model's squared error.
+RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 4, 1e-12
+# The most output values on which weights are chosen.
+MAX_VALUES = 500_000
+
+
+class Scorer:
+    """The user's ``scoring``, or else the negative RMSE or log loss, on the rows at ``index``."""
+
+    def __init__(self, rows: Prepared, scoring: Any, index: np.ndarray) -> None:
+        self.transform, self.weights = rows.target_transform, rows.weights[index]
+        self.truth = truth_of(self.transform, rows.target[index])
+        self.scoring = rows.scoring(scoring, [index])
+
+    def __call__(self, predicted: np.ndarray) -> float:
+        transform = self.transform
+        if self.scoring is not None:
+            return float(self.scoring.scores([transform.decode(predicted)], transform)[0])
+        if not isinstance(transform, ValueTransform):
+            losses = row_losses(predicted, self.truth, transform.link)
+            return -float(np.average(losses, 0, self.weights))
+        errors = np.sqrt(np.average((predicted - self.truth) ** 2, 0, self.weights))
+        return -float(np.mean(errors * transform.scale))
+
+    def or_nan(self, predicted: np.ndarray) -> float:
+        """Return the score, or NaN if the scorer rejects these rows or predictions."""
+        try:
+            return self(predicted)
+        except ValueError:
+            return np.nan
+
+
+def out_of_fold_score(rows: Prepared, scoring: Any, predicted: np.ndarray) -> float:
+    """Score the rows that have an out-of-fold prediction, or return NaN if there are none."""
+    known = np.flatnonzero(np.isfinite(predicted[:, 0]))
+    return Scorer(rows, scoring, known).or_nan(predicted[known]) if known.size else np.nan
+
+
+def truth_of(transform: TargetTransform, target: np.ndarray) -> np.ndarray:
+    """Return the standardised ``target`` as a perfect model would predict it."""
+    if transform.link == "softmax":
+        return (target == np.arange(transform.n_outputs)).astype(np.float32)
+    return target
+
+
+def row_losses(predicted: np.ndarray, truth: np.ndarray, link: str) -> np.ndarray:
+    """Return the squared error or the log loss, summed over the last axis."""
+    if link == "identity":
+        return np.asarray(((predicted - truth) ** 2).sum(-1))
+    if link == "sigmoid":
+        predicted, truth = np.where(truth > 0, predicted, 1 - predicted), np.ones(1)
+    return np.asarray(-(truth * np.log(predicted.clip(min=MIN_PROBABILITY))).sum(-1))
+
+
+def mean_weights(
+    errors: np.ndarray, row_weights: np.ndarray, max_rows: float = np.inf
+) -> np.ndarray:
+    """Return the non-negative weights, with a sum of 1, whose mean has the least squared error.
+
+    ``errors`` are of shape ``(n_models, n_rows, n_outputs)``. A ridge pulls the weights towards
+    equal, more strongly on fewer rows. It is scaled by the best model's error, so that it cannot
+    give weight to a model that is far worse. The rows count as ``max_rows`` at most.
+    """
+    count, roots = len(errors), np.sqrt(row_weights, dtype=np.float64)
+    flat = (errors * roots[:, None]).reshape(count, -1)
+    products, n_rows = flat @ flat.T, effective_rows(row_weights)
+    if not np.isfinite(products).all():
+        return np.full(count, 1 / count)
+    ridge = count * (RIDGE + RIDGE_ROWS / min(n_rows, max_rows)) * products.diagonal().min()
+    products += (max(ridge, MIN_RIDGE * products.max()) or 1.0) * np.eye(count)
+    # Least squares with an extra equation for the sum gives the constrained optimum, up to scale.
+    system = np.vstack([np.linalg.cholesky(products / products.max()).T, np.ones(count)])
+    weights = nnls(system, np.r_[np.zeros(count), 1])[0]
+    return np.asarray(weights / weights.sum())

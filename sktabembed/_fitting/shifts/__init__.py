@@ -1,0 +1,1 @@
+"""Preparing a model for later rows and for new groups."""

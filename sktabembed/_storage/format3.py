@@ -1,0 +1,33 @@
+"""Upgrade what was stored in format 3 to format 4."""
+
+from typing import Any
+
+State = dict[str, Any]
+
+TRAINING = ("batch_size", "learning_rate", "weight_decay")
+MIN_FOLDS = 5
+
+
+def upgrade_estimator(state: State) -> State:
+    return state
+
+
+def upgrade_checkpoint(state: State) -> State:
+    """Turn the settings and the packs into a plan. Its epochs follow from the usual rule."""
+    features = dict(state["settings"])
+    training = {key: features.pop(key) for key in TRAINING if key in features}
+    folds = {
+        "holdouts": features.pop("holdouts"),
+        "min_folds": features.pop("min_folds", MIN_FOLDS),
+    }
+    packs = [
+        {"name": f"networks {number}", "rows": _rows(pack), "training": training}
+        | {"architecture": pack}
+        for number, pack in enumerate(state["packs"], 1)
+    ]
+    rest = {key: value for key, value in state.items() if key not in ("settings", "packs")}
+    return rest | {"plan": {"features": features, "folds": folds, "packs": packs}}
+
+
+def _rows(pack: State) -> str:
+    return "recent" if pack.get("is_recent") else "distilled" if pack.get("is_distilled") else "all"
