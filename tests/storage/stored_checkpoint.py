@@ -51,6 +51,7 @@ FITS = {
     "checkpoint3/distilled": (partial(small, max_epochs=20), partial(numbers, 240)),
     "checkpoint3/dated": (partial(small, time_feature="week"), MODELS["make_shifted_rows"]),
     "checkpoint3/messy": (partial(small, n_members=3), MODELS["make_messy_rows"]),
+    "checkpoint4/dated": (partial(small, time_feature="week"), MODELS["make_shifted_rows"]),
 }
 
 
