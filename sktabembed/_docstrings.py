@@ -51,7 +51,8 @@ class _FullDocstring:
 def parameter_groups(estimator: type) -> dict[str, list[str]]:
     """Return the names of the estimator's parameters, under the title of their group."""
     groups = {title: names.split() for title, names in GROUPS.items()}
-    for title, part in zip(("Embedding", "Backbone"), _parts(estimator), strict=False):
+    parts = getattr(estimator, "_descriptions", ())  # A preset's embedding and backbone.
+    for title, part in zip(("Embedding", "Backbone"), parts, strict=False):
         groups[title] = list(inspect.signature(part).parameters)
     parameters = inspect.signature(estimator).parameters
     groups["Training"] = [p for p in parameters if not any(p in g for g in groups.values())]
@@ -62,7 +63,8 @@ def parameter_groups(estimator: type) -> dict[str, list[str]]:
 @cache
 def _full_docstring(kind: type, written: str) -> str:
     hints, texts = get_type_hints(kind, include_extras=True), dict[str, str]()
-    for source in (base for part in (*_parts(kind), kind) for base in reversed(part.__mro__)):
+    parts = [*getattr(kind, "_descriptions", ()), kind]
+    for source in (base for part in parts for base in reversed(part.__mro__)):
         if source.__module__.startswith("sktabembed"):
             texts |= _attribute_docstrings(source)
     for name in dir(kind):
@@ -93,11 +95,6 @@ def _index(groups: dict[str, list[str]]) -> list[str]:
     """List each group's parameters, if there are groups. numpydoc allows no subheadings."""
     items = (f"- {title}: ``{'``, ``'.join(names)}``." for title, names in groups.items())
     return [textwrap.fill(item, 96, subsequent_indent="  ") for item in items if len(groups) > 1]
-
-
-def _parts(estimator: type) -> tuple[type, ...]:
-    """Return the embedding and the backbone whose parameters a preset repeats."""
-    return getattr(estimator, "_descriptions", ())
 
 
 def _attribute_docstrings(kind: type) -> dict[str, str]:

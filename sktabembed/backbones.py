@@ -111,7 +111,7 @@ class MLP(Backbone):
     """A multilayer perceptron on the flattened embeddings."""
 
     hidden_layer_sizes: Annotated[Sequence[int], _check_widths] = (128, 128, 64)
-    activation: Literal["silu", "relu", "tanh"] = "silu"
+    activation: Literal["relu", "silu", "tanh"] = "silu"
     dropout: DropoutRate | Auto = "auto"
     """``"auto"`` gives the members different rates, from 0.02 to 0.25; the first has 0.1."""
     input_scale: bool = True

@@ -94,9 +94,6 @@ class Embedded:
         """Return the embedded features of ``X``, with NaN for missing values."""
         return self.encoder.unscaled(self.estimator._read(X))[:, self.features]
 
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        return self._scale_all(values)[:, : len(self.features)]
-
     def unscale(self, position: int, scaled: np.ndarray) -> np.ndarray:
         scaler = self.encoder.scalers.get("numbers")
         if scaler is None:
@@ -113,14 +110,15 @@ class Embedded:
     @default_modes()
     def embed(self, values: np.ndarray) -> np.ndarray:
         """Embed values ``(n, k)``, given in their original units, as ``(n, k, d)``."""
-        scaled = torch.tensor(self._scale_all(values), dtype=torch.float32).to(self.network.device)
+        scaled = torch.tensor(self.scale(values), dtype=torch.float32).to(self.network.device)
         if isinstance(projection := self.network.inputs.projection, Dense):
             scaled = torch.nn.functional.pad(scaled, (0, projection.weight.shape[2]))
         pieces = (piece.expand(self.network.n_members, -1, -1) for piece in scaled.split(512))
         vectors = torch.cat([self.module(piece)[self.member].cpu() for piece in pieces])
         return vectors[:, : len(self.features)].numpy()
 
-    def _scale_all(self, values: np.ndarray) -> np.ndarray:
+    def scale(self, values: np.ndarray) -> np.ndarray:
+        """Scale the values as the network reads them, followed by the derived features."""
         values = self._widened(values)
         filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
         return self.encoder._scaled("numbers", filled)
@@ -240,7 +238,8 @@ def reconstruction_error(
 
     def pair(X: Any) -> tuple[np.ndarray, np.ndarray]:
         values = rng.permutation(embedded.values(X))[:MAX_PROBE_ROWS]
-        return embedded.embed(values).reshape(len(values), -1), embedded.scale(values)
+        scaled = embedded.scale(values)[:, : values.shape[1]]
+        return embedded.embed(values).reshape(len(values), -1), scaled
 
     (inputs, targets), (test_inputs, test_targets) = pair(X_train), pair(X_test)
     decoder = MLPRegressor(hidden_layer_sizes=[128], early_stopping=True, random_state=rng)

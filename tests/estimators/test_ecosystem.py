@@ -108,7 +108,9 @@ def test_a_raw_holdout_reaches_the_end_of_a_pipeline_through_routing(orders, qui
 
 
 def test_an_outer_search_hands_its_groups_down(orders, quick):
-    model = TanhEmbedMLPRegressor(cv=GroupKFold(2), **quick)  # It fails without groups.
+    model = TanhEmbedMLPRegressor(cv=GroupKFold(2), **quick)
+    with pytest.raises(ValueError, match="groups"):
+        model.fit(*orders)
     with sklearn.config_context(enable_metadata_routing=True):
         search = GridSearchCV(model, {"dropout": [0.1]}, cv=GroupKFold(2), error_score="raise")
         assert np.isfinite(search.fit(*orders, groups=np.arange(400) // 10).best_score_)

@@ -73,4 +73,5 @@ def test_optuna_ranks_the_parameters(stored):
     evaluator = optuna.importance.FanovaImportanceEvaluator(n_trees=8, seed=0) if stored else None
     importances = optuna.importance.get_param_importances(study, evaluator=evaluator)
     assert importances.keys() == space.keys()
+    assert max(importances, key=importances.get) == "hidden_layer_sizes"
     assert b"sktabembed" not in pickle.dumps(study.best_params)

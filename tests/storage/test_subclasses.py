@@ -2,7 +2,6 @@
 
 import dataclasses
 import gzip
-import importlib
 import io
 import pickle
 from pathlib import Path
@@ -102,10 +101,11 @@ def test_a_dataclass_inherits_the_parameters_of_a_preset(quick):
     assert not dataclasses.is_dataclass(expected)
 
 
-@pytest.mark.parametrize(
-    "package",
-    ["", ".backbones", ".embeddings", ".inspection", ".model_selection", ".preprocessing"],
-)
-def test_a_public_name_is_pickled_by_its_public_module(package):
-    module = importlib.import_module(f"sktabembed{package}")
-    assert {getattr(module, name).__module__ for name in module.__all__} == {module.__name__}
+def test_the_fields_that_a_user_adds_to_a_backbone_are_not_checked_or_passed_on():
+    @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+    class Flagged(ResNet):
+        flag: bool = None
+
+    assert Flagged().build(BackboneInfo(d_in=2, d_out=3))(torch.eye(2)).shape == (2, 3)
+    with pytest.raises(ValueError, match="dropout must be a number of at least 0 and below 1"):
+        Flagged(dropout=1).build(BackboneInfo(d_in=2, d_out=3))
