@@ -1,16 +1,19 @@
-"""What a fit runs with, besides its plan and its rows: seeds, a deadline, a device, observers."""
+"""What a candidate runs with (seeds, a deadline, a device, observers), and what it gives back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from sklearn.utils import check_random_state
 
 from sktabembed._clock import Deadline
+from sktabembed._data.splits import Split
 from sktabembed._fitting.checkpoints import Checkpoint
+from sktabembed._fitting.rows import Prepared
 from sktabembed._model.devices import choose_precision
+from sktabembed._model.model import Predictor
 
 
 class Seeds:
@@ -73,3 +76,24 @@ class FitContext:
         """Raise ``OutOfTime`` if the work may be given up and less than ``seconds`` is left."""
         if self.may_give_up and self.deadline.seconds_left < seconds:
             raise OutOfTime(seconds)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predictor: Predictor
+    out_of_fold: np.ndarray
+    """A standardised prediction for each prepared row, or NaN if no split holds the row out."""
+    splits: list[Split]
+    """Those of its members or folds."""
+    schedule_factor: float | None = None
+    """In a backtest of networks, the epochs that suited the later rows over those planned."""
+
+
+class Candidate(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def features(self) -> str:
+        """Which derived features it gets: ``"screened"``, ``"unscreened"`` or ``"plain"`` none."""
+
+    def fit(self, rows: Prepared, context: FitContext) -> Fitted: ...

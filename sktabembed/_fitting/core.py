@@ -5,13 +5,38 @@ from itertools import compress
 
 import numpy as np
 
+from sktabembed._clock import Deadline
+from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._fitting.candidates.runners import Run, Together
-from sktabembed._fitting.context import FitContext
-from sktabembed._fitting.finishing.blending import Forecasts, blend, later_weights
+from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.plan.plan import Plan
 from sktabembed._fitting.plan.stored import summary_of
 from sktabembed._fitting.rows import Prepared
+from sktabembed._fitting.scores import MAX_VALUES, Scorer, mean_weights, truth_of
 from sktabembed._model.model import Model
+
+# The validation rows are split into this many parts, each blended with weights from the others.
+N_PARTS = 4
+MAX_WEIGHED_ROWS = 50_000
+# A predictor is dropped if its weight is below this fraction of an equal share.
+MIN_SHARE = 0.1
+# A scorer adjusts the weights in up to N_STEPS steps. With TRUSTED_ROWS, a step is MAX_STEP / 2.
+N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
+# The errors of one period move together, so a backtest counts as this many rows at most.
+TRUSTED_LATER_ROWS = 400
+# One period is a noisy guide, so the weights from the shuffled rows keep this share,
+# unless the time is declared.
+SHUFFLED_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    """What the predictors of a backtest, fitted on the past alone, made of the latest rows."""
+
+    index: np.ndarray
+    """Those rows, as positions among the main fit's prepared rows."""
+    predictions: dict[str, np.ndarray]
+    schedule_factors: dict[str, float | None]
 
 
 @dataclass
@@ -38,12 +63,10 @@ def fit_core(
 ) -> Blend:
     """Fit the candidates in a share of the time left, and leave out those that get no weight."""
     run = plan.runner(plan.candidates, rows, context.with_share(training_share))
-    # Packs that trained together all stay, since they are also the model's ``transform``.
-    keeps_all, fitted = isinstance(plan.runner, Together), list(run.fitted.values())
-    weights, out_of_fold = blend(rows, fitted, plan.spec.scoring, context.deadline, keeps_all)
+    weights, out_of_fold = _blend(plan, rows, list(run.fitted.values()), context.deadline)
     timeline, later = rows.raw.timeline, weights
     if forecasts is not None:
-        later = later_weights(rows, forecasts, list(run.fitted), weights)
+        later = _later_weights(rows, forecasts, list(run.fitted), weights)
     is_kept = weights + later > 0
     model = Model(
         rows.encoder,
@@ -56,3 +79,90 @@ def fit_core(
         plan=summary_of(plan),
     )
     return Blend(plan, rows, run, model, out_of_fold, forecasts, later[is_kept])
+
+
+def _blend(
+    plan: Plan, rows: Prepared, fitted: list[Fitted], deadline: Deadline
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights, and out-of-fold predictions blended with cross-fitted weights."""
+    predictions = [one.out_of_fold for one in fitted]
+    is_held = np.isfinite(np.stack([one[:, 0] for one in predictions]))
+    if len(fitted) == 1 or (is_held != is_held[0]).any():  # Then they cannot be compared.
+        weights = np.array([len(one.splits) for one in fitted], dtype=np.float64)
+        weights, holdouts = weights / weights.sum(), list(map(np.flatnonzero, is_held))
+        known = [one[held] for one, held in zip(predictions, holdouts, strict=True)]
+        return weights, out_of_fold_mean(len(rows.target), holdouts, known, weights)
+    parts = np.full(len(rows.target), -1)
+    folds = list({split.held.tobytes(): split.held for split in rows.splits}.values())
+    for number, held in enumerate(folds):
+        parts[held] = (number if len(folds) > 1 else np.arange(len(held))) % N_PARTS
+    index, blended = np.flatnonzero(parts >= 0), np.full(predictions[0].shape, np.nan)
+
+    def choose(index: np.ndarray) -> np.ndarray:
+        weights = _fit_weights(rows, predictions, index, plan.spec.scoring, deadline)
+        # Packs that trained together all stay, since they are also the model's ``transform``.
+        least = MIN_SHARE / len(fitted)
+        weights[weights < least] = least if isinstance(plan.runner, Together) else 0
+        return np.asarray(weights / weights.sum())
+
+    chosen = choose(index)
+    for part in np.unique(parts[index]):
+        is_part = parts == part
+        weights = choose(index[~is_part[index]])
+        blended[is_part] = sum(
+            w * one[is_part] for w, one in zip(weights, predictions, strict=True)
+        )
+    return chosen, blended
+
+
+def _later_weights(
+    rows: Prepared, forecasts: Forecasts, names: list[str], weights: np.ndarray
+) -> np.ndarray:
+    """Weigh the predictors by the backtest. Those that it had no time for keep their weights."""
+    tested, weights = np.isin(names, list(forecasts.predictions)), weights.copy()
+    if tested.any():
+        is_guessed = not (rows.raw.timeline and rows.raw.timeline.is_declared)
+        stacked = np.stack([forecasts.predictions[name] for name in np.array(names)[tested]])
+        errors = stacked - truth_of(rows.target_transform, rows.target[forecasts.index])
+        shares = mean_weights(errors, rows.weights[forecasts.index], TRUSTED_LATER_ROWS)
+        forward = shares * weights[tested].sum()
+        weights[tested] = forward + SHUFFLED_SHARE * (weights[tested] - forward) * is_guessed
+    return weights
+
+
+def _fit_weights(
+    rows: Prepared,
+    predictions: list[np.ndarray],
+    index: np.ndarray,
+    scoring: object,
+    deadline: Deadline,
+) -> np.ndarray:
+    count, transform = len(predictions), rows.target_transform
+    if not index.size:
+        return np.full(count, 1 / count)
+    most = MAX_WEIGHED_ROWS if scoring is None else MAX_SCORED_ROWS
+    if len(index) > (most := min(most, MAX_VALUES // transform.n_outputs)):
+        index = np.sort(np.random.default_rng(0).choice(index, most, replace=False))
+    stacked = np.stack([one[index] for one in predictions])
+    weights = mean_weights(stacked - truth_of(transform, rows.target[index]), rows.weights[index])
+    if scoring is not None and deadline.seconds_left > 0:
+        weights = _climb(weights, stacked, Scorer(rows, scoring, index), deadline)
+    return weights
+
+
+def _climb(
+    weights: np.ndarray, stacked: np.ndarray, score: Scorer, deadline: Deadline
+) -> np.ndarray:
+    """Hill-climb: shift weight to the predictor that raises the score most, until none does."""
+    n_rows = stacked.shape[1]
+    step = MAX_STEP * n_rows / (n_rows + TRUSTED_ROWS)
+    best = score.or_nan(np.tensordot(weights, stacked, 1))
+    for _ in range(N_STEPS):
+        if deadline.seconds_left < 0:
+            break
+        moves = (1 - step) * weights + step * np.eye(len(weights))
+        scores = np.array([score.or_nan(np.tensordot(move, stacked, 1)) for move in moves])
+        if not (scores > best).any():
+            break
+        weights, best = moves[np.nanargmax(scores)], np.nanmax(scores)
+    return weights

@@ -8,12 +8,11 @@ from sktabembed._columns.table import Table
 from sktabembed._data.reading import FitData, read_fit_data
 from sktabembed._fitting.checkpoints import Checkpoint
 from sktabembed._fitting.context import FitContext, Seeds, draw_entropy
-from sktabembed._fitting.core import Blend, fit_core
+from sktabembed._fitting.core import fit_core
 from sktabembed._fitting.finishing.importances import add_importances, balance_totals
 from sktabembed._fitting.finishing.intervals import add_intervals
 from sktabembed._fitting.finishing.reports import check_scoring, report_on
-from sktabembed._fitting.finishing.solo import solo_scores
-from sktabembed._fitting.finishing.threshold import rehearse, threshold_for
+from sktabembed._fitting.finishing.threshold import add_threshold, rehearse
 from sktabembed._fitting.plan.plan import make_plan
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.plan.stored import as_planned, write_plan
@@ -95,22 +94,12 @@ def read(spec: Spec, context: FitContext, **arguments: Any) -> tuple[Spec, FitDa
     return spec, with_roles(raw, spec.features, spec.cv, finds_copies=not spec.n_neighbors)
 
 
-def _add_solo_scores(blend: Blend, context: FitContext) -> None:
-    blend.model.solo_scores = solo_scores(blend.rows)
-
-
-def _add_threshold(blend: Blend, context: FitContext) -> None:
-    setting = blend.plan.spec.decision_threshold
-    blend.model.threshold = threshold_for(setting, blend.rows, blend.out_of_fold)
-
-
 # Each adds to the blend's model, and may read what those before it have added.
 FINISHERS = [
-    _add_solo_scores,
     balance_totals,
     add_intervals,
     add_importances,
     add_later_rows,
-    _add_threshold,
+    add_threshold,
     add_new_groups,
 ]

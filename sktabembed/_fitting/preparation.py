@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +25,10 @@ from sktabembed._features.derived.proposals import unscreened_steps
 from sktabembed._features.derived.screening import derive_steps
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
-from sktabembed._features.steps import N_FOLDS, FeatureStep, Supervision, TypedTable
+from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._features.views import make_views
 from sktabembed._fitting.context import FitContext
-from sktabembed._fitting.rows import FeaturePlan, Prepared, marks_of
+from sktabembed._fitting.rows import FeaturePlan, Prepared, RowPlan, marks_of
 from sktabembed._storage.records import kind_of
 from sktabembed._targets.task import Task
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
@@ -36,19 +36,6 @@ from sktabembed._warnings import each_warning_once
 
 # Beyond this many rows, ranks and the skip are kept in float16, which resolves 4,000 ranks or more.
 MANY_ROWS = 500_000
-
-
-class RowPlan(Protocol):
-    """The part of a ``Plan`` that decides how the rows are prepared."""
-
-    @property
-    def task(self) -> Task: ...
-    @property
-    def features(self) -> FeaturePlan: ...
-    @property
-    def splits(self) -> list[Split]: ...
-    @property
-    def has_random_holdouts(self) -> bool: ...
 
 
 def with_roles(raw: FitData, features: FeaturePlan, cv: Any, *, finds_copies: bool) -> FitData:
@@ -94,7 +81,14 @@ def prepare(
 
     steps = choose_steps(columns, features.category_encoding, constrained)
     steps += choose_text_steps(table, features.text_features)
-    _count_streamed_levels(raw, steps, table, transform, target, scale)
+    if raw.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)]):
+        for chunk, chunk_folds in streamed_rows(raw.stream):
+            signal = transform.signal(transform.encode(chunk.y), target)
+            streamed = Supervision(signal, chunk.weights / scale, chunk_folds)
+            for statistics in wide:
+                statistics.update(TypedTable(columns, chunk.table), streamed)
+        for statistics in wide:
+            statistics.drop_rare_levels(table)
     if features.uses_target:
         kinds, limit, screened = features.derived_features, context.time_limit, supervision
         # Only for the choice: a statistic without a row's whole period would tell that period.
@@ -120,9 +114,11 @@ def prepare(
     encoded = encoder.fit_transform(table, features.scaling, dtype, folds)
     encoder.background = ColumnwiseEncoder(encoder).background(encoded, table, data.weights)
     prepared = Prepared(
-        raw,
         plan.task,
         features,
+        plan.splits,
+        plan.has_random_holdouts,
+        raw,
         encoder,
         transform,
         encoded,
@@ -130,9 +126,7 @@ def prepare(
         (data.weights / scale).astype(np.float32),
         scale,
         origins=positions(n_rows)[trained],
-        splits=plan.splits,
         n_trained=len(target),
-        has_random_holdouts=plan.has_random_holdouts,
         folds=folds,
     )
     if not isinstance(trained, slice):
@@ -162,26 +156,6 @@ def with_later_rows(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepa
     """Append these ``rows`` of the ``source``, whose loss a backtest watches."""
     later = len(prepared.target) + np.arange(len(rows))
     return replace(_extended(prepared, source, rows), later=later)
-
-
-def _count_streamed_levels(
-    raw: FitData,
-    steps: list[FeatureStep],
-    table: TypedTable,
-    transform: TargetTransform,
-    target: np.ndarray,
-    scale: float,
-) -> None:
-    """Add the rows that are not in memory to the statistics of the wide categories."""
-    if not (raw.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)])):
-        return
-    for chunk, folds in streamed_rows(raw.stream):
-        signal = transform.signal(transform.encode(chunk.y), target)
-        supervision = Supervision(signal, chunk.weights / scale, folds)
-        for statistics in wide:
-            statistics.update(TypedTable(table.columns, chunk.table), supervision)
-    for statistics in wide:
-        statistics.drop_rare_levels(table)
 
 
 def _target_transform(task: Task, data: Data, trained: np.ndarray | slice) -> TargetTransform:

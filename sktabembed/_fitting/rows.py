@@ -54,12 +54,22 @@ class FeaturePlan:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class RowPlan:
+    """The part of a plan that decides how the rows are prepared."""
+
+    task: Task
+    features: FeaturePlan
+    splits: list[Split]
+    """One for each member or, in an ensemble, for each fold."""
+    has_random_holdouts: bool
+    """Whether the validation rows are drawn at random, rather than by group or by the user."""
+
+
+@dataclass(frozen=True)
+class Prepared(RowPlan):
     """Encoded rows: first those that some member trains on, then those that are only held out."""
 
     raw: FitData
-    task: Task
-    features: FeaturePlan
     encoder: TableEncoder
     target_transform: TargetTransform
     encoded: Encoded
@@ -68,12 +78,8 @@ class Prepared:
     weight_scale: float
     """What the weights were divided by, to have a mean of 1."""
     origins: np.ndarray
-    """Each row's position in the table that it came from."""
-    splits: list[Split]
-    """Each member's split, as positions among these rows."""
+    """Each row's position in the table that it came from. The ``splits`` are of these rows."""
     n_trained: int
-    has_random_holdouts: bool
-    """Whether the validation rows were drawn at random, rather than by group or by the user."""
     folds: np.ndarray
     """For the rows that are trained on, the folds of the features that use the target."""
     views: Views | None = None

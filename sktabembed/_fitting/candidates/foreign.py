@@ -9,8 +9,7 @@ from sklearn.base import clone
 
 from sktabembed._clock import now
 from sktabembed._data.reading import FitData
-from sktabembed._fitting.candidates.base import Fitted
-from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.foreign import ForeignModels, OriginalColumns, fit_keyword
 

@@ -11,11 +11,10 @@ import torch
 
 from sktabembed._data.sources import named_in_errors
 from sktabembed._data.splits import Split
-from sktabembed._fitting.candidates.base import Fitted
 from sktabembed._fitting.candidates.calibration import calibrate
 from sktabembed._fitting.candidates.row_sources import RowSource, training_rows
 from sktabembed._fitting.candidates.starts import new_network, row_identities, start_input_scales
-from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.preparation import streamed_rows
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.architecture import Architecture

@@ -13,9 +13,8 @@ from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
 from sktabembed._clock import Deadline, now
-from sktabembed._fitting.candidates.base import Candidate, Fitted
 from sktabembed._fitting.candidates.networks import Networks, fit_packs
-from sktabembed._fitting.context import FitContext, OutOfTime
+from sktabembed._fitting.context import Candidate, FitContext, Fitted, OutOfTime
 from sktabembed._fitting.preparation import with_features
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import MAX_VALUES, mean_weights, out_of_fold_score, truth_of

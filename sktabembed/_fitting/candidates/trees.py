@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_limits
 from sktabembed._clock import now
 from sktabembed._data.splits import Split
 from sktabembed._features.steps import MIN_STORED_ROWS
-from sktabembed._fitting.candidates.base import Fitted
-from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.forests import (
     Nodes,
     averaged_nodes,

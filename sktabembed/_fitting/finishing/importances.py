@@ -10,6 +10,7 @@ import numpy as np
 from sktabembed._data.splits import Split
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Blend
+from sktabembed._fitting.finishing.solo import solo_scores
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import truth_of
 from sktabembed._model.explaining import RowMixer
@@ -52,8 +53,9 @@ def balance_totals(blend: Blend, context: FitContext) -> None:
 
 
 def add_importances(blend: Blend, context: FitContext) -> None:
-    """If there is time left, give the model importances and a base for its explanations."""
+    """Score each column alone and, if time is left, add importances and the mean prediction."""
     rows, model = blend.rows, blend.model
+    model.solo_scores = solo_scores(rows)
     if context.deadline.seconds_left > 0:
         pairs = zip(model.weights, map(blend.run.fitted.__getitem__, model.predictors), strict=True)
         weighted = [(w, one.predictor, one.splits) for w, one in pairs if w]

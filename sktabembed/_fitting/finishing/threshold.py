@@ -1,22 +1,21 @@
-"""``decision_threshold``: check it, and find the threshold that a scorer likes best."""
+"""``decision_threshold``: find the threshold that a scorer likes best."""
 
 import warnings
 from collections.abc import Callable
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import get_scorer
 from sklearn.utils import _safe_indexing, indexable
 
 from sktabembed._data.data import Data, as_indexable
 from sktabembed._data.reading import FitData
-from sktabembed._fitting.rows import Prepared
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.core import Blend
 from sktabembed._model.model import Model
-from sktabembed._parameters import refuse, suggestion
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
 from sktabembed._training.scoring import scorer_accepts
@@ -50,25 +49,6 @@ class _Decided(ClassifierMixin, BaseEstimator):
 
 def is_scorer(setting: Any) -> bool:
     return isinstance(setting, str) or callable(setting)
-
-
-def check_setting(setting: Any) -> None:
-    if isinstance(setting, str):
-        if setting not in get_scorer_names():
-            raise ValueError(
-                f"decision_threshold={setting!r} is not among sklearn.metrics.get_scorer_names(). "
-                f"Pass one of those, a number or None.{suggestion(setting, get_scorer_names())}"
-            )
-    elif callable(setting):
-        if not scorer_accepts(setting):
-            raise ValueError(
-                f"decision_threshold={setting!r} takes no (estimator, X, y). Wrap a metric in "
-                "sklearn.metrics.make_scorer, with greater_is_better=False if it is a cost."
-            )
-    elif setting is not None:
-        is_number = isinstance(setting, Real) and not isinstance(setting, bool)
-        if not (is_number and 0 <= setting <= 1):
-            refuse("decision_threshold", setting, "a number from 0 to 1, a scorer", [None])
 
 
 def check_two_classes(transform: TargetTransform) -> ClassTransform:
@@ -168,23 +148,21 @@ def decision_scorer(
     return score
 
 
-def threshold_for(setting: Any, prepared: Prepared, out_of_fold: np.ndarray) -> float | None:
-    """Return the number that ``setting`` is, or the one that it tunes on the held-out rows."""
-    if not is_scorer(setting):
-        return None if setting is None else float(setting)
-    transform, data = (
-        check_two_classes(prepared.target_transform),
-        prepared.raw.holdout or prepared.raw.data,
-    )
-    is_held = np.isfinite(out_of_fold[:, 0])
-    rows, predicted = prepared.origins[is_held], out_of_fold[is_held]
+def add_threshold(blend: Blend, context: FitContext) -> None:
+    """Give the model the user's threshold, or the one that their scorer tunes on held-out rows."""
+    if not is_scorer(setting := blend.plan.spec.decision_threshold):
+        blend.model.threshold = kept_threshold(setting, None)
+        return
+    raw, is_held = blend.rows.raw, np.isfinite(blend.out_of_fold[:, 0])
+    transform, data = check_two_classes(blend.rows.target_transform), raw.holdout or raw.data
+    rows, predicted = blend.rows.origins[is_held], blend.out_of_fold[is_held]
     if len(rows) > MAX_ROWS:
         kept = np.sort(np.random.default_rng(0).choice(len(rows), MAX_ROWS, replace=False))
         rows, predicted = rows[kept], predicted[kept]
     is_second = transform.encode(data.y[rows])[:, 0] > 0
     _check_held_out(is_second)
     score = decision_scorer(setting, data, rows, transform)
-    return best_threshold(transform.decode(predicted)[:, 1], is_second, score)
+    blend.model.threshold = best_threshold(transform.decode(predicted)[:, 1], is_second, score)
 
 
 def best_threshold(

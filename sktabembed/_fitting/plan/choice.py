@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from sktabembed._data.reading import FitData
-from sktabembed._fitting.candidates.base import Candidate
 from sktabembed._fitting.candidates.foreign import ForeignEstimator
 from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.row_sources import MAX_ROWS
 from sktabembed._fitting.candidates.trees import MAX_OUTPUTS, Boosting, ExtraTrees
+from sktabembed._fitting.context import Candidate
 from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, BuiltIn
 from sktabembed._fitting.plan.spec import MEAN_LOSSES, Folds, Spec, resolve_auto
 from sktabembed._members import first_members

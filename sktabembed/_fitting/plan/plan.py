@@ -10,15 +10,13 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import MIN_ROWS, Split, split_members
-from sktabembed._fitting.candidates.base import Candidate
 from sktabembed._fitting.candidates.networks import Networks, Training
 from sktabembed._fitting.candidates.runners import Queue, Together
-from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.context import Candidate, FitContext
 from sktabembed._fitting.plan.choice import choose_candidates, choose_packs, share_members
 from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
-from sktabembed._fitting.rows import FeaturePlan, marks_of
-from sktabembed._targets.task import Task
+from sktabembed._fitting.rows import RowPlan, marks_of
 from sktabembed.backbones import BackboneDefaults
 
 ENSEMBLE_FOLDS = 8
@@ -35,22 +33,13 @@ SMALL_BATCH_ROWS, MAX_FINE_ROWS = 3000, 100_000
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(RowPlan):
     spec: Spec
     """What it was made from, with its folds. A side fit changes that, and makes its own plan."""
-    features: FeaturePlan
-    splits: list[Split]
-    """One for each member or, in an ensemble, for each fold."""
-    has_random_holdouts: bool
-    """Whether the validation rows are drawn at random, rather than by group or by the user."""
     runner: Together | Queue
     reason: str
     """Why it has these candidates."""
     candidates: Sequence[Candidate] = ()
-
-    @property
-    def task(self) -> Task:
-        return self.spec.task
 
     @property
     def packs(self) -> list[Networks]:
@@ -82,7 +71,8 @@ def make_plan(spec: Spec, raw: FitData, context: FitContext) -> Plan:
     arrange = _arrange_packs if spec.estimators is None else _arrange_ensemble
     spec, splits, runner, reason = arrange(spec, raw, context)
     is_random = isinstance(spec.cv, str | Integral) and raw.groups is None
-    plan = Plan(spec, features, splits, is_random and bool(splits[0].held.size), runner, reason)
+    is_random = is_random and bool(splits[0].held.size)
+    plan = Plan(spec.task, features, splits, is_random, spec, runner, reason)
     n_rows = int(marks_of([split.train for split in splits], len(raw.data.y)).sum())
     candidates = [
         replace(c, planned=_training(c, plan, raw, n_rows + raw.n_streamed))

@@ -7,8 +7,7 @@ import numpy as np
 from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.runners import NothingFitted, Queue
 from sktabembed._fitting.context import FitContext
-from sktabembed._fitting.core import fit_core
-from sktabembed._fitting.finishing.blending import Forecasts
+from sktabembed._fitting.core import Forecasts, fit_core
 from sktabembed._fitting.plan.choice import MIN_MEMBERS, can_backtest
 from sktabembed._fitting.plan.plan import Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec

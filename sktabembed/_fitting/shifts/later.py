@@ -7,8 +7,7 @@ import numpy as np
 
 from sktabembed._features.steps import TypedTable
 from sktabembed._fitting.context import FitContext
-from sktabembed._fitting.core import Blend
-from sktabembed._fitting.finishing.blending import TRUSTED_LATER_ROWS, Forecasts
+from sktabembed._fitting.core import TRUSTED_LATER_ROWS, Blend, Forecasts
 from sktabembed._fitting.finishing.intervals import scaled_errors, weighted_quantiles
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import Scorer, row_losses, truth_of
