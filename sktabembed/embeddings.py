@@ -136,10 +136,6 @@ class Embedding(BaseEstimator):
     learning_rate_factor: NonNegative = 3.0
     """The embedding's learning rate, as a multiple of the estimator's."""
 
-    @property
-    def _has_target_bins(self) -> bool:
-        return False
-
     def build(self, info: EmbeddingInfo) -> nn.Module:
         """Return a module from ``(n, k)`` to ``(n, k, d)``, drawn from torch's global seed."""
         self._check()
@@ -158,7 +154,7 @@ class Embedding(BaseEstimator):
             return
         if not isinstance(self.sharing, str) or self.sharing not in SCHEMES:
             refuse("sharing", self.sharing, "a list of group labels, a grouper", SCHEMES)
-        if self.sharing == "bins" and not self._has_target_bins:
+        if self.sharing == "bins" and getattr(self, "strategy", None) != "target":
             raise ValueError(
                 "sharing='bins' groups features by their number of target-aware bins, so it needs "
                 "a piecewise-linear or token embedding with strategy='target'."
@@ -371,10 +367,6 @@ class BinnedEmbedding(Embedding):
     min_samples_leaf: int | Auto = "auto"
     min_impurity_decrease: float = 1e-4
 
-    @property
-    def _has_target_bins(self) -> bool:
-        return self.strategy == "target"
-
     def _check(self) -> None:
         self._encoder(classes=False)._check_parameters()
         super()._check()
@@ -384,7 +376,7 @@ class BinnedEmbedding(Embedding):
         if X is None:
             raise ValueError(f"{type(self).__name__} finds its bins in info.X, which is None.")
         encoder = self._encoder(classes=sample.info.is_classification)
-        if self._has_target_bins and y is not None:
+        if self.strategy == "target" and y is not None:
             # A member's bins must not depend on its validation targets.
             members = [encoder.fit(X[rows], y[rows]).bin_edges_ for rows in sample.member_rows]
         else:

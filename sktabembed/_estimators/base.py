@@ -213,7 +213,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         spec, old = self._spec(), vars(self).get("_model")
         data = with_offset(read_data(X, y, sample_weight, spec.task), offset, spec.task.objective)
         if old is not None:
-            self._check_columns(data.table)
+            self._check_columns(data.table, old.encoder)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
         threshold = kept_threshold(spec.decision_threshold, old)
         result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)

@@ -15,7 +15,6 @@ from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.table import read_table
 from sktabembed._compat import TransformerMixin
 from sktabembed._estimators.tables import TableReader
-from sktabembed._features.encoder import TableEncoder
 from sktabembed._fitting.cross_fitting import fit_encoding
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.trees import tree_inputs
@@ -26,7 +25,6 @@ from sktabembed._warnings import each_warning_once
 
 Self = TypeVar("Self", bound="FrameEncoding")
 TargetType = Literal["auto", "continuous", "binary", "multiclass"]
-TARGET_TYPES = get_args(TargetType)
 # A target of whole numbers is taken for classes if it has at most this many values.
 MAX_CLASSES = 10
 
@@ -56,14 +54,14 @@ class FrameEncoding(TransformerMixin, TableReader):
     @each_warning_once()
     def transform(self, X: Any) -> np.ndarray:
         """Encode new rows, which may also be dicts."""
-        encoder, table = self._fitted_encoder(), self._match(X)
-        warn_of_changes(encoder.columns, table)
-        return tree_inputs(encoder.transform(table), self._level_values)
+        check_is_fitted(self)
+        table = self._match(X, self._encoder)
+        warn_of_changes(self._encoder.columns, table)
+        return tree_inputs(self._encoder.transform(table), self._level_values)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name each output after the columns that it is made from."""
-        check_is_fitted(self)
-        OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
         numbers, _, flags, categories = ([f.name for f in fs] for fs in self._encoder.described)
         n_binary = len(self._encoder.binary)
         flags[n_binary:] = [f"{name}_missing" for name in flags[n_binary:]]
@@ -88,12 +86,8 @@ class FrameEncoding(TransformerMixin, TableReader):
         if "_encoder" in state:
             self._encoder = read_encoder(state["_encoder"])
 
-    def _fitted_encoder(self) -> TableEncoder:
-        check_is_fitted(self)
-        return self._encoder
-
     def _fit(self, X: Any, y: Any, groups: Any) -> np.ndarray:
-        check_choice("target_type", self.target_type, TARGET_TYPES)
+        check_choice("target_type", self.target_type, get_args(TargetType))
         table, shared = read_table(X), self.get_params(deep=False)
         kind = shared.pop("target_type")
         has_classes = _looks_like_classes(y) if kind == "auto" else kind != "continuous"

@@ -81,24 +81,19 @@ class TableReader(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fitted_encoder(self) -> TableEncoder:
-        raise NotImplementedError
-
     def _note_columns(self, table: Table) -> None:
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(n_features_in_=len(table.columns))
         if table.feature_names is not None:
             self.__dict__.update(feature_names_in_=np.array(table.feature_names, dtype=object))
 
-    def _match(self, X: Any) -> Table:
-        encoder = self._fitted_encoder()
+    def _match(self, X: Any, encoder: TableEncoder) -> Table:
         if are_records(X):
             return read_records(X, encoder.columns, labelled=encoder.labelled)
-        return self._check_columns(read_table(X))
+        return self._check_columns(read_table(X), encoder)
 
-    def _check_columns(self, table: Table) -> Table:
-        encoder, owner = self._fitted_encoder(), type(self).__name__
-        named = hasattr(self, "feature_names_in_")
+    def _check_columns(self, table: Table, encoder: TableEncoder) -> Table:
+        owner, named = type(self).__name__, hasattr(self, "feature_names_in_")
         names = [column.name for column in encoder.columns]
         check_same_columns(table, names, labelled=encoder.labelled, owner=owner)
         warn_of_missing_names(table, fitted_with_names=named, owner=owner)
@@ -329,9 +324,6 @@ class TableEstimator(TableReader):
         check_is_fitted(self)
         return cast(Model, vars(self)["_model"])
 
-    def _fitted_encoder(self) -> TableEncoder:
-        return self._fitted.encoder
-
     def _fit(self, **arguments: Any) -> FitResult:
         raise NotImplementedError
 
@@ -346,7 +338,7 @@ class TableEstimator(TableReader):
         self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
 
     def _saved_parameters(self) -> dict[str, Any]:
-        return dict(self.get_params(deep=False))
+        return self.get_params(deep=False)
 
     def _refuse_foreign(self, method: str) -> None:
         if names := self._fitted.foreign_names:
@@ -368,7 +360,7 @@ class TableEstimator(TableReader):
 
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
         """Read rows to predict on. A whole table, unlike a chunk, is checked for drift too."""
-        model, table = self._fitted, self._match(X)
+        model, table = self._fitted, self._match(X, self._fitted.encoder)
         if not is_chunk:
             warn_of_changes(model.encoder.columns, table, time_column=model.time_column)
         return table

@@ -241,9 +241,8 @@ class EmbeddingDisplay(Display):
             return
         x, y = self.points.to_numpy().T
         ax.plot(x, y, color="lightgrey", linewidth=0.7, zorder=0)
-        bar = ax.figure.colorbar(
-            ax.scatter(x, y, c=np.arange(len(x))), ax=ax, label=as_written(values.name)
-        )
+        dots = ax.scatter(x, y, c=np.arange(len(x)))
+        bar = ax.figure.colorbar(dots, ax=ax, label=as_written(values.name))
         ticks = np.unique(np.linspace(0, len(x) - 1, 6).astype(int))
         bar.set_ticks(ticks, labels=[f"{value:.4g}" for value in values[ticks]])
         name = "PCA" if self.kind == "pca" else "t-SNE"

@@ -76,9 +76,8 @@ def noise_scores(
         noisy = {j: _corrupt(v, kind, rate, spreads[j], rng) for j, v in numbers.items()}
         rows = _with_columns(X, noisy)
         for name, model in models.items():
-            records.append(
-                (name, kind, rate, repeat, check_scoring(model, scoring)(model, rows, y))
-            )
+            score = check_scoring(model, scoring)(model, rows, y)
+            records.append((name, kind, rate, repeat, score))
     return pd.DataFrame(records, columns=["model", "noise", "rate", "repeat", "score"])
 
 

@@ -123,9 +123,8 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         )["estimator"]
         folds = zip(self.estimators_, splits, strict=True)
         weights = params.get("sample_weight")
-        self.fold_scores_ = np.array(
-            [_score(scorer, m, X, y, weights, held) for m, (_, held) in folds]
-        )
+        scores = [_score(scorer, model, X, y, weights, held) for model, (_, held) in folds]
+        self.fold_scores_ = np.array(scores)
         if is_classifier(self):
             self._multilabel = type_of_target(y) == "multilabel-indicator"
             self.classes_ = label_classes(np.shape(y)[1]) if self._multilabel else np.unique(y)
