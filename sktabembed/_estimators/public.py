@@ -7,8 +7,7 @@ from typing import Any
 from sktabembed._compat import hide_dataclasses
 from sktabembed._docstrings import complete_docstrings
 from sktabembed._storage.file import Place, check_place, name_of, read_tree
-from sktabembed._storage.parameters import parameter_from_state
-from sktabembed._storage.state import public_attributes
+from sktabembed._storage.state import parameter_from_state, public_attributes
 from sktabembed._version import __version__
 
 PUBLIC_CLASSES: dict[str, Any] = {}

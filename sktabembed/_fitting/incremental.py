@@ -29,8 +29,8 @@ from sktabembed._fitting.preparation import prepare, with_roles
 from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.members import load_weights, weights_of
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._storage.models import network_parameters, rebuilt
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import TargetTransform, ValueTransform

@@ -1,11 +1,11 @@
 """Assemble a packed network from an embedding, a backbone and the shape of the table."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
@@ -13,16 +13,17 @@ from torch.overrides import TorchFunctionMode
 from sktabembed import backbones, embeddings
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._members import MemberSettings
-from sktabembed._model.custom import build_backbones, build_embeddings, is_built_in
-from sktabembed._nn import categories
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
 from sktabembed._nn.inputs import (
     BINARY,
     CATEGORICAL,
     NUMERICAL,
+    Codes,
     Inputs,
+    Lookup,
     Mixer,
+    OneHot,
     PositionFusion,
     TypeFusion,
 )
@@ -32,14 +33,17 @@ from sktabembed._nn.members import PerMember
 from sktabembed._nn.monotone import Constraints, MonotoneBranch
 from sktabembed._nn.network import Network
 from sktabembed._parameters import MAX_WIDTH, check_choice, check_size, refuse
-from sktabembed._runtime import use_one_thread_after_fork
+from sktabembed._runtime import global_seed, use_one_thread_after_fork
 from sktabembed._warnings import warn
-from sktabembed.backbones import BackboneDefaults
+from sktabembed.backbones import BackboneDefaults, BackboneInfo
 from sktabembed.embeddings import Plan, Sample, choose_width
 
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
 MAX_PARAMETERS = 500_000_000
+N_PROBE_ROWS = 3
 FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+
+Shape = tuple[int, ...]
 
 
 def describe(part: str, value: Any) -> Any:
@@ -171,7 +175,7 @@ class Architecture:
                 self.plan = self.embedding._plan(sample) | self.plan
                 self._warn_of_interchangeable_tokens()
             else:
-                self.custom["embedding"], self.d = build_embeddings(self.embedding, sample)
+                self.custom["embedding"], self.d = _user_embeddings(self.embedding, sample)
         if self.positional_embedding == "pre_add" and self._d_position != self.d:
             raise ValueError(
                 f"positional_embedding='pre_add' adds to tokens of width {self.d}, and d_pos is "
@@ -180,7 +184,7 @@ class Architecture:
         if not is_built_in(self.backbone):
             n_inputs = len(self.input_features(encoder))
             row = (n_inputs, self.d_token) if self.reads_tokens else (n_inputs,)
-            self.custom["backbone"] = build_backbones(self.backbone, sample, row, d_out)
+            self.custom["backbone"] = _user_backbones(self.backbone, sample, row, d_out)
         try:
             with Allowance(MAX_PARAMETERS // 20):
                 return _checked(self.build(encoder, d_out, sample.seed))
@@ -195,7 +199,7 @@ class Architecture:
         # Two generators, so that a change of embedding leaves the backbone's draws alone.
         inputs, input_features = self._inputs(encoder, torch.Generator().manual_seed(seed))
         if "backbone" in self.custom:
-            backbone: PackedBackbone = WrappedBackbone(self._custom("backbone"))
+            backbone: PackedBackbone = WrappedBackbone(PerMember(self.custom["backbone"]))
         else:
             n_tokens = len(encoder.embedded) + self.n_components
             spec = BackboneSpec(
@@ -241,9 +245,6 @@ class Architecture:
         position = self.positional_embedding
         return position if position and position.startswith(stage) else None
 
-    def _custom(self, part: str) -> PerMember:
-        return PerMember(copy.deepcopy(self.custom[part]))
-
     def _inputs(self, encoder: TableEncoder, rng: torch.Generator) -> tuple[Inputs, list[int]]:
         """Return the input module, and the feature that each token or flat input comes from."""
         m, d, k, n_flags = self.n_members, self.d, len(encoder.embedded), encoder.n_flags
@@ -265,7 +266,7 @@ class Architecture:
         if k and not self.embeds_each_feature:
             plain["numbers"] = nn.Identity()
         elif k and "embedding" in self.custom:
-            tokens["numbers"] = self._custom("embedding")
+            tokens["numbers"] = PerMember(self.custom["embedding"])
         elif k:
             groups = self.plan["groups"]
             groups = [*groups, *(max(groups) + 1 + j for j in range(self.n_components))]
@@ -281,44 +282,37 @@ class Architecture:
         elif n_flags:
             plain["flags"] = nn.Identity()
         if sizes and self.category_encoding == "lookup":
-            tokens["codes"] = categories.Lookup(rng, m, sizes, d)
+            tokens["codes"] = Lookup(rng, m, sizes, d)
         frequencies = [shares.tolist() for shares in encoder.frequencies]
         if sizes and self.category_encoding == "codes":
-            plain["codes"] = categories.Codes(frequencies)
+            plain["codes"] = Codes(frequencies)
         elif sizes and (self.category_encoding == "onehot" or self.n_one_hot):
-            plain["codes"] = categories.OneHot(frequencies, self.n_one_hot)
+            plain["codes"] = OneHot(frequencies, self.n_one_hot)
 
         input_features = [feature for part in tokens for feature in features[part]]
         types = [NUMERICAL] * k + [BINARY] * n_flags
         types += [BINARY if size == 2 else CATEGORICAL for size in sizes]
-        fusions = self._fusions(rng, [types[f] for f in input_features if f < len(types)])
-        inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
-        if self.n_components:
-            inputs.projection = Dense(rng, m, k, self.n_components)
-        if self.reads_tokens:
-            return inputs, input_features
-        input_features = [feature for feature in input_features for _ in range(self.d_token)]
-        for part, module in plain.items():
-            widths = getattr(module, "widths", [1] * len(features[part]))
-            input_features += [
-                f for f, n in zip(features[part], widths, strict=True) for _ in range(n)
-            ]
-        if self._is_dense:
-            width = len(input_features) + k * (d - 1)
-            inputs.mixer = Mixer(
-                Dense(rng, m, len(input_features), width), self.embedding.activation
-            )
-            input_features = list(range(width))
-        return inputs, input_features
-
-    def _fusions(self, rng: torch.Generator, types: list[int]) -> list[nn.Module]:
-        m, d = self.n_members, self.d
+        types = [types[f] for f in input_features if f < n_features]
         fusions: list[nn.Module] = []
         if types and self.type_embedding:
             fusions.append(TypeFusion(rng, m, types, d, self.type_embedding))
         if types and (position := self._position("pre")):
             fusions.append(PositionFusion(rng, m, len(types), self._d_position, position))
-        return fusions
+        inputs = Inputs(tokens, plain, skip_line, fusions, flat=not self.reads_tokens)
+        if self.n_components:
+            inputs.projection = Dense(rng, m, k, self.n_components)
+        if self.reads_tokens:
+            return inputs, input_features
+        input_features = np.repeat(input_features, self.d_token).tolist()
+        for part, module in plain.items():
+            widths = getattr(module, "widths", [1] * len(features[part]))
+            input_features += np.repeat(features[part], widths).tolist()
+        if self._is_dense:
+            width = len(input_features) + k * (d - 1)
+            dense = Dense(rng, m, len(input_features), width)
+            inputs.mixer = Mixer(dense, self.embedding.activation)
+            input_features = list(range(width))
+        return inputs, input_features
 
     def _warn_of_interchangeable_tokens(self) -> None:
         groups = self.plan["groups"]
@@ -350,3 +344,51 @@ class Allowance(TorchFunctionMode):
             if self.n_left < 0:
                 raise OverflowError
         return func(*args, **(kwargs or {}))
+
+
+def is_built_in(description: Any) -> bool:
+    """Whether ``build`` is ours; a subclass that overrides it counts as the user's."""
+    build = getattr(type(description), "build", None)
+    return getattr(build, "__module__", "").startswith("sktabembed.")
+
+
+def _user_embeddings(description: Any, sample: Sample) -> tuple[list[nn.Module], int]:
+    """Build a user's embedding for each member. Return the modules, and their output's width."""
+    info, k = sample.info, sample.info.n_features
+    assert info.X is not None
+    assert info.y is not None
+    infos = (replace(info, X=info.X[rows], y=info.y[rows]) for rows in sample.member_rows)
+    modules, shape = _build_and_probe(description, infos, (k,), sample.seed)
+    if len(shape) != 3 or shape[:2] != (N_PROBE_ROWS, k):
+        raise ValueError(
+            f"The module of embedding={description!r} must map (n, k) to (n, k, d); it maps "
+            f"{(N_PROBE_ROWS, k)} to {shape}."
+        )
+    return modules, shape[2]
+
+
+def _user_backbones(description: Any, sample: Sample, row: Shape, d_out: int) -> list[nn.Module]:
+    """Build a user's backbone for each member. ``row`` is ``(d_in,)`` or ``(n_tokens, d_in)``."""
+    infos = [BackboneInfo(d_in=row[-1], d_out=d_out)] * len(sample.member_rows)
+    modules, shape = _build_and_probe(description, infos, row, sample.seed + 1)
+    if shape != (N_PROBE_ROWS, d_out):
+        rows = "(n, d_in)" if len(row) == 1 else "(n, n_tokens, d_in)"
+        raise ValueError(
+            f"The module of backbone={description!r} must map {rows} to (n, d_out), here "
+            f"{(N_PROBE_ROWS, *row)} to {(N_PROBE_ROWS, d_out)}; it gives {shape}."
+        )
+    return modules
+
+
+def _build_and_probe(description: Any, infos: Any, row: Shape, seed: int) -> tuple[Any, Shape]:
+    """Return a module for each of the ``infos``, and the shape of their output."""
+    with global_seed(seed):
+        modules = [description.build(info) for info in infos]
+        if not isinstance(modules[0], nn.Module):
+            raise TypeError(
+                f"{type(description).__name__}.build must return a torch.nn.Module; it returned "
+                f"{type(modules[0]).__name__}."
+            )
+        with torch.no_grad():  # Every module is run, so that lazy layers get their parameters.
+            outputs = [module.eval()(torch.zeros(N_PROBE_ROWS, *row)) for module in modules]
+    return modules, tuple(outputs[0].shape)

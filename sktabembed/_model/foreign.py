@@ -172,10 +172,11 @@ def typical_values(table: Table, weights: np.ndarray) -> tuple[list[np.ndarray],
     is_code = np.array([known is not None for known in levels])
     owners = np.arange(len(columns))
     background = Background.fit(np.column_stack(keys), owners, is_code, weights[rows], rng)
-    values = [
-        _as_dtype(found, column.values.dtype) if known is None else known[found.astype(int)]
-        for column, known, found in zip(columns, levels, background.quantiles.T, strict=True)
-    ]
+    values = []
+    for column, known, found in zip(columns, levels, background.quantiles.T, strict=True):
+        dtype = column.values.dtype
+        found = found if dtype.kind == "f" else found.round()
+        values.append(found.astype(dtype) if known is None else known[found.astype(int)])
     return values, background.ranks
 
 
@@ -202,7 +203,3 @@ def _storable(column: RawColumn, rng: np.random.Generator) -> tuple[np.ndarray, 
         codes = np.where(is_repeated, codes, rng.choice(codes[is_repeated], len(codes)))
         return codes.astype(np.float64), column.values[first]
     return (np.zeros(len(keys)), np.array([""], dtype=object)) if is_text else (keys, None)
-
-
-def _as_dtype(numbers: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return (numbers if dtype.kind == "f" else numbers.round()).astype(dtype)

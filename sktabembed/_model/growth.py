@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from sktabembed._features.encoder import Identity, TableEncoder
-from sktabembed._model.architecture import Architecture
-from sktabembed._model.custom import is_built_in
+from sktabembed._model.architecture import Architecture, is_built_in
 from sktabembed._model.pack import Pack
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.monotone import D_EMBEDDING, WIDTHS, Rising

@@ -1,6 +1,6 @@
 """Reach the single members of a packed module, and copy its weights in and out."""
 
-from collections.abc import Iterable
+import copy
 
 import numpy as np
 import torch
@@ -8,13 +8,13 @@ from torch import Tensor, nn
 
 
 class PerMember(nn.Module):
-    """Run one plain module for each member; this is how a user's modules are packed."""
+    """Runs a copy of one plain module for each member. This is how a user's modules are packed."""
 
     draws_globally = True
 
-    def __init__(self, members: Iterable[nn.Module]) -> None:
+    def __init__(self, members: list[nn.Module]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(members)
+        self.members = nn.ModuleList(copy.deepcopy(members))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([member(rows) for member, rows in zip(self.members, x, strict=True)])

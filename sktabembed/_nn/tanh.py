@@ -98,12 +98,17 @@ class TanhSteps(Featurewise):
         return self._evaluate(knots[:, None], *self._tensors())
 
     def _evaluate(self, x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
-        if not any(self.n_periodic):
-            linear = _formula(x, weight, bias, *second)
-        else:
+        if any(self.n_periodic):
             z, (mix, mix_bias) = torch.addcmul(bias, weight, x), second
-            linear = torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias
-        return OUTER_ACTIVATIONS[self.outer](linear) if second else linear
+            mixed = torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias
+            return OUTER_ACTIVATIONS[self.outer](mixed)
+        # tanh(z) = 2 * sigmoid(2 * z) - 1, and torch's sigmoid is several times quicker.
+        steps = torch.addcmul(2 * bias, 2 * weight, x).clamp(-MAX_LOGIT, MAX_LOGIT).sigmoid()
+        if not second:
+            return 2 * steps - 1
+        mix, mix_bias = second
+        mixed = steps @ (2 * mix) + (mix_bias - mix.sum(2, keepdim=True))
+        return OUTER_ACTIVATIONS[self.outer](mixed)
 
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
@@ -115,15 +120,6 @@ class TanhSteps(Featurewise):
         phases = spec.uniform(math.pi, *shape[2:])
         self.bias.copy_(torch.where(self.is_periodic, phases, -self.weight * thresholds))
         self.weight.copy_(torch.where(self.is_periodic, 2 * math.pi * cycles, self.weight))
-
-
-def _formula(x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
-    # tanh(z) = 2 * sigmoid(2 * z) - 1, and torch's sigmoid is several times quicker than its tanh.
-    steps = torch.addcmul(2 * bias, 2 * weight, x).clamp(-MAX_LOGIT, MAX_LOGIT).sigmoid()
-    if not second:
-        return 2 * steps - 1
-    mix, mix_bias = second
-    return steps @ (2 * mix) + (mix_bias - mix.sum(2, keepdim=True))
 
 
 def _first_layer(

@@ -4,7 +4,7 @@ from typing import NamedTuple, cast
 
 from torch import Tensor
 
-from sktabembed._nn.categories import OneHot
+from sktabembed._nn.inputs import OneHot
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network
 from sktabembed._nn.tanh import TanhSteps

@@ -8,12 +8,10 @@ import torch
 
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._members import MemberSettings
-from sktabembed._model.architecture import TABLES, Architecture
-from sktabembed._model.custom import is_built_in
+from sktabembed._model.architecture import TABLES, Architecture, is_built_in
 from sktabembed._model.foreign import ForeignModels, OriginalColumns
 from sktabembed._model.model import Fallback, Model, Predictor
-from sktabembed._model.neighbors import Neighbors
-from sktabembed._model.pack import Pack
+from sktabembed._model.pack import Neighbors, Pack
 from sktabembed._model.trees import Trees
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.tabr import Context, PackedTabR

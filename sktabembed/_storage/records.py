@@ -4,7 +4,6 @@ A record's keys are the names of its fields, so renaming a field changes the for
 lacks a key, the field's default is used, so that default must match the behaviour of older models.
 """
 
-from collections.abc import Iterable
 from dataclasses import fields
 from inspect import signature
 from typing import Any, TypeVar
@@ -113,7 +112,3 @@ def read_encoder(state: State) -> TableEncoder:
         for name in stored.keys() & SCALER:
             setattr(scalers[part], name, stored[name])
     return read_fields(TableEncoder, state, scalers=scalers)
-
-
-def attributes_of(source: Any, names: Iterable[str]) -> State:
-    return {name: getattr(source, name) for name in names}

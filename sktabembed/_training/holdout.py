@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.links import apply_link, average_heads
+from sktabembed._nn.network import apply_link, average_heads
 from sktabembed._targets.transforms import TargetTransform
 from sktabembed._training.batches import DeviceRows
 from sktabembed._training.losses import RowLoss

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sktabembed._nn.links import MAX_LOG
+from sktabembed._nn.network import MAX_LOG
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sktabembed._nn.group import NetworkGroup, side_stream
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.members import member_gradients
+from sktabembed._nn.network import NetworkGroup, side_stream
 from sktabembed._runtime import import_uninterrupted
 from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.losses import MemberLoss

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.members import member_state
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._targets.transforms import ClassTransform
 from sktabembed._training.holdout import Forward, Holdout, HoldoutResult
 from sktabembed._training.settings import TrainSettings

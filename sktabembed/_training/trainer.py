@@ -11,9 +11,9 @@ from typing import Any
 from torch import Tensor
 
 from sktabembed._model.pack import rows_at_once
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.members import load_weights, weights_of
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import global_seed, import_uninterrupted
 from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.compiled.layout import is_supported

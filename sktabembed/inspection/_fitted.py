@@ -14,8 +14,8 @@ from sklearn.utils import check_random_state
 from sktabembed._columns.notation import unix_seconds
 from sktabembed._columns.table import read_table
 from sktabembed._model.model import Model
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import Dense
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import check_integer, refuse, suggestion
 from sktabembed._runtime import default_modes

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from sktabembed._model.architecture import Allowance
 from sktabembed._nn.bins import PiecewiseLinear
-from sktabembed._nn.categories import OneHot
 from sktabembed._nn.featurewise import EmbeddingSpec
+from sktabembed._nn.inputs import OneHot
 from sktabembed._nn.layers import Dense, Dropout, interpolate
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed.preprocessing import PiecewiseLinearEncoder

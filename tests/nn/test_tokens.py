@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from sktabembed import TabEmbedRegressor
-from sktabembed._nn.categories import Codes, Lookup, OneHot
-from sktabembed._nn.inputs import PositionFusion, TypeFusion
+from sktabembed._nn.inputs import Codes, Lookup, OneHot, PositionFusion, TypeFusion
 from sktabembed.backbones import FTTransformer
 
 FREQUENCIES = [[0.25, 0.75], [0.5, 0.25, 0.25]]

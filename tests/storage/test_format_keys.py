@@ -11,7 +11,7 @@ import pytest
 from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._features.steps import FeatureStep
 from sktabembed._model.foreign import OriginalColumns
-from sktabembed._model.neighbors import Neighbors
+from sktabembed._model.pack import Neighbors
 from sktabembed._onnx.steps import WRITERS
 from sktabembed._storage.models import write_model
 from sktabembed._storage.records import RECORDS

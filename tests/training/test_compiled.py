@@ -17,7 +17,7 @@ from sktabembed import TabEmbedRegressor, TanhEmbedMLPClassifier, TanhEmbedMLPRe
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
-from sktabembed._nn.group import NetworkGroup
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
 from sktabembed._training import trainer
 from sktabembed._training.batches import BatchIndex, DeviceRows

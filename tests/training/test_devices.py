@@ -164,7 +164,7 @@ class TestOnAGpu:
         branched = model.fit(X, y).predict(X)
         assert len(model._model.packs) > 1
         monkeypatch.setattr(
-            "sktabembed._nn.group.as_branches", lambda jobs, device: [job() for job in jobs]
+            "sktabembed._nn.network.as_branches", lambda jobs, device: [job() for job in jobs]
         )
         np.testing.assert_allclose(model.fit(X, y).predict(X), branched, atol=1e-3)
 

@@ -7,7 +7,7 @@ from sklearn.metrics import get_scorer
 from sklearn.neighbors import NearestNeighbors
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._model.neighbors import Index
+from sktabembed._model.pack import Index
 
 
 def test_the_search_matches_scikit_learn():

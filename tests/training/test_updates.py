@@ -11,9 +11,8 @@ from skorch.callbacks import Callback
 from sktabembed import TabEmbedRegressor
 from sktabembed._nn.backbone import BackboneSpec
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch, Inputs
-from sktabembed._nn.network import Network
+from sktabembed._nn.network import Network, NetworkGroup
 from sktabembed._training.batches import BatchIndex, TrainBatch
 from sktabembed._training.losses import MemberLoss
 from sktabembed._training.step import AutogradStep, OptimizerSettings

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import mean_weights, truth_of
-from sktabembed._model.neighbors import PIECE, Index, Neighbors, find_keys
-from sktabembed._model.pack import Pack
-from sktabembed._nn.links import apply_link, average_heads, invert_link
+from sktabembed._model.pack import PIECE, Index, Neighbors, Pack, find_keys
+from sktabembed._nn.network import apply_link, average_heads, invert_link
 from sktabembed._training.holdout import TEMPERATURES, Holdout
 
 # Averaging very many members softens their probabilities about as much as this temperature does.

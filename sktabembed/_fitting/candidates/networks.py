@@ -20,10 +20,9 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.pack import Pack
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.layers import count_trained
 from sktabembed._nn.mlp import PackedMLP
-from sktabembed._nn.network import Network
+from sktabembed._nn.network import Network, NetworkGroup
 from sktabembed._runtime import default_modes
 from sktabembed._targets.objective import Objective
 from sktabembed._training.batches import DeviceRows, Shuffled

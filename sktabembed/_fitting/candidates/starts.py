@@ -15,10 +15,9 @@ from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.forests import fit_extra_trees
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.architecture import Architecture
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.layers import Dense
-from sktabembed._nn.network import Network
+from sktabembed._nn.network import Network, NetworkGroup
 from sktabembed._nn.realmlp import ScaledDense
 from sktabembed._nn.tabr import Context, PackedTabR
 from sktabembed._pools import one_blas_thread

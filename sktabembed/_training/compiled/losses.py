@@ -2,7 +2,7 @@
 
 import math
 
-from sktabembed._nn.links import MAX_LOG
+from sktabembed._nn.network import MAX_LOG
 from sktabembed._training.compiled.machine import Floats, Job, floats
 from sktabembed._training.losses import MIN_AMOUNT
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktabembed._nn.group import NetworkGroup
 from sktabembed._nn.inputs import Batch
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._training.batches import BatchIndex
 from sktabembed._training.compiled import kernels, layout, losses
 from sktabembed._training.compiled.threads import Workers
