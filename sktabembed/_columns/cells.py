@@ -85,7 +85,11 @@ def _parse_cells(column: RawColumn) -> Cells:
     if column.values.dtype == object and any(
         (_is_number(value) or is_bool(value)) and value in (0, 1) for value in distinct
     ):
-        codes, distinct = _apart_by_type(column.values, codes)
+        # Give equal values of different types separate codes, since True == 1 in Python.
+        types, kinds = pd.factorize(np.fromiter(map(type, column.values), object, len(codes)))
+        known = codes >= 0
+        codes[known] = pd.factorize(codes[known] * len(kinds) + types[known])[0]
+        distinct = column.values[known][np.unique(codes[known], return_index=True)[1]]
     texts = [_as_text(value, column.name) for value in distinct]
     pairs = zip(texts, distinct, strict=True)
     try:
@@ -114,15 +118,6 @@ def number_text(number: float) -> str:
     if math.isnan(number):
         return MISSING
     return str(int(number)) if number.is_integer() else repr(number)
-
-
-def _apart_by_type(values: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give equal values of different types separate codes, since ``True == 1`` in Python."""
-    types, distinct = pd.factorize(np.fromiter(map(type, values), object, len(values)))
-    known = codes >= 0
-    pairs = codes[known] * len(distinct) + types[known]
-    codes[known] = renumbered = pd.factorize(pairs)[0]
-    return codes, values[known][np.unique(renumbered, return_index=True)[1]]
 
 
 def _is_number(value: Any) -> bool:

@@ -150,7 +150,7 @@ def warn_of_changes(
     changes = {
         column.name: change
         for j, (column, raw) in enumerate(zip(columns, sample.columns, strict=True))
-        if (change := _lost_digits(column, raw) or _change(column, raw, j == time_column, ranges))
+        if (change := _change(column, raw, j == time_column, ranges))
     }
     if changes:
         listed = [f"Column {name!r} {change}" for name, change in changes.items()][:MAX_LISTED]
@@ -160,6 +160,12 @@ def warn_of_changes(
 
 
 def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str | None:
+    dtype, fit = raw.values.dtype, column.profile if isinstance(column, NumberColumn) else None
+    is_narrow = fit and dtype.kind == "f" and dtype.itemsize < fit.itemsize
+    # Reading refuses a dtype that is so narrow that it merges values.
+    if fit and is_narrow and not (np.isnan(raw.values).all() or fit.is_merged_by(dtype)):
+        rounds = f"rounds its values from {fit.low:.12g} to {fit.high:.12g}"
+        return f"has the dtype {dtype}, which {rounds}. Keep it in float64."
     if len(raw.values) < MIN_ROWS:
         return None
     if isinstance(column, TextColumn) and column.profile:
@@ -269,34 +275,15 @@ def _change_of_scale(values: np.ndarray, profile: NumberProfile, found: Comparis
         moved = outside > 0.5 and _distance(np.median(values), profile) > 2 * width
     else:
         moved = outside > NEARLY_ALL or (outside > 0.5 and most - least > 1.5 * width)
-    if not moved and not _has_shrunk(magnitudes(values), profile):
+    sizes = magnitudes(values)  # A range that starts near 0 hides values that are far smaller.
+    is_small = np.count_nonzero(sizes < profile.small) > 0.75 * sizes.size
+    has_shrunk = is_small and np.median(sizes) < profile.size / 20
+    if not (moved or (has_shrunk and np.unique(sizes).size >= MIN_DISTINCT)):
         return None
     return (
         f"runs from {least:.6g} to {most:.6g}, and ran from {low:.6g} to {high:.6g} at fit. If its "
         "unit, scaling or decimal mark has changed, convert it back; if not, the model has seen "
         "few such values."
-    )
-
-
-def _has_shrunk(sizes: np.ndarray, profile: NumberProfile) -> bool:
-    """Whether the values are far smaller than at fit, which a range starting near 0 hides."""
-    return bool(
-        np.count_nonzero(sizes < profile.small) > 0.75 * sizes.size
-        and np.unique(sizes).size >= MIN_DISTINCT
-        and np.median(sizes) < profile.size / 20
-    )
-
-
-def _lost_digits(column: Column, raw: RawColumn) -> str | None:
-    """Describe the problem if the column's float dtype is too narrow for the values at fit."""
-    dtype, profile = raw.values.dtype, column.profile if isinstance(column, NumberColumn) else None
-    if profile is None or dtype.kind != "f" or dtype.itemsize >= profile.itemsize:
-        return None
-    if np.isnan(raw.values).all() or profile.is_merged_by(dtype):  # Reading refuses the latter.
-        return None
-    return (
-        f"has the dtype {dtype}, which rounds its values from {profile.low:.12g} to "
-        f"{profile.high:.12g}. Keep it in float64."
     )
 
 

@@ -262,8 +262,12 @@ def find_format(name: str, texts: list[str]) -> tuple[str | None, int] | None:
         )
     if pattern == YEAR_PAIR and not all(by_format(day, pattern) for day in written):
         return None
-    if pattern == SHORT_MONTH and not _have_years(days[pattern]):
-        return None
+    # In Nov-17, the number is more likely a day than a year, unless the months are evenly spaced.
+    if pattern == SHORT_MONTH and (years := {d.year for d in days[pattern]}) <= set(range(1, 32)):
+        steps = np.diff(np.unique([12 * day.year + day.month for day in days[pattern]]))
+        is_regular = steps.size > 1 and np.mean(steps == steps.min()) > 0.8 and steps.min() < 12
+        if not is_regular or len(years) >= 28:
+            return None
     return pattern, _first_year(name, vague[0], {day.year for day in days[pattern] if day.is_short})
 
 
@@ -288,16 +292,6 @@ def _are_monthly(days: list[Day]) -> bool:
         return True
     n_years, n_months, n_days = (len({day[i] for day in days}) for i in range(3))
     return n_days == 1 and n_months > 2 and n_years > 1 and not days[0].is_short
-
-
-def _have_years(days: list[Day]) -> bool:
-    """Whether the numbers in texts such as Nov-17 are years, rather than days of the month."""
-    numbers = {day.year for day in days}
-    if not numbers <= set(range(1, 32)):
-        return True
-    steps = np.diff(np.unique([12 * day.year + day.month for day in days]))
-    is_regular = steps.size > 1 and np.mean(steps == steps.min()) > 0.8 and steps.min() < 12
-    return bool(is_regular and len(numbers) < 28)
 
 
 def _first_year(name: str, example: str, short: set[int]) -> int:

@@ -58,7 +58,9 @@ class CategoryColumn:
         spellings = zip(distinct, np.bincount(codes[codes >= 0]).tolist(), strict=True)
         strings = {value: n for value, n in spellings if isinstance(value, str)}
         padded = [text for text, n in strings.items() if n >= min_rows and text != tidy(text)]
-        ranking = sorted(range(len(texts)), key=lambda code: _sort_key(texts[code]))
+        numbers = (float(text) if is_plain_number(text) else np.inf for text in texts)
+        keys = [(is_missing(t), n, t.casefold(), t) for t, n in zip(texts, numbers, strict=True)]
+        ranking = sorted(range(len(texts)), key=keys.__getitem__)
         levels, counts = [texts[code] for code in ranking], cells.counts[ranking]
         profile = LevelProfile.fit(levels, counts, min_rows)
         order = [] if column.order is None else read_cells(RawColumn(name, column.order)).texts
@@ -89,7 +91,11 @@ class CategoryColumn:
     def codes(self, column: RawColumn) -> np.ndarray:
         """Return each row's index among the levels, or ``UNSEEN``."""
         cells = read_cells(column)
-        found = {text: self._code(text, text in cells.numbers) for text in cells.texts}
+        found = {text: self._exact.get(text, UNSEEN) for text in cells.texts}
+        for text in (text for text in cells.texts if text not in self._exact):
+            # Among versions, 3.10 is no spelling of 3.1.
+            if text in cells.numbers or not (self._has_versions and _VERSION.fullmatch(text)):
+                found[text] = self.loose_code(text)
         if cells.numbers:
             found |= self._codes_of_numbers(cells, found, column.values.dtype)
         return np.fromiter(found.values(), np.int32, len(found))[cells.codes]
@@ -100,13 +106,6 @@ class CategoryColumn:
         by_text[cells.codes] = codes
         pairs = zip(cells.texts, by_text.tolist(), strict=True)
         return [text if code == UNSEEN else self.levels[code] for text, code in pairs]
-
-    def _code(self, text: str, is_number: bool) -> int:
-        if text in self._exact:
-            return self._exact[text]
-        if self._has_versions and not is_number and _VERSION.fullmatch(text):
-            return UNSEEN
-        return self.loose_code(text)
 
     def loose_code(self, text: str) -> int:
         """Return the index of the only level that ``text`` is a spelling of, or ``UNSEEN``."""
@@ -193,7 +192,3 @@ def loose_key(text: str) -> str:
         is_fraction = abs(number) < MAX_FRACTION and not number.is_integer()
         return str(np.float32(number) if is_fraction else Decimal(key).normalize(_ALL_DIGITS))
     return {"true": "1", "false": "0", "yes": "1", "no": "0"}.get(key, key)
-
-
-def _sort_key(text: str) -> tuple[bool, float, str, str]:
-    return is_missing(text), float(text) if is_plain_number(text) else np.inf, text.casefold(), text

@@ -45,10 +45,10 @@ def _check_names(names: list[str], fitted: list[str], *, named: bool) -> None:
         return
     unseen, missing = sorted(set(names) - set(fitted)), sorted(set(fitted) - set(names))
     message = "The feature names should match those that were passed during fit.\n"
-    if unseen:
-        message += "Feature names unseen at fit time:\n" + _bullets(unseen)
-    if missing:
-        message += "Feature names seen at fit time, yet now missing:\n" + _bullets(missing)
+    lists = {"unseen at fit time": unseen, "seen at fit time, yet now missing": missing}
+    for title in filter(lists.get, lists):
+        bullets = "".join(f"- {name}\n" for name in _shortened(lists[title], MAX_BULLETS))
+        message += f"Feature names {title}:\n{bullets}"
     if not unseen and not missing:
         message += "Feature names must be in the same order as they were in fit.\n"
     for name in unseen[:MAX_BULLETS]:
@@ -62,10 +62,6 @@ def _check_names(names: list[str], fitted: list[str], *, named: bool) -> None:
     order = f"in their order at fit: {', '.join(_shortened(fitted, MAX_LISTED))}"
     how = "with X[list(model.feature_names_in_)], or select in pyarrow" if named else order
     raise ValueError(f"{message}{cure} the fitted ones {how}.")
-
-
-def _bullets(names: list[str]) -> str:
-    return "".join(f"- {name}\n" for name in _shortened(names, MAX_BULLETS))
 
 
 def _shortened(names: list[str], limit: int) -> list[str]:

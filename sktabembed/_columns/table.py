@@ -92,6 +92,11 @@ def _has_long_integers(values: np.ndarray) -> bool:
     return values.dtype.kind in "iu" and bool((np.abs(values) >= MAX_EXACT_INTEGER).any())
 
 
+def _are_rounded(values: np.ndarray) -> bool:
+    """Whether these floats, if they were made of integers, may have lost digits."""
+    return values.dtype == np.float64 and bool((np.abs(values) >= MAX_EXACT_INTEGER).any())
+
+
 def read_table(X: Any, argument: str = "X") -> Table:
     if sparse.issparse(X):
         raise TypeError(
@@ -183,8 +188,7 @@ def _from_pandas(name: str, array: Any) -> RawColumn:
         if not array.isna().any():
             return RawColumn(name, array.to_numpy(dtype.numpy_dtype))
         values = array.to_numpy(np.float64, na_value=np.nan)
-        exact = not (np.abs(values) >= MAX_EXACT_INTEGER).any()
-        return RawColumn(name, values if exact else array.to_numpy(object))
+        return RawColumn(name, array.to_numpy(object) if _are_rounded(values) else values)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return RawColumn(name, array.tz_convert(None).to_numpy(), zone=dtype.tz)
     if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "Mm" or "dictionary" in str(dtype)):
@@ -205,8 +209,7 @@ def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
         return RawColumn(series.name, ticks.to_numpy().astype("m8[ns]" if fine else "m8[us]"))
     if dtype.is_float() or (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)):
         numbers = series.to_numpy()
-        rounded = dtype.is_integer() and numbers.dtype.kind == "f"
-        if not (rounded and (np.abs(numbers) >= MAX_EXACT_INTEGER).any()):
+        if not (dtype.is_integer() and _are_rounded(numbers)):
             return RawColumn(series.name, numbers)
     values = np.fromiter(series.to_list(), dtype=object, count=len(series))
     order = np.array(dtype.categories, dtype=object) if isinstance(dtype, nw.Enum) else None
@@ -223,10 +226,7 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
     except ValueError as error:
         raise ValueError(f"The rows of {argument} differ in length. Pass a table.") from error
     # In a list, NumPy turns numbers beside text into text, and rounds integers beside floats.
-    if not isinstance(X, np.ndarray) and (
-        array.dtype.kind in "US"
-        or (array.dtype == np.float64 and (np.abs(array) >= MAX_EXACT_INTEGER).any())
-    ):
+    if not isinstance(X, np.ndarray) and (array.dtype.kind in "US" or _are_rounded(array)):
         array = np.asarray(X, dtype=object)
     if array.ndim < 2 and array.size and isinstance(array.flat[0], Mapping):
         raise TypeError(
@@ -240,7 +240,7 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
             "predict on JSON, pass json.loads(text)."
         )
     if array.shape == (0,):
-        raise ValueError(f"{argument} has 0 sample(s), and at least one row is needed.")
+        _check_layout((0, 0), [], argument)
     if array.ndim != 2:
         raise ValueError(
             f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "

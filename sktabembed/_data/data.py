@@ -18,7 +18,7 @@ from sktabembed._targets.objective import (
     remove_offset,
 )
 from sktabembed._targets.reading import read_weights
-from sktabembed._targets.task import TargetSummary, Task, class_factors, class_totals
+from sktabembed._targets.task import TargetSummary, Task, class_totals
 
 # Two indexes describe the same rows if more than this share of the labels match. Integers need
 # nearly all, since a reset index has most of the labels of a shuffled training split by chance.
@@ -119,7 +119,17 @@ def with_class_weights(data: Data, task: Task, training: Data | None = None) -> 
     totals = reference.whole.class_totals
     if totals is None:
         totals = class_totals(reference.y, reference.weights)
-    factors = pd.Series(data.y).map(class_factors(task.class_weight, totals)).fillna(1)
+    if isinstance(task.class_weight, str):
+        by_class = dict((totals.mean() / totals).where(totals > 0, 1))
+    else:
+        by_class, labels = dict(task.class_weight), set(totals.index)
+        # A fold may lack a rare class, so an unknown key is an error only if some class has no key.
+        if (unknown := set(by_class) - labels) and labels - set(by_class):
+            raise ValueError(
+                f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. It has "
+                f"{totals.index.tolist()}."
+            )
+    factors = pd.Series(data.y).map(by_class).fillna(1)
     weights = data.weights * factors.to_numpy(np.float64)
     if not weights.any() and not data.origin:  # One chunk of a stream may well have no weight.
         raise ValueError(

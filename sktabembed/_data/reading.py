@@ -1,6 +1,6 @@
 """Read the arguments of ``fit``, and check that the validation rows suit the training rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -186,9 +186,16 @@ def warn_of_one_class(holdouts: Iterable[np.ndarray], name: str) -> None:
 def _check_prepared_alike(holdout: Table, training: Table) -> None:
     """Raise or warn if ``X_val`` skipped the preprocessing of ``X``, allowing for drift in time."""
     beyond, far, continues = [], {}, {}
-    for name, new, old in _fractions(holdout, training):
+    for name, *columns in zip(holdout.names, holdout.columns, training.columns, strict=True):
+        if not all(column.values.dtype.kind in "iuf" for column in columns):
+            continue
+        new, old = (column.values[np.isfinite(column.values)] for column in columns)
+        if not (new.size and (old % 1).any()):  # A transformer would have produced fractions.
+            continue
         continues[name] = _continues(new, old)
-        is_growing = continues[name] and _has_trend(old)
+        first, *_, last = np.array_split(old, 4)
+        has_trend = last.size and (first.max() < last.min() or last.max() < first.min())
+        is_growing = continues[name] and has_trend
         beyond.append(not is_growing and not old.min() <= np.median(new) <= old.max())
         if _looks_scaled(old):
             far[name] = not is_growing and _far_share(new, old) > 0.5
@@ -207,25 +214,10 @@ def _check_prepared_alike(holdout: Table, training: Table) -> None:
         warn(f"X_val does not look prepared as X is. {PIPELINE_HINT}")
 
 
-def _fractions(holdout: Table, training: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Yield the columns with fractional values, which a transformer may have produced."""
-    for columns in zip(holdout.columns, training.columns, strict=True):
-        if all(column.values.dtype.kind in "iuf" for column in columns):
-            new, old = (column.values[np.isfinite(column.values)] for column in columns)
-            if new.size and (old % 1).any():
-                yield columns[0].name, new, old
-
-
 def _continues(new: np.ndarray, old: np.ndarray) -> bool:
     """Whether ``new`` starts near one end of ``old`` and leads away, as a growing series does."""
     low, lower, upper, high = np.quantile(old, [0, 1 / 3, 2 / 3, 1])
     return bool(upper < new.min() < 2 * high - low or 2 * low - high < new.max() < lower)
-
-
-def _has_trend(values: np.ndarray) -> bool:
-    """Whether the first and the last quarter of the rows lie in ranges that do not overlap."""
-    first, *_, last = np.array_split(values, 4)
-    return bool(last.size and (first.max() < last.min() or last.max() < first.min()))
 
 
 def _looks_scaled(values: np.ndarray) -> bool:

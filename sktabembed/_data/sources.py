@@ -63,15 +63,12 @@ class MemmapSource(Source):
         size = rows_per_chunk(self.array.shape[1])
         for start in range(0, len(self.array), size):
             rows = np.array(self.array[start : start + size])
-            self._release_pages()
+            # Release the pages, so that they stop counting as this process's memory. But in
+            # copy-on-write mode, they may hold changes that the file lacks.
+            mapping = getattr(self.array, "_mmap", None)
+            if mapping is not None and self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
+                mapping.madvise(mmap.MADV_DONTNEED)
             yield Chunk(rows, f"the rows from {start:,} on")
-
-    def _release_pages(self) -> None:
-        """Release the pages already read, so that they stop counting as this process's memory."""
-        mapping = getattr(self.array, "_mmap", None)
-        # In copy-on-write mode, the pages may hold changes that the file lacks.
-        if mapping is not None and self.array.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
-            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class DaskSource(Source):
@@ -135,8 +132,10 @@ class ArrowSource(Source):
         """
         import pyarrow as pa
 
-        schema, files = self.dataset.schema, []
-        for fragment in _fragments(self._unfiltered()):
+        whole, schema, files = self.dataset, self.dataset.schema, []
+        if not _fragments(whole) and hasattr(whole, "files"):  # Take the filter off.
+            whole = type(whole).from_paths(whole.files, schema, whole.format, whole.filesystem)
+        for fragment in _fragments(whole):
             with _reading(_origin(fragment)):
                 files.append((_origin(fragment), fragment.physical_schema))
         for origin, found in files[1:]:
@@ -170,14 +169,6 @@ class ArrowSource(Source):
                 parts = getattr(fragment, "split_by_row_group", [fragment].copy)()
             for part in parts:
                 yield _origin(fragment), part, {"schema": schema}
-
-    def _unfiltered(self) -> Any:
-        dataset = self.dataset
-        if _fragments(dataset) or not hasattr(dataset, "files"):
-            return dataset
-        return type(dataset).from_paths(
-            dataset.files, dataset.schema, dataset.format, dataset.filesystem
-        )
 
 
 def _fragments(dataset: Any) -> list[Any]:

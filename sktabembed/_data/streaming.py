@@ -74,8 +74,11 @@ class Stream:
         for piece, positions in self._pieces(self.digest):
             self.n_rows += len(piece.y)
             if self.task.has_classes and piece.y.ndim == 1:
-                with named_in_errors(piece.origin):
-                    self.totals = _add_classes(self.totals, piece)
+                both = pd.concat([self.totals, class_totals(piece.y, piece.weights)])
+                self.totals = both.groupby(level=0, sort=False).sum()
+                with named_in_errors(piece.origin):  # Two chunks' labels may differ in type.
+                    read_labels(self.totals.index.to_numpy(), len(self.totals), "y")
+                    ClassTransform.check_count(len(self.totals))
             elif not self.task.has_classes:
                 summaries.append(_summary(piece))
             drawn = rng.random(len(piece.y))
@@ -188,19 +191,11 @@ def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
-def _add_classes(totals: pd.Series | None, piece: Data) -> pd.Series:
-    new = class_totals(piece.y, piece.weights)
-    totals = new if totals is None else pd.concat([totals, new]).groupby(level=0, sort=False).sum()
-    read_labels(totals.index.to_numpy(), len(totals), "y")  # Two chunks' labels may differ in type.
-    ClassTransform.check_count(len(totals))
-    return totals
-
-
 def _summary(piece: Data) -> tuple[np.ndarray, ...]:
     """Return two targets with the piece's mean and variance, their weights, and its range."""
-    fitted = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
+    fit = ValueTransform.fit(piece.y, piece.weights, "identity", 1)
     y, weights = piece.y.reshape(len(piece.y), -1), np.full(2, piece.weights.sum() / 2)
-    return fitted.center + np.outer([-1, 1], fitted.scale), weights, np.stack([y.min(0), y.max(0)])
+    return fit.center + np.outer([-1, 1], fit.scale), weights, np.stack([y.min(0), y.max(0)])
 
 
 def _join(pieces: list[Data]) -> Data:

@@ -1,23 +1,35 @@
-"""Choose the feature steps that each column's role calls for, and define the three smallest."""
+"""Choose the feature steps that each column's role calls for, and define the smaller ones."""
 
-from collections.abc import Collection
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
 
-from sktabembed._columns.cells import read_cells
+from sktabembed._columns.cells import MISSING, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.numbers import DateColumn, MeasureColumn, ParsedColumn
 from sktabembed._columns.roles import Column, TextColumn, declared_texts
-from sktabembed._columns.text import has_parts, has_words, share_words
+from sktabembed._columns.text import (
+    DIGITS,
+    LETTERS,
+    has_parts,
+    has_words,
+    number_pattern,
+    share_words,
+)
 from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
-from sktabembed._features.text.parts import StringParts
-from sktabembed._features.text.words import TextNumbers
+from sktabembed._features.text import TextNumbers
 
+MAX_OF_A_KIND = 4
+MIN_LEVEL_ROWS = 5
+# A part is kept if this share of the non-missing rows has it.
+MIN_SHARE = 0.25
 # The fewest levels for which a rank adds information.
 MIN_ORDERED_LEVELS = 3
 MAX_WORDS = 16
@@ -28,16 +40,74 @@ MIN_LEVELS = 20
 
 
 @dataclass
+class StringParts(FeatureStep):
+    """The first few numbers in a string such as ``B/45/S``, and its letters as categories."""
+
+    column: int
+    pattern: str = DIGITS
+    """What a number looks like in this column."""
+    numbers: list[int] = field(default_factory=list)
+    """The positions, among a string's numbers, of those that vary."""
+    labels: list[int] = field(default_factory=list)
+    """The positions, among a string's runs of letters, of those that vary."""
+    levels: list[list[str]] = field(default_factory=list)
+    """For each of the ``labels``, its frequent values."""
+
+    is_listed = True
+
+    @property
+    def string_columns(self) -> Sequence[int]:
+        return (self.column,)
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        texts, codes = table.strings(self.column)
+        self.pattern, n_rows = number_pattern(texts), np.bincount(codes)
+        enough = MIN_SHARE * n_rows[[text != MISSING for text in texts]].sum()
+        for i, values in enumerate(map(_as_numbers, _find(self.pattern, texts))):
+            known = ~np.isnan(values)
+            if n_rows[known].sum() > enough and np.ptp(values[known]) > 0:
+                self.numbers.append(i)
+        for i, runs in enumerate(_find(LETTERS, texts)):
+            counts = Counter(runs[code] for code in codes.tolist())
+            common = {run: n for run, n in counts.most_common(MAX_ONE_HOT) if n >= MIN_LEVEL_ROWS}
+            written = [n for run, n in common.items() if run != MISSING]
+            if len(written) > 1 and sum(written) > enough:
+                self.labels.append(i)
+                self.levels.append(sorted(common))
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        name, sources = columns[self.column].name, (self.column,)
+        numbers = [Feature(f"{name} (number {i + 1})", sources) for i in self.numbers]
+        return numbers + [Feature(f"{name} (letters {i + 1})", sources, True) for i in self.labels]
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        texts, codes = table.strings(self.column)
+        numbers, runs = _find(self.pattern, texts), _find(LETTERS, texts)
+        parts = [_as_numbers(numbers[i]) for i in self.numbers]
+        for i, levels in zip(self.labels, self.levels, strict=True):
+            known = {level: code for code, level in enumerate(levels)}
+            parts.append(np.array([known.get(run, UNSEEN) for run in runs[i]], dtype=np.int32))
+        return [part[codes] for part in parts]
+
+
+def _find(pattern: str, texts: list[str]) -> list[list[str]]:
+    """Return every text's first match, then its second, and so on, with "" if it has none."""
+    # Tuples of strings, unlike lists, do not keep the garbage collector busy.
+    found = [tuple(runs[:MAX_OF_A_KIND]) for runs in map(re.compile(pattern).findall, texts)]
+    return [[runs[i] if i < len(runs) else MISSING for runs in found] for i in range(MAX_OF_A_KIND)]
+
+
+def _as_numbers(texts: list[str]) -> np.ndarray:
+    return np.array([float(text or "nan") for text in texts])
+
+
+@dataclass
 class LevelRanks(FeatureStep):
     """Adds an ordered category's rank as a number. Declared but unseen levels have one too."""
 
     column: int
     scale: CategoryColumn
     """The declared levels in their order, so that a level's code is its rank."""
-
-    @classmethod
-    def of(cls, j: int, column: CategoryColumn) -> "LevelRanks":
-        return cls(j, CategoryColumn(column.name, column.order, column.padded, column.is_text))
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         """Learn nothing: the dtype already gives the order."""
@@ -117,7 +187,8 @@ def choose_steps(
             steps.append(WordFlags(j))
         if isinstance(column, CategoryColumn) and category_encoding == "auto":
             if len(column.order) >= MIN_ORDERED_LEVELS:
-                steps.append(LevelRanks.of(j, column))
+                scale = CategoryColumn(column.name, column.order, column.padded, column.is_text)
+                steps.append(LevelRanks(j, scale))
             if len(column.levels) > MAX_ONE_HOT:
                 steps.append(LevelStatistics(j))
     return steps

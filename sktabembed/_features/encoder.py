@@ -217,12 +217,9 @@ class TableEncoder:
     @property
     def identities(self) -> dict[str, list[Identity]]:
         """For each part of ``Encoded``, a key for each input that stays when inputs are added."""
-
-        def numbered(features: list[Feature]) -> list[Identity]:
-            counters: dict[Feature, Iterator[int]] = defaultdict(count)
-            return [(feature, next(counters[feature])) for feature in features]
-
-        return dict(zip(Encoded._fields, map(numbered, self.described), strict=True))
+        counters: dict[tuple[str, Feature], Iterator[int]] = defaultdict(count)
+        parts = zip(Encoded._fields, self.described, strict=True)
+        return {part: [(f, next(counters[part, f])) for f in features] for part, features in parts}
 
     @property
     def input_widths(self) -> list[int]:

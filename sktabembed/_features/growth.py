@@ -115,8 +115,11 @@ def grow_encoder(
         elif isinstance(column, IgnoredColumn):
             values |= reread_column(new, j, pending, reading)
     typed = TypedTable(new.columns, table)
-    if widens:
-        new.steps = [_with_cycles(s, typed) if isinstance(s, DateCycles) else s for s in new.steps]
+    for i, step in enumerate(new.steps):
+        if widens and isinstance(step, DateCycles):
+            (found := DateCycles(step.column)).fit(typed, None)
+            cycles = [cycle for cycle in PERIODS if cycle in step.cycles + found.cycles]
+            new.steps[i] = replace(step, cycles=cycles)
     values = new.read_features(typed) | values
     known, new.frequencies = dict(zip(old.categories, old.frequencies, strict=True)), []
     for feature in new.categories:
@@ -148,11 +151,6 @@ def _add_levels(encoder: TableEncoder, j: int, old: CategoryColumn, pending: Pen
             steps[i] = replace(step, means=np.pad(step.means, (0, more), "edge"))
 
 
-def _with_cycles(step: DateCycles, table: TypedTable) -> DateCycles:
-    (found := DateCycles(step.column)).fit(table, None)
-    return replace(step, cycles=[c for c in PERIODS if c in step.cycles + found.cycles])
-
-
 def _grow_numbers(
     old: TableEncoder,
     new: TableEncoder,
@@ -174,7 +172,11 @@ def _grow_numbers(
         low, high = min(low, np.nanmin(seen)), max(high, np.nanmax(seen))
         count = max(MIN_SPACED, np.unique(seen).size)
         added[i] = np.r_[seen, 2 * np.linspace(low / 2, high / 2, count)]
-        _widen_profile(new, numbers[i], low, high)
+        # Values in the new range are no longer a sign that the column has changed.
+        column: Any = new.columns[j := numbers[i].sources[0]]
+        if column.role in ("number", "date") and column.name == numbers[i].name and column.profile:
+            profile = replace(column.profile, low=float(low), high=float(high))
+            new.columns[j] = replace(column, profile=profile)
     new.add_missing_flags([values[feature] for feature in numbers])
     new.add_numbers(added, scaling, MIN_STORED_ROWS)
 
@@ -197,16 +199,6 @@ def _outgrown(
         if np.mean(distances > FAR_MARGIN * (high / 2 - low / 2)) > FAR_SHARE:
             found[i] = low, high
     return {i: ends for i, ends in found.items() if not numbers[i].is_derived}
-
-
-def _widen_profile(encoder: TableEncoder, feature: Feature, low: float, high: float) -> None:
-    """Values in the new range are no longer a sign that the column has changed."""
-    column = encoder.columns[j := feature.sources[0]]
-    if isinstance(column, IgnoredColumn | CategoryColumn) or column.name != feature.name:
-        return
-    if column.profile is not None:
-        profile = replace(column.profile, low=float(low), high=float(high))
-        encoder.columns[j] = replace(column, profile=profile)
 
 
 def reread_column(
@@ -292,7 +284,13 @@ def reencoded(encoded: Encoded, old: TableEncoder, new: TableEncoder, table: Tab
     n_rows, numbers = len(encoded.codes), new.numbers
     values = {f: np.full(n_rows, np.nan) for f in numbers}
     values |= {f: np.full(n_rows, UNSEEN) for f in new.categories}
-    values |= {f: value.repeat(n_rows) for f, value in _at_constants(old, new, table).items()}
+    # Each feature of a column that was constant had one value.
+    columns = table.take(slice(1)).columns
+    constants = {j: constant for j, constant in old.constants.items() if constant is not None}
+    for j, constant in constants.items():
+        columns[j] = with_constant(columns[j], constant).take(slice(-1, None))
+    once = new.read_features(TypedTable(new.columns, Table(columns, table.labels)))
+    values |= {f: value.repeat(n_rows) for f, value in once.items() if f.sources[0] in constants}
     values |= _unscaled(encoded, old)
     result = new.blank(n_rows)
     for part, where, matrix in new.scale_features(values):
@@ -306,16 +304,6 @@ def reencoded(encoded: Encoded, old: TableEncoder, new: TableEncoder, table: Tab
         where = [positions[key] for key in before]
         getattr(result, part)[:, where] = getattr(encoded, part)[:, : len(where)]
     return result
-
-
-def _at_constants(old: TableEncoder, new: TableEncoder, table: Table) -> dict[Feature, np.ndarray]:
-    """Return the one value that each feature of a once constant column had."""
-    columns = table.take(slice(1)).columns
-    constants = {j: constant for j, constant in old.constants.items() if constant is not None}
-    for j, constant in constants.items():
-        columns[j] = with_constant(columns[j], constant).take(slice(-1, None))
-    values = new.read_features(TypedTable(new.columns, Table(columns, table.labels)))
-    return {feature: value for feature, value in values.items() if feature.sources[0] in constants}
 
 
 def _unscaled(encoded: Encoded, encoder: TableEncoder) -> dict[Feature, np.ndarray]:

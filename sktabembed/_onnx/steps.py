@@ -12,7 +12,7 @@ import numpy as np
 
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
-from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
+from sktabembed._features.column_steps import LevelRanks, OtherUnits, StringParts, WordFlags
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import (
@@ -23,8 +23,7 @@ from sktabembed._features.derived.combinations import (
     Combinations,
 )
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.text.parts import StringParts
-from sktabembed._features.text.words import TextNumbers
+from sktabembed._features.text import TextNumbers
 from sktabembed._onnx.graph import DOUBLE, INT64, Graph, padded
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers

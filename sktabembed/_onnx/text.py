@@ -11,8 +11,8 @@ from sktabembed._columns.cells import MISSING
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
 from sktabembed._columns.text import LETTERS, normalize_character
-from sktabembed._features.text.parts import MAX_OF_A_KIND, StringParts
-from sktabembed._features.text.words import DECIMALS, TextNumbers
+from sktabembed._features.column_steps import MAX_OF_A_KIND, StringParts
+from sktabembed._features.text import DECIMALS, TextNumbers
 from sktabembed._onnx.graph import DOUBLE, RUNTIME_DOMAIN, STRING, Graph
 from sktabembed._onnx.levels import MISSING_PATTERN, look_up
 

@@ -14,15 +14,14 @@ from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfil
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.background import Background
 from sktabembed._features.calendar import CalendarEffects
-from sktabembed._features.column_steps import LevelRanks, OtherUnits, WordFlags
+from sktabembed._features.column_steps import LevelRanks, OtherUnits, StringParts, WordFlags
 from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.steps import FeatureStep
-from sktabembed._features.text.parts import StringParts
-from sktabembed._features.text.words import TextNumbers
+from sktabembed._features.text import TextNumbers
 from sktabembed._model.intervals import Intervals
 from sktabembed._model.shifts import Backtest, Later
 from sktabembed._model.trees import Forest

@@ -121,20 +121,6 @@ def class_totals(y: np.ndarray, weights: np.ndarray) -> pd.Series:
     return pd.Series(weights).groupby(y).sum()
 
 
-def class_factors(class_weight: Mapping[Any, float] | str, totals: pd.Series) -> dict[Any, float]:
-    """Return what ``class_weight`` multiplies each class's weights by."""
-    if isinstance(class_weight, str):
-        return dict((totals.mean() / totals).where(totals > 0, 1))
-    unknown = set(class_weight) - set(totals.index)
-    # A fold may lack a rare class, so an unknown key is an error only if some class has no key.
-    if unknown and set(totals.index) - set(class_weight):
-        raise ValueError(
-            f"class_weight has the labels {sorted(unknown, key=str)}, which y lacks. It has "
-            f"{totals.index.tolist()}."
-        )
-    return dict(class_weight)
-
-
 def declare_classes(y: np.ndarray, classes: Any, known: ClassTransform | None) -> pd.Series | None:
     """Check a chunk of ``partial_fit`` against ``classes``, and against the ``known`` ones.
 

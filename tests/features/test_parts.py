@@ -10,8 +10,8 @@ from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._columns.roles import TextColumn
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import has_parts
+from sktabembed._features.column_steps import StringParts
 from sktabembed._features.steps import TypedTable
-from sktabembed._features.text.parts import StringParts
 
 COLUMNS = [TextColumn("seat")]
 

@@ -21,7 +21,7 @@ from sktabembed._columns.roles import TextColumn, infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import normalize_text
 from sktabembed._features.steps import Supervision, TypedTable
-from sktabembed._features.text.words import MAX_CHARACTERS, TermCounter, TextNumbers, find_terms
+from sktabembed._features.text import MAX_CHARACTERS, TermCounter, TextNumbers, find_terms
 from sktabembed.inspection import ordered_share
 
 WORDS = {

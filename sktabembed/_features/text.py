@@ -183,7 +183,11 @@ class TextNumbers(FeatureStep):
             self._ridges = ridges if len(texts) < len(codes) / 2 else None
             # The topics of a text that says little about the target are mostly noise.
             self.n_topics = round(self.n_topics * min(max(2 * explained**2, 1 / 8), 1))
-        self.directions = _topics(vectors[first_texts(sample)], self.n_topics)
+        self.directions = np.empty((len(self.terms), 0), dtype=np.float32)
+        if self.n_topics:
+            first = vectors[first_texts(sample)]
+            _, sizes, topics = randomized_svd(first, self.n_topics, n_iter=3, random_state=0)
+            self.directions = topics[sizes > 1e-3 * sizes[0]].T
         self.n_topics = self.directions.shape[1]
         if self._by_fold is not None:
             self.directions = np.hstack([self.directions, self._by_fold.mean(axis=0)])
@@ -239,14 +243,6 @@ class TextNumbers(FeatureStep):
                 f"and the limit is {MAX_CHARACTERS:,}. Shorten it, or split the column."
             )
         return [text[: self.n_characters] for text in texts], codes
-
-
-def _topics(vectors: sparse.csr_matrix, n_topics: int) -> np.ndarray:
-    """Return at most ``n_topics`` singular directions, as columns."""
-    if not n_topics:
-        return np.empty((vectors.shape[1], 0), dtype=np.float32)
-    _, values, directions = randomized_svd(vectors, n_topics, n_iter=3, random_state=0)
-    return np.asarray(directions[values > 1e-3 * values[0]].T)
 
 
 class Ridges:
@@ -309,17 +305,13 @@ class Ridges:
         positions, count = self.positions.clip(min=0), self.vectors.shape[0]
         totals = np.bincount(positions, weights, count)
         means = np.bincount(positions, weights * signal, count) / np.maximum(totals, 1e-12)
-        return _ridge(self.vectors, means, totals, penalty)
-
-
-def _ridge(X: sparse.csr_matrix, y: np.ndarray, weights: np.ndarray, penalty: float) -> np.ndarray:
-    """Solve a ridge by LSQR. scikit-learn's ``Ridge`` would copy ``X`` to float64 at each step."""
-    roots = np.sqrt(weights)
-    weighted = LinearOperator(
-        X.shape,
-        matvec=lambda w: roots * (X @ w.astype(X.dtype)),
-        rmatvec=lambda r: X.T @ (roots * r).astype(X.dtype),
-        dtype=np.float64,
-    )
-    solution = lsqr(weighted, roots * y, np.sqrt(penalty), atol=1e-3, btol=1e-3, iter_lim=50)[0]
-    return np.asarray(solution, dtype=np.float32)
+        # By LSQR, since scikit-learn's Ridge would copy X to float64 at each step.
+        X, roots = self.vectors, np.sqrt(totals)
+        weighted = LinearOperator(
+            X.shape,
+            matvec=lambda w: roots * (X @ w.astype(X.dtype)),
+            rmatvec=lambda r: X.T @ (roots * r).astype(X.dtype),
+            dtype=np.float64,
+        )
+        found = lsqr(weighted, roots * means, np.sqrt(penalty), atol=1e-3, btol=1e-3, iter_lim=50)
+        return np.asarray(found[0], dtype=np.float32)

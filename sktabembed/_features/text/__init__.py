@@ -1,1 +1,0 @@
-"""Features made from the words and the parts of strings."""
