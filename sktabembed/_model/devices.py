@@ -59,7 +59,12 @@ def choose_precision(precision: Any, device: torch.device) -> str:
     check_choice("precision", precision, ("auto", "float32", "bfloat16"))
     if precision != "auto":
         return str(precision)
-    return "bfloat16" if _has_native_bfloat16(device) else "float32"
+    # Where bfloat16 is not native, it is 20 times slower than float32.
+    if device.type == "cuda":
+        return "bfloat16" if torch.cuda.get_device_capability(device)[0] >= 8 else "float32"
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    is_native = device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
+    return "bfloat16" if is_native else "float32"
 
 
 @contextmanager
@@ -73,11 +78,3 @@ def explain_memory_errors() -> Iterator[None]:
             "The device ran out of memory. Lower batch_size, n_members, d_embedding or the "
             "backbone's width; or, if it is a GPU, use device='cpu'."
         ) from error
-
-
-def _has_native_bfloat16(device: torch.device) -> bool:
-    """Whether the device has native bfloat16. Emulating it is 20 times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))

@@ -1,6 +1,6 @@
 """Evaluate each member on its validation rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +20,6 @@ TEMPERATURES = 1.2 ** np.arange(16)
 # How far `toward_fold_means` goes, and the fewest held-out rows that it needs.
 FOLD_MEAN_SHARE, MIN_FOLD_ROWS = 0.5, 200
 FLOAT32_MAX = torch.finfo(torch.float32).max
-# Gathered validation batches are kept between epochs, up to this many values.
-MAX_KEPT_VALUES = 2_000_000
 
 # A network in evaluation mode, or a faster way to its outputs.
 Forward = Callable[[Batch], Tensor]
@@ -72,7 +70,6 @@ class Holdout:
         longest = max(map(len, members))
         self.index = torch.from_numpy(np.stack([np.resize(held, longest) for held in members]))
         self.index = self.index.to(rows.stored_on)
-        self._kept: list[Batch] = []
         self.packs = packs
         """The members of each pack, which share a temperature."""
         self.groups = groups
@@ -94,24 +91,12 @@ class Holdout:
             folds.setdefault(rows.tobytes(), []).append(member)
         return list(folds.values())
 
-    @property
-    def is_shared(self) -> bool:
-        return len(self.members_by_fold) == 1
-
     @torch.no_grad()
     def outputs(self, forward: Forward) -> Tensor:
         """Return each member's outputs on its validation rows, of shape ``(m, n, 1, d_out)``."""
-        outputs = torch.cat([forward(batch) for batch in self._batches()], dim=1)
+        pieces = self.index.split(rows_at_once(self.rows.device), dim=1)
+        outputs = torch.cat([forward(self.rows.take(index).inputs) for index in pieces], dim=1)
         return average_heads(outputs, self.target_transform.link, self.target_transform.n_quantiles)
-
-    def _batches(self) -> Iterator[Batch]:
-        """Yield the members' rows in pieces. The first are kept, since each epoch needs them."""
-        for i, index in enumerate(self.index.split(rows_at_once(self.rows.device), dim=1)):
-            batch = self._kept[i] if i < len(self._kept) else self.rows.take(index).inputs
-            n_values = (i + 1) * sum(part.numel() for part in batch)
-            if i == len(self._kept) and n_values <= MAX_KEPT_VALUES:
-                self._kept.append(batch)
-            yield batch
 
     def toward_fold_means(self, outputs: Tensor) -> Tensor:
         """Move each member's outputs towards the mean of those that share its holdout.

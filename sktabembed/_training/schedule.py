@@ -3,8 +3,8 @@
 import math
 
 from sktabembed._clock import now
+from sktabembed._training.batches import Batches
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.spill import Batches
 
 # The rate rises over this many epochs, or over this share of a schedule that is too short for it.
 WARM_UP_EPOCHS = 2
@@ -38,11 +38,6 @@ def rate_factor(shape: str, progress: float, epochs: float) -> float:
 
 def worthwhile_gain(n_rows: int) -> float:
     return float(min(WORTHWHILE_GAIN * max(1, n_rows / CHEAP_ROWS) ** (1 / 3), MAX_WORTHWHILE_GAIN))
-
-
-def endless_factor(steps: float) -> float:
-    """Return ``partial_fit``'s share of the peak rate, which decays as 1 / sqrt(steps)."""
-    return min(1, steps / WARM_UP_STEPS, max(math.sqrt(FLAT_STEPS / steps), LOWEST_SHARE))
 
 
 class Schedule:
@@ -87,7 +82,8 @@ class Schedule:
         # The middle of the step, so that neither the first rate nor the last is zero.
         progress, steps = self.progress_ + stride / 2, self.n_steps + 0.5
         if shape == "endless":
-            self.rate_ = peak * endless_factor(steps)
+            decay = max(math.sqrt(FLAT_STEPS / steps), LOWEST_SHARE)
+            self.rate_ = peak * min(1, steps / WARM_UP_STEPS, decay)
         else:
             self.rate_ = peak * rate_factor(shape, progress, (self.step_ + 0.5) / self.n_batches)
         if self.settings.warm_up_steps and shape != "constant":

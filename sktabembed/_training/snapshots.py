@@ -14,11 +14,10 @@ class CheckpointTimer:
     def __init__(self) -> None:
         self.written_at, self.duration = time.perf_counter(), 0.0
 
-    def is_due_between_epochs(self) -> bool:
-        return time.perf_counter() - self.written_at >= self.duration / MAX_SHARE
-
-    def is_due_inside_epoch(self) -> bool:
-        return time.perf_counter() - self.written_at >= max(INTERVAL, self.duration / MAX_SHARE)
+    def is_due(self, *, inside: bool) -> bool:
+        """Whether to write one now, ``inside`` an epoch or at its end."""
+        wait = max(INTERVAL if inside else 0, self.duration / MAX_SHARE)
+        return time.perf_counter() - self.written_at >= wait
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -93,17 +93,8 @@ class CrossChoice:
 class KeepBest(EpochChoice):
     """Copies into ``kept`` the members of ``network`` that ``EpochChoice`` would keep.
 
-    Without a holdout, the last epoch is kept.
+    Without a holdout, the last epoch is kept. Checkpoints store the attributes that end in ``_``.
     """
-
-    STORED = (
-        "best_losses_",
-        "best_scores_",
-        "best_row_losses_",
-        "kept_epochs_",
-        "improved_epochs_",
-        "good_epochs_",
-    )
 
     def __init__(
         self, network: NetworkGroup, holdout: Holdout | None, settings: TrainSettings

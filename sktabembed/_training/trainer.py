@@ -15,7 +15,7 @@ from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import global_seed, import_uninterrupted
-from sktabembed._training.batches import BatchIndex, TrainBatch
+from sktabembed._training.batches import Batches, BatchIndex, TrainBatch
 from sktabembed._training.compiled.layout import is_supported
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
@@ -23,7 +23,6 @@ from sktabembed._training.observers import progress_bar, reads_gradients
 from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.snapshots import CheckpointTimer
-from sktabembed._training.spill import Batches
 from sktabembed._training.step import AutogradStep, State, Step
 from sktabembed._training.stopping import KeepBest
 from sktabembed._warnings import warn
@@ -139,7 +138,7 @@ class Trainer:
             if schedule.n_steps % AVERAGING_INTERVAL == 0:
                 self._update_average()
         is_inside_epoch = schedule.step_ % len(self.batches) and not self.stop_reason
-        if self.settings.write_checkpoint and is_inside_epoch and self.timer.is_due_inside_epoch():
+        if self.settings.write_checkpoint and is_inside_epoch and self.timer.is_due(inside=True):
             self._write_checkpoint(self._shuffling_state)
         return loss
 
@@ -159,7 +158,7 @@ class Trainer:
             history.record("later_loss", float(result.losses.mean()))
         if self.holdout is not None and self.keeper.has_stalled(len(history), settings.patience):
             self.stop_reason = self.stop_reason or "patience"
-        if settings.write_checkpoint and (self.stop_reason or self.timer.is_due_between_epochs()):
+        if settings.write_checkpoint and (self.stop_reason or self.timer.is_due(inside=False)):
             self._write_checkpoint(dict(self.batches.rng.bit_generator.state))
         if self.bar is not None:
             row, self.bar.total = history[-1], self.schedule.n_epochs
@@ -211,7 +210,7 @@ class Trainer:
                 "averaged": weights_of(self.averaged),
                 "kept": weights_of(self.keeper.kept),
                 "schedule": {name: getattr(self.schedule, name) for name in Schedule.STORED},
-                "keeper": {name: getattr(self.keeper, name) for name in KeepBest.STORED},
+                "keeper": {k: v for k, v in vars(self.keeper).items() if k.endswith("_")},
                 "order": shuffling_state,
                 "history": self._history(),
                 "averaging": {"retained_": self.retained},

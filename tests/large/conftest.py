@@ -8,7 +8,7 @@ def small_buffers(monkeypatch):
     """So that a few thousand rows need a sample, several chunks and several blocks."""
     monkeypatch.setattr("sktabembed._data.streaming.SAMPLE_ROWS", 600)
     monkeypatch.setattr("sktabembed._data.sources.CHUNK_CELLS", 4000)
-    monkeypatch.setattr("sktabembed._training.spill.BLOCK_BYTES", 20_000)
+    monkeypatch.setattr("sktabembed._training.batches.BLOCK_BYTES", 20_000)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from skorch.callbacks import Callback
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._features.encoder import Encoded
-from sktabembed._training import spill
+from sktabembed._training.batches import Spill
 
 pytestmark = pytest.mark.usefixtures("small_buffers")
 FEATURES = ["distance", "wait", "zone", "start"]
@@ -86,7 +86,7 @@ def test_held_out_rows_are_bounded_and_never_trained_on(write_files, quick):
 @given(st.lists(st.integers(1, 900), min_size=1, max_size=8))
 def test_the_blocks_of_a_spill_hold_every_row_once(sizes):
     ids = np.arange(sum(sizes))
-    store = spill.Spill(np.random.default_rng(0))
+    store = Spill(np.random.default_rng(0))
     for part in np.split(ids, np.cumsum(sizes)[:-1]):
         wide = np.repeat(part[:, None], 5, axis=1).astype(np.float32)
         store.add(Encoded(wide, -wide, wide[:, :0], part[:, None]), part[:, None], wide[:, 0])
@@ -172,10 +172,10 @@ def test_a_score_pairs_the_rows_of_a_frame_whose_order_changes(trips, quick):
 def test_a_memmap_is_streamed_and_predicted_in_chunks(tmp_path, quick, monkeypatch, mode):
     X = np.sort(np.random.default_rng(0).normal(size=(4000, 3)), axis=0).astype(np.float32)
     np.save(tmp_path / "X.npy", X)
-    mapped, added, add = np.load(tmp_path / "X.npy", mmap_mode=mode), [], spill.Spill.add
+    mapped, added, add = np.load(tmp_path / "X.npy", mmap_mode=mode), [], Spill.add
     if mode == "c":
         mapped[:, 1] = X[:, 1] = X[::-1, 1]
-    monkeypatch.setattr(spill.Spill, "add", lambda *args: (added.append(len(args[2])), add(*args)))
+    monkeypatch.setattr(Spill, "add", lambda *args: (added.append(len(args[2])), add(*args)))
     model = TanhEmbedMLPRegressor(**quick).fit(mapped, pd.Series(X[:, 0]))
     assert sum(added) == 4000 - 600
     assert model.score(X, X[:, 0]) > 0.8

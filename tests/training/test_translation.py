@@ -40,7 +40,7 @@ def formulas(x: float, n: int, choice: int) -> float:
         return math.log1p(math.exp(x)) + math.log(1 + np.sqrt(x * x)) ** n
     if choice == 2:
         return int(x) + 100 * np.floor(x) + (x >= n) + 2 * (x != n) + 4 * (x <= n)
-    return divide(n, 3)[1] if n and divide(9, n)[0] < 3 else x
+    return n % 3 if n and 9 // n < 3 else x
 
 
 def running_sums(values: Floats, n: int) -> float32:

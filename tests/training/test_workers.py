@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from sktabembed._training.compiled.threads import Workers
+from sktabembed._training.compiled.step import Workers
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])

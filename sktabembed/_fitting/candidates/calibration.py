@@ -74,7 +74,7 @@ def _member_weights(rows: Prepared, holdout: Holdout, predicted: np.ndarray) -> 
 def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
     """Return the temperature that divides the outputs. ``shrinks`` gives a regressor one too."""
     m, link = len(outputs), holdout.target_transform.link
-    if holdout.is_shared and len(holdout.temperatures) > 1:
+    if len(holdout.members_by_fold) == 1 and len(holdout.temperatures) > 1:
         means = (average_heads(outputs.transpose(0, 2) / t, link) for t in holdout.temperatures)
         losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in means]
         return float(holdout.temperatures[np.argmin(losses)])

@@ -25,12 +25,11 @@ from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.network import Network, NetworkGroup
 from sktabembed._runtime import default_modes
 from sktabembed._targets.objective import Objective
-from sktabembed._training.batches import DeviceRows, Shuffled
+from sktabembed._training.batches import Batches, DeviceRows, Shuffled, Spill, Streamed
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import row_loss_of
 from sktabembed._training.schedule import DECAY_SHARE
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.spill import Batches, Spill, Streamed
 from sktabembed._training.step import OptimizerSettings
 from sktabembed._training.trainer import Trainer, TrainResult
 

@@ -102,7 +102,8 @@ def through_projection(job: Job, first: int, n: int, grad_x: Floats) -> None:
         table = floats(job.table, integers(job.groups, k)[f] * n_knots * d)
         for i in range(n):
             value, total = values[i * c + f], ZERO
-            low = floats(table, _locate(value, n_knots)[0] * d)
+            knot, _ = _locate(value, n_knots)
+            low = floats(table, knot * d)
             source = floats(grad_x, (i * job.n_features + k + f) * d)
             for j in range(d):
                 total += source[j] * (low[d + j] - low[j])

@@ -1,7 +1,10 @@
 """The ``Step`` that runs the kernel, with the members shared out among threads."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from threading import Condition
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,9 @@ from torch import Tensor
 
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.network import NetworkGroup
+from sktabembed._runtime import torch_threads
 from sktabembed._training.batches import BatchIndex
-from sktabembed._training.compiled import kernels, layout, losses
-from sktabembed._training.compiled.threads import Workers
+from sktabembed._training.compiled import kernels, layout
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.step import OptimizerSettings, Step, adamw_for
 
@@ -23,6 +26,9 @@ MAX_PRODUCTS, MAX_VALUES = 2e8, 4e6
 FIRST_SHARE = 1 / 8
 # How many calls a member may be behind. More keeps the threads busy, and holds more batches.
 MAX_BEHIND = 2
+
+# A member, and a function of the number of the thread that calls it.
+Task = tuple[int, Callable[[int], None]]
 
 
 class CompiledStep(Step):
@@ -175,12 +181,80 @@ class CompiledStep(Step):
 def _loss_fields(row_loss: RowLoss, target: Tensor, n_outputs: int) -> dict[str, Any]:
     """Describe one of the functions in ``_training.losses``, with its parameter if it has one."""
     name, n_targets = getattr(row_loss, "func", row_loss).__name__, target.shape[2]
-    if name in losses.NAMES:
-        loss = losses.NAMES.index(name)
+    if name in kernels.LOSSES:
+        loss = kernels.LOSSES.index(name)
     else:
-        loss = losses.LOGISTIC if target.is_floating_point() else losses.SOFTMAX
+        loss = kernels.LOGISTIC if target.is_floating_point() else kernels.SOFTMAX
     parameters = np.ravel([*getattr(row_loss, "keywords", {}).values()] or 0).astype(np.float32)
-    if n_outputs % n_targets or (loss == losses.SOFTMAX and target.max() >= n_outputs):
+    if n_outputs % n_targets or (loss == kernels.SOFTMAX and target.max() >= n_outputs):
         raise ValueError(f"The kernel cannot read these targets for {n_outputs} outputs.")
     parameters = np.resize(parameters, n_outputs)
     return {"loss": loss, "loss_parameters": parameters, "n_targets": n_targets}
+
+
+class Workers:
+    """A free thread takes the first task whose member is free, so each member's are done in order.
+
+    Thread 0 is the caller's, which works whenever it would otherwise wait. While the
+    others run, torch uses one thread in it: torch's pool would fight them for the cores.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._waiting: list[Task] = []
+        self._busy: set[int] = set()
+        self._changed = Condition()
+        self._error: Exception | None = None
+        self._is_running = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Start the other threads. At the end, drop the tasks that have not begun."""
+        with torch_threads(1), ThreadPoolExecutor(self.count, "sktabembed") as pool:
+            try:
+                self._is_running = True
+                for thread in range(1, self.count):
+                    pool.submit(self._work, thread, lambda: not self._is_running)
+                yield
+            finally:
+                with self._changed:
+                    self._is_running = False
+                    self._waiting.clear()
+                    self._changed.notify_all()
+
+    def add(self, tasks: Iterable[Task]) -> None:
+        with self._changed:
+            self._waiting += tasks
+            self._changed.notify_all()
+
+    def wait(self, n_left: int = 0) -> None:
+        """Work until no more than ``n_left`` tasks are undone, and raise what any of them raised.
+
+        Without other threads to do them, none is left.
+        """
+        n_left *= self._is_running and self.count > 1
+        self._work(0, lambda: len(self._waiting) + len(self._busy) <= n_left)
+        if self._error is not None:
+            raise self._error
+
+    def _work(self, thread: int, is_done: Callable[[], bool]) -> None:
+        while task := self._take(is_done):
+            member, call = task
+            try:
+                call(thread)
+            except Exception as error:
+                self._error = error
+            finally:
+                with self._changed:
+                    self._busy.remove(member)
+                    self._changed.notify_all()
+
+    def _take(self, is_done: Callable[[], bool]) -> Task | None:
+        with self._changed:
+            while not is_done():
+                for i, (member, _) in enumerate(self._waiting):
+                    if member not in self._busy:
+                        self._busy.add(member)
+                        return self._waiting.pop(i)
+                self._changed.wait()
+        return None

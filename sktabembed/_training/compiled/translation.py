@@ -192,10 +192,7 @@ class _Translator(ast.NodeVisitor):
         return self.builder.load(self.builder.gep(owner, place, inbounds=True))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        items, index = self.visit(node.value), self.visit(node.slice)
-        if isinstance(items.type, ir.LiteralStructType):
-            return self.builder.extract_value(items, index.constant)
-        return self.builder.load(self._item(items, index))
+        return self.builder.load(self._item(node))
 
     def visit_Tuple(self, node: ast.Tuple) -> Any:
         parts = [self.visit(part) for part in node.elts]
@@ -261,7 +258,8 @@ class _Translator(ast.NodeVisitor):
     def _truth(self, node: ast.expr) -> Any:
         return cast(self.builder, self.visit(node), BOOL)
 
-    def _item(self, pointer: Any, index: Any) -> Any:
+    def _item(self, node: ast.Subscript) -> Any:
+        pointer, index = self.visit(node.value), self.visit(node.slice)
         return self.builder.gep(pointer, [cast(self.builder, index, INT)], inbounds=True)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -270,7 +268,7 @@ class _Translator(ast.NodeVisitor):
             for i, part in enumerate(target.elts):
                 self._assign(part, builder.extract_value(value, i))
         elif isinstance(target, ast.Subscript):
-            place = self._item(self.visit(target.value), self.visit(target.slice))
+            place = self._item(target)
             builder.store(cast(builder, value, place.type.pointee), place)
         elif isinstance(target, ast.Name):
             if target.id not in self.variables:
@@ -376,10 +374,6 @@ def _call_llvm(name: str, builder: Any, *values: Any) -> Any:
     return call_external(builder, f"llvm.{name}.{kind.intrinsic_name}", kind, *values)
 
 
-def _log1p(builder: Any, value: Any) -> Any:
-    return call_external(builder, "log1p", FLOAT, cast(builder, value, FLOAT))
-
-
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     int: partial(cast, kind=INT),
     float: partial(cast, kind=FLOAT),
@@ -392,6 +386,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sqrt: partial(_call_llvm, "sqrt"),
     math.exp: partial(_call_llvm, "exp"),
     math.log: partial(_call_llvm, "log"),
-    math.log1p: _log1p,
+    math.log1p: lambda builder, value: call_external(builder, "log1p", FLOAT, value),
 }
 """What a kernel may call. Each takes a builder first, and those from ``abs`` on take floats."""
