@@ -15,18 +15,7 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._members import MemberSettings
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone, WrappedBackbone
 from sktabembed._nn.featurewise import EmbeddingSpec
-from sktabembed._nn.inputs import (
-    BINARY,
-    CATEGORICAL,
-    NUMERICAL,
-    Codes,
-    Inputs,
-    Lookup,
-    Mixer,
-    OneHot,
-    PositionFusion,
-    TypeFusion,
-)
+from sktabembed._nn.inputs import Codes, Inputs, Lookup, Mixer, OneHot, PositionFusion, TypeFusion
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.members import PerMember
@@ -41,6 +30,7 @@ from sktabembed.embeddings import Plan, Sample, choose_width
 TABLES = {"embedding": embeddings._BY_NAME, "backbone": backbones._BY_NAME}
 MAX_PARAMETERS = 500_000_000
 N_PROBE_ROWS = 3
+NUMERICAL, BINARY, CATEGORICAL = range(3)
 FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 
 Shape = tuple[int, ...]

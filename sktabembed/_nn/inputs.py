@@ -8,8 +8,6 @@ from torch import Generator, Tensor, nn
 
 from sktabembed._nn.layers import ACTIVATIONS, Dense, take_rows, uniform
 
-NUMERICAL, BINARY, CATEGORICAL = range(3)
-
 
 class Batch(NamedTuple):
     """The four parts of an encoded table, each of shape ``(m, n, width)``.

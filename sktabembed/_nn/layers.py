@@ -104,8 +104,6 @@ class Dense(nn.Module):
         if self._filters is not None and is_long and x.is_cpu and not x.requires_grad:
             return self._convolve(x, self._filters)
         weight = self.weight if weight is None else weight
-        if x.ndim == 3:
-            return torch.baddbmm(self.bias, x, weight)
         return torch.baddbmm(self.bias, x.flatten(1, -2), weight).unflatten(1, x.shape[1:-1])
 
     def freeze(self) -> None:

@@ -20,14 +20,9 @@ MAX_LOGIT_GAP = 25.0
 class Context(nn.Module):
     """The encoded training rows that a TabR consults. They are not in its ``state_dict``.
 
-    Parameters
-    ----------
-    rows : sequence of ndarray
-        The parts of a ``Batch``, each of shape ``(n_stored, width)``.
-    allowed : ndarray of shape (n_members, n_stored)
-        Which rows each member trains on, and so may retrieve.
-    identities : ndarray of shape (n_stored,) or None
-        In training, a row may not retrieve a stored row with the same identity.
+    ``rows`` are the parts of a ``Batch``, each of shape ``(n_stored, width)``. ``allowed``, of
+    shape ``(m, n_stored)``, marks the rows that each member trains on, and so may retrieve. In
+    training, a row may not retrieve a stored row that has the same value in ``identities``.
     """
 
     targets: Tensor

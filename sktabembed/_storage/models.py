@@ -122,7 +122,9 @@ def read_architecture(state: State, base: Architecture | None = None) -> Archite
     """Rebuild an architecture from its ``state``, taking anything missing from ``base``."""
     base = base or Architecture(None, None)
     stored = {field.name: state[field.name] for field in fields(base) if field.name in state}
-    stored |= {part: _read_description(part, state[part]) for part in TABLES if part in state}
+    for part in TABLES.keys() & state:
+        kind = TABLES[part].get(state[part].get("kind"))
+        stored[part] = kind(**state[part]["parameters"]) if kind else state[part]["own"]
     stored["members"] = [MemberSettings(**member) for member in state["members"]]
     return replace(base, **stored)
 
@@ -145,10 +147,6 @@ def _write_description(part: str, description: Any) -> State:
     # The plan holds the groups that `sharing` produced, so that parameter need not be stored.
     names = [field.name for field in fields(kind) if field.name != "sharing"]
     return {"kind": name, "parameters": {n: _plain(getattr(description, n)) for n in names}}
-
-
-def _read_description(part: str, state: State) -> Any:
-    return state["own"] if "own" in state else TABLES[part][state["kind"]](**state["parameters"])
 
 
 def _plain(value: Any) -> Any:
