@@ -240,7 +240,7 @@ def _as_array(X: Any, argument: str) -> np.ndarray:
             "predict on JSON, pass json.loads(text)."
         )
     if array.shape == (0,):
-        _check_layout((0, 0), [], argument)
+        raise ValueError(f"{argument} has 0 sample(s), and at least one row is needed.")
     if array.ndim != 2:
         raise ValueError(
             f"Expected a 2D table for {argument}, got shape {array.shape}. Reshape your data with "
