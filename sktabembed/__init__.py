@@ -155,7 +155,8 @@ class FrameEncoder(_frame_encoder.FrameEncoding):
     """Turn a raw frame into the numbers that the ensemble's trees get.
 
     Numbers, dates, categories and text are read as the estimators read them. The result is float32
-    and has no missing values. A category becomes its levels' order by mean target.
+    and has no missing values. Each level of a category gets one number: its rank by its effect on
+    the target where the rows clearly show that, and otherwise its place in the alphabet.
 
     Some features use the target, so ``fit_transform`` gives each row those that other rows made,
     as scikit-learn's ``TargetEncoder`` does. It differs from ``fit(X, y).transform(X)``.

@@ -199,7 +199,7 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
         predicted, scales = predictions_and_scales(standardized, transform, offsets, power)
         margins = np.sqrt(_squared_margins(model, piece, encoded, standardized, coverage)) * [-1, 1]
         parts.append(predicted[..., None] + scales[..., None] * margins)
-    bounds = np.concatenate(parts)
+    bounds = intervals.widened_to_counts(np.concatenate(parts))
     bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds
 
@@ -209,7 +209,7 @@ def _squared_margins(
 ) -> np.ndarray:
     """Return how far the bounds are from the prediction, squared: shape (n_rows, n_targets, 2).
 
-    An unknown level and a later time each widen them, and add up as independent variances do.
+    An unfamiliar value and a later time each widen them, and add up as independent variances do.
     """
     assert model.intervals is not None
     sizes = model.intervals.sizes(encoded, standardized)
@@ -221,8 +221,7 @@ def _squared_margins(
         wider = _squared_margins(fallback, part, inputs, standardized[rows], coverage)
         squares[rows] = np.maximum(usual[rows], wider)
     z = ndtri((1 + coverage) / 2)
-    for column, variance in model.level_variances.items():
-        squares[model.is_unknown(table, column)] += variance * z**2
+    squares += model.unfamiliarity(table)[:, None, None] * z**2
     if (later := model.later) is not None:
         horizons = model.horizons(table)
         drift = z * np.outer(horizons, later.slope_spread)[..., None]

@@ -111,6 +111,7 @@ def grow_encoder(
     values: dict[Feature, np.ndarray] = {}
     for j, column in enumerate(old.columns):
         if isinstance(column, CategoryColumn):
+            _refuse_parsable_levels(j, column, table, reading)
             _add_levels(new, j, column, pending)
         elif isinstance(column, IgnoredColumn):
             values |= reread_column(new, j, pending, reading)
@@ -223,6 +224,8 @@ def reread_column(
     counted = join_columns(sample, raw.take(recurring.repeat(MIN_STORED_ROWS - 1)))
     declared = reading.categorical_features, reading.text_features, encoder.signs
     role = infer_roles(_alone(table, j, counted), *declared)[j]
+    if is_undecided(role, counted):
+        return {}
     (column,) = learn_columns([role], Table([counted], None), [MIN_STORED_ROWS])
     if constant is not None and not constant.size and (profile := getattr(column, "profile", None)):
         profile.missing = 1.0  # Whole chunks had no value, so another one is no surprise.
@@ -232,6 +235,31 @@ def reread_column(
     elif column.role == "ignored":
         encoder.note_constant(j, counted, MIN_STORED_ROWS)
     return made
+
+
+def is_undecided(role: Column, column: RawColumn) -> bool:
+    """Whether it is mostly empty, and a category only because its values are too few to parse."""
+    if not isinstance(role, CategoryColumn) or column.is_categorical:
+        return False
+    cells = read_cells(column)
+    return bool(
+        cells.is_written.mean() < 0.5 and not (cells.written_counts >= MIN_STORED_ROWS).any()
+    )
+
+
+def _refuse_parsable_levels(j: int, old: CategoryColumn, table: Table, reading: Reading) -> None:
+    """Raise if a category that began with a few values has turned out to be something else."""
+    raw = table.columns[j]
+    if len(old.levels) >= FEW_VALUES or len(read_cells(raw).written) < FEW_VALUES:
+        return
+    declared = reading.categorical_features, reading.text_features
+    role = infer_roles(_alone(table, j, raw), *declared)[j].role
+    if role not in ("category", "ignored") and np.mean(old.codes(raw) == UNSEEN) > RECURRING_SHARE:
+        raise ValueError(
+            f"Column {old.name!r} began with so few values that it became a category, and now it "
+            f"reads as {role}. Start afresh with a chunk in which it has more values, or list it "
+            "in categorical_features."
+        )
 
 
 def _add_column(

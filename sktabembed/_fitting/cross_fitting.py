@@ -8,19 +8,23 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.level_statistics import LevelSums
-from sktabembed._features.steps import N_FOLDS
 from sktabembed._fitting.core import fit_core
 from sktabembed._fitting.fit import read, start
+from sktabembed._fitting.forests import level_values
 from sktabembed._fitting.plan.plan import make_plan
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.rows import Prepared
+from sktabembed._model.trees import tree_inputs
 
 N_NETWORKS = 5
 # With fewer rows, a fold's network would be too poor to stand in for the model.
 MIN_ROWS = 50
 MAX_MAPPED_ROWS = 20_000
+# The rank correlation from which two halves of the rows agree on the order of a column's levels.
+MIN_AGREEMENT = 0.6
+# Levels with one mean may differ in what the numbers do. This many numbers are looked at.
+N_SLOPES = 32
 
 
 def cross_fit(
@@ -60,19 +64,18 @@ def fit_encoding(
     context = start(spec)
     spec, raw = read(spec, context, X=X, y=y, groups=groups, in_memory=True)
     rows = prepare(make_plan(spec, raw, context), raw, context)
-    pairs = list(zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True))
-    ranks = [_level_ranks(rows, codes, len(shares)) for codes, shares in pairs]
-    levels = [one[rows.folds, codes] for one, (codes, _) in zip(ranks, pairs, strict=True)]
-    crossed = np.column_stack([rows.encoded.numbers, rows.encoded.flags, *levels])
-    return rows.encoder, [one[-1] for one in ranks], crossed.astype(np.float32)
+    numbers = _level_numbers(rows)
+    return rows.encoder, numbers, tree_inputs(rows.encoded, numbers)
 
 
-def _level_ranks(rows: Prepared, codes: np.ndarray, n_levels: int) -> np.ndarray:
-    """Rank the levels by their effect on the target: without each fold, then with all the rows."""
-    signal = rows.target_transform.signal(rows.target, rows.target)
-    sums = LevelSums(signal.shape[1])
-    sums.add(n_levels, codes, signal, rows.weights, rows.folds)
-    effects = np.stack([sums.statistics(without=fold) for fold in (*range(N_FOLDS), None)])
-    direction = np.linalg.svd(effects[-1], full_matrices=False)[2][0]
-    line = effects @ (direction * np.sign(direction[np.abs(direction).argmax()]))
-    return np.asarray(line.argsort(kind="stable").argsort(), dtype=np.float32)
+def _level_numbers(rows: Prepared) -> list[np.ndarray]:
+    """Give each level one number: the rank of its effect, if both halves of the rows agree.
+
+    Otherwise that order is mostly noise and would leak the targets, so the levels keep their codes.
+    """
+    index = np.arange(rows.n_trained)
+    halves = (level_values(rows, index[rows.folds % 2 == half], N_SLOPES) for half in (0, 1))
+    return [
+        ranks if abs(np.corrcoef(first, second)[0, 1]) >= MIN_AGREEMENT else np.sort(ranks)
+        for ranks, first, second in zip(level_values(rows, index, N_SLOPES), *halves, strict=True)
+    ]

@@ -74,15 +74,20 @@ def fit_extra_trees(
         return [tree.fit(X, y, weights, check_input=False).tree_ for _ in range(count)]
 
 
-def level_values(rows: Prepared, train: np.ndarray) -> list[np.ndarray]:
-    """Rank each category's levels by their effect on the target in the training rows."""
+def level_values(rows: Prepared, train: np.ndarray, n_slopes: int = 0) -> list[np.ndarray]:
+    """Rank each category's levels by their effect on the target in the training rows.
+
+    That is on its mean, and on its slope along the first ``n_slopes`` numbers.
+    """
     target, weights, lines = rows.target[train], rows.weights[train], []
     signal, one_fold = rows.target_transform.signal(target, target), np.zeros(len(train), int)
+    signal = np.hstack([signal, signal[:, :1] * rows.encoded.numbers[train, :n_slopes]])
     for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
         sums = LevelSums(signal.shape[1])
         sums.add(len(shares), codes[train], signal, weights, one_fold)
         effects = sums.statistics()
-        line = effects @ np.linalg.svd(effects, full_matrices=False)[2][0]
+        direction = np.linalg.svd(effects, full_matrices=False)[2][0]
+        line = effects @ (direction * np.sign(direction[np.abs(direction).argmax()]))
         # Ranks, since the effects of a weak category are too small for a tree to tell apart.
         lines.append(np.argsort(np.argsort(line, kind="stable")).astype(np.float32))
     return lines

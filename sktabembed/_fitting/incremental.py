@@ -12,9 +12,16 @@ from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.growth import PendingLevels, Reading, count_novel_rows, grow_encoder
+from sktabembed._features.growth import (
+    PendingLevels,
+    Reading,
+    count_novel_rows,
+    grow_encoder,
+    is_undecided,
+)
 from sktabembed._fitting.candidates.networks import (
     Networks,
+    curve_ceiling,
     train_settings,
     training_context,
     training_report,
@@ -48,8 +55,11 @@ MIN_RESTART_ROWS = 256
 TENSORS = ("weights", "moments")
 # A target has moved if this share of a chunk is this many standard deviations from its centre.
 FAR_SHARE, FAR_TARGET = 0.2, 20
-# A pack stops modelling the target's logarithm if this share of a chunk is out of its reach.
-MAX_UNREACHED = 0.05
+# A pack stops modelling the target's logarithm once that leaves this much squared error, on
+# targets below its floor, in about the last MIN_RESTART_ROWS rows.
+MAX_UNREACHED = 0.01
+# It then keeps this share of its weight.
+LOST_CURVE_SHARE = 1e-3
 
 
 def fit_chunk(
@@ -128,7 +138,8 @@ def fit_chunk(
     trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
     for pack, network in zip(model.packs, trained.network.networks, strict=True):
         pack.network = network
-    progress = trainer.optimizer_state() | {"weight_unit": float(scale), "huber_delta": huber_delta}
+    progress = {"unreached": progress.get("unreached", 0.0)} | trainer.optimizer_state()
+    progress |= {"weight_unit": float(scale), "huber_delta": huber_delta}
     progress["pending"] = pending.keys
     report = training_report(training, architecture, trained, context) | weights_report(model)
     return FitResult(rebuilt(model, context.device), data.table, report, progress)
@@ -139,8 +150,13 @@ def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
     steps = [kind for kind in spec.features.feature_steps if kind != "level_statistics"]
     features = replace(spec.features, feature_steps=steps, uses_target=False, expects_shifts=False)
     raw = with_roles(FitData(data), features, None, finds_copies=True)
+    # As in a later chunk, a few scattered values do not yet decide what kind of column it is.
+    sparse = [j for j, role in enumerate(raw.roles) if is_undecided(role, data.table.columns[j])]
+    for j in sparse:
+        raw.roles[j] = IgnoredColumn(raw.roles[j].name)
     plan = make_plan(replace(spec, features=features, automatic=None), raw, context)
     rows, architecture = prepare(plan, raw, context), plan.packs[0].architecture
+    rows.encoder.constants |= {j: np.empty(0, object) for j in sparse}
     transform = rows.target_transform
     if isinstance(transform, ValueTransform) and not transform.scale.all():
         raise ValueError(
@@ -168,13 +184,23 @@ def _continued(
     share = min(1, (old.n_fitted_rows or len(table)) / len(table))
     n_steps = progress.get("n_steps", round(share * FULL_DECAY_STEPS))
     progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
-    packs, states = {}, []
+    packs, states, weights = {}, [], old.weights.copy()
+    target, before = transform.encode(pending.y), progress.get("unreached", 0.0)
     for number, (name, known) in enumerate(zip(old.predictors, old.packs, strict=True)):
-        curve, is_usual = known.architecture.curve, spec.task.objective.loss == "squared_error"
-        if curve and not (
-            is_usual and scale is None and _reaches(curve, transform.encode(pending.y))
-        ):
-            known = replace(known, architecture=replace(known.architecture, curve=[]))
+        if curve := known.architecture.curve:
+            depth, ceiling = curve
+            # One wild target counts as one standard deviation at most.
+            missed = (-depth - target).clip(0, 1) ** 2
+            unreached = (missed.sum() + MIN_RESTART_ROWS * before) / (
+                len(missed) + MIN_RESTART_ROWS
+            )
+            progress["unreached"] = float(unreached)
+            curve = [depth, max(ceiling, curve_ceiling(depth, target))]
+            is_usual = spec.task.objective.loss == "squared_error" and scale is None
+            if not (is_usual and unreached <= MAX_UNREACHED):
+                # Its weights suit only the curve, so the other packs, if any, take over.
+                curve, weights[number] = [], LOST_CURVE_SHARE * weights[number]
+            known = replace(known, architecture=replace(known.architecture, curve=curve))
         pack, state = grow_pack(known, encoder, _state_of(progress, number), context.seeds.network)
         pack.target_transform = transform
         if scale is not None:
@@ -190,7 +216,9 @@ def _continued(
         if part in progress
     }
     # The intervals, the importances and the mean prediction described the old networks.
-    model = Model(encoder, pack.target_transform, dict(packs), old.weights, old.target_names)
+    model = Model(
+        encoder, pack.target_transform, dict(packs), weights / weights.sum(), old.target_names
+    )
     return replace(model, n_fitted_rows=old.n_fitted_rows), progress
 
 
@@ -295,9 +323,3 @@ def _rescale_target(pack: Pack, state: dict[str, Any], scale: np.ndarray) -> dic
     if state.get("huber_delta") is not None:
         state = state | {"huber_delta": state["huber_delta"] * factors.astype(np.float32)}
     return state
-
-
-def _reaches(curve: list[float], target: np.ndarray) -> bool:
-    depth, ceiling = curve
-    is_beyond = (target < -depth) | (target > depth * np.expm1(ceiling))
-    return bool(is_beyond.mean() <= MAX_UNREACHED)

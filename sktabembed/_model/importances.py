@@ -6,6 +6,7 @@ prediction when a column gets its training distribution back.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,11 +39,17 @@ class Shuffles:
 
 
 def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
-    """Return the weighted sum of the rises in the loss, for each of the user's columns."""
+    """Return the weighted sum of the rises in the loss, for each of the user's columns.
+
+    A column that the model uses rightly raises the loss by as much as it moves the predictions.
+    One that was fitted to noise moves them for nothing, and its rise is then only chance. So
+    whatever a column moves beyond its rise is taken off the rise.
+    """
     used, totals = mixer.converter.columns, np.zeros(len(mixer.model.encoder.columns))
 
-    def losses(blocks: list[np.ndarray]) -> np.ndarray:
-        masks, found = np.zeros((len(blocks), len(used)), dtype=bool), np.zeros(len(blocks))
+    def errors(blocks: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield the numbers of some blocks and pairs, and the errors with those blocks shuffled."""
+        masks = np.zeros((len(blocks), len(used)), dtype=bool)
         for mask, block in zip(masks, blocks, strict=True):
             mask[block] = True
         for number, pair in mixer.pieces(len(blocks), shuffles.rows.shape[1]):
@@ -50,14 +57,17 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
             predicted = mixer.predict(
                 masks[number], shuffles.donors[:, pair], shuffles.rows[:, pair], folds
             )
-            errors = np.square(predicted - shuffles.truth[:, pair], dtype=np.float64).sum(2)
-            np.add.at(found, number, (errors * shuffles.weights[:, pair]).sum(0))
-        return found
+            yield number, pair, np.subtract(predicted, shuffles.truth[:, pair], dtype=np.float64)
 
-    left, before = np.arange(len(used)), losses([np.arange(0)])[0]
+    left, usual = np.arange(len(used)), np.hstack([part for *_, part in errors([np.arange(0)])])
     while left.size:
         blocks = np.array_split(left, min(len(left), MAX_BLOCKS))
-        rises = losses(blocks) - before
+        rises, moves = np.zeros((2, len(blocks)))
+        for number, pair, shuffled in errors(blocks):
+            weights, before = shuffles.weights[:, pair, None], usual[:, pair]
+            np.add.at(rises, number, (weights * (shuffled**2 - before**2)).sum((0, 2)))
+            np.add.at(moves, number, (weights * (shuffled - before) ** 2).sum((0, 2)))
+        rises -= (moves - rises).clip(min=0)
         for block, rise in zip(blocks, rises, strict=True):
             totals[used[block]] = rise / len(block)
         best = np.argsort(-rises)[: MAX_BLOCKS // 4]

@@ -20,6 +20,8 @@ class Intervals:
     of rows: shape (n_quantiles, n_targets)."""
     power: float
     """Under a log link, errors are first divided by the prediction to half this power."""
+    has_counts: bool = False
+    """Whether the targets are whole numbers from 0 up."""
 
     @property
     def max_coverage(self) -> float:
@@ -29,6 +31,13 @@ class Intervals:
     def sizes(self, encoded: Encoded, standardized: np.ndarray) -> np.ndarray:
         """Return the predicted size of each error, which the ``scores`` were divided by."""
         return self.forest.predict(with_predictions(encoded, standardized)) ** 2 + self.floor
+
+    def widened_to_counts(self, bounds: np.ndarray) -> np.ndarray:
+        """A count stands for the values that round to it, so a bound of 0.3 must take in the 0."""
+        if not self.has_counts:
+            return bounds
+        low, high = bounds[..., 0], bounds[..., 1]
+        return np.stack([np.minimum(low, low.round()), np.maximum(high, high.round())], axis=-1)
 
     def tails(self, coverage: float) -> np.ndarray:
         """Return the scores below and above 0 that cover this share of errors: (n_targets, 2)."""

@@ -52,7 +52,9 @@ class Model:
     backtest: Backtest | None = None
     fallback: "Fallback | None" = None
     level_variances: dict[int, float] = field(default_factory=dict)
-    """For each category without a fallback, the variance that an unknown level adds."""
+    """By column, the variance that an unknown level, or a missing number, adds to a prediction."""
+    known_numbers: dict[int, tuple[np.ndarray, float]] = field(default_factory=dict)
+    """For numbers that act as levels, those that were seen and the variance that another adds."""
     threshold: float | None = None
     """The least probability at which the second class is predicted; ``None`` for the likeliest."""
     solo_scores: np.ndarray | None = None
@@ -98,14 +100,22 @@ class Model:
             return np.zeros(len(table))
         return self.later.horizons(self.encoder.columns, table)
 
-    def is_unknown(self, table: Table, column: int) -> np.ndarray:
-        return np.asarray(TypedTable(self.encoder.columns, table)[column] == UNSEEN)
+    def unfamiliarity(self, table: Table) -> np.ndarray:
+        """Return the variance that each row's never seen values add to its standardised error."""
+        typed, total = TypedTable(self.encoder.columns, table), np.zeros(len(table))
+        for j, variance in self.level_variances.items():
+            total += variance * is_unknown(typed[j])
+        for j, (known, variance) in self.known_numbers.items():
+            values = typed[j].astype(known.dtype)
+            total += variance * ~(np.isin(values, known) | np.isnan(values))
+        return total
 
     def new_groups(self, table: Table) -> np.ndarray:
         """Return the rows that the ``fallback`` predicts, which may be none."""
         if self.fallback is None:
             return np.empty(0, dtype=np.intp)
-        return np.flatnonzero(self.is_unknown(table, self.fallback.column))
+        codes = TypedTable(self.encoder.columns, table)[self.fallback.column]
+        return np.flatnonzero(is_unknown(codes))
 
     def pieces(self, table: Table) -> Iterator[slice]:
         size = min(PIECE_ROWS, PIECE_VALUES // self.target_transform.n_outputs)
@@ -118,3 +128,8 @@ class Fallback:
 
     column: int
     model: Model
+
+
+def is_unknown(values: np.ndarray) -> np.ndarray:
+    """Mark the unseen levels among a category's codes, or the missing ones among numbers."""
+    return np.asarray(values == UNSEEN if values.dtype.kind == "i" else np.isnan(values))

@@ -236,3 +236,13 @@ def test_the_values_of_a_wide_table_add_up_with_any_backbone(wide, options, monk
     result = model.explain(X[:1])
     totals = result.base_values + result["values"].sum(1)
     np.testing.assert_allclose(totals, model.predict(X[:1]), atol=1e-4)
+
+
+def test_a_random_category_does_not_outrank_a_weak_column():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(300, 2)), columns=["strong", "weak"])
+        X["random"] = rng.choice(list("abcdefghijklmnopqrst"), 300)
+        y = X["strong"] + 0.3 * X["weak"] + rng.normal(size=300)
+        model = TanhEmbedMLPRegressor(n_members=4, random_state=0).fit(X, y)
+        assert model.feature_importances_[2] <= min(model.feature_importances_[1], 0.01)

@@ -109,3 +109,14 @@ def test_a_model_without_them_says_why(model, quick):
         ).predict_interval(X)
     with pytest.raises(ValueError, match="coverage must be a number above 0 and below 1; got 90"):
         model.predict_interval(X, 90)
+
+
+@pytest.mark.parametrize("loss", ["poisson", "squared_error"])
+def test_small_counts_are_covered_at_every_mean(loss):
+    rng, means = np.random.default_rng(0), np.array([0.1, 0.5, 1.5, 2, 3, 12])
+    item = rng.integers(6, size=6000)
+    X, y = np.c_[item, rng.random(6000)], rng.poisson(means[item])
+    model = TanhEmbedMLPRegressor(loss=loss, n_members=4, max_epochs=10, random_state=0)
+    low, high = model.fit(X[:3000], y[:3000]).predict_interval(X[3000:]).T
+    is_covered = (low <= y[3000:]) & (y[3000:] <= high)
+    assert min(is_covered[item[3000:] == k].mean() for k in range(6)) > 0.84

@@ -48,7 +48,18 @@ def test_fit_transform_keeps_a_rows_target_out_of_its_features(n_levels):
     encoder = FrameEncoder(categorical_features=["shop"], random_state=0)
     crossed, plain = encoder.fit_transform(X, y), encoder.transform(X)
     assert np.corrcoef(crossed[:, 0], y)[0, 1] < 0.1
-    assert np.corrcoef(plain[:, 0], y)[0, 1] > 0.25
+    # Only a wide category has target statistics. The others have one number a level.
+    assert (np.corrcoef(plain[:, 0], y)[0, 1] > 0.25) == (n_levels == 150)
+
+
+def test_levels_with_one_mean_keep_one_number_each_in_the_order_of_their_slopes():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=1000), "plan": rng.choice(list("abcd"), 1000)})
+    slopes = X["plan"].map({"a": 2, "b": -2, "c": 1, "d": -1})
+    encoder = FrameEncoder(derived_features=None, random_state=0)
+    crossed = encoder.fit_transform(X, X["x"] * slopes)
+    np.testing.assert_array_equal(crossed, encoder.transform(X))
+    assert abs(np.corrcoef(crossed[:, 1], slopes)[0, 1]) > 0.99
 
 
 def test_a_raw_frame_serves_a_linear_model_also_after_pickling(orders):

@@ -221,3 +221,30 @@ def test_a_module_that_cannot_grow_is_refused_and_nothing_changes():
     np.testing.assert_array_equal(model.partial_fit(first, NORMAL).predict(later), expected)
     cured = TabEmbedRegressor(backbone=Line(), category_encoding="lookup", **SMALL)
     cured.partial_fit(first, NORMAL).partial_fit(later, NORMAL)
+
+
+def filling(n_filled, write):
+    """A chunk whose column "late" has so many values, which tell the target."""
+    amounts, is_filled = RNG.integers(1, 2000, 200), np.arange(200) < n_filled
+    X = pd.DataFrame(
+        {"x": RNG.normal(size=200), "late": np.where(is_filled, list(map(write, amounts)), None)}
+    )
+    return X, X["x"] + is_filled * amounts / 100
+
+
+@pytest.mark.parametrize("starts", [[0, 2], [2], [1, 1, 2]])
+def test_a_column_that_begins_with_a_few_values_is_read_once_it_has_more(starts):
+    model = TanhEmbedMLPRegressor(n_members=2, random_state=0)
+    for n_filled in starts + [200] * 15:
+        model.partial_fit(*filling(n_filled, "{} g".format))
+    assert model.column_roles_["late"] == "number"
+    assert model.score(*filling(200, "{} g".format)) > 0.8
+
+
+def test_a_category_that_turns_out_to_be_a_measure_is_refused_by_name():
+    model = TanhEmbedMLPRegressor(n_members=1).partial_fit(*filling(5, lambda _: "640 g"))
+    with pytest.raises(ValueError, match="'late' began with so few values"):
+        model.partial_fit(*filling(200, "{} g".format))
+    assert (
+        model.set_params(categorical_features=["late"]).partial_fit(*filling(200, str)).n_iter_ == 2
+    )

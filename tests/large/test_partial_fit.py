@@ -4,6 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from skorch.callbacks import Callback
 
 import sktabembed
@@ -171,3 +173,30 @@ def test_a_chunk_that_outweighs_the_fit_is_learnt_at_a_higher_rate(orders, quick
     ]
     # A quarter of the steps, and so twice the rate.
     assert rates == pytest.approx([1e-4, 2e-4], rel=0.01)
+
+
+@pytest.fixture(scope="module")
+def multiplying():
+    """Rows whose effects multiply, so that packs on the logarithm get most of the weight."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    y = (200 + 100 * np.exp(0.8 * X[:, 0] + 0.3 * X[:, 1])) * rng.normal(1, 0.02, 1500)
+    return (
+        X,
+        y,
+        pickle.dumps(TanhEmbedMLPRegressor(n_members=4, random_state=0).fit(X[:400], y[:400])),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Column .* runs from")
+@settings(max_examples=12)
+@given(st.integers(400, 700), st.integers(1, 300), st.sampled_from([None, -0.3, -0.15, 1.0]))
+def test_a_chunk_like_the_training_rows_never_makes_a_model_much_worse(
+    multiplying, at, size, beyond
+):
+    X, y, stored = multiplying
+    model, chunk = pickle.loads(stored), y[at : at + size].copy()
+    if beyond is not None:  # One new extreme, this many standard deviations past the old one.
+        chunk[0] = (y[:400].min() if beyond < 0 else y[:400].max()) + beyond * y.std()
+    before = model.score(X[1000:], y[1000:])
+    assert model.partial_fit(X[at : at + size], chunk).score(X[1000:], y[1000:]) > before - 0.03

@@ -3,6 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from sktabembed import TabEmbedEnsembleRegressor, TanhEmbedMLPRegressor, load
 
@@ -76,3 +80,47 @@ def test_a_new_group_is_less_certain_than_a_known_one_at_any_time(clinics):
     rows = pd.DataFrame({"clinic": ["c1", "c1", "new", "new"], "dose": 0.0, "day": days})
     widths = np.ptp(model.predict_interval(rows), axis=1)
     assert widths[0] < widths[1] < widths[2:].min()
+
+
+def stores(numbers, effects, n_rows, rng):
+    store = rng.integers(len(numbers), size=n_rows)
+    X = pd.DataFrame({"store": numbers[store], "x": rng.normal(size=n_rows)})
+    return X, 10 * effects[store] + X["x"] + rng.normal(size=n_rows)
+
+
+def test_a_new_store_number_gets_a_wide_interval_and_a_new_measurement_does_not():
+    rng = np.random.default_rng(0)
+    old, new = np.arange(0.0, 300, 10), np.arange(0.0, 290) + 0.5
+    for effect_of, is_wide in (
+        (lambda n: rng.normal(size=len(n)), True),
+        (lambda n: n / 90, False),
+    ):
+        X, y = stores(old, effect_of(old), 600, rng)
+        X_new, y_new = stores(new, effect_of(new), 500, rng)
+        model = TanhEmbedMLPRegressor(n_members=4, random_state=0).fit(X, y)
+        known, unknown = model.predict_interval(X), model.predict_interval(X_new)
+        assert covered(unknown, y_new).mean() > 0.8
+        assert (np.ptp(unknown, axis=1).mean() > 1.5 * np.ptp(known, axis=1).mean()) == is_wide
+
+
+@pytest.mark.parametrize("kind", ["number", "date"])
+def test_a_first_missing_value_gets_an_interval_as_wide_as_the_columns_effect(kind, tmp_path):
+    rng = np.random.default_rng(0)
+    main = rng.uniform(0, 30, 600)
+    column = pd.Timestamp("1990") + pd.to_timedelta(300 * main, "D") if kind == "date" else main
+    X, y = pd.DataFrame({"main": column, "x": rng.normal(size=600)}), main + rng.normal(size=600)
+    model = TanhEmbedMLPRegressor(n_members=2, time_feature=None, **OPTIONS).fit(X[:400], y[:400])
+    model.save(tmp_path / "model")
+    X.loc[400:, "main"] = None
+    with pytest.warns(UserWarning, match="'main'"):
+        bounds = load(tmp_path / "model").predict_interval(X[400:])
+    assert covered(bounds, y[400:]).mean() > 0.85
+    assert np.ptp(bounds, axis=1).mean() < 36  # Nine tenths of the targets lie within 27.
+
+
+def test_no_network_stands_in_for_the_users_only_estimator(clinics):
+    X, y, known = clinics
+    columns = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["clinic"]))
+    mine = [("mine", make_pipeline(columns, Ridge()))]
+    model = TabEmbedEnsembleRegressor(estimators=mine, cv=3).fit(X[known], y[known])
+    np.testing.assert_allclose(model.predict(X), model.predict_candidates(X)["mine"], rtol=1e-6)

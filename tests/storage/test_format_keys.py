@@ -42,7 +42,7 @@ RECORD_KEYS = {
     "deviation": "number category means",
     "values": ("center scale link n_quantiles asinh_targets quantiles has_offset signs "),
     "background": "quantiles ranks",
-    "intervals": "forest floor scores power",
+    "intervals": "forest floor scores power has_counts",
     "later": ("column end span weights slopes center temperature widening slope_spread "),
     "backtest": "start end n_rows score",
     "forest": "level_values link base roots features thresholds children values",
@@ -50,7 +50,8 @@ RECORD_KEYS = {
 }
 MODEL_KEYS = (
     "weights target_names n_fitted_rows leaderboard plan importances mean_prediction "
-    "time_column level_variances threshold solo_scores target_transform intervals later "
+    "time_column level_variances known_numbers "
+    "threshold solo_scores target_transform intervals later "
     "backtest encoders predictors fallback "
 )
 ENCODER_KEYS = (

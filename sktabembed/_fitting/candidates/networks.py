@@ -255,7 +255,11 @@ def _curve(target: np.ndarray) -> list[float]:
     if target.shape[1] > 1 or np.mean(target.astype(np.float64) ** 3) < MIN_SKEW:
         return []
     depth = MARGIN + max(-float(target.min()), 0)
-    return [depth, float(np.log(HEADROOM * (1 + target.max() / depth)))]
+    return [depth, curve_ceiling(depth, target)]
+
+
+def curve_ceiling(depth: float, target: np.ndarray) -> float:
+    return float(np.log(HEADROOM * (1 + max(target.max(), 0) / depth)))
 
 
 def _cut_derived_links(architecture: Architecture, network: Network, rows: Prepared) -> None:

@@ -48,7 +48,9 @@ def add_intervals(blend: Blend, context: FitContext) -> None:
     floor = np.maximum(FLOOR * np.mean(sizes**2, axis=0), np.finfo(np.float32).tiny)
     forest = join_trees(levels, "identity", np.zeros(roots.shape[1]), nodes, 1 / N_TREES)
     scores = weighted_quantiles(errors / (sizes**2 + floor), weights)
-    blend.model.intervals = Intervals(forest, floor, scores, power)
+    y = add_offset(source.y, source.offset, transform.link)
+    has_counts = bool(y.min() == 0 and np.allclose(y, y.round(), rtol=0, atol=1e-6))
+    blend.model.intervals = Intervals(forest, floor, scores, power, has_counts)
 
 
 def scaled_errors(

@@ -1,13 +1,15 @@
-"""Prepare a model for levels that it has never seen, such as a new clinic or customer."""
+"""Prepare a model for values that it has never seen: a new clinic, store number or gap."""
 
 import numpy as np
+import pandas as pd
 
 from sktabembed._columns.cells import read_cells
-from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.levels import CategoryColumn
+from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._data.reading import FitData
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.steps import TypedTable
+from sktabembed._features.steps import MIN_STORED_ROWS, TypedTable
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Blend, fit_core
 from sktabembed._fitting.finishing.importances import balance_totals
@@ -15,11 +17,15 @@ from sktabembed._fitting.finishing.intervals import add_intervals
 from sktabembed._fitting.plan.plan import make_plan
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.rows import Prepared
-from sktabembed._model.model import Fallback, Model
+from sktabembed._model.model import Fallback, Model, is_unknown
 from sktabembed._warnings import silenced
 
 # Levels too rare to store are unknown in training too. With this share, it has seen enough of them.
 ENOUGH_UNKNOWN = 0.1
+# The intervals learn what a missing number costs from this many rows.
+ENOUGH_MISSING_ROWS = 20
+# It takes this many distinct numbers to tell whether they act as levels.
+MIN_NUMBERS = 5
 # A fallback is for a column of at least this many levels, and this share of the importance.
 MIN_LEVELS, MIN_IMPORTANCE = 10, 0.05
 N_MEMBERS, MAX_ROWS = 4, 40_000
@@ -43,14 +49,44 @@ def add_new_groups(blend: Blend, context: FitContext) -> None:
     importances, columns = model.importances.clip(min=0), rows.encoder.columns
     unprepared = sorted(_unprepared_columns(rows), key=lambda j: -importances[j])
     chosen = next((j for j in unprepared if _may_fall_back(rows.encoder, j)), None)
-    has_other_columns = sum(column.role != "ignored" for column in columns) > 1
     matters = chosen is not None and importances[chosen] > MIN_IMPORTANCE * importances.sum()
-    if chosen is not None and matters and has_other_columns and context.deadline.seconds_left > 0:
+    has_other_columns = sum(column.role != "ignored" for column in columns) > 1
+    # The fallback is made of networks, so it may stand in only for a model that was to have ours.
+    is_ours = bool(blend.plan.packs) and not model.foreign_names
+    is_possible = has_other_columns and is_ours and context.deadline.seconds_left > 0
+    if chosen is not None and matters and is_possible:
         model.fallback = Fallback(chosen, _fit_without(blend, chosen, context))
         unprepared.remove(chosen)
-    # Swapping a level for another adds twice the variance of the levels' effects.
-    share = 1 / (2 * rows.target_transform.n_outputs)
-    model.level_variances = {j: float(share * importances[j]) for j in unprepared if importances[j]}
+    if model.intervals is None:
+        return
+    # Swapping a value for another adds twice the variance of the column's effect.
+    variances = importances / (2 * rows.target_transform.n_outputs)
+    model.level_variances = {j: float(variances[j]) for j in unprepared if variances[j]}
+    table = TypedTable(columns, rows.raw.data.table.take(rows.origins[: rows.n_trained]))
+    for j in np.flatnonzero(variances > MIN_IMPORTANCE * variances.sum()).tolist():
+        if isinstance(columns[j], NumberColumn) and j != model.time_column:
+            known, variance = _error_between_values(table[j], rows.target[: rows.n_trained])
+            if variance > MIN_IMPORTANCE * variances[j]:
+                model.known_numbers[j] = known, min(variance, 2 * float(variances[j]))
+
+
+def _error_between_values(values: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return a column's repeated numbers, and how badly each one's neighbours tell its mean target.
+
+    That squared error is about 0 for a measurement, and large for a number such as a store's.
+    """
+    groups = pd.DataFrame(target).groupby(values)
+    counts = groups.size()
+    is_stored = counts.to_numpy() >= MIN_STORED_ROWS
+    known, sizes = counts.index.to_numpy(float)[is_stored], counts.to_numpy()[is_stored]
+    if len(known) < MIN_NUMBERS or sizes.sum() < (1 - ENOUGH_UNKNOWN) * counts.sum():
+        return known, 0.0
+    means, spread = (part.to_numpy()[is_stored] for part in (groups.mean(), groups.var()))
+    after = ((known[1:-1] - known[:-2]) / (known[2:] - known[:-2]))[:, None]
+    errors = means[1:-1] - (1 - after) * means[:-2] - after * means[2:]
+    noise = spread / sizes[:, None]
+    chance = noise[1:-1] + (1 - after) ** 2 * noise[:-2] + after**2 * noise[2:]
+    return known, float(np.mean(errors**2 - chance))
 
 
 def _may_fall_back(encoder: TableEncoder, j: int) -> bool:
@@ -60,11 +96,15 @@ def _may_fall_back(encoder: TableEncoder, j: int) -> bool:
 
 
 def _unprepared_columns(rows: Prepared) -> list[int]:
-    """Return the categories whose unknown level hardly occurs in training. A scale has none."""
+    """Return the columns in which training hardly met an unknown level or a missing number."""
     columns, trained = rows.encoder.columns, rows.origins[: rows.n_trained]
-    table = TypedTable(columns, rows.raw.data.table)
-    found = (j for j, c in enumerate(columns) if isinstance(c, CategoryColumn) and not c.order)
-    return [j for j in found if np.mean(table[j][trained] == UNSEEN) < ENOUGH_UNKNOWN]
+    table, found = TypedTable(columns, rows.raw.data.table), []
+    for j, column in enumerate(columns):
+        is_category = isinstance(column, CategoryColumn)
+        if not (isinstance(column, IgnoredColumn) or getattr(column, "order", None)):
+            enough = ENOUGH_UNKNOWN * len(trained) if is_category else ENOUGH_MISSING_ROWS
+            found += [j] * int(is_unknown(table[j][trained]).sum() < enough)
+    return found
 
 
 def _fit_without(blend: Blend, column: int, context: FitContext) -> Model:
