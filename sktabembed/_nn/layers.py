@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,47 +40,10 @@ def take_rows(table: Tensor, index: Tensor) -> Tensor:
 
 def interpolate(table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
     """Return ``(1 - fraction) * table[index] + fraction * table[index + 1]``."""
-    if table.is_cpu and not is_exporting():
-        rows: Tensor = _Interpolation.apply(table, index.reshape(-1), fraction.reshape(-1))
-        return rows.view(*index.shape, -1)
     if table.requires_grad:  # One lookup in a wider table, since each lookup's gradient is slow.
         lower, rise = take_rows(torch.cat([table[:-1], table.diff(dim=0)], 1), index).chunk(2, -1)
         return torch.addcmul(lower, fraction[..., None], rise)
     return take_rows(table, index).lerp(take_rows(table, index + 1), fraction[..., None])
-
-
-class _Interpolation(torch.autograd.Function):
-    """Uses ``embedding_bag`` for both passes, since its backward pass is ten times slower."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, index: Tensor, fraction: Tensor) -> Tensor:
-        ctx.save_for_backward(table, index, fraction)
-        pairs = torch.stack([index, index + 1], dim=1)
-        weights = torch.stack([1 - fraction, fraction], dim=1)
-        return F.embedding_bag(pairs, table.detach(), mode="sum", per_sample_weights=weights)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, Tensor | None]:
-        table, index, fraction = ctx.saved_tensors
-        by_table = by_fraction = None
-        if ctx.needs_input_grad[0]:
-            by_table = _table_gradient(gradient, index, fraction, len(table))
-        if ctx.needs_input_grad[2]:
-            by_fraction = (gradient * take_rows(table.diff(dim=0), index)).sum(1)
-        return by_table, None, by_fraction
-
-
-def _table_gradient(gradient: Tensor, index: Tensor, fraction: Tensor, n_knots: int) -> Tensor:
-    if n_knots <= 2**16:  # NumPy sorts keys this narrow by radix, several times quicker.
-        order = torch.from_numpy(index.numpy().astype("uint16").argsort(kind="stable"))
-    else:
-        order = index.int().argsort(stable=True)
-    counts = torch.bincount(index, minlength=n_knots)
-    bags = order, gradient.contiguous(), counts.cumsum(0) - counts
-    upper = F.embedding_bag(*bags, mode="sum", per_sample_weights=fraction[order])
-    total = F.embedding_bag(*bags, mode="sum").sub_(upper)
-    total[1:] += upper[:-1]
-    return total
 
 
 class Dense(nn.Module):

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS, interpolate
 
-# Logits are clipped here, since far beyond it a sigmoid gives slow denormal numbers.
-MAX_LOGIT = 30.0
 OUTER_ACTIVATIONS = ACTIVATIONS | {"identity": torch.positive}
 
 
@@ -98,17 +96,9 @@ class TanhSteps(Featurewise):
         return self._evaluate(knots[:, None], *self._tensors())
 
     def _evaluate(self, x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
-        if any(self.n_periodic):
-            z, (mix, mix_bias) = torch.addcmul(bias, weight, x), second
-            mixed = torch.where(self.is_periodic, z.sin(), z.tanh()) @ mix + mix_bias
-            return OUTER_ACTIVATIONS[self.outer](mixed)
-        # tanh(z) = 2 * sigmoid(2 * z) - 1, and torch's sigmoid is several times quicker.
-        steps = torch.addcmul(2 * bias, 2 * weight, x).clamp(-MAX_LOGIT, MAX_LOGIT).sigmoid()
-        if not second:
-            return 2 * steps - 1
-        mix, mix_bias = second
-        mixed = steps @ (2 * mix) + (mix_bias - mix.sum(2, keepdim=True))
-        return OUTER_ACTIVATIONS[self.outer](mixed)
+        z = torch.addcmul(bias, weight, x)
+        x = torch.where(self.is_periodic, z.sin(), z.tanh()) if any(self.n_periodic) else z.tanh()
+        return OUTER_ACTIVATIONS[self.outer](x @ second[0] + second[1]) if second else x
 
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:
