@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from sktabembed._columns import dates, notation
 from sktabembed._columns.cells import FEW_VALUES, Cells, number_text, read_cells
@@ -53,6 +54,8 @@ Parsed = TypeVar("Parsed", bound=ParsedColumn)
 @dataclass
 class IgnoredColumn:
     name: str
+    is_string: bool | None = field(default=None, kw_only=True)
+    """Whether an ONNX graph would take it as strings, if it were read. ``None`` if not known."""
 
     role = "ignored"
 
@@ -115,9 +118,9 @@ def learn_columns(roles: list[Column], trained: Table, min_rows: Sequence[int]) 
 
 
 def _infer(column: RawColumn, reads_text: bool) -> Column:
-    kind = column.values.dtype.kind
+    kind, row_number = column.values.dtype.kind, IgnoredColumn(column.name, is_string=False)
     if kind in "iuf" and not _may_be_dates(column.values):
-        return IgnoredColumn(column.name) if _is_row_number(column) else NumberColumn(column.name)
+        return row_number if _is_row_number(column) else NumberColumn(column.name)
     if kind == "m":
         return DurationColumn(column.name)
     if kind == "M":
@@ -127,7 +130,7 @@ def _infer(column: RawColumn, reads_text: bool) -> Column:
     if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
         if read := infer_reading(cells):
             is_day = isinstance(read, DateColumn) and len(cells.written[0]) <= len("YYYYMMDD")
-            return IgnoredColumn(column.name) if not is_day and _is_row_number(column) else read
+            return row_number if not is_day and _is_row_number(column) else read
         role = _as_labels(cells, reads_text)
         _report_unread(cells, role)
         return role
@@ -137,7 +140,7 @@ def _infer(column: RawColumn, reads_text: bool) -> Column:
 def _as_labels(cells: Cells, reads_text: bool) -> Column:
     if is_mostly_unique(cells):
         is_text = reads_text and is_readable(cells.written)
-        return TextColumn(cells.name) if is_text else IgnoredColumn(cells.name)
+        return TextColumn(cells.name) if is_text else IgnoredColumn(cells.name, is_string=True)
     is_text = reads_text and len(cells.written) >= FEW_VALUES and are_sentences(cells)
     return TextColumn(cells.name) if is_text else CategoryColumn(cells.name, [])
 
@@ -157,7 +160,11 @@ def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
         role.profile = NumberProfile.fit(values) if varies else None
-    return role if varies else IgnoredColumn(column.name)
+    if varies:
+        return role
+    numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
+    is_string = isinstance(role, CategoryColumn) and infer_dtype(column.values) not in numeric
+    return IgnoredColumn(column.name, is_string=is_string)
 
 
 def _may_be_dates(values: np.ndarray) -> bool:

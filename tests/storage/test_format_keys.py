@@ -22,7 +22,7 @@ RECORD_KEYS = {
     "duration": "name profile",
     "date": "name gap_words strays profile is_zoned format first_year",
     "category": "name levels padded is_text order profile",
-    "ignored": "name",
+    "ignored": "name is_string",
     "number_profile": (
         "n_known missing low high size small ascends has_times itemsize edges counts n_rows "
     ),
@@ -30,7 +30,7 @@ RECORD_KEYS = {
     "other_units": "column units names",
     "word_flags": "column words names",
     "level_ranks": "column scale",
-    "text": "name profile",
+    "text": "name is_string profile",
     "text_profile": "missing has_structure pieces familiar n_rows",
     "text_numbers": "column n_topics terms weights directions n_characters narrows",
     "string_parts": "column pattern numbers labels levels",
