@@ -6,13 +6,13 @@ import io
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import numpy as np
 import pandas as pd
@@ -208,14 +208,28 @@ def check_place(place: Any, method: str) -> None:
 
 
 def _replace(target: Path, content: bytes) -> None:
-    """Write the file atomically: either all of it appears, or the old file stays."""
+    """Write the file atomically: either all of it appears, or the old file stays.
+
+    The draft lies beside the target, so it gets the permissions of any new file there. A killed
+    process leaves its draft behind, so each write removes the other drafts of the same target.
+    """
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: create the folder {target.parent} first.")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".sktabembed") as folder:
-        with open(draft := Path(folder, "draft"), "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
+    prefix = f".sktabembed-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+    draft = target.with_name(prefix + uuid4().hex)
+    try:
+        while True:
+            with open(draft, "xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):  # Another writer removed the draft: write it again.
+                os.replace(draft, target)
+                break
+    finally:
+        draft.unlink(missing_ok=True)
+    for stale in target.parent.glob(f"{prefix}*"):
+        with suppress(OSError):
+            stale.unlink()

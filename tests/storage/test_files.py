@@ -90,6 +90,47 @@ def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, monke
 
 
 @posix
+def test_a_new_file_is_drafted_in_its_folder_and_gets_the_usual_permissions(tmp_path, monkeypatch):
+    """On Windows a file keeps the permissions of the folder that it was made in."""
+    monkeypatch.setattr(os, "replace", replace := Mock(wraps=os.replace))
+    write_bytes(tmp_path / "model", b"new")
+    (tmp_path / "plain").touch()
+    assert replace.call_args.args[0].parent == tmp_path
+    assert (tmp_path / "model").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_a_write_whose_draft_another_writer_clears_still_succeeds(tmp_path, monkeypatch):
+    def write_first(draft, target):
+        monkeypatch.undo()
+        write_bytes(target, b"other")
+        os.replace(draft, target)
+
+    monkeypatch.setattr(os, "replace", write_first)
+    write_bytes(tmp_path / "model", b"mine")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+
+
+KILLED_FIT = """
+import gc; gc.disable()  # The imports are a third quicker so.
+import os, numpy as np, sktabembed
+os.replace = lambda *_: os._exit(9)
+X = np.random.default_rng(0).normal(size=(60, 2))
+sktabembed.TanhEmbedMLPRegressor(max_epochs=1, n_members=1, checkpoint_dir=".").fit(X, X[:, 0])
+"""
+
+
+def test_the_draft_of_a_killed_fit_is_cleared_by_the_next_fit_and_by_no_other_file(tmp_path):
+    assert subprocess.run([sys.executable, "-c", KILLED_FIT], cwd=tmp_path).returncode == 9
+    (draft,) = tmp_path.glob(".*")
+    write_bytes(tmp_path / "other", b"")
+    assert draft.exists()
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    model = sktabembed.TanhEmbedMLPRegressor(max_epochs=1, n_members=1, checkpoint_dir=tmp_path)
+    model.fit(X, X[:, 0])
+    assert sorted(os.listdir(tmp_path)) == ["checkpoint.safetensors", "other"]
+
+
+@posix
 def test_writes_at_the_same_time_all_succeed_and_leave_one_whole_file(tmp_path):
     contents = [bytes([i]) * 10_000 for i in range(40)]
     with ThreadPoolExecutor(4) as pool:
