@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from torch import Tensor
 
 OPSET = 20
 ML_OPSET = 2
@@ -25,7 +26,7 @@ def check_size(n_bytes: int) -> None:
 
 
 class Graph:
-    """Values are referred to by name; a number or an array stands for a constant."""
+    """Values are referred to by name; a number, an array or a tensor stands for a constant."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -145,7 +146,7 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         name = f"{self.prefix}constant{len(self.constants)}"
-        array = np.asarray(value)
+        array = np.asarray(value.cpu() if isinstance(value, Tensor) else value)
         # ONNX's shapes are int64, and NumPy 1 on Windows gives integers 32 bits.
         array = array.astype(np.int64) if array.dtype.kind == "i" else array
         self.constants.append(numpy_helper.from_array(array, name))

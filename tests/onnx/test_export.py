@@ -60,11 +60,12 @@ def serve(model, X):
     """Return the graph's outputs by name, after checking that the first row gives them alone."""
     model.to_onnx(file := io.BytesIO())
     session, columns = onnxruntime.InferenceSession(file.getvalue()), columns_of(X)
-    outputs, first = (
+    outputs, first, none = (
         session.run(None, {c.name: columns[c.name][rows] for c in session.get_inputs()})
-        for rows in (slice(None), slice(1))
+        for rows in (slice(None), slice(1), slice(0))
     )
     np.testing.assert_allclose(first[-1], outputs[-1][:1], rtol=1e-5)
+    assert len(none[-1]) == 0
     return dict(zip((output.name for output in session.get_outputs()), outputs, strict=True))
 
 
@@ -96,6 +97,26 @@ def test_the_default_is_served_without_torch(tables, quick, tmp_path, capfd):
     served = np.load(tmp_path / "out.npy")
     np.testing.assert_allclose(served, model.predict(new), atol=TOLERANCE * y.std())
     assert capfd.readouterr() == ("", "")
+
+
+TANH_MLPS = {
+    "every pack of the default": ({"n_members": "auto"}, None),
+    "quantiles": ({"loss": "quantile", "quantile": [0.1, 0.5, 0.9], "activation": "silu"}, None),
+    "counts": ({"loss": "poisson", "activation": "tanh", "skip": False}, None),
+    "shared embeddings": ({"sharing": "shared", "hidden_layer_sizes": [8]}, None),
+    "only numbers": ({}, ["weight"]),
+    "only categories": ({}, ["city"]),
+}
+
+
+@pytest.mark.parametrize("name", TANH_MLPS)
+def test_a_tanh_mlp_is_served_without_the_slow_exporter(tables, quick, name, monkeypatch):
+    (X, y, new), (parameters, columns) = tables, TANH_MLPS[name]
+    X, y, new = X[columns or list(X)], np.exp(y / y.std()), new[columns or list(X)]
+    model = TanhEmbedMLPRegressor(**quick | parameters).fit(X, y)
+    monkeypatch.delattr(torch.onnx, "export")
+    served = serve(model, new)
+    np.testing.assert_allclose(*served.values(), model.predict(new), atol=TOLERANCE * y.std())
 
 
 @pytest.mark.parametrize("name", REGRESSORS)
