@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 from sktabembed._columns import dates, notation
 from sktabembed._columns.cells import FEW_VALUES, Cells, number_text, read_cells
@@ -163,8 +162,8 @@ def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
     if varies:
         return role
     numeric = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
-    is_string = isinstance(role, CategoryColumn) and infer_dtype(column.values) not in numeric
-    return IgnoredColumn(column.name, is_string=is_string)
+    has_labels = pd.api.types.infer_dtype(column.values) not in numeric
+    return IgnoredColumn(column.name, is_string=has_labels and isinstance(role, CategoryColumn))
 
 
 def _may_be_dates(values: np.ndarray) -> bool:

@@ -186,9 +186,9 @@ class TableEstimator(TableReader):
     def to_onnx(self, path: Place) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
 
-        Each column that is not ignored is an input of shape ``(n_rows,)`` named after it: strings
-        for text and text categories, and float64 for all else, with dates as Unix seconds and a
-        further input for each further unit of a number and for an ``offset``. The outputs are
+        Each column is an input of shape ``(n_rows,)`` named after it, optional for an identifier:
+        strings for text and text categories, and float64 for all else, with dates as Unix seconds
+        and a further input for each further unit of a number and for an ``offset``. The outputs are
         ``prediction``, or ``label`` and ``probabilities``. It needs the ``onnx`` extra. As for
         ``save``, ``path`` may be a binary file object.
         """

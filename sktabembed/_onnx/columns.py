@@ -1,18 +1,34 @@
 """The work of a ``TableEncoder``, as ONNX operations."""
 
 import numpy as np
+from onnx import helper
 from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn
-from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.dates import unix_seconds
-from sktabembed._onnx.graph import FLOAT, INT32, INT64, Graph
+from sktabembed._onnx.graph import DOUBLE, FLOAT, INT32, INT64, STRING, Graph
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.steps import WRITERS
 from sktabembed._onnx.text import read_strings
 from sktabembed.preprocessing import CLIP, RANK_MARGIN, FeatureScaler
+
+
+def declare_unread(graph: Graph, encoder: TableEncoder) -> None:
+    """Add an input for each column that the model does not read, so that a refit has the same.
+
+    A constant or empty column is likely to be read after a refit. An identifier is not, so a
+    request may leave it out.
+    """
+    for j, column in enumerate(encoder.columns):
+        if isinstance(column, TextColumn) and column.name:
+            graph.input(column.name, STRING)
+        elif isinstance(column, IgnoredColumn) and column.name and column.is_string is not None:
+            graph.input(column.name, kind := STRING if column.is_string else DOUBLE)
+            if encoder.constants.get(j) is None:  # An input with a default value is optional.
+                graph.constants.append(helper.make_tensor(column.name, kind, [0], []))
 
 
 def encode(graph: Graph, encoder: TableEncoder) -> dict[str, str]:

@@ -7,7 +7,7 @@ from onnx import helper
 
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
-from sktabembed._onnx.columns import encode, read_column
+from sktabembed._onnx.columns import declare_unread, encode, read_column
 from sktabembed._onnx.graph import DOUBLE, INT64, Graph, check_size
 from sktabembed._onnx.later import adjust, horizons
 from sktabembed._onnx.predictors import write_predictor
@@ -24,6 +24,7 @@ def export(model: Model, path: Place) -> None:
     graph, packs = Graph(), model.packs
     # The weights are checked first, since exporting them takes long.
     check_size(sum(tensor.nbytes for pack in packs for tensor in pack.network.parameters()))
+    declare_unread(graph, model.encoder)
     outputs = _predict_standardized(graph, model)
     if isinstance(model.target_transform, ClassTransform):
         _decode_classes(graph, outputs, model.target_transform, model.threshold)
@@ -45,9 +46,7 @@ def _predict_standardized(graph: Graph, model: Model) -> str:
         if (key := id(predictor.encoder)) not in encodings:
             encodings[key] = encode(graph, predictor.encoder)
         if not encodings[key]:
-            raise ValueError(
-                "Every column is ignored (see column_roles_), so a graph has no input."
-            )
+            raise ValueError("Every column is ignored (see column_roles_). Refit with others.")
         terms.append(graph.op("Mul", write_predictor(graph, predictor, encodings[key]), weight))
     total = graph.op("Sum", *terms)
     if fallback := model.fallback:

@@ -42,9 +42,9 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
         respelt = graph.op("Where", missing, codes_of([MISSING]), respelt)
         return graph.op("Where", is_new, respelt, codes)
     values, numbers = graph.input(column.name), _with_float32_forms(numbers)
-    known = np.r_[codes_of(list(map(number_text, numbers.tolist()))), UNSEEN]
-    codes = graph.op("Gather", known, graph.find(values, numbers))
-    return graph.op("Where", graph.is_nan(values), codes_of([MISSING]), codes)
+    *known, missing_code = codes_of([*map(number_text, numbers.tolist()), MISSING])
+    codes = graph.op("Gather", [*known, UNSEEN], graph.find(values, numbers))
+    return graph.op("Where", graph.is_nan(values), missing_code, codes)
 
 
 def look_up(graph: Graph, strings: str, codes: dict[str, int]) -> str:
@@ -96,7 +96,7 @@ def _as_numbers(levels: list[str]) -> np.ndarray | None:
     if levels and set(levels) <= set(BOOLEANS):
         return np.array([BOOLEANS[level] for level in levels])
     exact = all(is_plain_number(level) and number_text(float(level)) == level for level in levels)
-    return np.array(levels, dtype=np.float64) if levels and exact else None
+    return np.array(levels, dtype=np.float64) if exact else None
 
 
 def _with_float32_forms(numbers: np.ndarray) -> np.ndarray:
