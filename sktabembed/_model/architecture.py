@@ -65,6 +65,8 @@ class Architecture:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the fit's learning rate and weight decay."""
+    optimizer: str = "adamw"
+    """What trains the hidden layers' weights: ``"adamw"`` or ``"muon"``."""
     curve: list[float] = field(default_factory=list)
     """If the network models the target's logarithm, a *depth* and a *ceiling*. The head's ``z``
     then predicts ``depth * (exp(min(z / depth, ceiling)) - 1)``."""
@@ -207,7 +209,7 @@ class Architecture:
             )
             backbone = self.backbone._pack(spec)
         network = Network(inputs, backbone, self.n_members)
-        network.curve = self.curve
+        network.curve, network.optimizer = self.curve, self.optimizer
         network.input_rate = self.defaults.input_rate
         network.input_scale_rate = self.input_scale_rate
         network.rate_factor, network.decay_factor = self.rate_factor, self.decay_factor

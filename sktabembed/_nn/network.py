@@ -29,6 +29,8 @@ class Network(nn.Module):
     """The learning rate of an MLP's input scale, as a multiple of the usual rate."""
     rate_factor = decay_factor = 1.0
     """Factors on the learning rate and on the weight decay of the whole network."""
+    optimizer = "adamw"
+    """What trains the hidden layers' weights: ``"adamw"`` or ``"muon"``."""
     input_rate = 1.0
     """A factor on the learning rates of all the ``inputs``, the embedding's included."""
     curve: Sequence[float] = ()

@@ -15,6 +15,8 @@ from sktabembed._nn.inputs import Batch
 
 BATCHES_AT_ONCE = 64
 BLOCK_BYTES = 1 << 25
+# These shuffle for themselves, or they would wait for the host before each epoch.
+SHUFFLING_DEVICES = ("cuda",)
 
 
 class TrainBatch(NamedTuple):
@@ -47,7 +49,11 @@ class DeviceRows:
         fits = sum(array.nbytes for array in arrays) < _available_bytes(device)
         self.stored_on = device if fits else torch.device("cpu")
         self._tensors = [torch.from_numpy(array).to(self.stored_on) for array in arrays]
-        self._replaced = [] if views is None else views.positions
+        self.is_resident = fits
+        """Whether the rows stay on the device all through the fit, for a CUDA graph to read."""
+        # Not a list, which would be sent to the device at each step while the host waits.
+        positions = [] if views is None else views.positions
+        self._replaced = torch.tensor(positions, dtype=torch.int64, device=self.stored_on)
         self._views = [
             torch.from_numpy(a).flatten(0, 1).to(self.stored_on)
             for a in ((views.numbers, views.skip) if views else ())
@@ -63,24 +69,23 @@ class DeviceRows:
 
     def take(self, index: Tensor) -> TrainBatch:
         """Return the rows at ``index``, of shape ``(m, n)`` and on the device ``stored_on``."""
-        *floats, codes = self._gather(self._tensors[:4], index)
-        if self._replaced and self._view_starts is not None and index.ndim == 2:
+        parts = _gather(self._tensors, index)
+        if len(self._replaced) and self._view_starts is not None and index.ndim == 2:
             viewed = index.clamp(max=self._n_viewed - 1)
-            is_appended = (viewed != index).to(self.device)[..., None]
-            views = self._gather(self._views, viewed + self._view_starts)
-            for part, view in zip(floats, views, strict=False):
+            is_appended = (viewed != index)[..., None]
+            views = _gather(self._views, viewed + self._view_starts)
+            for part, view in zip(parts, views, strict=False):
                 stored = part[:, :, self._replaced]
                 part[:, :, self._replaced] = torch.where(is_appended, stored, view)
-        inputs = Batch._make([*(part.float() for part in floats), codes])
-        return TrainBatch(inputs, *self._gather(self._tensors[4:], index))
+        parts = self._sent(parts)
+        inputs = Batch._make([*(part.float() for part in parts[:3]), parts[3]])
+        return TrainBatch(inputs, *parts[4:])
 
     def labels(self, index: Tensor) -> list[Tensor]:
         """Return the targets and the weights alone."""
-        return self._gather(self._tensors[4:6], index)
+        return self._sent(_gather(self._tensors[4:6], index))
 
-    def _gather(self, tensors: list[Tensor], index: Tensor) -> list[Tensor]:
-        flat = index.reshape(-1)
-        parts = [t.index_select(0, flat).view(*index.shape, *t.shape[1:]) for t in tensors]
+    def _sent(self, parts: list[Tensor]) -> list[Tensor]:
         if self.stored_on == self.device:
             return parts
         if self.device.type == "cuda":  # Only a copy from pinned memory lets the host run ahead.
@@ -114,26 +119,42 @@ class Shuffled:
         self.rows, self.members, self.rng = rows, members, rng
         self.batch_size, self.n_rows = batch_size, n_rows or max(map(len, members))
         self.n_batches = -(-self.n_rows // batch_size)
+        self._copies: list[Tensor] = []
 
     def __len__(self) -> int:
         return self.n_batches
 
     def __iter__(self) -> Iterator[BatchIndex]:
-        # Shuffle in place and index a few batches at a time, since indices can outweigh the data.
-        for positions in self.members:
-            positions.sort()
-            self.rng.shuffle(positions)
+        # Index a few batches at a time, since indices can outweigh the data.
+        device, orders = self.rows.stored_on, self._shuffle()
         size, n_larger = divmod(self.n_rows, self.n_batches)
         sizes = size + (np.arange(self.n_batches) < n_larger)
-        edges = np.r_[0, sizes.cumsum()]
+        edges = np.r_[0, sizes.cumsum()].tolist()
         for first in range(0, self.n_batches, BATCHES_AT_ONCE):
             last = min(first + BATCHES_AT_ONCE, self.n_batches)
-            places = np.arange(edges[first], edges[last])
-            order = np.stack([rows.take(places, mode="wrap") for rows in self.members])
-            pieces = (
-                torch.from_numpy(order).to(self.rows.stored_on).split(sizes[first:last].tolist(), 1)
-            )
+            places = torch.arange(edges[first], edges[last], device=device)
+            order = torch.stack([rows[places % len(rows)] for rows in orders])
+            pieces = order.split(sizes[first:last].tolist(), 1)
             yield from (BatchIndex(self.rows, index) for index in pieces)
+
+    def _shuffle(self) -> list[Tensor]:
+        """Return each member's rows in an order that only the state of ``rng`` decides."""
+        device = self.rows.stored_on
+        if device.type not in SHUFFLING_DEVICES:
+            for positions in self.members:
+                positions.sort()
+                self.rng.shuffle(positions)
+            return [torch.from_numpy(positions).to(device) for positions in self.members]
+        self._copies = self._copies or [torch.from_numpy(rows).to(device) for rows in self.members]
+        rng = torch.Generator(device).manual_seed(int(self.rng.integers(2**62)))
+        return [
+            rows[torch.randperm(len(rows), generator=rng, device=device)] for rows in self._copies
+        ]
+
+
+def _gather(tensors: list[Tensor], index: Tensor) -> list[Tensor]:
+    flat = index.reshape(-1)
+    return [t.index_select(0, flat).view(*index.shape, *t.shape[1:]) for t in tensors]
 
 
 def _available_bytes(device: torch.device) -> float:
@@ -224,6 +245,7 @@ class Streamed:
 
     def _batches(self, block: int) -> Shuffled:
         rows = DeviceRows(*self.spill.read(block), self.sample.rows.device)
+        rows.is_resident = False
         members = [np.arange(self.spill.block_size(block)) for _ in self.sample.members]
         return Shuffled(rows, members, self.sample.batch_size, self.rng)
 

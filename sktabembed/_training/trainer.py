@@ -10,7 +10,6 @@ from typing import Any
 
 from torch import Tensor
 
-from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.layers import BatchNorm
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.network import NetworkGroup
@@ -50,6 +49,7 @@ class TrainResult:
     stop_reason: str
     step: str
     """The name of the ``Step`` that ran."""
+    precision: str
     validation_outputs: Tensor | None = None
     """With ``cross_fits_epochs``, each member's outputs for its holdout: ``(m, n, 1, d_out)``."""
 
@@ -115,6 +115,7 @@ class Trainer:
             kept_epochs=self.keeper.kept_epochs_.tolist(),
             stop_reason=str(self.stop_reason),
             step=self.step.name,
+            precision="bfloat16" if self.step.uses_bfloat16 else "float32",
             validation_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
         )
 
@@ -240,8 +241,8 @@ class Trainer:
                 "autograd, which is slower. Reinstalling llvmlite may help."
             )
             return None
-        max_rows = max(min(batches.batch_size, batches.n_rows), rows_at_once(network.device))
-        options = settings.optimizer, max_rows, settings.seed, bool(settings.callbacks)
+        batch_size = min(batches.batch_size, batches.n_rows)
+        options = settings.optimizer, batch_size, settings.seed, bool(settings.callbacks)
         return compiled.CompiledStep(network, self.averaged, row_loss, *options)
 
     def _autograd_step(self, loss: MemberLoss) -> Step:

@@ -61,7 +61,7 @@ ENCODER_KEYS = (
 PACK_KEYS = "kind encoder architecture weights neighbors context member_weights temperature"
 ARCHITECTURE_KEYS = (
     "category_encoding type_embedding positional_embedding d_pos n_components rate_factor "
-    "decay_factor curve input_scale_rate d plan custom "
+    "decay_factor optimizer curve input_scale_rate d plan custom "
     "is_classification n_targets n_one_hot embedding backbone members "
 )
 MEMBER_KEYS = "slope periodic frequency dropout importance_power skip_scale level_scale"

@@ -21,8 +21,9 @@ from sktabembed._nn.network import NetworkGroup
 from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
 from sktabembed._training import trainer
 from sktabembed._training.batches import BatchIndex, DeviceRows
+from sktabembed._training.compiled.products import HAS_QUICK_BFLOAT16
 from sktabembed._training.compiled.step import CompiledStep
-from sktabembed._training.losses import MemberLoss, log_loss, row_loss_of
+from sktabembed._training.losses import MemberLoss, log_loss, row_loss_of, squared_error
 from sktabembed._training.step import AutogradStep, OptimizerSettings
 from sktabembed.backbones import MLP
 from sktabembed.embeddings import TanhEmbedding
@@ -34,7 +35,7 @@ LOSSES = [*VALUE_LOSSES, *COUNT_LOSSES, "binary", "classes"]
 
 
 @st.composite
-def architectures(draw, k, dropout):
+def architectures(draw, k, dropout, optimizers):
     embedding = TanhEmbedding(
         n_thresholds=draw(st.integers(1, 9)),
         n_knots=draw(st.integers(2, 40)),
@@ -60,20 +61,21 @@ def architectures(draw, k, dropout):
         n_components=draw(st.integers(0, 2)) * (k > 1),
         rate_factor=draw(st.sampled_from([1, 0.5])),
         decay_factor=draw(st.sampled_from([1, 3])),
+        optimizer=draw(st.sampled_from(optimizers)),
         d=draw(st.integers(1, 18)),
         plan=plan,
     )
 
 
 @st.composite
-def problems(draw, dropout=0.0):
+def problems(draw, dropout=0.0, optimizers=("adamw",)):
     """Networks of random shapes, a loss, and a few batches."""
     rng = np.random.default_rng(draw(st.integers(0, 1000)))
     k, n_flags, d_out = (draw(st.integers(low, 3)) for low in (0, 0, 1))
     n_levels = draw(st.lists(st.integers(2, 5), max_size=2))
     frequencies = [rng.dirichlet(np.ones(size)) for size in n_levels]
     encoder = TableEncoder([], False, [], frequencies, np.empty(0), [0] * k, [0] * n_flags)
-    packs = draw(st.lists(architectures(k, dropout), min_size=1, max_size=2))
+    packs = draw(st.lists(architectures(k, dropout, optimizers), min_size=1, max_size=2))
     m = sum(pack.n_members for pack in packs)
     loss = draw(st.sampled_from(LOSSES))
     quantiles = [0.2, 0.7] if loss == "quantile" else []
@@ -122,7 +124,7 @@ def test_outputs_losses_and_gradients_are_those_of_autograd(problem):
         torch.testing.assert_close(found, parameter.grad, rtol=1e-3, atol=1e-4)
 
 
-@given(problems())
+@given(problems(optimizers=("muon", "adamw")))
 def test_updates_and_the_average_are_those_of_torch(problem):
     network, row_loss, batches = problem
     fast, slow = ([copy.deepcopy(network) for _ in range(2)] for _ in range(2))
@@ -180,6 +182,29 @@ def test_the_gradient_goes_through_the_dropout_mask_of_the_forward_pass(problem)
         assert np.mean(shares) == pytest.approx(0.7, abs=0.06)
 
 
+@pytest.mark.skipif(not HAS_QUICK_BFLOAT16, reason="the processor has no quick bfloat16")
+@pytest.mark.parametrize(("widths", "n"), [([128, 64], 512), ([65, 131, 77], 613)])
+def test_wide_layers_on_large_batches_use_bfloat16_and_get_nearly_the_same_gradient(widths, n):
+    rng, none = np.random.default_rng(0), np.zeros((n, 0), "f4")
+    encoder = TableEncoder([], False, [], [], np.empty(0), [], [0] * 71)
+    mlp = MLP(hidden_layer_sizes=widths, dropout=0)
+    pack = Architecture(None, mlp, "onehot", members=first_members(1))
+    flags = rng.normal(size=(n, 71)).astype("f4")
+    encoded = Encoded(none, none, flags, none.astype("i4"))
+    rows = DeviceRows(encoded, flags[:, :1].copy(), np.ones(n), torch.device("cpu"))
+
+    def gradient(autocasts):
+        network = NetworkGroup([pack.build(encoder, 1, seed=0)])
+        network.networks[0].autocasts = autocasts
+        step = CompiledStep(network, network, squared_error, SETTINGS, n, 0)
+        step(BatchIndex(rows, torch.arange(n)[None]), 0.1)
+        return gradients_of(step)
+
+    pairs = zip(gradient(True), gradient(False), strict=True)
+    errors = [(low - full).norm() / full.norm() for low, full in pairs]
+    assert 1e-4 < max(errors) < 0.02
+
+
 @pytest.fixture
 def set_threads():
     with threadpool_limits(2, "blas"):  # So that a limit which a fit leaves behind shows.
@@ -222,14 +247,14 @@ def test_what_the_kernels_do_not_cover_uses_autograd(orders, quick, parameters):
 def test_rows_that_would_take_the_kernel_out_of_its_arrays_are_refused(fault):
     encoder = TableEncoder([], False, [], [np.array([0.5, 0.5])], np.empty(0), [], [0])
     pack = Architecture(None, MLP(hidden_layer_sizes=[2]), "onehot", members=first_members(1))
-    network, n = NetworkGroup([pack.build(encoder, 3, seed=0)]), 41 if fault == "length" else 40
+    network, n = NetworkGroup([pack.build(encoder, 3, seed=0)]), 513 if fault == "length" else 40
     none, flags = np.zeros((n, 0), "f4"), np.zeros((n, 2 if fault == "width" else 1), "f4")
     codes = np.full((n, 1), 2 if fault == "level" else 1, "i2" if fault == "dtype" else "i4")
     target = np.full((n, 1), 3 if fault == "class" else 2)
     rows = DeviceRows(Encoded(none, none, flags, codes), target, np.ones(n), network.device)
     step = compiled(network, log_loss)
     step(BatchIndex(rows, torch.arange(n)[None]), 0.1)
-    reason = {"width": "flags", "dtype": "int16", "class": "targets", "length": "41 rows"}
+    reason = {"width": "flags", "dtype": "int16", "class": "targets", "length": "513 rows"}
     with pytest.raises(ValueError, match=f"cannot read .*{reason.get(fault, 'levels')}"):
         step.wait()
 

@@ -1,10 +1,12 @@
 """Placement on a device: with shapes alone on every run, and for real where there is a GPU."""
 
+import copy
 import gc
 import os
 import pickle
 import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,13 +16,21 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from sktabembed import TabEmbedClassifier, TabEmbedRegressor, TanhEmbedMLPRegressor
-from sktabembed._features.encoder import Encoded
+from sktabembed._features.encoder import Encoded, TableEncoder
+from sktabembed._features.views import Views
+from sktabembed._members import first_members
+from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, device_or_cpu
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import global_seed
-from sktabembed._training.batches import DeviceRows
+from sktabembed._training import step
+from sktabembed._training.batches import DeviceRows, Shuffled
+from sktabembed._training.losses import MemberLoss, squared_error
 from sktabembed._training.net import PackedNet
+from sktabembed.backbones import MLP
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TokenEmbedding
 
+CPU = torch.device("cpu")
 CASES = [
     {},
     {"backbone": "resnet", "embedding": "periodic", "category_encoding": "codes", "loss": "huber"},
@@ -85,6 +95,81 @@ def test_a_table_that_does_not_fit_stays_on_the_host_and_is_sent_by_batch(monkey
         inputs, *labels, _ = rows.take(torch.zeros(3, 2, dtype=torch.int64, device=rows.stored_on))
         assert rows.stored_on.type == home
         assert {tensor.device.type for tensor in (*inputs, *labels)} == {"meta"}
+
+
+class PretendGraph(TorchDispatchMode):
+    """Like a CUDA graph, it repeats the recorded operations on the same tensors, without Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.operations, self.has_run = [], True
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert step._CAPTURE_LOCK.locked()
+        assert "_local_scalar_dense" not in str(function), "the host would wait"
+        assert "lift_fresh" not in str(function), "the host would send data"
+        result = function(*args, **kwargs or {})
+        if not (function.is_view or "profiler" in str(function)):
+            self.operations.append((function, args, kwargs or {}, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for function, args, kwargs, result in () if self.has_run else self.operations:
+            pairs = zip(tree_leaves(result), tree_leaves(function(*args, **kwargs)), strict=True)
+            for old, new in pairs:
+                if torch.is_tensor(old) and old is not new:
+                    old.copy_(new)
+        self.has_run = False  # Unlike a real one, it took its first step while it was recorded.
+
+
+@pytest.mark.parametrize("is_resident", [True, False])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_recorded_step_follows_the_batch_and_the_rate(monkeypatch, is_resident, optimizer):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", PretendGraph)
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, *_: graph)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(step, "side_stream", lambda *_: None)
+    numbers, *viewed = np.random.default_rng(0).normal(size=(3, 2, 50, 2)).astype("f4")
+    encoded = Encoded(*numbers, np.zeros((50, 0), "f4"), np.zeros((50, 0), "i4"))
+    views = Views([1], *(part[..., :1].copy() for part in viewed))
+    rows = DeviceRows(encoded, numbers[0, :, :1].copy(), np.ones(50), CPU, views=views)
+    rows = rows.for_members([0, 1])
+    rows.is_resident = is_resident
+    encoder = TableEncoder([], False, [], [], np.empty(0), [0, 0], [])
+    mlp = MLP(hidden_layer_sizes=[4, 3], dropout=0)
+    pack = Architecture(None, mlp, "onehot", members=first_members(2), optimizer=optimizer)
+    settings = step.OptimizerSettings(
+        embedding_rate=1, weight_decay=0.2, beta_2=0.95, max_gradient_norm=None
+    )
+
+    def train(replays):
+        group, loss = NetworkGroup([pack.build(encoder, 1, seed=0)]), MemberLoss(squared_error)
+        taken = step.AutogradStep(group, group, loss, settings, replays=replays)
+        batches = Shuffled(rows, [np.arange(50), np.arange(30)], 7, np.random.default_rng(0))
+        for i, batch in enumerate([*batches, *batches, *batches, *batches]):
+            taken(batch, 0.1 / (1 + i))
+        assert len(taken._graphs) == 2 * replays  # Batches have six or seven rows.
+        return group.state_dict(), taken.collect_loss()
+
+    torch.testing.assert_close(train(True), train(False), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("devices", [(), ("cpu",)], ids=["by the host", "by the device"])
+def test_an_epoch_is_a_new_permutation_that_the_generators_state_decides(monkeypatch, devices):
+    monkeypatch.setattr("sktabembed._training.batches.SHUFFLING_DEVICES", devices)
+
+    def shuffled(rng):
+        members = [np.arange(200), np.arange(500, 600)]
+        return Shuffled(SimpleNamespace(stored_on=CPU), members, 3, rng)
+
+    def epoch(batches):
+        return torch.cat([batch.positions for batch in batches], dim=1).tolist()
+
+    batches = shuffled(np.random.default_rng(0))
+    first, resumed = epoch(batches), shuffled(copy.deepcopy(batches.rng))
+    assert list(map(sorted, first)) == [[*range(200)], sorted(2 * [*range(500, 600)])]
+    assert epoch(batches) == epoch(resumed) != first
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ flip = compile_kernel(transpose)
 
 
 @settings(max_examples=300)
-@given(st.integers(1, 30), st.integers(1, 150), st.integers(1, 600), st.booleans())
+@given(st.integers(1, 30), st.integers(1, 150), st.integers(0, 600), st.booleans())
 def test_a_product_is_exact_on_small_integers_and_writes_nothing_else(n, width, depth, transposed):
     rng = np.random.default_rng(0)
     a, b, bias = (rng.integers(-9, 9, s).astype("f4") for s in [(n, depth), (depth, width), width])

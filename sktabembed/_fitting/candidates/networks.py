@@ -211,7 +211,6 @@ def training_report(
     training: Training, architecture: Architecture, trained: TrainResult, context: FitContext
 ) -> dict[str, Any]:
     """Return the fitted attributes: the training record and the values that ``"auto"`` came to."""
-    is_compiled = trained.step == "compiled"
     return {
         "history_": trained.history,
         "best_epochs_": np.array(trained.kept_epochs),
@@ -224,7 +223,7 @@ def training_report(
         "batch_size_": training.batch_size,
         "learning_rate_": training.learning_rate,
         "weight_decay_": training.weight_decay,
-        "precision_": "bfloat16" if context.allows_bfloat16 and not is_compiled else "float32",
+        "precision_": trained.precision,
         "training_step_": trained.step,
     }
 

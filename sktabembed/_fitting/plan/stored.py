@@ -83,4 +83,4 @@ def _shape_of(architecture: Architecture) -> dict[str, Any]:
     sizes = [
         int(width) for width in as_list(getattr(backbone, "hidden_layer_sizes", blocks)) if width
     ]
-    return {"members": architecture.n_members, "sizes": sizes, "optimizer": "adamw"}
+    return {"members": architecture.n_members, "sizes": sizes, "optimizer": architecture.optimizer}

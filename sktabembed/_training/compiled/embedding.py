@@ -1,4 +1,7 @@
-"""The inputs of the MLP, and the gradient of the tanh embedding, for the kernel."""
+"""The inputs of the MLP, and their gradients, for the kernel.
+
+One-hot inputs are never written out. A level adds its row of the first weight to the first layer.
+"""
 
 import numpy as np
 from numpy import float32
@@ -47,9 +50,18 @@ def _parts(job: Job, flat: int, group: int) -> tuple[Floats, Floats, Floats, Flo
     )
 
 
+def clear(values: Floats, size: int) -> None:
+    for j in range(size):
+        values[j] = ZERO
+
+
+def add_scaled(total: Floats, values: Floats, factor: float32, size: int) -> None:
+    for j in range(size):
+        total[j] += factor * values[j]
+
+
 def sum_rows(matrix: Floats, total: Floats, n_rows: int, width: int) -> None:
-    for j in range(width):
-        total[j] = ZERO
+    clear(total, width)
     for i in range(n_rows):
         for j in range(width):
             total[j] += matrix[i * width + j]
@@ -114,11 +126,9 @@ def through_projection(job: Job, first: int, n: int, grad_x: Floats) -> None:
 
 
 def gather(job: Job, first: int, n: int) -> None:
-    """Write ``n`` rows of inputs: embeddings, the skip, flags and centred one-hot columns."""
+    """Write ``n`` rows of inputs: embeddings, the skip and flags."""
     k, d, n_knots, width = job.n_features, job.d, job.n_knots, integers(job.widths, 0)[0]
-    n_skip, n_flags, n_codes = job.n_skip, job.n_flags, job.n_codes
-    starts, shares = integers(job.level_starts, 0), floats(job.level_shares, 0)
-    x = floats(job.values, 0)
+    n_skip, n_flags, x = job.n_skip, job.n_flags, floats(job.values, 0)
     for f in range(k):
         numbers, stride = _values_of(job, first, f)
         table = floats(job.table, integers(job.groups, 0)[f] * n_knots * d)
@@ -136,15 +146,6 @@ def gather(job: Job, first: int, n: int) -> None:
             out[j] = skip[j]
         for j in range(n_flags):
             out[n_skip + j] = flags[j]
-        levels, row_codes = floats(out, n_skip + n_flags), codes(job.codes, row * n_codes)
-        for j in range(starts[n_codes]):
-            levels[j] = -shares[j]
-        for c in range(n_codes):
-            if row_codes[c] >= 0:
-                levels[starts[c] + row_codes[c]] += ONE
-            else:
-                for j in range(starts[c], starts[c + 1]):
-                    levels[j] = ZERO
 
 
 def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
@@ -152,8 +153,7 @@ def through_table(job: Job, first: int, n: int, grad_x: Floats) -> None:
     k, d, n_knots = job.n_features, job.d, job.n_knots
     size = job.n_groups * n_knots * d
     grad_table, table = floats(job.grad_table, 0), floats(job.table, 0)
-    for i in range(size):
-        grad_table[i] = ZERO
+    clear(grad_table, size)
     for f in range(k):
         numbers, stride = _values_of(job, first, f)
         grad_group = floats(grad_table, integers(job.groups, 0)[f] * n_knots * d)
@@ -199,3 +199,31 @@ def through_neurons(job: Job) -> None:
                     by_bias += grad_z
                     by_weight += grad_z * knots[i]
             grad_weight[t], grad_bias[t] = by_weight, by_bias
+
+
+def centre_levels(job: Job, weight: Floats, backward: bool) -> None:
+    """Subtract each category's mean row from its rows of the first ``weight``.
+
+    That has the effect of centring its one-hot inputs. ``backward`` takes a gradient through it.
+    """
+    widths, mean = integers(job.widths, 0), floats(job.transposed, 0)
+    shares, width = floats(job.level_shares, 0), widths[1]
+    rows = floats(weight, widths[0] * width)
+    for category in range(job.n_codes):
+        starts = integers(job.level_starts, category)
+        clear(mean, width)
+        for i in range(starts[0], starts[1]):
+            add_scaled(mean, floats(rows, i * width), ONE if backward else shares[i], width)
+        for i in range(starts[0], starts[1]):
+            add_scaled(floats(rows, i * width), mean, -shares[i] if backward else -ONE, width)
+
+
+def link_levels(job: Job, first: int, n: int, z: Floats, weight: Floats, backward: bool) -> None:
+    """Add each level's row of ``weight`` to ``z``. ``backward``, add the gradients in reverse."""
+    widths, starts = integers(job.widths, 0), integers(job.level_starts, 0)
+    for i in range(n):
+        row, row_codes = floats(z, i * widths[1]), codes(job.codes, (first + i) * job.n_codes)
+        for c in range(job.n_codes):
+            if row_codes[c] >= 0:  # An unknown level adds nothing.
+                level = floats(weight, (widths[0] + starts[c] + row_codes[c]) * widths[1])
+                add_scaled(level if backward else row, row if backward else level, ONE, widths[1])

@@ -10,19 +10,8 @@ import numpy as np
 from numpy import float32
 
 from sktabembed._nn.network import MAX_LOG
-from sktabembed._training.compiled.embedding import (
-    HALF,
-    ONE,
-    ZERO,
-    gather,
-    project,
-    sum_rows,
-    tabulate,
-    tanh,
-    through_neurons,
-    through_projection,
-    through_table,
-)
+from sktabembed._training.compiled import embedding
+from sktabembed._training.compiled.embedding import HALF, ONE, ZERO, clear, sum_rows, tanh
 from sktabembed._training.compiled.layout import ALIGNMENT, RELU, SILU
 from sktabembed._training.compiled.machine import (
     Floats,
@@ -33,7 +22,7 @@ from sktabembed._training.compiled.machine import (
     integers,
     random_bits,
 )
-from sktabembed._training.compiled.products import product, transpose
+from sktabembed._training.compiled.products import layer_product, transpose
 from sktabembed._training.losses import MIN_AMOUNT
 
 # Processors crawl on denormal numbers, so what is this small becomes zero, or stops shrinking.
@@ -135,7 +124,7 @@ def _scale_first_weight(job: Job) -> None:
     widths, scales = integers(job.widths, 0), floats(job.parameters, job.scale_start)
     weight = floats(job.parameters, integers(job.layer_starts, 0)[0])
     scaled, width = floats(job.scaled_weight, 0), widths[1]
-    for i in range(widths[0]):
+    for i in range(job.n_inputs):
         scale = scales[i] if job.scale_start >= 0 else ONE
         for j in range(i * width, (i + 1) * width):
             scaled[j] = scale * weight[j]
@@ -146,7 +135,7 @@ def _through_scale(job: Job) -> None:
     widths, start = integers(job.widths, 0), integers(job.layer_starts, 0)[0]
     weight, grad_weight = floats(job.parameters, start), floats(job.gradient, start)
     is_scaled, is_dense, width = job.scale_start >= 0, not job.is_sparse, widths[1]
-    for i in range(widths[0]):
+    for i in range(job.n_inputs):
         scale, grad_scale = floats(job.parameters, job.scale_start)[i] if is_scaled else ONE, ZERO
         for j in range(i * width, (i + 1) * width):
             grad_scale += grad_weight[j] * weight[j]
@@ -159,19 +148,19 @@ def _through_scale(job: Job) -> None:
 def _adamw(job: Job, step: int) -> None:
     """Update in place, as ``torch.optim.AdamW`` does.
 
-    Part ``i`` of the parameters has the factor ``factors[i, 0]`` on the learning rate, and the
-    weight decay ``factors[i, 1]``.
+    Each row of ``spans`` has the start and the end of a parameter. That of ``factors`` has its
+    factor on the learning rate, and its weight decay.
     """
     new_1, new_2, count = float32(1 - job.beta_1), float32(1 - job.beta_2), job.earlier_steps + step
-    unbias, edges = float32(1 / (1 - job.beta_2 ** (count + 1.0))), integers(job.edges, 0)
+    unbias = float32(1 / (1 - job.beta_2 ** (count + 1.0)))
     values, grads = floats(job.parameters, 0), floats(job.gradient, 0)
     means, squares = floats(job.means, 0), floats(job.squares, 0)
-    for part in range(job.n_parts):
-        factors = floats(job.factors, 2 * part)
+    for part in range(job.n_spans):
+        span, factors = integers(job.spans, 2 * part), floats(job.factors, 2 * part)
         rate = floats(job.rates, 0)[step] * factors[0]
         step_size = float32(rate / (1 - job.beta_1 ** (count + 1.0)))
         shrink = ONE - rate * factors[1]
-        for i in range(edges[part], edges[part + 1]):
+        for i in range(span[0], span[1]):
             grad = ZERO if abs(grads[i]) < TINY else grads[i]
             mean = means[i] + new_1 * (grad - means[i])
             mean = ZERO if abs(mean) < TINY else mean
@@ -190,33 +179,39 @@ def _weight(job: Job, layer: int) -> Floats:
     return floats(job.parameters, start) if layer else floats(job.scaled_weight, 0)
 
 
-def _run(job: Job) -> float:
-    """Take the steps of a ``JOB`` and return their total loss, or predict its rows."""
+def _run(job: Job, first_step: int, stop: int) -> float:
+    """Take a range of a ``JOB``'s steps and return their total loss, or predict its rows.
+
+    Step ``n_steps`` only moves the average. The last gradient stays in ``gradient``, for Muon.
+    """
     widths, starts, last = integers(job.widths, 0), integers(job.layer_starts, 0), job.n_layers - 1
     zeros, transposed, total_loss = floats(job.zeros, 0), floats(job.transposed, 0), 0.0
-    for step in range(job.n_steps + 1):
+    for step in range(first_step, stop):
         # The average may move before each step, and after the last.
         share = ZERO if job.outputs else floats(job.average_shares, step)[0]
         averages, values = floats(job.averages, 0), floats(job.parameters, 0)
-        for i in range(integers(job.edges, job.n_parts)[0] if share else 0):
+        for i in range(job.n_values if share else 0):
             averages[i] += share * (values[i] - averages[i])
         if step == job.n_steps:
             break
         first, end = integers(job.row_edges, step)[0], integers(job.row_edges, step)[1]
         if not (job.outputs and step):
-            tabulate(job)
+            embedding.tabulate(job)
             _scale_first_weight(job)
+            embedding.centre_levels(job, _weight(job, 0), False)
         n, x, at = end - first, floats(job.values, 0), 0
         if job.n_components:
-            project(job, first, n)
-        gather(job, first, n)
+            embedding.project(job, first, n)
+        embedding.gather(job, first, n)
         for layer in range(job.n_layers):
             d_in, d_out = widths[layer], widths[layer + 1]
             weight = _weight(job, layer)
             z, bias = floats(x, _aligned(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
             if layer == last and job.outputs:
                 z = floats(job.outputs, first * d_out)
-            product(x, weight, bias, z, (n, d_out, d_in), False)
+            layer_product(job, x, weight, bias, z, (n, d_out, d_in), False)
+            if not layer:
+                embedding.link_levels(job, first, n, z, weight, False)
             if layer < last:
                 noise = random_bits(job.noise, integers(job.noise_starts, 0)[step] + at)
                 _activate(job, z, floats(job.slopes, at), noise, n * d_out)
@@ -232,12 +227,15 @@ def _run(job: Job) -> float:
             d_in, d_out = widths[layer], widths[layer + 1]
             x = floats(x, -_aligned(n * d_in))
             grad_weight = floats(job.gradient, starts[2 * layer])
-            product(x, grad_z, zeros, grad_weight, (d_in, d_out, n), True)
+            layer_product(job, x, grad_z, zeros, grad_weight, (d_in, d_out, n), True)
             sum_rows(grad_z, floats(job.gradient, starts[2 * layer + 1]), n, d_out)
-            if not layer:  # Of the inputs, only the embeddings need a gradient.
-                d_in = job.n_features * job.d
+            if not layer:
+                clear(floats(grad_weight, d_in * d_out), (job.n_inputs - d_in) * d_out)
+                embedding.link_levels(job, first, n, grad_z, grad_weight, True)
+                embedding.centre_levels(job, grad_weight, True)
+                d_in = job.n_features * job.d  # Of the inputs, only these need a gradient.
             transpose(_weight(job, layer), transposed, d_in, d_out)
-            product(grad_z, transposed, zeros, grad_x, (n, d_in, d_out), False)
+            layer_product(job, grad_z, transposed, zeros, grad_x, (n, d_in, d_out), False)
             if layer:
                 at -= n * d_in
                 slopes = floats(job.slopes, at)
@@ -246,9 +244,9 @@ def _run(job: Job) -> float:
             grad_z, grad_x = grad_x, grad_z
         _through_scale(job)
         if job.n_components:
-            through_projection(job, first, n, grad_z)
-        through_table(job, first, n, grad_z)
-        through_neurons(job)
+            embedding.through_projection(job, first, n, grad_z)
+        embedding.through_table(job, first, n, grad_z)
+        embedding.through_neurons(job)
         _adamw(job, step)
     return total_loss
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from sktabembed._nn.layers import Dense
 from sktabembed._nn.network import Network
 from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
+from sktabembed._training.muon import muon_weights
 from sktabembed._training.step import BETA_1, OptimizerSettings
 
 ACTIVATIONS = ("silu", "relu", "tanh")
@@ -25,12 +26,13 @@ JOB = np.dtype(
             # The network, as `_describe` gives it.
             "n_features n_groups n_knots n_neurons d n_skip n_flags n_codes n_layers n_outputs",
             "groups knots level_starts level_shares widths layer_starts embedding_starts",
-            "scale_start is_sparse activation edges n_parts n_components projection_starts",
+            "scale_start is_sparse activation n_values n_inputs n_components projection_starts",
             # Scratch arrays, as `new_buffers` gives them.
             "neurons table scaled_weight values slopes gradient grad_a grad_b grad_table",
-            "grad_neurons transposed zeros components grad_components",
+            "grad_neurons transposed left_pairs right_pairs zeros components grad_components",
             # The member, and how it is trained.
-            "parameters averages means squares n_tanh factors loss loss_parameters n_targets",
+            "parameters averages means squares n_tanh spans n_spans factors",
+            "uses_bfloat16 loss loss_parameters n_targets",
             # The rows, cut into steps at `row_edges`. To predict them, `outputs` is not 0.
             "numbers skip flags codes target weights outputs n_steps row_edges earlier_steps",
             "rates average_shares noise noise_starts",
@@ -74,8 +76,8 @@ class FlatPack:
         # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
         size = 2 * max_rows * self.fields["widths"][1:-1].sum() + 4096
         self.noise = np.random.default_rng(seed).integers(2**16, size=size, dtype=np.uint16)
-        self.fields |= {"factors": _factors(network, settings), "noise": self.noise}
-        self.fields |= {"beta_1": BETA_1, "beta_2": settings.beta_2}
+        self.fields |= {"noise": self.noise, "beta_1": BETA_1, "beta_2": settings.beta_2}
+        self._assign_optimizers(settings)
         self.jobs = np.zeros(m, JOB)
         """What every call for a member has in common."""
         arrays = {"parameters": self.values, "averages": self.averages}
@@ -88,6 +90,30 @@ class FlatPack:
         names = dict(self.network.named_parameters())
         return zip(names, self._views(self.means), self._views(self.squares), strict=True)
 
+    def step_muon(self, member: int, gradient: np.ndarray, rate: float) -> None:
+        """Update a member's weights that the kernel leaves to Muon, from its flat ``gradient``."""
+        flats = self.values[member], gradient, self.means[member]
+        for muon, span, shape, (factor, decay) in self.muon:
+            views = (torch.from_numpy(flat[span]).view(1, *shape) for flat in flats)
+            muon.update(*views, rate * factor, decay)
+
+    def _assign_optimizers(self, settings: OptimizerSettings) -> None:
+        """Give each parameter to the kernel's AdamW or to ``muon``, with its rate and decay."""
+        starts = dict(zip(self.network.parameters(), self.edges.tolist(), strict=False))
+        muon_of, spans, factors = muon_weights(self.network), [], []
+        self.muon: list[tuple[Any, ...]] = []
+        for group in self.network.parameter_groups(settings.embedding_rate):
+            rates = group["factor"], settings.weight_decay * group["decays"]
+            for p in group["params"]:
+                span = starts[p], starts[p] + p[0].numel()
+                if p in muon_of:
+                    self.muon.append((muon_of[p], slice(*span), p.shape[1:], rates))
+                else:
+                    spans.append(span)
+                    factors.append(rates)
+        self.fields |= {"spans": np.array(spans, np.int64), "n_spans": len(spans)}
+        self.fields["factors"] = np.array(factors, np.float32)
+
     def _views(self, flat: np.ndarray) -> list[Tensor]:
         """Cut ``flat``, of shape ``(m, n_values)``, into tensors shaped like the parameters."""
         pairs = zip(self.edges.tolist(), self.network.parameters(), strict=False)
@@ -98,16 +124,6 @@ class FlatPack:
         for parameter, view in zip(network.parameters(), self._views(flat), strict=True):
             parameter.data = view.copy_(parameter.data)
         return flat
-
-
-def _factors(network: Network, settings: OptimizerSettings) -> np.ndarray:
-    """Return each parameter's factor on the learning rate, and its weight decay."""
-    factors = {
-        parameter: (group["factor"], settings.weight_decay * group["decays"])
-        for group in network.parameter_groups(settings.embedding_rate)
-        for parameter in group["params"]
-    }
-    return np.array([factors[parameter] for parameter in network.parameters()], dtype=np.float32)
 
 
 def _describe(network: Network, parts: TanhMLP, edges: np.ndarray) -> dict[str, Any]:
@@ -125,6 +141,8 @@ def _describe(network: Network, parts: TanhMLP, edges: np.ndarray) -> dict[str, 
     n_components = projection[0].shape[2] if projection else 0
     n_skip = (len(groups) - n_components) * has_skip
     level_starts = np.cumsum([0, *map(len, level_shares)], dtype=np.int64)
+    # The first layer's product leaves out the one-hot inputs.
+    n_inputs, widths[0] = widths[0], widths[0] - level_starts[-1]
     return dict(zip(("depth", "ceiling"), network.curve, strict=False)) | {
         "n_features": len(groups),
         "n_groups": n_groups,
@@ -132,7 +150,8 @@ def _describe(network: Network, parts: TanhMLP, edges: np.ndarray) -> dict[str, 
         "n_neurons": n_neurons,
         "d": d,
         "n_skip": n_skip,
-        "n_flags": widths[0] - len(groups) * d - n_skip - level_starts[-1],
+        "n_flags": widths[0] - len(groups) * d - n_skip,
+        "n_inputs": n_inputs,
         "n_codes": len(level_shares),
         "n_layers": len(layers),
         "n_outputs": widths[-1],
@@ -146,8 +165,7 @@ def _describe(network: Network, parts: TanhMLP, edges: np.ndarray) -> dict[str, 
         "scale_start": -1 if mlp.input_scale is None else starts[mlp.input_scale],
         "is_sparse": bool(mlp.sparse),
         "activation": ACTIVATIONS.index(mlp.activation),
-        "edges": edges,
-        "n_parts": len(starts),
+        "n_values": edges[-1],
         "n_components": n_components,
         "projection_starts": np.array([starts[tensor] for tensor in projection], dtype=np.int64),
     }
@@ -179,19 +197,23 @@ def _buffer_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
         shape[key] for key in ("n_groups", "n_neurons", "n_knots", "d")
     )
     widths = shape["widths"]
+    largest = max(n_rows * widths.max(), *(widths[:-1] * widths[1:]))
     return {
         "neurons": n_groups * n_neurons * n_knots,
         "table": n_groups * n_knots * d,
-        "scaled_weight": widths[0] * widths[1],
+        "scaled_weight": shape["n_inputs"] * widths[1],
         # The inputs, the hidden layers and the outputs, and the derivative of each activation.
         "values": n_rows * widths.sum() + ALIGNMENT * len(widths),
         "slopes": n_rows * widths[1:].sum(),
-        "gradient": shape["edges"][-1],
+        "gradient": shape["n_values"],
         "grad_a": n_rows * widths.max(),
         "grad_b": n_rows * widths.max(),
         "grad_table": n_groups * n_knots * d,
         "grad_neurons": n_neurons * n_knots,
-        "transposed": max(n_knots * d, *(widths[:-1] * widths[1:])),
+        "transposed": max(n_knots * d, widths[1], *(widths[:-1] * widths[1:])),
+        # Each factor of a product, in bfloat16.
+        "left_pairs": largest,
+        "right_pairs": largest,
         "zeros": max(n_knots, d, *widths),
         "components": n_rows * shape["n_components"],
         "grad_components": n_rows * shape["n_components"],

@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sktabembed._model.pack import rows_at_once
 from sktabembed._nn.inputs import Batch
 from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import torch_threads
 from sktabembed._training.batches import BatchIndex
-from sktabembed._training.compiled import kernels, layout
+from sktabembed._training.compiled import kernels, layout, products
 from sktabembed._training.losses import RowLoss
 from sktabembed._training.step import OptimizerSettings, Step, adamw_for
 
@@ -26,6 +27,8 @@ MAX_PRODUCTS, MAX_VALUES = 2e8, 4e6
 FIRST_SHARE = 1 / 8
 # How many calls a member may be behind. More keeps the threads busy, and holds more batches.
 MAX_BEHIND = 2
+# Smaller batches stay in float32. They come from small tables, whose targets may be nearly exact.
+MIN_BFLOAT16_ROWS = 512
 
 # A member, and a function of the number of the thread that calls it.
 Task = tuple[int, Callable[[int], None]]
@@ -34,8 +37,7 @@ Task = tuple[int, Callable[[int], None]]
 class CompiledStep(Step):
     """Steps are queued, as on a GPU: a member goes on to its next batches without the others.
 
-    ``max_rows`` is the most rows of a batch to train on or to predict. Callbacks see the
-    ``optimizer`` and the ``outputs`` only of a step that ``is_watched``.
+    Callbacks see the ``optimizer`` and the ``outputs`` only of a step that ``is_watched``.
     """
 
     name = "compiled"
@@ -46,11 +48,12 @@ class CompiledStep(Step):
         averaged: NetworkGroup,
         row_loss: RowLoss,
         settings: OptimizerSettings,
-        max_rows: int,
+        batch_size: int,
         seed: int,
         is_watched: bool = False,
     ) -> None:
         self.row_loss, self.seed, self.is_watched = row_loss, seed, is_watched
+        max_rows = max(batch_size, rows_at_once(network.device))
         pairs = zip(network.networks, averaged.networks, strict=True)
         packs = [layout.FlatPack(live, mean, settings, max_rows, seed) for live, mean in pairs]
         self.packs, self.max_rows, m = packs, max_rows, network.n_members
@@ -62,7 +65,12 @@ class CompiledStep(Step):
         self.buffers = layout.new_buffers(packs, max_rows, self.workers.count)
         self.jobs = np.tile(np.concatenate([pack.jobs for pack in packs]), (self.workers.count, 1))
         """For each thread, a job for each member."""
-        layout.fill(self.jobs.T, {}, self.buffers)
+        self.uses_bfloat16 = (
+            products.HAS_QUICK_BFLOAT16
+            and batch_size >= MIN_BFLOAT16_ROWS
+            and all(pack.autocasts for pack in network.networks)
+        )
+        layout.fill(self.jobs.T, {"uses_bfloat16": self.uses_bfloat16}, self.buffers)
         n_inputs = sum(
             packs[0].fields[key] for key in ("n_features", "n_skip", "n_flags", "n_codes")
         )
@@ -149,7 +157,8 @@ class CompiledStep(Step):
         (m, n), jobs = batch.codes.shape[:2], self.jobs.copy()
         outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
         shared = {"row_edges": np.array([0, n], np.int64), "noise_starts": np.zeros(1, np.int64)}
-        jobs["dropout"], jobs["parameters"] = 0, jobs["averages" if averaged else "parameters"]
+        jobs["parameters"] = jobs["averages" if averaged else "parameters"]
+        jobs["dropout"] = jobs["uses_bfloat16"] = 0
         self._start(jobs, shared, self._checked(batch._asdict(), n) | {"outputs": outputs})
         self.workers.wait()
         return torch.from_numpy(outputs[:, :, None])
@@ -171,9 +180,14 @@ class CompiledStep(Step):
 
         def run(member: int, arrays: Any, thread: int) -> None:
             """The task holds the ``arrays`` that its job points into."""
-            self.losses[member] += kernels.run(
-                first + thread * thread_stride + member * member_stride
-            )
+            job = first + thread * thread_stride + member * member_stride
+            pack, i = self.members[member]
+            # A member with Muon comes back after each step. Any other takes them all in one call.
+            rates = shared["rates"].tolist() if pack.muon and "rates" in shared else []
+            for step, rate in enumerate(rates):
+                self.losses[member] += kernels.run(job, step, step + 1)
+                pack.step_muon(i, self.buffers["gradient"][thread], rate)
+            self.losses[member] += kernels.run(job, len(rates), len(shared["row_edges"]))
 
         self.workers.add([(i, partial(run, i, (jobs, shared, by_member))) for i in self.order])
 
@@ -195,8 +209,8 @@ def _loss_fields(row_loss: RowLoss, target: Tensor, n_outputs: int) -> dict[str,
 class Workers:
     """A free thread takes the first task whose member is free, so each member's are done in order.
 
-    Thread 0 is the caller's, which works whenever it would otherwise wait. While the
-    others run, torch uses one thread in it: torch's pool would fight them for the cores.
+    Thread 0 is the caller's, which works whenever it would otherwise wait. Meanwhile torch
+    uses one thread in each: its pool would fight them for the cores.
     """
 
     def __init__(self, count: int) -> None:
@@ -214,7 +228,7 @@ class Workers:
             try:
                 self._is_running = True
                 for thread in range(1, self.count):
-                    pool.submit(self._work, thread, lambda: not self._is_running)
+                    pool.submit(torch_threads(1)(self._work), thread, lambda: not self._is_running)
                 yield
             finally:
                 with self._changed:
