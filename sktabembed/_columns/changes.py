@@ -11,20 +11,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc, rel_entr
 
+from sktabembed._columns import profiles
 from sktabembed._columns.cells import is_missing, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.numbers import DateColumn, NumberColumn
-from sktabembed._columns.profiles import (
-    DAY,
-    FEW_LEVELS,
-    MIN_ROWS,
-    LevelProfile,
-    NumberProfile,
-    TextProfile,
-    hashed_bins,
-    magnitudes,
-    sample_rows,
-)
+from sktabembed._columns.numbers import MAX_DATE_DISTANCE, DateColumn, NumberColumn
+from sktabembed._columns.profiles import DAY, MIN_ROWS, LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._warnings import warn
@@ -44,8 +35,6 @@ NEARLY_ALL = 0.9
 MIN_DISTINCT = 5
 # Any batch should have a level that had this share of the rows.
 COMMON_SHARE = 0.2
-# Dates may lie this far from the training dates, in seconds.
-MAX_DATE_DISTANCE = 25 * 365 * DAY
 
 
 @dataclass(frozen=True)
@@ -88,7 +77,7 @@ class Comparison:
 def compare_numbers(profile: NumberProfile, values: np.ndarray) -> Comparison:
     known = values[~np.isnan(values)]
     then = _with_last_bin(_shares(np.array(profile.counts or [0, 1, 0])), profile.missing)
-    now = _with_last_bin(_shares(profile.count(known)), 1 - known.size / values.size)
+    now = _with_last_bin(_shares(profile.count_rounded(known)), 1 - known.size / values.size)
     return Comparison(then, now, profile.n_rows or USUAL_ROWS, values.size)
 
 
@@ -119,7 +108,7 @@ def level_bins(
     cells, codes = read_cells(raw), column.codes(raw)
     bins = codes.clip(max=len(profile.counts))  # Levels that were added later share a bin.
     if profile.is_hashed:
-        bins = hashed_bins(column.respelt(cells, codes))[cells.codes]
+        bins = profiles.hashed_bins(column.respelt(cells, codes))[cells.codes]
     return bins, codes == UNSEEN, cells.is_written
 
 
@@ -146,7 +135,7 @@ def warn_of_changes(
 
     The ``time_column`` may move on. With ``ranges=False``, so may every number and date.
     """
-    sample = table.take(sample_rows(len(table))) if len(table) >= MIN_ROWS else table
+    sample = table.take(profiles.sample_rows(len(table))) if len(table) >= MIN_ROWS else table
     changes = {
         column.name: change
         for j, (column, raw) in enumerate(zip(columns, sample.columns, strict=True))
@@ -213,7 +202,7 @@ def _change_of_levels(column: CategoryColumn, raw: RawColumn) -> str | None:
     unseen = np.unique(cells.codes[column.codes(raw) == UNSEEN])
     new = [cells.texts[code] for code in unseen if not is_missing(cells.texts[code])]
     old = [level for level in column.levels[:1000] if not is_missing(level)]
-    if len(column.levels) > FEW_LEVELS or profile.singletons > 0.1:
+    if len(column.levels) > profiles.FEW_LEVELS or profile.singletons > 0.1:
         forms = set(map(_form, old))  # As with customers, new levels like the old are ordinary.
         recoded = share > 0.5 and sum(_form(text) in forms for text in new) < len(new) / 2
     else:  # If only some levels are recoded, the old spelling of a common one has gone.
@@ -253,7 +242,7 @@ def _change_of_text(raw: RawColumn, profile: TextProfile) -> str | None:
 
 
 def _change_of_dates(seconds: np.ndarray, profile: NumberProfile) -> str | None:
-    if _distance(np.median(seconds), profile) > max(MAX_DATE_DISTANCE, profile.high - profile.low):
+    if profile.distance(np.median(seconds)) > max(MAX_DATE_DISTANCE, profile.high - profile.low):
         days = np.array([np.median(seconds), profile.low, profile.high]) // DAY
         now, first, last = days.astype("datetime64[D]")
         return (
@@ -272,10 +261,10 @@ def _change_of_scale(values: np.ndarray, profile: NumberProfile, found: Comparis
     if min(low, least) >= 1900 and max(high, most) <= 2100:  # Years are expected to keep rising.
         return None
     if profile.ascends and least >= low:  # So is a counter of rows or days.
-        moved = outside > 0.5 and _distance(np.median(values), profile) > 2 * width
+        moved = outside > 0.5 and profile.distance(np.median(values)) > 2 * width
     else:
         moved = outside > NEARLY_ALL or (outside > 0.5 and most - least > 1.5 * width)
-    sizes = magnitudes(values)  # A range that starts near 0 hides values that are far smaller.
+    sizes = profiles.magnitudes(values)  # A range from near 0 hides values that are far smaller.
     is_small = np.count_nonzero(sizes < profile.small) > 0.75 * sizes.size
     has_shrunk = is_small and np.median(sizes) < profile.size / 20
     if not (moved or (has_shrunk and np.unique(sizes).size >= MIN_DISTINCT)):
@@ -285,10 +274,6 @@ def _change_of_scale(values: np.ndarray, profile: NumberProfile, found: Comparis
         "unit, scaling or decimal mark has changed, convert it back; if not, the model has seen "
         "few such values."
     )
-
-
-def _distance(value: float, profile: NumberProfile) -> float:
-    return max(profile.low - float(value), float(value) - profile.high)
 
 
 def _share(found: Comparison, place: int) -> float:

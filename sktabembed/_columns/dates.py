@@ -43,7 +43,8 @@ _REORDERINGS = {
     re.compile(r"(\d\d?:\d\d[\d:]*(?: [ap]m)?),? (.+)"): r"\2 \1",
     re.compile(r"(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d"): r"\1",  # A week, as pandas prints it.
 }
-_YEAR = r"(?:19|20)\d\d|9999"
+# Four digits are more likely a code than a year outside these. Among bare digits, fewer are safe.
+_YEAR, _RECENT_YEAR = r"(?:1[5-9]|2[01])\d\d|9999", r"(?:19|20)\d\d|9999"
 _PERIOD = r"(?P<kind>q|qtr|quarter|h|s|w|wk|week|kw|(?<! )m)"
 _PERIODS = [
     re.compile(form.replace("_", "[-/,._' ]{0,2}"))
@@ -96,6 +97,10 @@ def is_date(text: str) -> bool:
     return bool(readings(split_clock(text)[0]))
 
 
+def is_year(text: str) -> bool:
+    return bool(re.fullmatch(_YEAR, text))
+
+
 def is_full_date(text: str) -> bool:
     """Whether ``text`` has a day, a month and a year in a form that no code or version has."""
     return any("%d" in p and re.search("%[Yb]", p) for p in readings(split_clock(text)[0]))
@@ -114,7 +119,7 @@ def by_format(text: str, pattern: str) -> Day | None:
 
 def evident(text: str) -> Day | None:
     """Read a date without a time, if its form allows only one reading."""
-    found = readings(text)
+    found = {"%Y": Day(int(text), 1, 1)} if is_year(text) else readings(text)
     for pattern, day in found.items():
         is_sure = pattern.startswith("%Y") and pattern not in ("%Y%m", YEAR_PAIR)
         if is_sure or pattern in ("%d %b %Y", "%b %d %Y", "%b %Y", "%m/%Y", "%m-%Y"):
@@ -166,8 +171,8 @@ def _layouts(text: str) -> dict[str, list[str]]:
     """Return the formats that have the shape of ``text``, each with the text's fields."""
     if text.isdecimal():
         full = text.zfill(8) if len(text) == 7 else text  # A number has lost its leading zero.
-        forms = {"%Y%m%d": rf"({_YEAR})(..)(..)", "%Y%m": rf"({_YEAR})(..)"}
-        forms |= dict.fromkeys(["%d%m%Y", "%m%d%Y"], rf"(..)(..)({_YEAR})")
+        forms = {"%Y%m%d": rf"({_RECENT_YEAR})(..)(..)", "%Y%m": rf"({_RECENT_YEAR})(..)"}
+        forms |= dict.fromkeys(["%d%m%Y", "%m%d%Y"], rf"(..)(..)({_RECENT_YEAR})")
         return {p: list(m.groups()) for p, form in forms.items() if (m := re.fullmatch(form, full))}
     if dotted := re.fullmatch(r"(\d\d?)\.((?:19|20)\d{0,2}|2)", text):
         return {MONTH_DOT_YEAR: [dotted[1], dotted[2].ljust(4, "0")]}

@@ -47,7 +47,15 @@ _DATE_LIKE = re.compile(
 # The longest texts parsed as dates and as formatted numbers, which bounds the matching time.
 MAX_DATE_LENGTH = 48
 MAX_NUMBER_LENGTH = 64
-_DURATION = re.compile(rf"(-?\d+) days?,? \+?(\d+):(\d\d):(\d\d(?:\.\d+)?)|\S+{SECONDS}")
+# Durations without their spaces: as pandas and Python print them, and in ISO 8601.
+_PRINTED_DURATION = re.compile(
+    r"((?P<d>-?\d+)days?,?\+?|(?P<sign>-))?((?P<h>\d+):(?P<m>[0-5]\d)(:(?P<s>\d\d(\.\d+)?))?)?"
+)
+_ISO_DURATION = re.compile(
+    r"(?P<sign>-?)p((?P<y>\d+)y)?((?P<w>\d+)w)?((?P<d>-?\d+)d)?"
+    r"(t((?P<h>\d+)h)?((?P<m>\d+)m)?((?P<s>\d+(\.\d+)?)s)?)?"
+)
+_IN_SECONDS = {"y": 365 * 86_400, "w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 # A number with a unit after it, or a decimal number with a short word before it.
 _MEASURE = re.compile(
     r"\W{0,3}\d(?:[\d.'\s]|,(?! ))*[^\d]{0,16}|[^\W\d]{1,4}\.?\s?\d[\d.,'\s]*[.,]\d+"
@@ -105,13 +113,22 @@ def is_iso_date(text: str) -> bool:
 
 
 def read_duration(text: str) -> float | None:
-    """Read a duration as pandas and Python print one, in seconds."""
-    if len(text) > MAX_NUMBER_LENGTH or not (parts := _DURATION.fullmatch(text)):
+    """Read a duration in seconds. A time of day is the duration since midnight."""
+    if len(text) > MAX_NUMBER_LENGTH or not has_digit(text):
         return None
     if text.endswith(SECONDS):
         return read_number(text.removesuffix(SECONDS), ".")
-    days, hours, minutes, seconds = map(float, parts.groups())
-    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    text = "".join(text.lower().split())
+    if clock := re.fullmatch(r"(0?\d|1[0-2])(:[\d:]+)?([ap])\.?m\.?", text):
+        text = f"{int(clock[1]) % 12 + 12 * (clock[3] == 'p')}{clock[2] or ':00'}"
+    if not (parts := _PRINTED_DURATION.fullmatch(text) or _ISO_DURATION.fullmatch(text)):
+        return None
+    seconds = sum(float(parts.groupdict().get(k) or 0) * size for k, size in _IN_SECONDS.items())
+    return -seconds if parts["sign"] else seconds
+
+
+def has_digit(text: str) -> bool:
+    return bool(re.search(r"\d", text))
 
 
 def unix_seconds(dates: np.ndarray) -> np.ndarray:
@@ -174,8 +191,16 @@ def decide_decimal(cells: Cells, texts: list[str]) -> tuple[str | None, str | No
     return ".", marks.pop()
 
 
+def in_thousands(values: np.ndarray) -> np.ndarray:
+    """Return 1000 times each fraction, if ``read_csv`` may have made them of text like 7.253."""
+    sizes = np.abs(values[~np.isnan(values)].astype(np.float64))
+    whole = 1000 * sizes[sizes % 1 > 0] if (sizes < 1000).all() else sizes[:0]
+    is_exact = np.abs(whole.round() - whole) < 1e-7 * whole
+    return whole.round() if (is_exact & (whole > 1000)).all() else whole[:0]
+
+
 def refuse_doubtful(name: str, text: str) -> NoReturn:
     raise ValueError(
-        f"Column {name!r} holds text such as {text!r}, whose mark may be for decimals or for "
-        "thousands. Convert it to numbers, as with read_csv's decimal= and thousands=."
+        f"Column {name!r} holds values such as {text!r}, whose mark may be for decimals or "
+        "for thousands. Convert it to numbers, as with read_csv's decimal= and thousands=."
     )

@@ -8,27 +8,19 @@ from typing import NoReturn
 
 import numpy as np
 
+from sktabembed._columns import dates, notation
 from sktabembed._columns.cells import FEW_VALUES, MIN_STORED_ROWS, Cells, is_missing, read_cells
-from sktabembed._columns.dates import FIRST_YEAR, is_date, is_zero_date, read_dates, utc_offsets
-from sktabembed._columns.notation import (
-    MAX_NUMBER_LENGTH,
-    find_decimal,
-    is_doubtful,
-    is_number,
-    is_plain_number,
-    read_duration,
-    read_number,
-    refuse_doubtful,
-    units_of,
-    unix_seconds,
-)
-from sktabembed._columns.profiles import NumberProfile
+from sktabembed._columns.notation import is_number, is_plain_number, read_number, refuse_doubtful
+from sktabembed._columns.profiles import DAY, NumberProfile
 from sktabembed._columns.table import RawColumn
 from sktabembed._warnings import warn
 
 # The kinds of stray text: words alone, or also text with digits, such as ranges and typos.
 WORDS, ANY = "words", "any"
-_TO_DATETIME = " by pd.to_datetime(..., format=...)"
+# Where the values at fit decide how later ones are read, these may be so many times as large.
+HEADROOM = 3
+# Dates may lie this far from the training dates, in seconds.
+MAX_DATE_DISTANCE = 25 * 365 * DAY
 # With more units a column is a category or a text, whose parts give the numbers.
 MAX_UNITS = 4
 BARE = ""
@@ -52,26 +44,23 @@ class ParsedColumn:
     """The kind of stray text that ``fit`` saw, if any. More of that kind counts as missing."""
 
     def drop_rare_words(self, column: RawColumn, min_rows: int) -> None:
-        if self.gap_words:
-            cells = read_cells(column)
-            counts = dict(zip(cells.texts, cells.counts.tolist(), strict=True))
-            common = [word for word in self.gap_words if counts.get(word, 0) >= min_rows]
-            self.gap_words = sorted(common, key=lambda word: (-counts[word], word))
+        cells = read_cells(column)
+        counts = dict(zip(cells.texts, cells.counts.tolist(), strict=True))
+        common = [word for word in self.gap_words if counts.get(word, 0) >= min_rows]
+        self.gap_words = sorted(common, key=lambda word: (-counts[word], word))
 
-    def check_unread(
-        self, texts: list[str], cells: Cells, kind: str, how: str = "", takes_words: bool = False
-    ) -> None:
+    def check_unread(self, texts: list[str], cells: Cells, kind: str, words: bool = False) -> None:
         """Raise unless ``texts``, which could not be parsed, may count as missing values.
 
-        With ``takes_words``, texts without digits may do so even if ``fit`` saw none.
+        With ``words``, texts without digits may do so even if ``fit`` saw none.
         """
         if not (new := sorted(set(texts).difference(self.gap_words))):
             return
         is_changed = len(new) >= max(FEW_VALUES, len(cells.written) / 2)
-        takes_words = takes_words or bool(self.strays or self.gap_words)
+        takes_words = words or bool(self.strays or self.gap_words)
         for text in new:
-            if is_changed or not (self.strays == ANY if has_digit(text) else takes_words):
-                refuse_text(self.name, kind, text, how)
+            if is_changed or not (self.strays == ANY if notation.has_digit(text) else takes_words):
+                refuse_text(self.name, kind, text)
         if not self.strays:  # Otherwise fit has said so.
             warn(
                 f"Column {self.name!r} is read as {kind}, and {[text[:80] for text in new[:3]]} as "
@@ -80,14 +69,11 @@ class ParsedColumn:
             )
 
 
-def has_digit(text: str) -> bool:
-    return bool(re.search(r"\d", text))
-
-
-def refuse_text(name: str, kind: str, text: str, how: str = "") -> NoReturn:
+def refuse_text(name: str, kind: str, text: str) -> NoReturn:
+    cure = "dates by pd.to_datetime(..., format=...)" if kind.startswith("dates") else kind
     raise ValueError(
         f"Column {name!r} is read as {kind}, but contains {text[:80]!r}. Convert the column to "
-        f"{kind.partition(' by ')[0]}{how}, with a missing value wherever it has none."
+        f"{cure}, with a missing value wherever it has none."
     )
 
 
@@ -107,14 +93,19 @@ class NumberColumn(ParsedColumn):
     def read(self, column: RawColumn) -> np.ndarray:
         """Return the values, with NaN if missing. Numeric arrays are returned without a copy."""
         if column.values.dtype.kind in "biuf":
-            values = column.values
-            self._check_precision(values)
+            values, fit = column.values, self.profile
+            if fit and fit.is_merged_by(values.dtype) and not np.isnan(values).all():
+                raise ValueError(
+                    f"Column {self.name!r} has the dtype {values.dtype}, which cannot tell apart "
+                    f"its values from {fit.low:.12g} to {fit.high:.12g}. Keep it in float64."
+                )
             self._check_per_cents(values)
             self._check_numbers(values)
         else:
             cells = read_cells(column)
             values = self._read_texts(cells)[cells.codes]
-        self._check_finite(values)
+        if values.dtype.kind == "f":
+            self._check_values(values)
         return values
 
     def _read_texts(self, cells: Cells) -> np.ndarray:
@@ -123,7 +114,7 @@ class NumberColumn(ParsedColumn):
         self.check_unread(unread, cells, "numbers")
         known |= dict.fromkeys(unread, np.nan)
         texts = [text for text in cells.written if text not in known]
-        if len(units := units_of(texts) | set(self.units)) > 1:
+        if len(units := notation.units_of(texts) | set(self.units)) > 1:
             raise ValueError(
                 f"Column {self.name!r} mixes the units {sorted(units)}, within this table or "
                 "between fit and now. Convert it to numbers in one unit."
@@ -159,15 +150,23 @@ class NumberColumn(ParsedColumn):
         return numbers
 
     def _find_decimal(self, texts: list[str]) -> str | None:
-        """Find the mark in new rows. Raise rather than read a plain 1.234 as over a thousand."""
-        if not (doubtful := list(filter(is_doubtful, texts))):
+        """Find the mark in new rows. A plain 1.234 is over a thousand only after whole numbers."""
+        if not (doubtful := list(filter(notation.is_doubtful, texts))):
             return None
-        decimal = find_decimal(texts)
+        found = {mark: np.array([read_number(t, mark) for t in texts], float) for mark in ".,"}
+        fits = {mark: (n % 1 == 0) & (np.abs(n) <= self._whole_limit) for mark, n in found.items()}
+        if marks := [mark for mark in fits if fits[mark].all()]:
+            return marks[0] if len(marks) == 1 else refuse_doubtful(self.name, doubtful[0])
+        decimal = notation.find_decimal(texts)
         for text in doubtful:
-            is_plain = is_plain_number(text)
-            if decimal == ("," if is_plain else None):
+            if decimal == ("," if is_plain_number(text) else None):
                 refuse_doubtful(self.name, text)
         return decimal
+
+    @property
+    def _whole_limit(self) -> float:
+        """The largest plausible value if ``fit`` saw only whole numbers, and otherwise -1."""
+        return HEADROOM * self.profile.largest if self.profile and self.profile.is_whole else -1
 
     def _check_numbers(self, values: np.ndarray) -> None:
         """Check that values which came as numbers suit the reading of the ``unsure_mark``."""
@@ -187,46 +186,48 @@ class NumberColumn(ParsedColumn):
         """Refuse numbers without the per cent sign of ``fit``, if all may be fractions."""
         if self.units != ["%"]:
             return
-        fitted = max(-self.profile.low, self.profile.high) if self.profile else 0
+        fitted = self.profile.largest if self.profile else 0
         if 0 < np.nanmax(np.abs(bare), initial=0) <= max(1, 2 * fitted / 100):
             raise ValueError(
                 f"Column {self.name!r} had per cent signs at fit, and now has bare numbers that "
                 "may be fractions. Write them with the sign, as in '12%' for 0.12."
             )
 
-    def _check_precision(self, values: np.ndarray) -> None:
-        profile = self.profile
-        if profile and profile.is_merged_by(values.dtype) and not np.isnan(values).all():
+    def _check_values(self, values: np.ndarray) -> None:
+        """Refuse infinity, and fractions that were likely whole numbers with a thousands point."""
+        if (infinite := values[np.isinf(values)]).size:
             raise ValueError(
-                f"Column {self.name!r} has the dtype {values.dtype}, which cannot tell apart its "
-                f"values from {profile.low:.12g} to {profile.high:.12g}. Keep it in float64."
+                f"Column {self.name!r} contains {infinite[0]} (infinite values: {infinite.size}). "
+                "Replace them with NaN to treat them as missing, or clip the column."
             )
-
-    def _check_finite(self, values: np.ndarray) -> None:
-        if values.dtype.kind == "f" and (rows := np.isinf(values).nonzero()[0]).size:
-            raise ValueError(
-                f"Column {self.name!r} contains {values[rows[0]]} (infinite values: {rows.size}). "
-                "Replace them with NaN to treat them as missing, or clip the column to a finite "
-                "range."
-            )
+        limit = self._whole_limit
+        if self.profile and limit >= 1000 and (whole := notation.in_thousands(values)).size:
+            # A value of the usual size with fewer decimals may be an average that fills a gap.
+            is_odd = (whole % 10 > 0) | (whole / 1000 < self.profile.small / 2)
+            if is_odd.any() and np.median(whole) <= limit:
+                refuse_doubtful(self.name, f"{whole[0] / 1000:.3f}")
 
 
 @dataclass
-class DurationColumn:
-    name: str
+class DurationColumn(ParsedColumn):
     profile: NumberProfile | None = None
 
     role = "number"
 
     def read(self, column: RawColumn) -> np.ndarray:
-        """Return seconds."""
+        """Return seconds, which for a time of day are since midnight."""
         if column.values.dtype.kind == "m":
             return column.values / np.timedelta64(1, "s")
         cells = read_cells(column)
-        seconds = [np.nan if is_missing(text) else read_duration(text) for text in cells.texts]
-        if None in seconds:
-            refuse_text(self.name, "durations", cells.texts[seconds.index(None)])
-        return np.array(seconds)[cells.codes]
+        seconds = {text: notation.read_duration(text) for text in cells.written}
+        # pandas writes milliseconds in JSON. Smaller numbers might be in any other unit.
+        limit = HEADROOM * self.profile.largest if self.profile else 0
+        largest = max(map(abs, cells.numbers.values()), default=0)
+        if not largest or limit < largest <= 1000 * limit:
+            seconds |= {text: number / 1000 for text, number in cells.numbers.items()}
+        unread = [text for text, value in seconds.items() if value is None]
+        self.check_unread(unread, cells, "durations or times of day")
+        return np.array(list(map(seconds.get, cells.texts)), dtype=np.float64)[cells.codes]
 
 
 @dataclass
@@ -234,16 +235,18 @@ class DateColumn(ParsedColumn):
     is_zoned: bool
     format: str | None = None
     """The format of the text at fit. Unambiguous dates are accepted in any format."""
-    first_year: int = FIRST_YEAR
+    first_year: int = dates.FIRST_YEAR
     """The start of the hundred years in which a year of two digits lies."""
     profile: NumberProfile | None = None
+    reads_years: bool = False
+    """If not, bare years and periods outside 1900 to 2099 were stray text at fit, and stay so."""
 
     role = "date"
 
     def read(self, column: RawColumn) -> np.ndarray:
         """Return Unix seconds."""
         if column.values.dtype.kind == "M":
-            seconds, has_zone = unix_seconds(column.values), np.array(column.zone is not None)
+            seconds, has_zone = notation.unix_seconds(column.values), np.array(bool(column.zone))
         else:
             seconds, offsets = self._read_texts(column)
             has_zone = ~np.isnan(offsets)
@@ -261,7 +264,7 @@ class DateColumn(ParsedColumn):
             return self._read_texts(column)[1]
         if column.zone is None:
             return np.full(len(column.values), np.nan)
-        return utc_offsets(unix_seconds(column.values), column.zone)
+        return dates.utc_offsets(notation.unix_seconds(column.values), column.zone)
 
     def _read_texts(self, column: RawColumn) -> np.ndarray:
         if column.values.dtype == np.float32 and (column.values > 2**24).any():
@@ -271,17 +274,34 @@ class DateColumn(ParsedColumn):
             )
         cells, key = read_cells(column), f"dates by {self.format} from {self.first_year}"
         if key not in column.cache:
-            column.cache[key] = read_dates(cells.texts, self.format, self.first_year)
-        dates, known = column.cache[key].copy(), set(self.gap_words)
-        dates[:, [text in known for text in cells.texts]] = np.nan
-        failed = (cells.texts[i] for i in np.flatnonzero(np.isnan(dates[0])))
-        unread = [text for text in failed if not (is_missing(text) or is_zero_date(text))]
+            column.cache[key] = dates.read_dates(cells.texts, self.format, self.first_year)
+        parsed, known = column.cache[key].copy(), set(self.gap_words)
+        if self.strays == ANY and not self.reads_years:
+            far = [t for t in cells.texts if re.search(r"(?<!\d)(1[5-8]|21)\d\d|^\d{4}$", t)]
+            known.update(text for text in far if not dates.is_full_date(text))
+        parsed[:, [text in known for text in cells.texts]] = np.nan
+        failed = (cells.texts[i] for i in np.flatnonzero(np.isnan(parsed[0])))
+        unread = [text for text in failed if not (is_missing(text) or dates.is_zero_date(text))]
+        if ticks := self._unix_ticks([cells.numbers[t] for t in unread if t in cells.numbers]):
+            for i, text in enumerate(cells.texts):
+                if text in cells.numbers:
+                    parsed[:, i] = cells.numbers[text] / ticks, 0 if self.is_zoned else np.nan
+            unread = [text for text in unread if text not in cells.numbers]
         kind = f"dates by {self.format!r}" if self.format else "dates"
-        for text in unread:
-            if text not in known and is_date(text):  # Another format, so others may be misread.
-                refuse_text(self.name, kind, text, _TO_DATETIME)
-        self.check_unread(unread, cells, kind, _TO_DATETIME, takes_words=self.format is not None)
-        return np.asarray(dates[:, cells.codes])
+        for text in unread:  # If one is in another format, others may be misread.
+            if text not in known and dates.is_date(text):
+                refuse_text(self.name, kind, text)
+        self.check_unread(unread, cells, kind, words=self.format is not None)
+        return np.asarray(parsed[:, cells.codes])
+
+    def _unix_ticks(self, numbers: list[float]) -> float | None:
+        """Return the ticks in a second, if these Unix times lie near those of fit in one unit."""
+        middle, profile = sorted(numbers or [0], key=abs)[len(numbers) // 2], self.profile
+        # Any small number is a time near 1970, in every unit. So seconds need dates well after it.
+        if not profile or abs(middle) < (1e8 if profile.low > 1e8 else 1e10):
+            return None
+        near = (n for n in (1, 1e3, 1e6, 1e9) if profile.distance(middle / n) < MAX_DATE_DISTANCE)
+        return next(near, None)
 
 
 @dataclass
@@ -297,7 +317,7 @@ class MeasureColumn(NumberColumn):
         cells = read_cells(column)
         found = self.split(cells)
         unread = [text for text in cells.written if text not in found]
-        self.check_unread(unread, cells, f"numbers in {self.units}", takes_words=True)
+        self.check_unread(unread, cells, f"numbers in {self.units}", words=True)
         if self.strays != ANY and (bare := self.mixed_bare(list(found))):
             raise ValueError(
                 f"Column {self.name!r} has numbers in {self.units[0]!r} beside numbers without a "
@@ -310,7 +330,7 @@ class MeasureColumn(NumberColumn):
             if text in found:
                 part, place = found[text]
                 values[row, place] = cells.numbers[text] if text in cells.numbers else parsed[part]
-        self._check_finite(values.ravel())
+        self._check_values(values)
         return values[cells.codes]
 
     def split(self, cells: Cells) -> dict[str, tuple[str, int]]:
@@ -332,16 +352,15 @@ class MeasureColumn(NumberColumn):
         return [text for text in bare if float(text)] if len(bare) < len(texts) else []
 
     def _find_decimal(self, texts: list[str]) -> str | None:
-        """Fit saw only whole numbers, so a mark before three digits is read as in English."""
-        if (doubtful := next(filter(is_doubtful, texts), "")) and find_decimal(texts) == ",":
-            refuse_doubtful(self.name, doubtful)
-        return None
+        """Fit saw no mark. If its numbers were small, one is read as in English."""
+        is_open = self._whole_limit >= 1000 or notation.find_decimal(texts) == ","
+        return super()._find_decimal(texts) if is_open else None
 
 
 def split_unit(text: str) -> tuple[str, str]:
     """Return the part of ``text`` that may be a number, and its unit."""
     text = " ".join(unicodedata.normalize("NFKC", text).split())
-    if len(text) > MAX_NUMBER_LENGTH:
+    if len(text) > notation.MAX_NUMBER_LENGTH:
         return text, BARE
     names = []
     if before := _CURRENCY.match(text):
@@ -350,7 +369,7 @@ def split_unit(text: str) -> tuple[str, str]:
     if after := _UNIT.search(text):
         text = text[: after.start()]
         names.append(after[1])
-    return text, " ".join([*units_of([text]), *names])
+    return text, " ".join([*notation.units_of([text]), *names])
 
 
 def unit_key(unit: str) -> str:

@@ -21,8 +21,8 @@ MAX_COUNTED_ROWS = 20_000
 MAX_SPIKES, MIN_SPIKE_SHARE, MIN_SPIKE_ROWS = 5, 0.01, 10
 # A category of up to FEW_LEVELS has a bin for each. More levels share N_HASHED_BINS.
 FEW_LEVELS, N_HASHED_BINS = 64, 32
-# Rounding matters if it moves a value by this share of the column's range.
-MAX_ROUNDING = 1e-4
+# The shares of a column's range by which rounding may move a value: unnoticed, and without drift.
+MAX_ROUNDING, MAX_LOST_SHARE = 1e-4, 0.01
 # A float is too narrow if its steps are more than this share of the range.
 MAX_FLOAT_STEP = 0.005
 # A text profile keeps up to MAX_PIECES tokens, each found in at least MIN_PIECE_TEXTS texts.
@@ -54,6 +54,7 @@ class NumberProfile:
     """The number of values in each bin. The first is below ``low``, and the last above ``high``."""
     n_rows: int = 0
     """How many rows were counted, those with a missing value included."""
+    is_whole: bool = False
 
     @classmethod
     def fit(cls, values: np.ndarray) -> "NumberProfile":
@@ -73,6 +74,7 @@ class NumberProfile:
             itemsize=_narrowest_float(sample),
             edges=_edges(counted),
             n_rows=round(counted.size * values.size / known.size),
+            is_whole=known.dtype.kind != "f" or bool((known == known.round()).all()),
         )
         profile.counts = profile.count(counted).tolist()
         return profile
@@ -87,11 +89,33 @@ class NumberProfile:
         cuts = np.sort(np.r_[lower[:-1], upper[1:]])
         return np.bincount(cuts.searchsorted(known), minlength=len(cuts) + 1)
 
+    def count_rounded(self, known: np.ndarray) -> np.ndarray:
+        """Count later values, in which an edge or an end may have lost decimals, as in a file."""
+        counts, points = self.count(known), {self.low, *self.edges, self.high}
+        by_edge = zip(self.edges, self.counts[2::2], counts[2::2], strict=False)
+        lost = [edge for edge, then, now in by_edge if then and not now]
+        lost += [end for end, n in ((self.low, counts[0]), (self.high, counts[-1])) if n]
+        present = set(known.tolist()) - points if lost else set()
+        for point in lost:
+            forms = (round(point, decimals) for decimals in range(15, 0, -1))
+            rounded = next((form for form in forms if form in present), point)
+            if abs(rounded - point) <= MAX_LOST_SHARE * (self.high - self.low):
+                known = np.where(known == rounded, point, known)
+        return self.count(known) if lost else counts
+
+    @property
+    def largest(self) -> float:
+        return max(-self.low, self.high)
+
+    def distance(self, value: float) -> float:
+        """Return how far a value lies outside the range."""
+        return max(self.low - float(value), float(value) - self.high)
+
     def is_merged_by(self, dtype: np.dtype) -> bool:
         """Whether ``dtype`` is a float that would round clearly different values to one."""
         if dtype.kind != "f" or dtype.itemsize >= self.itemsize:
             return False
-        step = float(np.finfo(dtype).eps) * max(-self.low, self.high)
+        step = float(np.finfo(dtype).eps) * self.largest
         return step > MAX_FLOAT_STEP * (self.high - self.low) > 0
 
 

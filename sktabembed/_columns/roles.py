@@ -12,6 +12,7 @@ import pandas as pd
 from sktabembed._columns import dates, notation
 from sktabembed._columns.cells import FEW_VALUES, Cells, number_text, read_cells
 from sktabembed._columns.levels import CategoryColumn, are_versions
+from sktabembed._columns.notation import has_digit, is_number, is_plain_number, read_duration
 from sktabembed._columns.numbers import (
     ANY,
     BARE,
@@ -23,11 +24,10 @@ from sktabembed._columns.numbers import (
     NumberColumn,
     ParsedColumn,
     common_units,
-    has_digit,
     refuse_text,
     split_unit,
 )
-from sktabembed._columns.profiles import NumberProfile, TextProfile
+from sktabembed._columns.profiles import NumberProfile, TextProfile, sample_rows
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._columns.text import are_sentences, has_parts, is_readable
 from sktabembed._parameters import is_sequence, refuse, suggestion
@@ -119,11 +119,12 @@ def learn_columns(roles: list[Column], trained: Table, min_rows: Sequence[int]) 
 def _infer(column: RawColumn, reads_text: bool) -> Column:
     kind, row_number = column.values.dtype.kind, IgnoredColumn(column.name, is_string=False)
     if kind in "iuf" and not _may_be_dates(column.values):
+        _refuse_thousands(column)
         return row_number if _is_row_number(column) else NumberColumn(column.name)
     if kind == "m":
         return DurationColumn(column.name)
     if kind == "M":
-        return DateColumn(column.name, column.zone is not None)
+        return DateColumn(column.name, column.zone is not None, reads_years=True)
     cells = read_cells(column)
     # Trust a categorical dtype, unless nearly every value is unique.
     if cells.written and (not column.is_categorical or is_mostly_unique(cells)):
@@ -154,7 +155,7 @@ def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
         role = CategoryColumn.fit(column, min_rows)
         varies = len(read_cells(column).texts) > 1
     else:
-        if isinstance(role, ParsedColumn):
+        if role.gap_words:
             role.drop_rare_words(column, min_rows)
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
@@ -172,6 +173,15 @@ def _may_be_dates(values: np.ndarray) -> bool:
     if not known.size or (values.dtype.char in "ef" and float(known.max()) > 2**24):
         return False
     return all(dates.is_date(number_text(float(str(value)))) for value in known)
+
+
+def _refuse_thousands(column: RawColumn) -> None:
+    """Refuse a column such as 640, 7.253, 980, whose larger numbers have no decimals."""
+    values = column.values[sample_rows(len(column.values))]
+    if (whole := notation.in_thousands(values)).size and np.mean(whole % 10 > 0) > 0.7:
+        larger = np.unique(values[values > max(100, np.quantile(whole, 0.9) / 1000)])
+        if min(whole.size, larger.size) >= 5 and np.mean(larger % 1 == 0) > 0.5:
+            notation.refuse_doubtful(column.name, f"{whole[0] / 1000:.3f}")
 
 
 def _is_row_number(column: RawColumn) -> bool:
@@ -270,9 +280,7 @@ def infer_reading(cells: Cells) -> NumberColumn | DateColumn | DurationColumn | 
     digits = [text for text in cells.written if has_digit(text) and not dates.is_zero_date(text)]
     if dates.are_numbered_dates(digits) and (column := _as_dates(cells, numbered=True)):
         return column
-    if all(notation.read_duration(text) is not None for text in cells.written):
-        return DurationColumn(cells.name)
-    return _as_numbers(cells) or _as_dates(cells) or _as_measures(cells)
+    return _as_dates(cells) or _as_numbers(cells) or _as_durations(cells) or _as_measures(cells)
 
 
 def is_mostly_unique(cells: Cells) -> bool:
@@ -291,14 +299,14 @@ def _as_numbers(cells: Cells) -> NumberColumn | None:
     padded = all(map(str.isdigit, texts)) and any(re.match(r"0\d", text) for text in texts)
     if (padded or are_versions(texts)) and not is_mostly_unique(cells):
         return None  # Leading zeros mark a code, such as a postcode.
-    if not mostly(texts, notation.is_number) and not cells.numbers:
+    if not mostly(texts, is_number) and not cells.numbers:
         return None
-    unread = [text for text in texts if not notation.is_number(text)]
+    unread = [text for text in texts if not is_number(text)]
     if not _are_few(unread, cells):
         return None
     if any(map(_is_measure, unread)) and (measures := _as_measures(cells)):
         return measures
-    texts = [text for text in texts if notation.is_number(text)] if unread else texts
+    texts = [text for text in texts if is_number(text)] if unread else texts
     units = notation.units_of(texts)
     # Beside "50%", a bare 0.5 may mean either.
     bare = (text for text in texts if "%" not in text and notation.read_number(text, ".") != 0)
@@ -335,26 +343,36 @@ def _as_measures(cells: Cells) -> MeasureColumn | None:
 
 
 def _is_measure(text: str) -> bool:
-    return notation.is_number(split_unit(text)[0])
+    return is_number(split_unit(text)[0])
 
 
 def _as_dates(cells: Cells, numbered: bool = False) -> DateColumn | None:
-    texts = [text for text in cells.written if not dates.is_zero_date(text)]
-    if not mostly(texts, dates.is_date) or (
-        not numbered and mostly(texts, notation.is_plain_number)
-    ):
+    texts = [t for t in cells.written if not (dates.is_zero_date(t) or dates.is_year(t))]
+    if (not numbered and mostly(texts, is_plain_number)) or not mostly(texts, dates.is_date):
         return None
     unread = [text for text in texts if not dates.is_date(text)]
     if not _are_few(typos := list(filter(has_digit, unread)), cells):
         if mostly(texts, dates.is_full_date):
-            refuse_text(cells.name, "dates", typos[0], " by pd.to_datetime(..., format=...)")
+            refuse_text(cells.name, "dates", typos[0])
         return None
-    known = set(unread)
-    texts = [text for text in texts if text not in known]
+    texts = list(filter(dates.is_date, texts)) if unread else texts
     if (found := dates.find_format(cells.name, texts)) is None:
         return None
     is_zoned = not np.isnan(dates.read_dates(texts[:1], *found)[1]).all()
-    return _with_strays(DateColumn(cells.name, is_zoned, *found), unread, "dates")
+    column = DateColumn(cells.name, is_zoned, *found, reads_years=True)
+    return _with_strays(column, unread, "dates")
+
+
+def _as_durations(cells: Cells) -> DurationColumn | None:
+    if not mostly(cells.written, lambda text: read_duration(text) is not None):
+        return None
+    unread = [text for text in cells.written if read_duration(text) is None]
+    texts = set(cells.written).difference(unread)
+    # Beside 1:02:03, 4:30 may be minutes and seconds. And "3 days" is a number with a unit.
+    if {1, 2} <= {t.count(":") for t in texts} or all(t.endswith(("day", "days")) for t in texts):
+        return None
+    is_read = _are_few(unread, cells)
+    return _with_strays(DurationColumn(cells.name), unread, "durations") if is_read else None
 
 
 def _are_few(unread: list[str], cells: Cells) -> bool:

@@ -67,7 +67,7 @@ def _reading(column: Column, encoder: TableEncoder, j: int) -> str:
         written = f" written as {column.format}" if column.format else ""
         return f"dates{written}{', with a time zone' * column.is_zoned}"
     if isinstance(column, DurationColumn):
-        return "durations, in seconds"
+        return "durations or times of day, in seconds"
     if isinstance(column, NumberColumn):
         units = " or ".join(unit or "no unit" for unit in column.units)
         mark = ", with a decimal comma" * (column.decimal == ",")

@@ -46,6 +46,10 @@ class Regression:
                 f"loss='gamma' needs positive amounts, but {argument} has zeros. Drop those rows, "
                 "or use loss='tweedie'."
             )
+        others, last = values[:-1], values[-1]
+        is_far = np.count_nonzero(others) > 10 and (abs(last) > 5 * abs(others).max(axis=0)).all()
+        if is_far and np.allclose(last, others.sum(axis=0), rtol=1e-6, atol=0):
+            raise ValueError(f"The last row of {argument} is the total of the others. Drop it.")
         return values
 
     def check_chunk(

@@ -96,7 +96,7 @@ def test_a_plain_number_is_read_alike_beside_decimal_commas(fit):
     model = fit(np.c_[[1.0, 3.5, 4000]])
     assert_array_equal(model.predict([["1.25"], ["3,5"]]), model.predict([[1.25], [3.5]]))
     for other in ("3,5", "998"):
-        with pytest.raises(ValueError, match="'x0' holds text such as '1.250'"):
+        with pytest.raises(ValueError, match="'x0' holds values such as '1.250'"):
             model.predict([["1.250"], [other]])
 
 

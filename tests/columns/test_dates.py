@@ -254,3 +254,45 @@ def test_a_cycle_needs_two_turns(dates, cycles):
     step = DateCycles(0)
     step.fit(typed(np.array(dates, "datetime64[s]")), None)
     assert step.cycles == cycles
+
+
+@pytest.mark.parametrize(
+    "texts", [["1850-04", "1659-10"], ["1850Q2", "Q4 1659"], ["April 1850", "Oct 1659"]]
+)
+def test_periods_before_1900_are_dates(texts):
+    seconds = typed(texts)[0].astype("datetime64[s]")
+    assert_array_equal(seconds, np.array(["1850-04", "1659-10"], "datetime64[s]"))
+
+
+@pytest.mark.parametrize("n_years", [1, 40])
+def test_a_bare_year_among_dates_is_its_first_day(n_years):
+    years = [str(1984 + i) for i in range(n_years)]
+    assert iso(["March 1984", "2 May 1990", *years]) == [
+        "1984-03-01",
+        "1990-05-02",
+        *(f"{year}-01-01" for year in years),
+    ]
+    assert typed([*years, "1950"]).columns[0].role == "number"
+
+
+def test_years_that_an_earlier_release_took_as_missing_stay_missing():
+    raw = read_table(pd.DataFrame({"v": ["1984", "1890-03", "1890-03-01", "1970-02"]})).columns[0]
+    seconds = DateColumn("v", False, strays="any").read(raw)
+    assert np.isnan(seconds).tolist() == [True, True, False, False]
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_unix_times_are_read_in_the_unit_that_lands_near_the_fitted_dates(unit):
+    numbers = MOMENTS.as_unit(unit).astype("int64").tolist()
+    for table in (typed(MOMENTS), typed(MOMENTS.tz_localize("UTC"))):
+        assert_array_equal(read(table, numbers), MOMENTS)
+        assert read(table, [numbers[7], None]).tolist() == [MOMENTS[7], pd.NaT]
+
+
+def test_numbers_whose_unit_is_in_doubt_are_no_dates():
+    births = pd.date_range("1950", "2000", freq="YS")
+    assert_array_equal(read(typed(births), births.as_unit("ms").astype("int64")), births)
+    # 1997 in seconds or January 1970 in milliseconds; a spreadsheet's day; far off in any unit.
+    for fitted, number in [(births, 864_000_000), (births[-10:], 45_000), (MOMENTS, 10**10)]:
+        with pytest.raises(ValueError, match="'v' is read as dates"):
+            read(typed(fitted), [number])

@@ -1,5 +1,6 @@
 """Numbers that are written as text."""
 
+import io
 import pickle
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 
@@ -46,7 +48,7 @@ def test_the_column_shows_its_decimal_mark(texts, expected):
     [["7", "12", "1.250"], ["7", "12", "1,251"], ["1,251", "1.251"], ["2.5", "3,5", "1.250"]],
 )
 def test_a_mark_that_decides_the_order_is_not_guessed(texts):
-    with pytest.raises(ValueError, match="'v' holds text such as.*decimal= and thousands="):
+    with pytest.raises(ValueError, match="'v' holds values such as.*decimal= and thousands="):
         read(texts)
 
 
@@ -86,3 +88,45 @@ def test_words_at_fit_do_not_excuse_a_new_unit():
         pytest.raises(ValueError, match="'v' is read as numbers.*'9 g'"),
     ):
         read([*(f"{n} kg" for n in MANY), "unknown"], ["9 g"])
+
+
+STOCK = np.random.default_rng(0).integers(1, 9000, 200)
+WITH_POINTS = [f"{n:,}".replace(",", ".") for n in STOCK]
+
+
+@pytest.mark.parametrize("unit", ["", " km"])
+def test_a_mark_after_whole_numbers_is_for_thousands(unit):
+    fitted = [f"{n}{unit}" for n in STOCK] if unit else STOCK
+    for texts, expected in [
+        (["640", "7.253"], [640, 7253]),
+        (["7.250"], [7250]),
+        (["7,253"], [7253]),
+        (["640.000"], [640]),
+    ]:
+        assert read(fitted, [text + unit for text in texts]).tolist() == expected
+    with pytest.raises(ValueError, match="'v'.*7.000.*thousands="):
+        read(fitted, ["7.000" + unit])
+
+
+def test_thousands_that_read_csv_made_fractions_of_are_refused():
+    floats = pd.read_csv(io.StringIO("\n".join(["v", *WITH_POINTS])))["v"]
+    for fitted, later in [(STOCK, floats), (STOCK, [7.25]), (floats, floats)]:
+        with pytest.raises(ValueError, match="'v'.*thousands="):
+            read(fitted, later)
+
+
+def test_true_fractions_are_not_taken_for_thousands():
+    counts = [*range(60), 2000, 9000]
+    for later in ([12.5], [12.37], [12.3456], [640.125], [7.253, 4000], [7.253, 0.5]):
+        assert read(counts, later).tolist() == later
+    assert read(MANY, [7.253]) == 7.253
+    rng = np.random.default_rng(0)
+    sizes = rng.lognormal(3, 1.5, 500).clip(1, 999)
+    for fitted in (sizes.round(3), STOCK / 1000 + 1, [float(f"{size:.4g}") for size in sizes]):
+        assert_array_equal(read(fitted), fitted)
+
+
+def test_a_row_of_totals_is_refused():
+    y = np.random.default_rng(0).lognormal(size=30).round(2)
+    with pytest.raises(ValueError, match="last row of y is the total"):
+        TanhEmbedMLPRegressor().fit(np.arange(31)[:, None], [*y, round(y.sum(), 2)])

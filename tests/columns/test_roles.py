@@ -82,7 +82,7 @@ def test_notation(text, decimal, expected):
     ("pattern", "message"),
     [
         ("{}-Mar", "looks like dates"),
-        ("10:{:02}", "looks like dates"),
+        ("Mon 10:{:02}", "looks like dates"),
         ("abc {}.45", "looks like numbers"),
     ],
 )

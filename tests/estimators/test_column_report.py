@@ -44,7 +44,7 @@ def test_each_column_is_described(model):
         "numbers",
         "3 levels",
         "dates",
-        "durations, in seconds",
+        "durations or times of day, in seconds",
         "a constant",
         "empty",
     ]

@@ -253,3 +253,12 @@ def test_dollar_signs_in_a_name_are_not_a_formula(kind, quick):
     display.figure_.canvas.draw()
     assert display.ax_.get_yticklabels()[0].get_text() == r"cost_\$_per_\$"
     plt.close(display.figure_)
+
+
+def test_rounding_is_no_drift_but_a_shift_of_the_same_values_is():
+    X = pd.DataFrame({"share": np.random.default_rng(0).integers(1, 10, 800) / 7})
+    model = TanhEmbedMLPRegressor(max_epochs=1, n_members=1).fit(X, X["share"])
+    exact = drift_report(model, X).loc["share", "distance"]
+    for rounded in (X.round(6), X.round(2), X.map(lambda value: float(f"{value:.5g}"))):
+        assert drift_report(model, rounded).loc["share", "distance"] == exact < 0.05
+    assert drift_report(model, (X + 0.05).round(2)).loc["share", "drifted"]

@@ -19,12 +19,13 @@ from sktabembed._storage.records import RECORDS
 RECORD_KEYS = {
     "number": "name gap_words strays profile decimal unsure_mark units",
     "measure": "name gap_words strays profile decimal unsure_mark units",
-    "duration": "name profile",
-    "date": "name gap_words strays profile is_zoned format first_year",
+    "duration": "name gap_words strays profile",
+    "date": "name gap_words strays profile is_zoned format first_year reads_years",
     "category": "name levels padded is_text order profile",
     "ignored": "name is_string",
     "number_profile": (
         "n_known missing low high size small ascends has_times itemsize edges counts n_rows "
+        "is_whole"
     ),
     "level_profile": "missing singletons counts is_hashed n_rows",
     "other_units": "column units names",
