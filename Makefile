@@ -6,7 +6,7 @@ ifeq ($(shell uname -s)$(shell command -v nvidia-smi),Linux)
 TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 endif
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test test-oldest lint docs benchmarks
 
 demo: .venv/.library
 	@echo "Fitting five models."
@@ -15,6 +15,10 @@ demo: .venv/.library
 test: .venv/.dev
 	$(MAKE) --jobs 2 --no-print-directory lint docs
 	$(BIN)/python -m pytest --numprocesses 2 -ra
+
+# Each dependency at the lowest version in pyproject.toml. Run it with the oldest Python too.
+test-oldest: build/oldest/.dev
+	build/oldest/bin/python -m pytest --numprocesses 2 -ra
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,4 +46,13 @@ benchmarks: .venv/.library
 .venv/.dev: .venv/.library
 	@echo "Installing the tools for the tests and the docs."
 	$(PIP) --editable '.[dev]'
+	touch $@
+
+# The first bound of a package counts. torch 2.4 is too old for the onnx extra, whose tests skip.
+build/oldest/.dev: pyproject.toml
+	$(PYTHON) -m venv build/oldest
+	grep -oE '"[a-z-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' | awk -F= '!seen[$$1]++' > build/oldest/pins.txt
+	build/oldest/bin/python -m pip install --prefer-binary --constraint build/oldest/pins.txt \
+		--editable '.[dask,plot,tune,test]'
 	touch $@

@@ -179,3 +179,12 @@ def workers_as_threads(monkeypatch):
 
     options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
     monkeypatch.setattr(LocalCluster, "__init__", partialmethod(LocalCluster.__init__, **options))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def exports_need_a_newer_torch():
+    """With a torch that is too old for the onnx extra, a test is skipped where it would export."""
+    with pytest.MonkeyPatch.context() as patch:
+        if torch.__version__ < "2.7":
+            patch.setattr(TableEstimator, "to_onnx", lambda *_: pytest.skip("needs torch 2.7"))
+        yield
