@@ -233,3 +233,12 @@ def test_an_old_torch_is_named(orders, quick, monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0+cpu"))
     with pytest.raises(ImportError, match="needs torch 2.7 or later, and this is torch 2.6.0"):
         model.to_onnx(io.BytesIO())
+
+
+def test_a_pack_is_served_with_its_temperature_and_the_weights_of_its_members(tables, quick):
+    X, y, new = tables
+    model = sktabembed.TanhEmbedMLPClassifier(**quick).fit(X, y > np.median(y))
+    pack = model._model.packs[0]
+    pack.temperature, pack.member_weights = 0.2, np.array([0.9, 0.1])
+    served = serve(model, new)["probabilities"]
+    np.testing.assert_allclose(served, model.predict_proba(new), atol=TOLERANCE)
