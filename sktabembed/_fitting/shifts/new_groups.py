@@ -75,10 +75,10 @@ def _error_between_values(values: np.ndarray, target: np.ndarray) -> tuple[np.nd
 
     That squared error is about 0 for a measurement, and large for a number such as a store's.
     """
-    groups = pd.DataFrame(target).groupby(values)
+    groups = pd.DataFrame(target).groupby(values.astype(np.float64))
     counts = groups.size()
     is_stored = counts.to_numpy() >= MIN_STORED_ROWS
-    known, sizes = counts.index.to_numpy(float)[is_stored], counts.to_numpy()[is_stored]
+    known, sizes = counts.index.to_numpy()[is_stored], counts.to_numpy()[is_stored]
     if len(known) < MIN_NUMBERS or sizes.sum() < (1 - ENOUGH_UNKNOWN) * counts.sum():
         return known, 0.0
     means, spread = (part.to_numpy()[is_stored] for part in (groups.mean(), groups.var()))
