@@ -14,14 +14,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 # A parameter that is in no group here, nor in a preset's embedding or backbone, is in "Training".
 GROUPS = {
-    "Start here": (
-        "embedding backbone random_state time_limit estimators loss categorical_features "
-        "time_feature"
-    ),
+    "Start here": "embedding backbone effort random_state time_limit estimators loss time_feature",
     "Target": (
         "quantile tweedie_power loss_units class_weight calibrate decision_threshold target_type"
     ),
-    "Columns": "text_features derived_features monotonic_cst category_encoding scaling",
+    "Columns": (
+        "categorical_features text_features derived_features monotonic_cst category_encoding "
+        "scaling"
+    ),
     "Validation": "cv scoring patience",
     "Training": "",
     "Embedding": "type_embedding positional_embedding d_pos",

@@ -65,7 +65,7 @@ def test_help_gives_a_parameter_its_type_default_and_text():
 
 def test_the_default_starts_with_five_parameters_and_keeps_the_embedding_apart():
     groups = parameter_groups(TanhEmbedMLPRegressor)
-    first = ["random_state", "time_limit", "loss", "categorical_features", "time_feature"]
+    first = ["effort", "random_state", "time_limit", "loss", "time_feature"]
     assert list(documented(TanhEmbedMLPRegressor, "Parameters"))[:5] == first
     assert set(groups["Embedding"]) == set(TanhEmbedding().get_params())
     assert set(groups["Backbone"]) == set(MLP().get_params())

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -102,6 +102,11 @@ class TableReader(BaseEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TableEstimator(TableReader):
+    effort: Literal["auto", "low", "medium", "high"] = "auto"
+    """How much work the fit does. ``"low"`` is one small pack, for trying ideas and for small
+    services. ``"high"`` is what a GPU affords, and ``"auto"`` is that on a GPU and ``"medium"`` on
+    a CPU. It settles only what is left at ``"auto"``, and does so alike on any device. Of the
+    estimators that are no mix of packs, it changes only the members: ``"low"`` has one."""
     random_state: RandomSeed = None
     """A seed repeats a fit that has no ``time_limit`` exactly, on the same machine and number of
     threads. On a GPU, some embeddings repeat only up to rounding."""
@@ -243,6 +248,11 @@ class TableEstimator(TableReader):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the rise in the validation loss when it is shuffled."""
         return feature_importances(self._fitted)
+
+    @property
+    def effort_(self) -> str:
+        """The ``effort`` that was used, with ``"auto"`` resolved."""
+        return self._fitted.effort
 
     @property
     def plan_(self) -> pd.DataFrame:

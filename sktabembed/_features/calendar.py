@@ -1,7 +1,7 @@
 """How the target differs on days that recur, such as holidays and pay days."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -43,10 +43,22 @@ class CalendarEffects(FeatureStep):
     """The mean target on the days of each key, less that of their weekday and of their month.
 
     A row that is trained on gets the effect from the other periods, as a row of next year would.
+    So does a new row of the same day, since a network learns to know the day by that value.
     """
 
     clock: DateCycles
     effects: dict[str, np.ndarray] = field(default_factory=dict)
+    known_days: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each kind, a row of training days that many rows share, and a row of their effects."""
+
+    @cached_property
+    def by_day(self) -> dict[str, np.ndarray]:
+        """For each kind, the effect that a new row gets on each of the ``DAYS``."""
+        tables = {kind: table[calendar_keys()[kind][0]] for kind, table in self.effects.items()}
+        for kind in tables.keys() & self.known_days.keys():
+            days, effects = self.known_days[kind]
+            tables[kind][days.astype(np.int64)] = effects
+        return tables
 
     def __post_init__(self) -> None:
         self._crossed: dict[str, np.ndarray] = {}
@@ -59,7 +71,7 @@ class CalendarEffects(FeatureStep):
     def refitted(self, table: TypedTable, target: Supervision) -> "CalendarEffects | None":
         if not self.effects:
             return None
-        twin = replace(self, effects=dict(self.effects))
+        twin = replace(self, effects=dict(self.effects), known_days={})
         twin._crossed = dict(self._crossed)
         twin._measure(table, target, list(self.effects))
         return twin
@@ -70,11 +82,8 @@ class CalendarEffects(FeatureStep):
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         days = self._days(table) if self.effects else np.empty(0, int)
-        found = (
-            own[calendar_keys()[kind][0][days]] if folds is None else self._crossed[kind][days]
-            for kind, own in self.effects.items()
-        )
-        return [np.where(days < 0, 0.0, own) for own in found]
+        tables = self.by_day if folds is None else self._crossed
+        return [np.where(days < 0, 0.0, tables[kind][days]) for kind in self.effects]
 
     def _days(self, table: TypedTable) -> np.ndarray:
         days = np.floor(self.clock.local(table) / DAY) - FIRST_DAY
@@ -104,6 +113,8 @@ class CalendarEffects(FeatureStep):
             # New rows get the mean of what the network is trained on, so 0 for a key seen once.
             self.effects[kind] = (others * counts).sum(0) / counts.sum(0).clip(min=1)
             self._crossed[kind] = others[periods, keys]
+            is_shared = np.bincount(keys[days], n_rows < table.min_rows)[keys[days]] == 0
+            self.known_days[kind] = np.stack([days, self._crossed[kind][days]])[:, is_shared]
             products = self._crossed[kind][days] * surplus
             scores[kind] = products.sum() / (np.linalg.norm(products) + 1e-12)
         return scores

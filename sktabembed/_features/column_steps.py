@@ -174,9 +174,15 @@ class WordFlags(FeatureStep):
 
 
 def choose_steps(
-    columns: list[Column], category_encoding: str, constrained: Collection[int] = ()
+    columns: list[Column],
+    category_encoding: str,
+    constrained: Collection[int] = (),
+    max_levels: int = 0,
 ) -> list[FeatureStep]:
-    """Return the steps, not yet fitted, that the columns' roles call for."""
+    """Return the steps, not yet fitted, that the columns' roles call for.
+
+    A category of up to ``max_levels`` levels has a code for each level that is not rare.
+    """
     steps: list[FeatureStep] = []
     for j, column in enumerate(columns):
         if isinstance(column, DateColumn) and j not in constrained:
@@ -189,8 +195,9 @@ def choose_steps(
             if len(column.order) >= MIN_ORDERED_LEVELS:
                 scale = CategoryColumn(column.name, column.order, column.padded, column.is_text)
                 steps.append(LevelRanks(j, scale))
-            if len(column.levels) > MAX_ONE_HOT:
-                steps.append(LevelStatistics(j))
+            if (count := len(column.levels)) > MAX_ONE_HOT:
+                max_codes = count if count <= max_levels else MAX_ONE_HOT
+                steps.append(LevelStatistics(j, max_codes=max_codes))
     return steps
 
 

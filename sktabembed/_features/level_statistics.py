@@ -1,4 +1,4 @@
-"""Target statistics for categories that have too many levels for one-hot encoding."""
+"""Columns of many levels: target statistics of wide categories, and codes for repeated numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,8 @@ class LevelStatistics(FeatureStep):
     """A row of features for each level, then one for an unseen level."""
     recodes: np.ndarray = field(default_factory=lambda: np.full(1, UNSEEN))
     """Each level's index among the frequent levels, or ``UNSEEN``."""
+    max_codes: int = MAX_ONE_HOT
+    """The most levels that may count as frequent."""
 
     def __post_init__(self) -> None:
         self._sums: LevelSums | None = None
@@ -60,7 +62,7 @@ class LevelStatistics(FeatureStep):
         assert target is not None
         size = len(self._category(table).levels) + 1
         counts = _count_levels(table[self.column], size)
-        frequent = np.argsort(-counts, kind="stable")[:MAX_ONE_HOT]
+        frequent = np.argsort(-counts, kind="stable")[: self.max_codes]
         frequent = np.sort(frequent[counts[frequent] >= MIN_ONE_HOT_ROWS])
         self.recodes = np.full(size, UNSEEN, dtype=np.int32)
         self.recodes[frequent] = np.arange(frequent.size)
@@ -102,6 +104,37 @@ class LevelStatistics(FeatureStep):
         n_levels = len(self._category(table).levels)
         self._sums.add(n_levels, table[self.column], target.signal, target.weights, target.folds)
         return self._sums
+
+
+@dataclass
+class ValueLevels(FeatureStep):
+    """Read a whole number, or a date's day, as a category too: one level for each frequent value.
+
+    One fold of the training rows is given no level, so that a network learns what to do with a
+    value that it has not seen, such as tomorrow.
+    """
+
+    column: int
+    width: float = 1.0
+    """The span of values that make one level."""
+    levels: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Sorted, in multiples of the ``width``."""
+
+    def fit(self, table: TypedTable, target: Supervision | None) -> None:
+        assert target is not None
+        values = table[self.column][target.folds > 0] / np.float64(self.width)
+        levels, counts = np.unique(np.floor(values[~np.isnan(values)]), return_counts=True)
+        self.levels = levels[counts >= MIN_ONE_HOT_ROWS]
+
+    def features(self, columns: list[Column]) -> list[Feature]:
+        name = f"{columns[self.column].name}_level"
+        return [Feature(name, (self.column,), is_category=True)] if self.levels.size else []
+
+    def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+        if not self.levels.size:
+            return []
+        codes = find(self.levels, np.floor(table[self.column] / np.float64(self.width)))
+        return [codes if folds is None else np.where(folds > 0, codes, UNSEEN)]
 
 
 class LevelSums:
@@ -160,6 +193,12 @@ class LevelSums:
     @cached_property
     def _by_fold(self) -> np.ndarray:
         return np.stack([self.statistics(without=fold) for fold in range(N_FOLDS)])
+
+
+def find(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the position of each value among the sorted ``keys``, or -1 if it is absent."""
+    positions = np.searchsorted(keys, values).clip(max=len(keys) - 1)
+    return np.where(keys[positions] == values, positions, -1)
 
 
 def _count_levels(codes: np.ndarray, n_levels: int) -> np.ndarray:

@@ -77,6 +77,7 @@ def fit_core(
         int(rows.n_all_trained),
         time_column=None if timeline is None else timeline.column,
         plan=summary_of(plan),
+        effort=plan.spec.effort,
     )
     return Blend(plan, rows, run, model, out_of_fold, forecasts, later[is_kept])
 

@@ -167,7 +167,8 @@ def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
     if is_wide and architecture.category_encoding == "auto":
         architecture = replace(architecture, category_encoding="lookup")
     pack = Pack(rows.encoder, transform, *new_network(architecture, rows, context))
-    return Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names), plan
+    model = Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
+    return replace(model, effort=spec.effort), plan
 
 
 def _continued(

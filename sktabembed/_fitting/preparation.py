@@ -79,7 +79,7 @@ def prepare(
         folds = _periods(np.arange(len(target)), groups)
     supervision = Supervision(transform.signal(target, target), data.weights / scale, folds)
 
-    steps = choose_steps(columns, features.category_encoding, constrained)
+    steps = choose_steps(columns, features.category_encoding, constrained, features.max_levels)
     steps += choose_text_steps(table, features.text_features)
     if raw.n_streamed and (wide := [s for s in steps if isinstance(s, LevelStatistics)]):
         for chunk, chunk_folds in streamed_rows(raw.stream):
@@ -96,7 +96,15 @@ def prepare(
             places = raw.timeline.ranks[trained].argsort(kind="stable").argsort()
             screened = replace(supervision, folds=_periods(places, groups))
         steps += derive_steps(
-            table, screened, kinds, rng, groups=groups, time_limit=limit, barred=constrained
+            table,
+            screened,
+            kinds,
+            rng,
+            groups=groups,
+            time_limit=limit,
+            barred=constrained,
+            max_rows=features.screened_rows,
+            max_levels=features.max_levels,
         )
     if features.adds_unscreened:
         steps += unscreened_steps(table, rng, constrained, steps)

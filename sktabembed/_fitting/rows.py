@@ -9,6 +9,7 @@ import numpy as np
 from sktabembed._data.data import Data, as_indexable
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, out_of_fold_mean, positions
+from sktabembed._features.derived.screening import SCREENED_ROWS
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._features.views import Views
@@ -39,6 +40,10 @@ class FeaturePlan:
     """Whether a feature step may see the target."""
     adds_unscreened: bool = False
     """Whether many derived features are drawn at random, besides those that screening keeps."""
+    screened_rows: int = SCREENED_ROWS
+    """The most rows on which derived features are screened."""
+    max_levels: int = 0
+    """A category, a number or a date of up to this many levels may have an input for each."""
     folds_follow_rows: bool = False
     """Whether the folds of the features that use the target are runs of rows, and not random."""
     min_stored_rows: int = MIN_STORED_ROWS

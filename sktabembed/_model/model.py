@@ -43,6 +43,7 @@ class Model:
     """For an ensemble, a record for each candidate, including those that were dropped."""
     plan: list[dict[str, Any]] = field(default_factory=list)
     """A record of each candidate that ``fit`` planned."""
+    effort: str = "medium"
     importances: np.ndarray | None = None
     """For each column, how much the validation loss rose when it was shuffled."""
     mean_prediction: np.ndarray | None = None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns.levels import UNSEEN
-from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects, calendar_keys
+from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects
 from sktabembed._features.column_steps import LevelRanks, OtherUnits, StringParts, WordFlags
 from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
@@ -22,7 +22,7 @@ from sktabembed._features.derived.combinations import (
     OTHER,
     Combinations,
 )
-from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.level_statistics import LevelStatistics, ValueLevels
 from sktabembed._features.text import TextNumbers
 from sktabembed._onnx.graph import DOUBLE, INT64, Graph, padded
 from sktabembed._onnx.levels import level_codes
@@ -56,6 +56,8 @@ def _combinations(graph: Graph, step: Combinations, columns: dict[int, str]) -> 
         values = graph.cast(columns[j], DOUBLE)
         if j in step.ranges:
             values = _limited(graph, values, *step.ranges[j])
+        if j in step.scales:
+            values = graph.op("Round", graph.op("Mul", values, step.scales[j]))
         is_whole = graph.op(
             "And",
             graph.op("Equal", graph.op("Floor", values), values),
@@ -91,8 +93,7 @@ def _calendar_effects(graph: Graph, step: CalendarEffects, columns: dict[int, st
         "And", graph.op("Greater", days, -1.0), graph.op("Less", days, float(len(DAYS)))
     )
     days = graph.cast(graph.op("Where", is_known, days, -1.0), INT64)
-    tables = (np.r_[by_key[calendar_keys()[kind][0]], 0] for kind, by_key in step.effects.items())
-    return [graph.op("Gather", table, days) for table in tables]
+    return [graph.op("Gather", np.r_[table, 0], days) for table in step.by_day.values()]
 
 
 def _local_seconds(graph: Graph, step: DateCycles, columns: dict[int, str]) -> str:
@@ -122,6 +123,13 @@ def _level_statistics(graph: Graph, step: LevelStatistics, columns: dict[int, st
     return [graph.op("Gather", table, columns[step.column]) for table in tables]
 
 
+def _value_levels(graph: Graph, step: ValueLevels, columns: dict[int, str]) -> list[str]:
+    if not step.levels.size:
+        return []
+    values = graph.op("Floor", graph.op("Div", columns[step.column], step.width))
+    return [graph.find(values, step.levels)]
+
+
 def _level_ranks(graph: Graph, step: LevelRanks, columns: dict[int, str]) -> list[str]:
     codes = level_codes(graph, step.scale)
     ranks = graph.cast(codes, DOUBLE)
@@ -147,6 +155,7 @@ WRITERS: dict[type, Callable[[Graph, Any, dict[int, str]], list[str]]] = {
     OtherUnits: _other_units,
     WordFlags: _word_flags,
     LevelStatistics: _level_statistics,
+    ValueLevels: _value_levels,
     StringParts: string_parts,
     TextNumbers: text_numbers,
 }

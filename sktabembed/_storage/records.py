@@ -19,7 +19,7 @@ from sktabembed._features.cycles import DateCycles
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.encoder import TableEncoder
-from sktabembed._features.level_statistics import LevelStatistics
+from sktabembed._features.level_statistics import LevelStatistics, ValueLevels
 from sktabembed._features.steps import FeatureStep
 from sktabembed._features.text import TextNumbers
 from sktabembed._model.intervals import Intervals
@@ -51,6 +51,7 @@ RECORDS: dict[str, type] = {
     "date_cycles": DateCycles,
     "calendar_effects": CalendarEffects,
     "level_statistics": LevelStatistics,
+    "value_levels": ValueLevels,
     "arithmetic": Arithmetic,
     "combinations": Combinations,
     "deviation": Deviation,

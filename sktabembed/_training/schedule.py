@@ -52,7 +52,7 @@ class Schedule:
 
     def __init__(self, settings: TrainSettings, batches: Batches, n_held_rows: int) -> None:
         self.settings, self.n_epochs, self.n_batches = settings, settings.n_epochs, len(batches)
-        self.min_gain, self.earlier_steps = worthwhile_gain(batches.n_rows), 0
+        self.min_gain, self.earlier_steps = settings.min_gain or worthwhile_gain(batches.n_rows), 0
         # A fit ends with about three validation passes, each a third of a step's cost for a row.
         self.closing_steps = len(batches) * n_held_rows / batches.n_rows
         self.step_, self.progress_, self.rate_, self.time_limited_ = 0, 0.0, 0.0, False

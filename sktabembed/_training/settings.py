@@ -16,6 +16,8 @@ class TrainSettings:
     """The length that the schedule starts with."""
     max_epochs: int
     """The most epochs that the schedule may grow to."""
+    min_gain: float | None = None
+    """The fall in the validation loss for which it doubles, if not the usual one."""
     earlier_steps: int = 0
     """How many steps earlier calls of ``partial_fit`` have taken."""
     learning_rate: float

@@ -70,3 +70,13 @@ def test_noise_has_no_effects(quick):
     X = pd.DataFrame({"day": DATES})
     model = TanhEmbedMLPRegressor(**quick).fit(X, np.random.default_rng(0).normal(size=len(X)))
     assert not [f.name for f in model._model.encoder.numbers if f.name.endswith("effect")]
+
+
+@pytest.mark.parametrize(("n_shops", "is_kept"), [(4, True), (1, False)])
+def test_a_day_that_many_rows_share_keeps_its_training_effect(prepare_rows, n_shops, is_kept):
+    X = pd.DataFrame({"day": DATES[DATES.year > 2020].repeat(n_shops)})
+    y = 5.0 * (X["day"].dt.day == 15) + np.random.default_rng(0).normal(size=len(X))
+    rows = prepare_rows(TanhEmbedMLPRegressor(derived_features=None, random_state=0), X, y)
+    position = [f.name for f in rows.encoder.described[0]].index("day_day_of_month_effect")
+    again = rows.encoder.transform(rows.raw.data.table).numbers[:, position]
+    assert np.allclose(again, rows.encoded.numbers[:, position]) == is_kept

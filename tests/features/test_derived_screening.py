@@ -148,3 +148,48 @@ def test_extreme_and_mostly_missing_columns_do_no_harm(kept, firms, rng):
         level=rng.choice(list("abc"), N),
     )
     assert kept(X, y)[0] == "debt / assets"
+
+
+def test_no_arithmetic_is_done_on_identifiers(kept, rng):
+    shop, item = rng.integers(1, 31, size=(2, 6000))
+    X = pd.DataFrame({"shop": shop, "item": item, "price": rng.random(6000)})
+    y = rng.lognormal(size=31)[shop] * rng.lognormal(size=31)[item] + 9 * (shop == item)
+    names = kept(X, y)
+    assert "mean target by shop & item" in names
+    assert all(" by " in name for name in names)
+
+
+def test_a_quantity_with_a_few_special_values_stays_a_quantity(kept, rng):
+    age, start = rng.integers(20, 70, 6000), rng.uniform(0, 70, 6000)
+    X = pd.DataFrame({"age": age, "start": start})
+    y = age / 5 + age % 5 // 4 + 3 * (np.abs(age - start) < 2) + rng.normal(0, 0.3, 6000)
+    assert {"mean target by age", "age - start"} <= set(kept(X, y))
+
+
+def test_on_a_large_table_repeated_fractions_are_levels(kept, rng):
+    price = rng.integers(1000, size=12_000)
+    X = pd.DataFrame({"price": price / 100, "size": rng.integers(1000, size=12_000) / 100})
+    y = rng.normal(size=1000)[price] + X["size"] + rng.normal(size=12_000)
+    assert kept(X, y)[:2] == ["count by price", "mean target by price"]
+    assert "mean target by size" not in kept(X, y)
+    assert "mean target by price" not in kept(X[:6000], y[:6000])
+
+
+def test_a_weak_effect_of_rare_values_is_found_on_all_the_rows(kept, rng):
+    code = rng.integers(10_000, size=150_000)
+    X, y = pd.DataFrame({"code": code}), rng.normal(0, 0.15, 10_000)[code]
+    y += rng.normal(size=150_000)
+    assert "mean target by code" in kept(X, y)
+    assert kept(X, y, effort="low") == []
+
+
+def test_a_date_and_a_code_that_many_rows_share_are_categories_too(prepare_rows, rng):
+    day, shop, item = rng.integers(100, size=(3, 20_000))
+    X = pd.DataFrame({"day": pd.Timestamp("2024") + pd.to_timedelta(day, unit="D"), "shop": shop})
+    X = X.assign(age=rng.integers(100, size=20_000), item=pd.Categorical(item))
+    y = rng.normal(size=100)[day] + rng.normal(size=100)[shop] + X["age"] / 50
+    model = TanhEmbedMLPRegressor(random_state=0)
+    encoder = prepare_rows(model, X, y + rng.normal(size=20_000)).encoder
+    sizes = zip(encoder.categories, map(len, encoder.frequencies), strict=True)
+    assert {f.name: size for f, size in sizes} == {"day_level": 100, "shop_level": 100, "item": 100}
+    assert not any("by day" in feature.name for feature in encoder.numbers)

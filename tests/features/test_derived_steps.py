@@ -13,6 +13,7 @@ from sktabembed._columns.table import read_table
 from sktabembed._features.derived import combinations
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.level_statistics import ValueLevels
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._onnx.graph import Graph
 from sktabembed._onnx.steps import WRITERS
@@ -45,7 +46,7 @@ def applied(step, table, columns):
         kind = TensorProto.INT64 if is_category else TensorProto.DOUBLE
         inputs[j] = graph.input(column.name, kind)
     for i, value in enumerate(WRITERS[type(step)](graph, step, inputs)):
-        graph.output(f"feature{i}", value, TensorProto.DOUBLE, ())
+        graph.output(f"feature{i}", graph.cast(value, TensorProto.DOUBLE), TensorProto.DOUBLE, ())
     served = onnxruntime.InferenceSession(graph.finish().SerializeToString()).run(None, feed)
     features = step.transform(new, None)
     np.testing.assert_array_equal(served, features)
@@ -116,3 +117,33 @@ def test_only_the_most_frequent_combinations_are_stored(monkeypatch):
     step = Combinations([0], uses_target=False)
     table = fitted(step, {"code": [1, 2, 2, 3, 3, 3]})
     assert applied(step, table, {"code": [1, 2, 3]}).tolist() == [[0, 2, 3]]
+
+
+def test_fractions_are_levels_once_rounded_in_whatever_precision_they_come():
+    step = Combinations([0], uses_target=False, scales={0: 100.0})
+    table = fitted(step, {"price": [0.1, 0.1, 0.1, 19.99, 19.99, 2.5]})
+    new = {"price": [float(np.float32(0.1)), 19.99, 0.11, NAN, 1e308]}
+    assert applied(step, table, new).tolist() == [[3, 2, 0, 0, 0]]
+
+
+def test_frequent_values_get_codes_which_one_fold_of_the_training_rows_lacks():
+    step = ValueLevels(0, width=10.0)
+    table = fitted(step, {"code": [-5] * 60 + [23, 27] * 30 + [40] * 10})
+    new = {"code": [-1, 20, 29, 30, 40, NAN]}
+    assert applied(step, table, new).tolist() == [[0, 1, 1, -1, -1, -1]]
+    (codes,) = step.transform(table, np.arange(130) % N_FOLDS)
+    assert codes[58:63].tolist() == [0, 0, -1, 1, 1]
+
+
+def test_without_a_frequent_value_there_is_no_feature():
+    step = ValueLevels(0)
+    table = fitted(step, {"code": np.arange(100) % 7})
+    assert step.features(table.columns) == step.transform(table, None) == []
+
+
+def test_a_member_is_trained_on_the_counts_that_new_rows_will_get():
+    step, folds = Combinations([0]), np.arange(200) % N_FOLDS
+    table = fitted(step, {"shop": np.arange(200) // 100}, y=np.arange(200))
+    is_trained = np.arange(200) % 100 < 80
+    twin = step.refitted(table, Supervision(np.ones((200, 1)), 1.0 * is_trained, folds))
+    np.testing.assert_allclose(twin.transform(table, folds)[0], 100)

@@ -107,7 +107,17 @@ def make_shifted_rows():
     return X, (np.exp(shop / 4 + X["price"] / 20) + X["week"] / 20).round(3)
 
 
+def make_long_rows():
+    """Enough rows for repeated days, codes and fractions to be levels."""
+    i = np.arange(9000)
+    day, shop, price = i * 7 % 61, i * 11 % 67, i * 13 % 499
+    X = pd.DataFrame({"day": pd.to_datetime(19_000 + day, unit="D"), "shop": shop})
+    return X.assign(price=price / 100), day**3 % 7 + shop**3 % 5 + price**3 % 11
+
+
 def rows_for(name):
+    if name == "long":
+        return make_long_rows()[0]
     if name == "shifts":
         return make_shifted_rows()[0]
     if name == "written":
@@ -214,6 +224,8 @@ def fit_models(X, y):
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
     yield "written", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_written_rows())
+    long = sktabembed.TanhEmbedMLPRegressor(effort="low", time_feature=None, **sizes, **small)
+    yield "long", long.fit(*make_long_rows())
     wide = {"categorical_features": ["branch"], "text_features": None, "derived_features": None}
     yield (
         "levels",

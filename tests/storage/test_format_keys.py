@@ -36,10 +36,11 @@ RECORD_KEYS = {
     "text_numbers": "column n_topics terms weights directions n_characters narrows",
     "string_parts": "column pattern numbers labels levels",
     "date_cycles": "column cycles offsets changes offset_name seeks_local_clock",
-    "calendar_effects": "clock effects",
-    "level_statistics": "column statistics recodes",
+    "calendar_effects": "clock effects known_days",
+    "level_statistics": "column statistics recodes max_codes",
+    "value_levels": "column width levels",
     "arithmetic": "operator left right low high",
-    "combinations": "columns uses_target keys values parts part_weights ranges",
+    "combinations": "columns uses_target keys values parts part_weights ranges scales",
     "deviation": "number category means",
     "values": ("center scale link n_quantiles asinh_targets quantiles has_offset signs "),
     "background": "quantiles ranks",
@@ -50,7 +51,7 @@ RECORD_KEYS = {
     "classes": "classes multilabel",
 }
 MODEL_KEYS = (
-    "weights target_names n_fitted_rows leaderboard plan importances mean_prediction "
+    "weights target_names n_fitted_rows leaderboard plan effort importances mean_prediction "
     "time_column level_variances known_numbers "
     "threshold solo_scores target_transform intervals later "
     "backtest encoders predictors fallback "

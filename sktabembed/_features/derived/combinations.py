@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import Column
-from sktabembed._features.level_statistics import LevelSums
+from sktabembed._features.level_statistics import LevelSums, find
 from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
 
 # Only the most frequent combinations are stored. Any other counts as unseen.
@@ -26,7 +26,7 @@ OTHER = -(2**39) - 1
 class Combinations(FeatureStep):
     """The count and the target statistics of each row's combination of levels.
 
-    The columns are categories or whole numbers, and one column alone is a combination too.
+    The columns are categories or numbers that repeat, and one column alone is a combination too.
     """
 
     columns: list[int]
@@ -40,11 +40,13 @@ class Combinations(FeatureStep):
     part_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     """The lowest and highest value of each column that counts time, so next year is this year."""
+    scales: dict[int, float] = field(default_factory=dict)
+    """For each column of fractions, the factor by which it is rounded to whole numbers."""
 
     is_listed = True
 
     def __post_init__(self) -> None:
-        self._by_fold: np.ndarray | None = None
+        self._by_fold: np.ndarray = np.empty(0)
 
     def fall_back(self, columns: list[Column]) -> None:
         """Before ``fit``, give it the ``parts`` and ``ranges`` that unseen keys fall back on."""
@@ -53,7 +55,9 @@ class Combinations(FeatureStep):
             if seen and (seen.ascends or FIRST_YEAR <= seen.low <= seen.high <= LAST_YEAR):
                 self.ranges[j] = seen.low, seen.high
         if len(self.columns) > 1:
-            self.parts = [Combinations([j], ranges=self.ranges) for j in self.columns]
+            self.parts = [
+                Combinations([j], ranges=self.ranges, scales=self.scales) for j in self.columns
+            ]
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         assert target is not None
@@ -73,6 +77,9 @@ class Combinations(FeatureStep):
     def refitted(self, table: TypedTable, target: Supervision) -> "Combinations":
         twin = replace(self, parts=[part.refitted(table, target) for part in self.parts])
         twin._tabulate(table, target)
+        # Counts of fewer rows would all be lower than those that new rows get. Where the levels are
+        # about equally frequent, or one has most rows, the ranks would then be wholly different.
+        twin._by_fold[..., 0] = self._by_fold[..., 0]
         return twin
 
     def features(self, columns: list[Column]) -> list[Feature]:
@@ -83,7 +90,7 @@ class Combinations(FeatureStep):
         return [Feature(name, tuple(self.columns), is_derived=True) for name in names]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        found = self._find(self._hashes(table))
+        found = self._find(table)
         values = self._look_up(found, folds)
         if self.parts and (is_unseen := found < 0).any():
             pairs = zip(self.part_weights, self.parts, strict=True)
@@ -93,13 +100,13 @@ class Combinations(FeatureStep):
 
     def _tabulate(self, table: TypedTable, target: Supervision) -> None:
         """Compute the ``values`` from all the rows, and again leaving out each fold in turn."""
-        found = self._find(self._hashes(table))
+        found = self._find(table)
         signal = target.signal[:, : MAX_STATISTICS * self.uses_target]
         sums = LevelSums(signal.shape[1])
         sums.add(len(self.keys), found, signal, target.weights, target.folds)
         examples = np.zeros(len(self.keys) + 1, dtype=int)  # A row that has each key.
         examples[found] = np.arange(len(found))
-        in_parts = [part._find(part._hashes(table))[examples[:-1]] for part in self.parts]
+        in_parts = [part._find(table)[examples[:-1]] for part in self.parts]
 
         def statistics(fold: int | None) -> np.ndarray:
             prior = np.zeros((len(self.keys), signal.shape[1]))
@@ -117,18 +124,19 @@ class Combinations(FeatureStep):
             out[:, 1:] = statistics(fold)
 
     def _look_up(self, found: np.ndarray, folds: np.ndarray | int | None) -> np.ndarray:
-        if folds is None or self._by_fold is None:
+        if folds is None or not self._by_fold.size:
             return np.asarray(self.values[found])
         return np.asarray(self._by_fold[folds, found])
 
-    def _hashes(self, table: TypedTable) -> np.ndarray:
-        return hash_rows(
-            table[j].clip(*self.ranges[j]) if j in self.ranges else table[j] for j in self.columns
-        )
+    def _find(self, table: TypedTable) -> np.ndarray:
+        return find(self.keys, self._hashes(table))
 
-    def _find(self, hashes: np.ndarray) -> np.ndarray:
-        positions = np.searchsorted(self.keys, hashes).clip(max=len(self.keys) - 1)
-        return np.where(self.keys[positions] == hashes, positions, -1)
+    def _hashes(self, table: TypedTable) -> np.ndarray:
+        def levels(j: int) -> np.ndarray:
+            values = table[j].clip(*self.ranges[j]) if j in self.ranges else table[j]
+            return rounded(values, self.scales[j]) if j in self.scales else values
+
+        return hash_rows(map(levels, self.columns))
 
 
 def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -139,6 +147,11 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
         whole = np.where(is_whole(values), values, OTHER).astype(np.int64)
         keys = (keys * MULTIPLIER + whole) % MODULUS
     return keys
+
+
+def rounded(values: np.ndarray, scale: float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.asarray(np.rint(np.multiply(values, scale, dtype=np.float64)))
 
 
 def is_whole(values: np.ndarray) -> np.ndarray:

@@ -91,10 +91,13 @@ def deviations(numbers: Columns, categories: Columns, weights: np.ndarray) -> li
     return candidates
 
 
-def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Proposal]:
+def crosses(
+    levels: Columns, encoded: set[int], residuals: Residuals, min_share: float
+) -> list[Proposal]:
     """Propose crosses: score all pairs, then extend the best ones while their score improves.
 
-    The predictions already use the target statistics of the ``encoded`` columns.
+    The predictions already use the target statistics of the ``encoded`` columns. A further column
+    must also raise the score by ``min_share`` of it.
     """
     sizes = {j: codes[: residuals.n_choosing].max() for j, codes in levels.items()}
 
@@ -116,7 +119,7 @@ def crosses(levels: Columns, encoded: set[int], residuals: Residuals) -> list[Pr
         cross: tuple[int, ...] = pair
         while len(cross) < min(MAX_CROSSED, len(levels)):
             best = max((tuple(sorted((*cross, j))) for j in levels if j not in cross), key=score)
-            if score(best) < score(cross) + MIN_GROWTH:
+            if score(best) < score(cross) + max(MIN_GROWTH, min_share * score(cross)):
                 break
             found.append(cross := best)
     ranked = sorted(dict.fromkeys(found), key=score, reverse=True)

@@ -1,6 +1,7 @@
 """Residuals of small boosted trees, and tests of whether a candidate feature explains them."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,17 @@ from sktabembed._pools import one_blas_thread
 
 # The chance that one useless candidate passes for a useful one.
 FALSE_ALARM = 2e-4
-# The least share of the remaining variance that a feature has to explain.
-MIN_GAIN = 0.002
+# The least share of the remaining variance that a feature has to explain. With more rows than
+# USUAL_ROWS to confirm it, levels need a smaller share: a network can't learn those of few rows.
+MIN_GAIN, USUAL_ROWS = 0.002, 12_000
+# But with less than this share of the target's variance left, they need more. There a network
+# trains for long, and learns to undo an out-of-fold mean of few rows, which tells it their targets.
+LOW_NOISE, MAX_GAIN = 0.2, 0.1
 # Errors are measured against at least this share of the target's variance.
 MIN_NOISE = 0.01
 # A bin's mean residual is shrunk towards 0 as if it had this many more rows of residual 0.
 PRIOR_ROWS = 10
-MAX_TREES = 60
+MAX_TREES, MAX_TREE_ROWS = 60, 25_000
 MAX_RESIDUAL, MAX_LOGIT, MAX_STEP = 4.0, 7.0, 3.0
 
 
@@ -86,13 +91,23 @@ class Residuals:
         steps = self._steps(candidate, self.n_choosing, earlier_only=False)
         return _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
 
-    def confirms(self, candidate: Proposal) -> bool:
+    def needed_score(self, of_levels: bool) -> float:
+        """Return the z-score that a feature needs on the confirming rows."""
+        n_rows = len(self.folds) - self.n_choosing
+        gain = MIN_GAIN
+        if of_levels and len(self.folds) > 2 * USUAL_ROWS:
+            left = max(
+                np.var(self.signal - self.mean) / (self.signal.var(1).mean() or 1), MIN_NOISE
+            )
+            gain = min(gain * max(USUAL_ROWS / n_rows, (LOW_NOISE / left) ** 4), MAX_GAIN)
+        return float(max(stats.norm.isf(FALSE_ALARM), np.sqrt(gain * n_rows)))
+
+    def confirms(self, candidate: Proposal, needed_score: float) -> bool:
         """Whether the candidate significantly helps on the rows not used to select it."""
         rows = slice(self.n_choosing, None)
         # Using only earlier folds keeps the rows' gains uncorrelated, as the t-test needs.
         steps = self._steps(candidate, len(self.folds), earlier_only=True)[:, rows]
-        z = _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
-        if z < max(stats.norm.isf(FALSE_ALARM), np.sqrt(MIN_GAIN * steps.shape[1])):
+        if _z_score(self.gradient[:, rows], self.hessian[:, rows], steps) < needed_score:
             return False
         gains = (self.gradient[:, rows] * steps).sum(0)
         if self.groups is not None:
@@ -131,6 +146,7 @@ class Residuals:
         return np.asarray(np.clip(steps, -MAX_STEP, MAX_STEP))
 
     def _boost(self, k: int, bins: np.ndarray, train: slice, test: slice) -> None:
+        train = slice(train.start, train.stop, -(-len(self.folds[train]) // MAX_TREE_ROWS))
         y = self.signal[k, train]
         if y.min() == y.max():
             return
@@ -145,7 +161,7 @@ class Residuals:
             random_state=0,
         ).fit(bins[train], y, self.weights[train])
         staged = trees.staged_decision_function if self.is_binary else trees.staged_predict
-        stages = [self.raw[k, test], *(raw.copy() for raw in staged(bins[test]))]
+        stages = chain([self.raw[k, test]], (raw.copy() for raw in staged(bins[test])))
         self.raw[k, test] = min(stages, key=lambda raw: self._loss(k, raw, test))
 
     def _move(self, k: int, step: np.ndarray) -> None:

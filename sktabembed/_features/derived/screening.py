@@ -5,14 +5,21 @@ from itertools import islice, product
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._features.cycles import DAY
 from sktabembed._features.derived import proposals
-from sktabembed._features.derived.combinations import MAX_STATISTICS, Combinations, is_whole
+from sktabembed._features.derived.combinations import (
+    MAX_STATISTICS,
+    Combinations,
+    is_whole,
+    rounded,
+)
 from sktabembed._features.derived.proposals import Columns, to_bins, to_levels
 from sktabembed._features.derived.residuals import Proposal, Residuals
-from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelSums
+from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelSums, ValueLevels
 from sktabembed._features.steps import FeatureStep, Supervision, TypedTable
 from sktabembed._parameters import check_choice, is_sequence, refuse
 
@@ -21,7 +28,7 @@ KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
 READABLE = NumberColumn | DurationColumn | DateColumn | CategoryColumn
 
 # With fewer rows nothing is derived. A longer table is sampled.
-MIN_ROWS, MAX_SCREENED_ROWS = 300, 24_000
+MIN_ROWS, SCREENED_ROWS = 300, 24_000
 # The most values in the sample, and the most computed for arithmetic candidates.
 MAX_VALUES, MAX_COMPUTED = 6_000_000, 16_000_000
 # How many of the most promising columns are screened, crossed, and used for deviations.
@@ -33,7 +40,15 @@ FEW_VALUES = 16
 TREE_BINS = 32
 # The most kept of each: codes, counts, crosses, and the other kinds together.
 MAX_KEPT, MAX_FAILURES = 12, 4
-MIN_SCORE = 2.0
+# A candidate is dropped below this score, or below this share of the score that would confirm it.
+MIN_SCORE, MIN_SCORE_SHARE = 2.0, 0.4
+# On a large table, a cross takes another column only if that adds this share to its score.
+MIN_CROSS_GROWTH = 0.05
+# Fractions are rounded to the fewest decimals that keep this share of their values apart.
+MAX_DECIMALS, DISTINCT_SHARE = 6, 0.99
+# Whole numbers are identifiers, which get no arithmetic, if the mean targets of neighbouring
+# values are less correlated than this.
+MIN_SMOOTHNESS = 0.5
 
 
 def check_kinds(derived_features: Any) -> tuple[str, ...]:
@@ -58,14 +73,18 @@ def derive_steps(
     groups: np.ndarray | None = None,
     time_limit: float | None = None,
     barred: Collection[int] = (),
+    max_rows: int = SCREENED_ROWS,
+    max_levels: int = 0,
 ) -> list[FeatureStep]:
     """Return the unfitted steps whose derived features improve the predictions.
 
     The lower folds select and the higher ones confirm. No feature uses a ``barred`` column.
+    A number or a date that proves to be a code is also a category, if it has up to ``max_levels``.
     """
     usable = [j for j, column in enumerate(table.columns) if isinstance(column, READABLE)]
     share = min(1, (time_limit or FULL_SECONDS) / FULL_SECONDS)
-    size = min(len(table), int(share * min(MAX_SCREENED_ROWS, MAX_VALUES / max(len(usable), 1))))
+    affordable = SCREENED_ROWS * time_limit / FULL_SECONDS if time_limit else max_rows
+    size = int(min(len(table), max_rows, affordable, share * MAX_VALUES / max(len(usable), 1)))
     if not kinds or not usable or size < MIN_ROWS:
         return []
     rows = rng.choice(len(table), size, replace=False)
@@ -78,21 +97,31 @@ def derive_steps(
     sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
     residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
     columns = {j: (table.columns[j], table[j][rows]) for j in usable}
-    return Screening(columns, sample, residuals).run(kinds, int(share * MAX_COMPUTED), barred)
+    return Screening(columns, sample, residuals, max_levels).run(
+        kinds, int(share * MAX_COMPUTED), barred
+    )
 
 
 class Screening:
     """Screens derived features on the best of the ``columns``, each a role and sampled values."""
 
     def __init__(
-        self, columns: dict[int, tuple[Any, np.ndarray]], target: Supervision, residuals: Residuals
+        self,
+        columns: dict[int, tuple[Any, np.ndarray]],
+        target: Supervision,
+        residuals: Residuals,
+        max_levels: int,
     ) -> None:
-        self.target, self.residuals = target, residuals
+        self.target, self.residuals, self.max_levels = target, residuals, max_levels
+        self.is_large = max_levels > MAX_ONE_HOT
+        """Whether there are rows enough for fractions and dates to be levels too."""
         self.numbers: Columns = {}
         self.dates: Columns = {}
         self.categories: Columns = {}
         self.levels: Columns = {}
-        """The categories, and the whole numbers that repeat, as indices."""
+        """The categories, and the numbers and dates that repeat, as indices."""
+        self.scales: dict[int, float] = {}
+        """For ``Combinations.scales``."""
         self.bins: Columns = {}
         self.promise = {}
         """Each column's score by itself."""
@@ -110,26 +139,63 @@ class Screening:
         for part, j in product((self.numbers, self.dates, self.levels), barred):
             part.pop(j, None)
         operators = [operator for kind, operator in OPERATORS.items() if kind in kinds]
-        codes = [j for j in self.numbers if j in self.levels and self.levels[j].max() >= FEW_VALUES]
+        many = (j for j, values in self.levels.items() if values.max() >= FEW_VALUES)
+        codes = [j for j in many if j not in self.categories]
         residuals.fit_baseline(np.column_stack(list(self.bins.values())), inputs)
         if "codes" in kinds:
-            kept += self._keep([Proposal(Combinations([j]), self.levels[j]) for j in codes], codes)
+            kept += self._keep_codes(codes)
         proven = {step.columns[0] for step in kept if isinstance(step, Combinations)}
+        whole = [j for j in codes if j in self.numbers and j not in self.scales and self.max_levels]
+        for j in (identifiers := set(filter(self._is_identifier, whole))):
+            del self.numbers[j]
         # If one integer column proved to be a code, cross the others that look like codes too.
-        levels = {j: values for j, values in self.levels.items() if j not in codes or proven}
+        # Not dates: no later row would find its combination.
+        crossed = (
+            j
+            for j in self.levels
+            if j not in self.dates and (j not in codes or proven or identifiers)
+        )
+        levels = {j: self.levels[j] for j in crossed}
         found = proposals.arithmetic(self.numbers, self.dates, operators, residuals, budget)
         if "deviations" in kinds:
             first = (_first(part, MAX_GROUPED_COLUMNS) for part in (self.numbers, self.categories))
             found += proposals.deviations(next(first), next(first), self.target.weights)
-        kept += self._keep(found, self.bins)
+        kept += self._keep(found, self.bins, of_levels=False)
         wide = [j for j, values in self.categories.items() if values.max() >= MAX_ONE_HOT]
         if "counts" in kinds:  # A count is kept, unconfirmed, if its category tells of the target.
             telling = [j for j in wide if self.promise[j] > MIN_SCORE]
             kept += [Combinations([j], uses_target=False) for j in telling[:MAX_KEPT]]
         if "crosses" in kinds:
             levels = _first(levels, MAX_CROSSED_COLUMNS)
-            kept += self._keep(proposals.crosses(levels, {*wide, *proven}, residuals), levels)
+            found = proposals.crosses(
+                levels, {*wide, *proven}, residuals, MIN_CROSS_GROWTH * self.is_large
+            )
+            kept += self._keep(found, levels)
+        for step in kept:
+            if isinstance(step, Combinations):
+                step.scales = {j: self.scales[j] for j in step.columns if j in self.scales}
         return kept
+
+    def _keep_codes(self, codes: list[int]) -> list[FeatureStep]:
+        """Return the steps for the numbers and dates whose exact values tell of the target."""
+        few = [j for j in codes if self.is_large and self.levels[j].max() < self.max_levels]
+        found = (
+            Proposal(ValueLevels(j, DAY if j in self.dates else 1.0), self.levels[j])
+            for j in few
+            if j not in self.scales
+        )
+        needed = self.residuals.needed_score(of_levels=False)
+        confirmed = [one.step for one in found if one.step and self.residuals.confirms(one, needed)]
+        means = [Proposal(Combinations([j]), self.levels[j]) for j in codes if j in self.numbers]
+        return confirmed[:MAX_KEPT] + self._keep(means, codes)
+
+    def _is_identifier(self, j: int) -> bool:
+        """Whether the column's values tell much of the target, and their order little."""
+        _, levels, counts = np.unique(self.numbers[j], return_inverse=True, return_counts=True)
+        ranks = rankdata(self.target.signal[:, 0])
+        effects = np.bincount(levels, ranks - ranks.mean()) / np.sqrt(counts)
+        explained = effects @ effects - (by_chance := len(effects) * ranks.var())
+        return bool(explained > max(2 * by_chance, effects[1:] @ effects[:-1] / MIN_SMOOTHNESS))
 
     def _add(self, j: int, column: Any, values: np.ndarray) -> None:
         if isinstance(column, CategoryColumn):
@@ -139,11 +205,16 @@ class Screening:
         values = values.astype(np.float64)
         self.bins[j], levels = to_bins(values, TREE_BINS), to_levels(values)
         known = values[~np.isnan(values)]
-        if np.unique(known).size > 2:
+        if (distinct := np.unique(known)).size > 2:
             (self.dates if isinstance(column, DateColumn) else self.numbers)[j] = values
-        repeats = levels.max() < len(levels) / 2
-        if isinstance(column, NumberColumn) and repeats and is_whole(known).all():
+        if isinstance(column, DateColumn) and self.is_large and j in self.dates:
+            self.levels[j] = to_levels(values // DAY)
+        if not isinstance(column, NumberColumn) or levels.max() >= len(levels) / 2:
+            return
+        if is_whole(known).all():
             self.levels[j] = levels
+        elif self.is_large and (scale := _decimal_scale(distinct)):
+            self.levels[j], self.scales[j] = to_levels(rounded(values, scale)), scale
 
     def _level_effects(self, levels: np.ndarray) -> np.ndarray:
         """Encode a category for the trees by its mean target, out of fold if it has many levels."""
@@ -162,25 +233,36 @@ class Screening:
         centred = np.column_stack(inputs) - np.mean(inputs, axis=1)
         return np.asarray(centred / centred.std(0).clip(min=1e-12))
 
-    def _keep(self, found: list[Proposal], rivals: Collection[int]) -> list[FeatureStep]:
+    def _keep(
+        self, found: list[Proposal], rivals: Collection[int], *, of_levels: bool = True
+    ) -> list[FeatureStep]:
         """Select greedily among the candidates and the ``rivals``, which are original columns."""
         found = found + [Proposal(None, self.categories.get(j, self.bins[j])) for j in rivals]
         residuals, n_failures = self.residuals, 0
         kept: list[FeatureStep] = []
         scores = {candidate: residuals.score(candidate) for candidate in found}
         while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
-            if not (scores := {c: score for c, score in scores.items() if score > MIN_SCORE}):
+            needed = residuals.needed_score(of_levels)
+            lowest = max(MIN_SCORE, MIN_SCORE_SHARE * needed)
+            if not (scores := {c: score for c, score in scores.items() if score > lowest}):
                 break
             best = max(scores, key=scores.__getitem__)
             del scores[best]
             if best.step is not None:
-                if not residuals.confirms(best):
+                if not residuals.confirms(best, needed):
                     n_failures += 1
                     continue
                 kept.append(best.step)
             residuals.absorb(best)
             scores = {candidate: residuals.score(candidate) for candidate in scores}
         return kept
+
+
+def _decimal_scale(distinct: np.ndarray) -> float | None:
+    """Return the least power of ten by which rounding keeps the values apart, if there is one."""
+    scales = (10.0**decimals for decimals in range(MAX_DECIMALS + 1))
+    least = DISTINCT_SHARE * len(distinct)
+    return next((s for s in scales if np.unique(rounded(distinct, s)).size >= least), None)
 
 
 def _first(columns: Columns, count: int) -> Columns:

@@ -50,6 +50,8 @@ class Training:
     """The length that the schedule starts with."""
     max_epochs: int
     """The length that it may grow to."""
+    min_gain: float | None
+    """The fall in the validation loss for which it doubles, if not the usual one."""
     batch_size: int
     learning_rate: float
     weight_decay: float
@@ -74,6 +76,8 @@ class Networks:
     """Whether the input scales start from a lasso's coefficients, in place of trees."""
     takes_logarithm: bool = False
     """Whether it models the logarithm of a skewed target, so that effects multiply."""
+    is_scaled: bool = False
+    """Whether its batch and epochs are those of the fit's effort, or else its backbone's usual."""
     planned: Training | None = None
 
     @property
@@ -185,6 +189,7 @@ def train_settings(
     return TrainSettings(
         n_epochs=training.n_epochs,
         max_epochs=training.max_epochs,
+        min_gain=training.min_gain,
         learning_rate=training.learning_rate,
         optimizer=OptimizerSettings(
             embedding_rate=getattr(architecture.embedding, "learning_rate_factor", 1.0),

@@ -11,7 +11,8 @@ from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.row_sources import MAX_ROWS
 from sktabembed._fitting.candidates.trees import MAX_OUTPUTS, Boosting, ExtraTrees
 from sktabembed._fitting.context import Candidate
-from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, BuiltIn
+from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, SMALL_ROWS, BuiltIn, Recipe
+from sktabembed._fitting.plan.scaling import bounded, scaled
 from sktabembed._fitting.plan.spec import MEAN_LOSSES, Folds, Spec, resolve_auto
 from sktabembed._members import first_members
 from sktabembed._parameters import is_sequence
@@ -41,34 +42,61 @@ def choose_packs(spec: Spec, raw: FitData) -> tuple[list[Networks], Folds, str]:
     """Return the packs of a model that is no ensemble, their folds, and the reason for them."""
     portfolio, is_dated = spec.portfolio, can_backtest(spec.cv, raw)
     if reason := _reason_for_one_pack(spec):
-        count = spec.architecture.defaults.n_members
+        count = 1 if spec.effort == "low" else spec.architecture.defaults.n_members
         packs = [single_pack(spec, count)]
         if is_dated and not spec.n_neighbors:
             packs.append(replace(single_pack(spec, MIN_MEMBERS), name="recent", rows="recent"))
         return packs, replace(spec.folds, n_holdouts=count), reason
 
-    n_columns = len(raw.data.table.columns)
-    size = raw.n_rows * max(1, n_columns / USUAL_COLUMNS)
-    _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])
-    recipes = portfolio.dated_mix if is_dated else portfolio.mix
-    reason = (
-        f"the mix for {raw.n_rows:,} rows of {n_columns:,} columns" + ", with a time" * is_dated
-    )
-    if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
-        first = portfolio.mix if 2 * raw.n_rows >= n_columns else portfolio.wide_mix
-        recipes = [first[0], *portfolio.wide_mix[1:]]
-    recipes = [r for r in recipes[:n_packs] if r.rows != "distilled" or _can_distil(spec, raw)]
+    count, recipes = _mix_for(spec, raw, is_dated)
+    reason = f"the mix for {raw.n_rows:,} rows of {len(raw.data.table.columns):,} columns"
+    reason += ", with a time" * is_dated
+    if is_dated and spec.effort != "low":
+        recipes.append(portfolio.recent)
     if _is_hurried(spec):
-        count, reason = MIN_MEMBERS, f"{reason}; small, as time_limit is under {UNHURRIED_SECONDS}"
+        count, reason = (
+            min(count, MIN_MEMBERS),
+            f"{reason}; small, as time_limit is under {UNHURRIED_SECONDS}",
+        )
     elif spec.is_constrained:  # The step is then not compiled, and so is slower.
-        count, reason = MIN_MEMBERS, f"{reason}; small, as monotonic_cst slows training"
+        count, reason = min(count, MIN_MEMBERS), f"{reason}; small, as monotonic_cst slows training"
     # Few holdouts serve all the members, so each must be small.
     min_folds = max(2 * count * (spec.n_members == "auto"), spec.folds.min_folds)
     packs = [
         recipe.pack(spec.architecture, spec.automatic or ()).with_members(count)
-        for recipe in [*recipes, *[portfolio.recent] * is_dated]
+        for recipe in recipes
     ]
     return packs, Folds(count, min_folds), reason
+
+
+def count_rows(raw: FitData) -> int:
+    """Count the rows that have weight. A side fit takes its sample by giving the others none."""
+    return raw.n_rows - int(np.count_nonzero(raw.data.weights == 0))
+
+
+def _mix_for(spec: Spec, raw: FitData, is_dated: bool) -> tuple[int, list[Recipe]]:
+    """Return the number of members in each pack, and the packs' recipes."""
+    portfolio, effort = spec.portfolio, spec.portfolio.efforts[spec.effort]
+    n_rows, n_columns = count_rows(raw), len(raw.data.table.columns)
+    size = n_rows * max(1, n_columns / USUAL_COLUMNS)
+    if n_rows <= effort.min_rows:
+        _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])
+        recipes = portfolio.dated_mix if is_dated else portfolio.mix
+    else:
+        _, count, recipes = next(row for row in effort.mixes if size <= row[0])
+        n_packs = len(recipes)
+        if is_dated and n_packs > 1:
+            recipes = [r for r in recipes if r.is_deep or r in portfolio.dated_mix]
+    if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
+        first = portfolio.mix if n_rows <= effort.min_rows else recipes
+        first = first if 2 * n_rows >= n_columns else portfolio.wide_mix
+        recipes = [first[0], *portfolio.wide_mix[1:]]
+    recipes = [r for r in recipes[:n_packs] if r.rows != "distilled" or _can_distil(spec, raw)]
+    # Only a fold that every pack holds out can show that the shallow ones deserve little weight.
+    is_compared = raw.holdout is not None or (spec.n_members == "auto" and isinstance(spec.cv, str))
+    if recipes[0].is_deep and not is_compared:
+        recipes = [recipe for recipe in recipes if recipe.is_deep]
+    return count, [scaled(recipe, effort, n_rows) for recipe in recipes]
 
 
 def share_members(spec: Spec, packs: Sequence[Networks], count: int) -> list[Networks]:
@@ -76,6 +104,8 @@ def share_members(spec: Spec, packs: Sequence[Networks], count: int) -> list[Net
     if count == sum(pack.n_members for pack in packs):
         return list(packs)
     n_packs = min(len(packs), count // MIN_MEMBERS)
+    if n_packs <= 1 and packs[0].architecture.optimizer == "muon":
+        return [packs[0].with_members(count)]
     if n_packs <= 1:
         return [single_pack(spec, count)]
     return [
@@ -101,8 +131,13 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
         return bool(names and is_wanted and _follows_constraints(c, spec, n_outputs))
 
     usual = list(portfolio.usual)
-    if len(raw.data.table.columns) > WIDE_COLUMNS:
-        usual = [*portfolio.wide, *(c for c in usual if not isinstance(c, Networks))]
+    trees = [c for c in usual if not isinstance(c, Networks)]
+    if spec.effort != "medium" or raw.n_rows > SMALL_ROWS:
+        count, recipes = _mix_for(replace(spec, cv="auto"), raw, is_dated)
+        first, *others = (r.pack().with_members(3 * count) for r in recipes)
+        usual = [first, *(c for one in trees for c in bounded(one, raw.n_rows, n_outputs)), *others]
+    elif len(raw.data.table.columns) > WIDE_COLUMNS:
+        usual = [*portfolio.wide, *trees]
     usual = list(filter(is_allowed, [*usual, *(portfolio.dated if is_dated else ())]))
     if (
         spec.time_limit

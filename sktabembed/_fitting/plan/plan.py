@@ -13,13 +13,22 @@ from sktabembed._data.splits import MIN_ROWS, Split, split_members
 from sktabembed._fitting.candidates.networks import Networks, Training
 from sktabembed._fitting.candidates.runners import Queue, Together
 from sktabembed._fitting.context import Candidate, FitContext
-from sktabembed._fitting.plan.choice import choose_candidates, choose_packs, share_members
-from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
+from sktabembed._fitting.plan.choice import (
+    choose_candidates,
+    choose_packs,
+    count_rows,
+    share_members,
+)
+from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, SMALL_ROWS
+from sktabembed._fitting.plan.scaling import scaled_features, scaled_training
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
 from sktabembed._fitting.rows import RowPlan, marks_of
 from sktabembed.backbones import BackboneDefaults
 
-ENSEMBLE_FOLDS = 8
+# An ensemble's folds. Beyond MANY_FOLDS_ROWS, each doubling of the rows takes one away.
+ENSEMBLE_FOLDS, MIN_ENSEMBLE_FOLDS, MANY_FOLDS_ROWS = 8, 6, 15_000
+# The most rows of a backtest or a fallback.
+SIDE_ROWS = 40_000
 # Up to this many rows a table gets the backbone's usual epochs; beyond, fewer but longer ones.
 USUAL_ROWS = 4500
 MIN_EPOCHS = 3
@@ -50,7 +59,9 @@ class Plan(RowPlan):
 
         def limited(pack: Networks) -> Networks:
             first, factor = pack.training.n_epochs, factors.get(pack.name) or 1
-            longest = min(pack.training.max_epochs, round(first * max(factor, 1)))
+            # A side fit has seen a sample at most, and more rows bear more training.
+            more = len(self.splits[0].train) / SIDE_ROWS if pack.is_scaled else 1
+            longest = min(pack.training.max_epochs, round(first * max(factor, 1) * max(more, 1)))
             if may_shorten:
                 first = longest = max(round(first * factor), MIN_EPOCHS)
             return replace(pack, planned=replace(pack.training, n_epochs=first, max_epochs=longest))
@@ -63,7 +74,10 @@ class Plan(RowPlan):
 
 def make_plan(spec: Spec, raw: FitData, context: FitContext) -> Plan:
     """Choose the candidates, split the rows, share out the members, and plan their training."""
-    spec, features = replace(spec, time_limit=context.time_limit), spec.features
+    features, effort = spec.features, spec.portfolio.efforts[spec.effort]
+    if spec.automatic is not None and not spec.candidates:
+        features = scaled_features(features, effort, count_rows(raw))
+    spec = replace(spec, time_limit=context.time_limit, features=features)
     if isinstance(spec.cv, TimeSeriesSplit) and raw.timeline:  # The backtest takes its last split.
         spec = replace(spec, cv="auto")
     elif isinstance(spec.cv, TimeSeriesSplit):
@@ -110,7 +124,9 @@ def _arrange_ensemble(
     wanted, spare = spec.candidates, cast(Sequence[Candidate], ())
     if not wanted:
         if isinstance(spec.cv, str):  # Blending needs every row held out once.
-            spec = replace(spec, cv=ENSEMBLE_FOLDS if raw.n_rows >= MIN_ROWS else None)
+            fewer = int(math.log2(max(raw.n_rows / MANY_FOLDS_ROWS, 1)))
+            n_folds = max(ENSEMBLE_FOLDS - fewer, MIN_ENSEMBLE_FOLDS)
+            spec = replace(spec, cv=n_folds if raw.n_rows >= MIN_ROWS else None)
         wanted, spare = choose_candidates(spec, raw)
     splits = _split(spec, raw, context, 1)
     splits = list({(s.train.tobytes(), s.held.tobytes()): s for s in splits}.values())
@@ -145,19 +161,26 @@ def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training
     """Take each value from the user, or else from the pack, or else from its backbone's rule."""
     spec, defaults, objective = plan.spec, pack.architecture.defaults, plan.task.objective
 
+    effort, is_large = spec.portfolio.efforts[spec.effort], pack.is_scaled and n_rows > SMALL_ROWS
+    preferred = {**(scaled_training(effort, n_rows) if is_large else {}), **pack.preferred}
+
     def chosen(name: str, usual: Any, parameter: str = "") -> Any:
-        return resolve_auto(getattr(spec, parameter or name), pack.preferred.get(name, usual))
+        return resolve_auto(getattr(spec, parameter or name), preferred.get(name, usual))
 
     batch_size = chosen("batch_size", max(usual_batch_size(n_rows), defaults.min_batch_size))
     n_member_rows = max(len(split.train) for split in plan.splits) + raw.n_streamed
     has_holdout = raw.holdout is not None or bool(plan.splits[0].held.size)
+    can_grow = has_holdout and spec.schedule == "trapezoid"
     first, longest = usual_epochs(
         defaults,
         n_rows,
         math.ceil(n_member_rows / batch_size),
-        can_grow=has_holdout and spec.schedule == "trapezoid",
+        can_grow=can_grow,
         fits_detail=plan.has_random_holdouts and not (raw.timeline or spec.task.has_classes),
     )
+    if pack.is_scaled and effort.epochs < 1:
+        first, longest = (math.ceil(effort.epochs * epochs) for epochs in (first, longest))
+    first = chosen("n_epochs", first, "max_epochs")
     rate = defaults.learning_rate
     if spec.task.has_classes or objective.link == "log":
         rate = defaults.log_learning_rate or rate
@@ -166,8 +189,9 @@ def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training
         objective=objective,
         # On an ensemble's small folds, a scorer would pick the epoch more noisily than the loss.
         scoring=None if is_ensemble else spec.scoring,
-        n_epochs=chosen("n_epochs", first, "max_epochs"),
-        max_epochs=chosen("max_epochs", longest),
+        n_epochs=first,
+        max_epochs=chosen("max_epochs", longest) if can_grow else first,
+        min_gain=preferred.get("min_gain"),
         batch_size=batch_size,
         learning_rate=float(chosen("learning_rate", rate)),
         weight_decay=float(chosen("weight_decay", defaults.weight_decay)),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sktabembed._features.derived.screening import SCREENED_ROWS
 from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.row_sources import RowSource
 from sktabembed._fitting.candidates.trees import Boosting, ExtraTrees
@@ -18,6 +19,8 @@ BuiltIn = Networks | Boosting | ExtraTrees
 
 # The values of ``estimators`` that stand for many candidates.
 PORTFOLIO_NAMES = ("auto", "neural")
+# Up to this many rows, deep packs, Muon and further features gain nothing.
+SMALL_ROWS = 7000
 # The parameters that a recipe may set.
 MIXED = frozenset(
     ["hidden_layer_sizes", "activation", "sparse_first_layer", "learning_rate", "weight_decay"]
@@ -44,6 +47,9 @@ class Recipe:
     rate_factor: float = 1.0
     decay_factor: float = 1.0
     """Factors on the MLP's usual learning rate and weight decay."""
+    optimizer: str = "adamw"
+    is_deep: bool = False
+    """Whether the table and the effort set its width, depth, dropout and decay, in ``scaled``."""
 
     def pack(
         self, base: Architecture | None = None, automatic: Collection[str] = MIXED
@@ -59,6 +65,7 @@ class Recipe:
             **parts,
             members=list(self.members),
             n_components=self.n_components,
+            optimizer=self.optimizer,
             rate_factor=self.rate_factor if "learning_rate" in automatic else 1.0,
             decay_factor=self.decay_factor if "weight_decay" in automatic else 1.0,
         )
@@ -68,6 +75,7 @@ class Recipe:
             rows=self.rows,
             starts_from_lasso=self.starts_from_lasso,
             takes_logarithm=self.takes_logarithm,
+            is_scaled=True,
         ).with_members(len(MEMBERS))
 
 
@@ -98,7 +106,8 @@ def recipe(
     return Recipe(name, members, parameters, **others)
 
 
-TINY, SMALL, SMOOTH = (8, 16, 2), (16, 32, 4), (8, 32, 4)
+TINY, SMALL, SMOOTH, DETAILED = (8, 16, 2), (16, 32, 4), (8, 32, 4), (48, 96, 8)
+DEEP: dict[str, Any] = {"optimizer": "muon", "rate_factor": 0.5, "is_deep": True}
 
 RECIPES = {
     one.name: one
@@ -164,6 +173,38 @@ RECIPES = {
             decay_factor=3,
             starts_from_lasso=True,
         ),
+        recipe(
+            "light",
+            [128, 64],
+            SMALL,
+            (1, 3),
+            periodic=0.25,
+            dropouts=(0.05, 0.1),
+            takes_logarithm=True,
+        ),
+        recipe(
+            "deep",
+            [192],
+            DETAILED,
+            (2, 1),
+            periodic=0.25,
+            dropouts=(0.1, 0.1),
+            powers=(0, 0.25),
+            is_dense=True,
+            takes_logarithm=True,
+            **DEEP,
+        ),
+        recipe(
+            "periodic",
+            [192],
+            (64, 128, 8),
+            (2, 2),
+            periodic=0.75,
+            dropouts=(0, 0),
+            powers=(0.25, 0.5),
+            activation="relu",
+            **DEEP,
+        ),
         recipe("narrow", [32], SMALL, (0.25, 1), dropouts=(0.15, 0.15), decay_factor=3),
         recipe(
             "thin_dense",
@@ -184,11 +225,28 @@ RECIPES = {
 
 
 @dataclass(frozen=True, kw_only=True)
+class Effort:
+    """What a value of ``effort`` affords."""
+
+    mixes: Sequence[tuple[float, int, Sequence[Recipe]]]
+    """For up to this many rows: the members of each pack, and the packs."""
+    min_rows: int = 0
+    """Up to this many rows, the portfolio's ``mix`` and ``usual`` candidates serve instead."""
+    width: float
+    """A factor on the width of the deep packs."""
+    epochs: float
+    """A factor on the length that a schedule starts with."""
+    max_rows_seen: int
+    """A schedule grows until a member has seen this many rows."""
+    screened_rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Portfolio:
     """What a plan chooses from. Each list has the most useful first, and may be cut short."""
 
     mix: Sequence[Recipe]
-    """The default model's packs."""
+    """The default model's packs on a small table."""
     wide_mix: Sequence[Recipe]
     dated_mix: Sequence[Recipe]
     """With a time column, the packs that did worst on later rows leave time for the backtest."""
@@ -196,6 +254,7 @@ class Portfolio:
     """The further pack for later rows."""
     sizes: Sequence[tuple[float, int, int]]
     """For up to this many rows: the members of each pack, and the number of packs."""
+    efforts: Mapping[str, Effort]
     usual: Sequence[BuiltIn]
     """The ensemble's candidates."""
     wide: Sequence[BuiltIn]
@@ -216,6 +275,9 @@ def _recipes(names: str) -> list[Recipe]:
     return [RECIPES[name] for name in names.split()]
 
 
+_MIX = _recipes(
+    "medium_components medium_log smooth tanh_mlp distilled large_components narrow_log"
+)
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _RECENT = replace(RECIPES["medium_log"], name="recent_mlp", rows="recent")
 _REALMLP = replace(
@@ -223,13 +285,50 @@ _REALMLP = replace(
 )
 # These lists come from ``benchmarks.portfolio``.
 PORTFOLIO = Portfolio(
-    mix=_recipes(
-        "medium_components medium_log smooth tanh_mlp distilled large_components narrow_log"
-    ),
+    mix=_MIX,
     wide_mix=_WIDE_MIX,
     dated_mix=_recipes("medium_components medium_log tanh_mlp narrow_log"),
     recent=_RECENT,
     sizes=[(5000, 4, 7), (12_000, 3, 7), (60_000, 2, 7), (math.inf, 2, 4)],
+    efforts={
+        "low": Effort(
+            mixes=[(30_000, 2, _recipes("light")), (math.inf, 1, _recipes("deep"))],
+            width=0.6,
+            epochs=0.5,
+            max_rows_seen=4_000_000,
+            screened_rows=SCREENED_ROWS,
+        ),
+        "medium": Effort(
+            mixes=[
+                (
+                    20_000,
+                    2,
+                    _recipes(
+                        "medium_components medium_log deep periodic tanh_mlp distilled narrow_log"
+                    ),
+                ),
+                (60_000, 2, _recipes("medium_components medium_log deep periodic distilled")),
+                (120_000, 2, _recipes("deep medium_components medium_log periodic")),
+                (math.inf, 2, _recipes("deep medium_components")),
+            ],
+            min_rows=SMALL_ROWS,
+            width=1,
+            epochs=1,
+            max_rows_seen=8_000_000,
+            screened_rows=500_000,
+        ),
+        "high": Effort(
+            mixes=[
+                (SMALL_ROWS, 8, [*_MIX, *_recipes("sharp_components deep periodic")]),
+                (60_000, 6, [*_MIX, *_recipes("deep periodic")]),
+                (math.inf, 4, _recipes("deep periodic medium_components")),
+            ],
+            width=2,
+            epochs=1.5,
+            max_rows_seen=24_000_000,
+            screened_rows=1_000_000,
+        ),
+    },
     usual=[
         RECIPES["medium_components"].pack(),
         Boosting("boosting"),

@@ -44,6 +44,8 @@ class Spec:
     architecture: Architecture = field(default_factory=tanh_mlp)
     automatic: frozenset[str] | None = MIXED
     """The parameters that each pack of a mix may set for itself, or ``None`` to have no mix."""
+    effort: str = "medium"
+    """``checked`` settles ``"auto"`` by the device. Nothing else in a plan depends on that."""
     max_epochs: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate: float | str = "auto"
@@ -81,6 +83,10 @@ class Spec:
         )
         spec = cls(task=task, features=features, **_fields_of(cls, parameters) | others)
         spec._check()
+        if spec.effort == "auto":
+            return replace(
+                spec, effort="medium" if choose_device(spec.device).type == "cpu" else "high"
+            )
         return spec
 
     def aside(self, **changes: Any) -> "Spec":
@@ -98,6 +104,7 @@ class Spec:
         choose_precision(self.precision, choose_device(self.device))
         check_callbacks(self.callbacks)
         check_choice("scaling", self.features.scaling, (*METHODS, None))
+        check_choice("effort", self.effort, ("auto", *self.portfolio.efforts))
         check_choice("schedule", self.schedule, SCHEDULES)
         for name in ("max_epochs", "batch_size", "n_members"):
             check_integer(name, getattr(self, name), also=["auto"])

@@ -18,13 +18,15 @@ from sktabembed._storage.models import read_architecture
 FEATURES = [
     "derived_features",
     "feature_steps",
+    "screened_rows",
+    "max_levels",
     "min_stored_rows",
     "isolates_holdouts",
     "combinations_fall_back",
     "seeks_local_clock",
     "expects_shifts",
 ]
-TRAINING = ["n_epochs", "max_epochs", "batch_size", "learning_rate", "weight_decay"]
+TRAINING = ["n_epochs", "max_epochs", "min_gain", "batch_size", "learning_rate", "weight_decay"]
 COLUMNS = ["name", "members", "sizes", "optimizer", "epochs", "weight", "reason"]
 
 
@@ -36,7 +38,8 @@ def write_plan(plan: Plan) -> dict[str, Any]:
         for pack in plan.packs
     ]
     features = {key: getattr(plan.features, key) for key in FEATURES}
-    return {"features": features, "folds": dict(vars(plan.spec.folds)), "packs": packs}
+    folds = dict(vars(plan.spec.folds))
+    return {"effort": plan.spec.effort, "features": features, "folds": folds, "packs": packs}
 
 
 def as_planned(spec: Spec, plan: dict[str, Any]) -> Spec:
@@ -52,7 +55,8 @@ def as_planned(spec: Spec, plan: dict[str, Any]) -> Spec:
         for pack in plan["packs"]
     ]
     features = replace(spec.features, **plan["features"])
-    return replace(spec, features=features, folds=Folds(**plan["folds"]), candidates=packs)
+    effort, folds = plan.get("effort", "medium"), Folds(**plan["folds"])
+    return replace(spec, effort=effort, features=features, folds=folds, candidates=packs)
 
 
 def summary_of(plan: Plan) -> list[dict[str, Any]]:

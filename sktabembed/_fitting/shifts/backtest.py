@@ -9,7 +9,7 @@ from sktabembed._fitting.candidates.runners import NothingFitted, Queue
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Forecasts, fit_core
 from sktabembed._fitting.plan.choice import MIN_MEMBERS, can_backtest
-from sktabembed._fitting.plan.plan import Plan, make_plan
+from sktabembed._fitting.plan.plan import SIDE_ROWS, Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.preparation import prepare, with_later_rows
 from sktabembed._fitting.rows import Prepared
@@ -17,7 +17,7 @@ from sktabembed._warnings import silenced
 
 TIME_SHARE, ENSEMBLE_FOLDS = 0.25, 2
 # Longer tables are sampled: the past, the rows to predict, and those watched after each epoch.
-MAX_PAST_ROWS, MAX_HELD_ROWS, MAX_WATCHED_ROWS = 40_000, 20_000, 2000
+MAX_PAST_ROWS, MAX_HELD_ROWS, MAX_WATCHED_ROWS = SIDE_ROWS, 20_000, 2000
 
 
 def run_backtest(plan: Plan, rows: Prepared, context: FitContext) -> Forecasts | None:

@@ -115,7 +115,8 @@ def _fit_without(blend: Blend, column: int, context: FitContext) -> Model:
     kept = context.seeds.sample.permutation(rows.origins[: rows.n_trained])[:MAX_ROWS]
     groups = read_cells(rows.raw.data.table.columns[column]).codes
     raw = FitData(rows.raw.data.weighing_only(kept), groups=groups, roles=roles)
-    spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=N_MEMBERS, n_neighbors=0)
+    count = 1 if blend.plan.spec.effort == "low" else N_MEMBERS
+    spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=count, n_neighbors=0)
     with silenced():
         plan = make_plan(spec, raw, context).with_schedules({}, may_shorten=False)
         fallback = fit_core(plan, prepare(plan, raw, context, rows.target_transform), context)
