@@ -17,8 +17,9 @@ test: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2 -ra
 
 # Each dependency at the lowest version in pyproject.toml. Run it with the oldest Python too.
+# Those versions use what newer releases of their own dependencies deprecate.
 test-oldest: build/oldest/.dev
-	build/oldest/bin/python -m pytest --numprocesses 2 -ra
+	build/oldest/bin/python -m pytest --numprocesses 2 -ra -W ignore::DeprecationWarning
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

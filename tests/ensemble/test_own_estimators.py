@@ -120,12 +120,13 @@ def test_a_linear_model_is_explained_by_its_terms():
     np.testing.assert_allclose(model.feature_importances_ * 14, [9, 1, 0, 4, 0, 0], atol=0.9)
 
 
-def test_new_groups_get_a_fallback_beside_your_estimator(compiled):
+def test_new_groups_get_a_fallback_beside_your_estimator(compiled, trio):
     rng = np.random.default_rng(0)
     shops, size = rng.integers(12, size=240), rng.normal(size=240)
     X = pd.DataFrame({"shop": [f"s{k}" for k in shops], "size": size})
     own = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["shop"]))
-    model = fitted([("line", make_pipeline(own, LinearRegression()))], X, shops + size)
+    line = ("line", make_pipeline(own, LinearRegression()))
+    model = fitted(["auto", line], X, shops + 3 * np.sin(2 * size))
     assert model._fitted.fallback.column == 0
 
 

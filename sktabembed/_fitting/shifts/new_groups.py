@@ -51,8 +51,9 @@ def add_new_groups(blend: Blend, context: FitContext) -> None:
     chosen = next((j for j in unprepared if _may_fall_back(rows.encoder, j)), None)
     matters = chosen is not None and importances[chosen] > MIN_IMPORTANCE * importances.sum()
     has_other_columns = sum(column.role != "ignored" for column in columns) > 1
-    # The fallback is made of networks, so it may stand in only for a model that was to have ours.
-    is_ours = bool(blend.plan.packs) and not model.foreign_names
+    # The fallback is made of networks, so it may not stand in for the estimators of a user.
+    users_share = model.weights @ np.isin(list(model.predictors), model.foreign_names)
+    is_ours = bool(blend.plan.packs) and users_share < 0.5
     is_possible = has_other_columns and is_ours and context.deadline.seconds_left > 0
     if chosen is not None and matters and is_possible:
         model.fallback = Fallback(chosen, _fit_without(blend, chosen, context))
