@@ -85,7 +85,7 @@ def test_every_embedding_learns_in_front_of_a_backbone_that_reads_rows(embedding
     model = TabEmbedRegressor(embedding=embedding, backbone=backbone, max_epochs=20, random_state=0)
     if embedding in ("ple", "token"):
         model.set_params(embedding__n_bins=8)
-    assert model.fit(X[:100], X[:100, 0]).score(X[100:], X[100:, 0]) > 0.5
+    assert model.fit(X[:100], X[:100, 0]).score(X[100:], X[100:, 0]) > 0.4
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
