@@ -97,7 +97,7 @@ class TanhEmbedTabMClassifier(_classifier.Classifier, _presets.TabMPreset):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabEmbedEnsembleRegressor(_regressor.PredictsValues, _ensembles.Ensemble):
+class TabEmbedEnsembleRegressor(_ensembles.EnsembleRegressor):
     """Regression by a blend of networks and trees: the best model that a time limit allows.
 
     >>> from sklearn.datasets import make_friedman1
@@ -110,7 +110,7 @@ class TabEmbedEnsembleRegressor(_regressor.PredictsValues, _ensembles.Ensemble):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class TabEmbedEnsembleClassifier(_classifier.PredictsClasses, _ensembles.Ensemble):
+class TabEmbedEnsembleClassifier(_ensembles.EnsembleClassifier):
     """Classification by a blend of networks and trees: the best model that a time limit allows.
 
     >>> from sklearn.datasets import load_iris

@@ -24,7 +24,6 @@ from sktabembed._fitting.incremental import fit_chunk
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.architecture import Architecture
 from sktabembed._parameters import Auto, Splits, check_choice
-from sktabembed._targets.task import Task
 from sktabembed._warnings import each_warning_once
 from sktabembed.preprocessing import Scaling
 
@@ -235,9 +234,6 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
 
     def _architecture(self) -> Architecture:
         """Return the embedding and the backbone that the parameters describe."""
-        raise NotImplementedError
-
-    def _task(self) -> Task:
         raise NotImplementedError
 
 

@@ -23,6 +23,8 @@ from sktabembed._targets.transforms import ClassTransform
 class PredictsClasses(ClassifierMixin, TableEstimator):
     """What all classifiers share, the ensemble too."""
 
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    """Factors on the sample weights, by label. ``"balanced"`` gives each class the same total."""
     decision_threshold: Annotated[Any, "float, str, scorer or None"] = None
     """For two classes, the probability from which ``predict`` gives the second. A scorer of
     labels, such as ``"f1"`` or a cost from ``make_scorer``, has it tuned on the held-out rows.
@@ -104,8 +106,6 @@ class Classifier(PredictsClasses, EmbeddingEstimator):
     loss: Literal["log_loss"] | Callable[..., Any] = "log_loss"
     """A callable takes the tensors ``(logits, target)`` and returns one loss for each row. Two
     classes have one logit and a target of 0.0 or 1.0; more have class indices."""
-    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
-    """Factors on the sample weights, by label. ``"balanced"`` gives each class the same total."""
     calibrate: bool = True
     """Soften overconfident probabilities by a temperature found on the held-out rows. The
     held-out loss is then measured after that correction."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,15 @@ from sklearn.base import clone, is_classifier, is_regressor
 
 from sktabembed._columns.roles import check_constraints
 from sktabembed._data.sources import open_source
+from sktabembed._estimators.classifier import PredictsClasses
+from sktabembed._estimators.regressor import PredictsValues
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.fit import FitResult, fit_model
 from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
 from sktabembed._fitting.plan.spec import Spec
-from sktabembed._parameters import Splits, is_sequence, refuse
-from sktabembed._targets.task import default_task
+from sktabembed._parameters import Splits, check_choice, is_sequence, refuse
+from sktabembed._targets.objective import Objective, PlainLoss
+from sktabembed._targets.task import Classification, Regression
 
 
 class OutOfFoldReport:
@@ -47,7 +50,7 @@ class Ensemble(OutOfFoldReport, TableEstimator):
     or in whole ``groups``. ``None`` holds out nothing, and the weights are then equal."""
     scoring: Annotated[Any, "str, scorer or None"] = None
     """A scikit-learn scorer that ranks the candidates and chooses among blends. ``None`` is the
-    negative RMSE or log loss."""
+    negative loss, as for ``oof_score_``."""
     n_jobs: int | None = None
     """Candidates to fit at once, through joblib. Otherwise each uses torch's threads."""
     verbose: int = 0
@@ -62,7 +65,7 @@ class Ensemble(OutOfFoldReport, TableEstimator):
                 "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier, which read it in chunks."
             )
         spec = Spec.checked(
-            default_task(has_classes=is_classifier(self)),
+            self._task(),
             {field.name: getattr(self, field.name) for field in fields(Ensemble)},
             estimators=self._checked_estimators(),
             decision_threshold=getattr(self, "decision_threshold", None),
@@ -137,3 +140,28 @@ class Ensemble(OutOfFoldReport, TableEstimator):
         if hasattr(estimator, "__sklearn_tags__") and is_other_kind(estimator):
             kind = "classifier" if is_classifier(self) else "regressor"
             raise TypeError(f"{name!r} in estimators must be a {kind}; got {estimator!r}.")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class EnsembleRegressor(PredictsValues, Ensemble):
+    loss: PlainLoss = "squared_error"
+    """What the networks, the boosting and the blend minimise. ``"squared_log_error"`` is that of
+    ``log(1 + y)``, which your own estimators then get as ``y``. Tweedie's power is 1.5."""
+
+    def _task(self) -> Regression:
+        if self.loss not in (names := get_args(PlainLoss)):
+            raise ValueError(
+                f"An ensemble's loss must be one of {names}; got {self.loss!r}. For quantiles or "
+                "a loss of your own, use TanhEmbedMLPRegressor."
+            )
+        return Regression(Objective.for_regression(self.loss, None))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class EnsembleClassifier(PredictsClasses, Ensemble):
+    loss: Literal["log_loss"] = "log_loss"
+    """The only one that the trees can follow. To blend for another metric, set ``scoring``."""
+
+    def _task(self) -> Classification:
+        check_choice("An ensemble's loss", self.loss, ["log_loss"])
+        return Classification(Objective(self.loss), self.class_weight, calibrate=True)

@@ -18,15 +18,12 @@ from sktabembed._features.encoder import Encoded
 from sktabembed._model.intervals import predictions_and_scales
 from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
-from sktabembed._targets.objective import TWEEDIE_POWER, Objective, read_offset
+from sktabembed._targets.objective import TWEEDIE_POWER, Objective, PlainLoss, read_offset
 from sktabembed._targets.reading import regression_score
 from sktabembed._targets.task import Regression
 from sktabembed._targets.transforms import ValueTransform
 
 FIT_HELP = inspect.getdoc(TableEstimator.fit) or ""
-Loss = Literal[
-    "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
-]
 
 
 class PredictsValues(RegressorMixin, TableEstimator):
@@ -87,11 +84,12 @@ class PredictsValues(RegressorMixin, TableEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Regressor(PredictsValues, EmbeddingEstimator):
-    loss: Loss | Callable[..., Any] = "squared_error"
-    """``"poisson"``, ``"gamma"`` and ``"tweedie"`` suit counts and costs, and have a log link. A
-    callable takes the tensors ``(prediction, target)`` and returns one loss for each row. Under
-    the squared error, predictions no better than chance are drawn towards the mean. Under the
-    absolute, Huber and quantile losses, far values are fitted to a relative error."""
+    loss: Literal[PlainLoss, "quantile"] | Callable[..., Any] = "squared_error"
+    """``"squared_log_error"`` is that of ``log(1 + y)``, as in RMSLE. ``"poisson"``, ``"gamma"``
+    and ``"tweedie"`` suit counts and costs, and have a log link. A callable takes the tensors
+    ``(prediction, target)`` and returns one loss for each row. Under the squared error,
+    predictions no better than chance are drawn towards the mean. Under the absolute, Huber and
+    quantile losses, far values are fitted to a relative error."""
     quantile: float | Sequence[float] | None = None
     """The level, or increasing levels, of ``loss="quantile"``. Their predictions never cross."""
     tweedie_power: float = TWEEDIE_POWER
@@ -199,7 +197,7 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
         predicted, scales = predictions_and_scales(standardized, transform, offsets, power)
         margins = np.sqrt(_squared_margins(model, piece, encoded, standardized, coverage)) * [-1, 1]
         parts.append(predicted[..., None] + scales[..., None] * margins)
-    bounds = intervals.widened_to_counts(np.concatenate(parts))
+    bounds = intervals.widened_to_counts(transform.unlogged(np.concatenate(parts)))
     bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds
 

@@ -36,6 +36,7 @@ from sktabembed._model.model import Model
 from sktabembed._parameters import RandomSeed
 from sktabembed._storage.file import Place
 from sktabembed._storage.state import model_to_state, restore, save
+from sktabembed._targets.task import Task
 from sktabembed._version import __version__
 
 # The keywords by which other libraries take validation data.
@@ -276,7 +277,7 @@ class TableEstimator(TableReader):
     @property
     def backtest_(self) -> Bunch | None:
         """The ``start`` and ``end`` of the period that was held out, its ``n_rows``, and the
-        ``score`` on it: by ``scoring``, or else the negative RMSE or log loss."""
+        ``score`` on it: by ``scoring``, or else the negative loss, as for ``oof_score_``."""
         model = self._fitted
         if model.backtest is None:
             return None
@@ -333,6 +334,9 @@ class TableEstimator(TableReader):
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return cast(Model, vars(self)["_model"])
+
+    def _task(self) -> Task:
+        raise NotImplementedError
 
     def _fit(self, **arguments: Any) -> FitResult:
         raise NotImplementedError

@@ -12,7 +12,7 @@ from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.plan.plan import Plan
 from sktabembed._fitting.plan.stored import summary_of
 from sktabembed._fitting.rows import Prepared
-from sktabembed._fitting.scores import MAX_VALUES, Scorer, mean_weights, truth_of
+from sktabembed._fitting.scores import MAX_VALUES, Scorer, blend_weights
 from sktabembed._model.model import Model
 
 # The validation rows are split into this many parts, each blended with weights from the others.
@@ -124,8 +124,7 @@ def _later_weights(
     if tested.any():
         is_guessed = not (rows.raw.timeline and rows.raw.timeline.is_declared)
         stacked = np.stack([forecasts.predictions[name] for name in np.array(names)[tested]])
-        errors = stacked - truth_of(rows.target_transform, rows.target[forecasts.index])
-        shares = mean_weights(errors, rows.weights[forecasts.index], TRUSTED_LATER_ROWS)
+        shares = blend_weights(rows, stacked, forecasts.index, TRUSTED_LATER_ROWS)
         forward = shares * weights[tested].sum()
         weights[tested] = forward + SHUFFLED_SHARE * (weights[tested] - forward) * is_guessed
     return weights
@@ -145,7 +144,7 @@ def _fit_weights(
     if len(index) > (most := min(most, MAX_VALUES // transform.n_outputs)):
         index = np.sort(np.random.default_rng(0).choice(index, most, replace=False))
     stacked = np.stack([one[index] for one in predictions])
-    weights = mean_weights(stacked - truth_of(transform, rows.target[index]), rows.weights[index])
+    weights = blend_weights(rows, stacked, index)
     if scoring is not None and deadline.seconds_left > 0:
         weights = _climb(weights, stacked, Scorer(rows, scoring, index), deadline)
     return weights

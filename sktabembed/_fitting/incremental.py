@@ -280,6 +280,7 @@ def _check_unchanged(spec: Spec, old: Model, table: Table) -> None:
 def _suits(objective: Objective, transform: ValueTransform) -> bool:
     """Whether this loss is compatible with the fitted target transform."""
     same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
+    same &= objective.log1p == transform.log1p
     return same and (objective.is_robust or not transform.asinh_targets)
 
 
@@ -293,7 +294,8 @@ def _wider_scale(transform: TargetTransform, y: np.ndarray) -> np.ndarray | None
     """Return each target's scale for the chunk ``y``, or ``None`` if all can stay."""
     if not isinstance(transform, ValueTransform) or len(y) < MIN_ROWS:
         return None
-    reach = np.quantile(np.abs(y.reshape(len(y), -1) - transform.center), 1 - FAR_SHARE, axis=0)
+    values = transform.logged(y).reshape(len(y), -1)
+    reach = np.quantile(np.abs(values - transform.center), 1 - FAR_SHARE, axis=0)
     is_far = reach > FAR_TARGET * transform.scale
     if is_far.any():
         warn(

@@ -13,25 +13,32 @@ from sktabembed._targets.transforms import MIN_PROBABILITY, TargetTransform, Val
 RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 4, 1e-12
 # The most output values on which weights are chosen.
 MAX_VALUES = 500_000
+# The rounds of reweighted least squares that fit weights for another loss.
+N_ROUNDS = 16
 
 
 class Scorer:
-    """The user's ``scoring``, or else the negative RMSE or log loss, on the rows at ``index``."""
+    """The user's ``scoring``, or else the negative loss in the target's units, on some rows."""
 
     def __init__(self, rows: Prepared, scoring: Any, index: np.ndarray) -> None:
         self.transform, self.weights = rows.target_transform, rows.weights[index]
-        self.truth = truth_of(self.transform, rows.target[index])
+        self.objective = rows.task.objective
+        self.truth = truth_by_output(rows, index)
         self.scoring = rows.scoring(scoring, [index])
 
     def __call__(self, predicted: np.ndarray) -> float:
-        transform = self.transform
+        transform, objective = self.transform, self.objective
         if self.scoring is not None:
             return float(self.scoring.scores([transform.decode(predicted)], transform)[0])
         if not isinstance(transform, ValueTransform):
             losses = row_losses(predicted, self.truth, transform.link)
-            return -float(np.average(losses, 0, self.weights))
-        errors = np.sqrt(np.average((predicted - self.truth) ** 2, 0, self.weights))
-        return -float(np.mean(errors * transform.scale))
+        elif objective.power or objective.is_robust:
+            pair = (transform.decode(one).reshape(one.shape) for one in (predicted, self.truth))
+            losses = objective.losses(*pair).mean(axis=1)
+        else:
+            errors = transform.encode(transform.decode(predicted)) - self.truth
+            return -float(np.mean(np.average(errors**2, 0, self.weights) ** 0.5 * transform.scale))
+        return -float(np.average(losses, 0, self.weights))
 
     def or_nan(self, predicted: np.ndarray) -> float:
         """Return the score, or NaN if the scorer rejects these rows or predictions."""
@@ -54,6 +61,11 @@ def truth_of(transform: TargetTransform, target: np.ndarray) -> np.ndarray:
     return target
 
 
+def truth_by_output(rows: Prepared, index: np.ndarray) -> np.ndarray:
+    transform = rows.target_transform
+    return truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=1)
+
+
 def row_losses(predicted: np.ndarray, truth: np.ndarray, link: str) -> np.ndarray:
     """Return the squared error or the log loss, summed over the last axis."""
     if link == "identity":
@@ -61,6 +73,21 @@ def row_losses(predicted: np.ndarray, truth: np.ndarray, link: str) -> np.ndarra
     if link == "sigmoid":
         predicted, truth = np.where(truth > 0, predicted, 1 - predicted), np.ones(1)
     return np.asarray(-(truth * np.log(predicted.clip(min=MIN_PROBABILITY))).sum(-1))
+
+
+def blend_weights(
+    rows: Prepared, stacked: np.ndarray, index: np.ndarray, max_rows: float = np.inf
+) -> np.ndarray:
+    """Return the weights whose mean of the ``stacked`` predictions has the least loss.
+
+    Probabilities, and the outputs of a callable loss, go by their squared error.
+    """
+    objective, truth = rows.task.objective, truth_by_output(rows, index)
+    weights = mean_weights(errors := stacked - truth, rows.weights[index], max_rows)
+    for _ in range(N_ROUNDS if objective.power or objective.is_robust else 0):
+        roots = np.sqrt(objective.error_weights(np.tensordot(weights, stacked, 1), truth))
+        weights = mean_weights(errors * roots, rows.weights[index], max_rows)
+    return weights
 
 
 def mean_weights(

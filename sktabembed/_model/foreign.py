@@ -109,7 +109,7 @@ class ForeignModels:
     def _predict_one(self, estimator: Any, X: Any) -> np.ndarray:
         transform = self.target_transform
         if not isinstance(transform, ClassTransform):
-            return transform.encode(np.asarray(estimator.predict(X), dtype=np.float64))
+            return transform.encode(transform.unlogged(np.asarray(estimator.predict(X), float)))
         found = probabilities(estimator, X, transform.classes, multilabel=transform.multilabel)
         return found[:, -transform.n_outputs :]
 

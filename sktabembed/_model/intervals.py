@@ -49,10 +49,9 @@ class Intervals:
 def predictions_and_scales(
     standardized: np.ndarray, transform: ValueTransform, offset: np.ndarray | None, power: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the predictions in the target's units, and the scale to divide their errors by."""
-    predicted = transform.with_offset(transform.decode(standardized), offset).reshape(
-        standardized.shape
-    )
+    """Return the ``logged`` predictions, and the scale to divide their errors by."""
+    predicted = transform.with_offset(transform.decode(standardized), offset)
+    predicted = transform.logged(predicted).reshape(standardized.shape)
     scale = np.where(transform.scale > 0, transform.scale, 1)
     return predicted, scale * (predicted / scale) ** (power / 2)
 

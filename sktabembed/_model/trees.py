@@ -1,6 +1,7 @@
 """Decision trees as plain arrays, so that a stored model needs no code of scikit-learn's."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -56,9 +57,8 @@ class Forest:
 
     def linked(self, sums: np.ndarray) -> np.ndarray:
         outputs = sums + self.base
-        if self.link == "softmax":
-            return np.asarray(softmax(outputs, axis=-1))
-        return np.asarray(expit(outputs) if self.link == "sigmoid" else outputs)
+        links = {"softmax": partial(softmax, axis=-1), "sigmoid": expit, "log": np.exp}
+        return np.asarray(links[self.link](outputs) if self.link in links else outputs)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from sktabembed._onnx.later import adjust, horizons
 from sktabembed._onnx.predictors import write_predictor
 from sktabembed._storage.file import Place, write_bytes
 from sktabembed._targets.transforms import (
+    LOG1P_RANGE,
     MAX_ASINH,
     MIN_PROBABILITY,
     ClassTransform,
@@ -66,6 +67,8 @@ def _decode_values(graph: Graph, values: str, transform: ValueTransform) -> None
         values = graph.op("Where", np.isin(targets, transform.asinh_targets), sinh, values)
     scale, center = np.repeat([transform.scale, transform.center], transform.n_quantiles, axis=1)
     values = graph.op("Add", graph.op("Mul", values, scale), center)
+    if transform.log1p:
+        values = graph.op("Sub", graph.op("Exp", graph.clip(values, *LOG1P_RANGE)), 1.0)
     if transform.has_offset:
         offset = graph.stack([graph.input(graph.unused_name("offset"))])
         if transform.link == "log":

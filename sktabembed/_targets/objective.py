@@ -8,18 +8,23 @@ network sees it. Under a log link, the deviance of ``y`` with an offset ``o`` is
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
+from scipy.special import boxcox
 
 from sktabembed._parameters import as_list, check_choice, check_number, refuse
 from sktabembed._targets.reading import check_complete, read_row_numbers
 
 TWEEDIE_POWER = 1.5
-VALUE_LOSSES = ["squared_error", "absolute_error", "huber", "quantile"]
-COUNT_LOSSES = ["poisson", "gamma", "tweedie"]
+# The regression losses that need no further parameter.
+PlainLoss = Literal[
+    "squared_error", "squared_log_error", "absolute_error", "huber", "poisson", "gamma", "tweedie"
+]
 # The largest offset under a log link. A larger one means that the user forgot the logarithm.
 MAX_LOG_OFFSET = 50
+# A deviance takes a smaller mean as this share of the mean target, since trees can predict 0.
+MIN_MEAN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Objective:
     """Under a log link, the variance grows as this power of the mean. It is 0 for other links."""
     in_target_units: bool = False
     """Whether a callable loss gets the target in its original units."""
+    log1p: bool = False
+    """Whether the loss is that of ``log(1 + y)``."""
 
     @classmethod
     def for_regression(
@@ -39,7 +46,7 @@ class Objective:
         tweedie_power: Any = TWEEDIE_POWER,
         loss_units: Any = "standardized",
     ) -> "Objective":
-        _check_loss(loss, VALUE_LOSSES + COUNT_LOSSES)
+        _check_loss(loss, [*get_args(PlainLoss), "quantile"])
         check_choice("loss_units", loss_units, ("standardized", "target"))
         if not isinstance(tweedie_power, Real) or not 1 < float(tweedie_power) < 2:
             rule = "above 1 and below 2, which are loss='poisson' and loss='gamma'"
@@ -51,6 +58,8 @@ class Objective:
                 raise ValueError(f"quantile={quantile!r} needs loss='quantile'; got {loss!r}.")
             if callable(loss):
                 return cls(loss, in_target_units=loss_units == "target")
+            if loss == "squared_log_error":
+                return cls("squared_error", log1p=True)
             powers = {"poisson": 1.0, "gamma": 2.0, "tweedie": float(tweedie_power)}
             return cls(loss, power=powers.get(loss, 0))
         levels = as_list(quantile) or [quantile]
@@ -86,6 +95,27 @@ class Objective:
         # Use the median absolute deviation, since outliers inflate the standard deviation.
         deviation = np.median(np.abs(target - np.median(target, axis=0)), axis=0)
         return np.where(deviation > 0, deviation, 1)
+
+    def losses(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return each deviance, pinball loss, absolute error (for Huber too) or squared error."""
+        if self.power:
+            mean, y = predicted.clip(min=MIN_MEAN * y.mean() + 1e-30), y.clip(min=1e-30)
+            a, b = (boxcox(y, k - self.power) - boxcox(mean, k - self.power) for k in (1, 2))
+            return np.asarray(2 * (y * a - b))
+        errors = predicted - y
+        return self._slopes(errors) * np.abs(errors) if self.is_robust else errors**2
+
+    def error_weights(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return the weights that give squared errors this loss's slope, at ``predicted``."""
+        if self.power:  # The floors keep a few rows from taking all the weight.
+            return np.asarray(predicted.clip(min=0.01) ** -self.power)
+        errors, floor = predicted - y, self.huber_delta(y)
+        floor = 0.1 * np.median(np.abs(errors), axis=0) + 1e-9 if floor is None else floor
+        return np.asarray(self._slopes(errors) / np.maximum(np.abs(errors), floor))
+
+    def _slopes(self, errors: np.ndarray) -> np.ndarray | float:
+        levels = np.resize(self.quantiles, errors.shape[-1])
+        return np.abs(levels - (errors > 0)) if self.quantiles else 1.0
 
 
 def _check_loss(loss: Any, names: list[str]) -> None:

@@ -20,7 +20,7 @@ class TargetSummary:
     class_totals: pd.Series | None = None
     """The total weight of each class."""
     moments: tuple[np.ndarray, np.ndarray] | None = None
-    """A few made-up values and weights, with the mean and variance of the whole target."""
+    """A few made-up values and weights, with the mean and variance of the ``logged`` target."""
     extremes: np.ndarray | None = None
     """Rows of values, among which are the lowest and the highest of each target."""
 
@@ -41,6 +41,11 @@ class Regression:
                 f"loss={loss!r} needs counts, rates or amounts, but {argument} has the negative "
                 f"value {values.min():g}. Correct it, or use another loss."
             )
+        if self.objective.log1p and values.min() <= -1:
+            raise ValueError(
+                f"loss='squared_log_error' takes log(1 + y), so {argument} must be above -1, and "
+                f"it has the value {values.min():g}. Correct it, or use another loss."
+            )
         if loss == "gamma" and values.min() == 0:
             raise ValueError(
                 f"loss='gamma' needs positive amounts, but {argument} has zeros. Drop those rows, "
@@ -51,6 +56,9 @@ class Regression:
         if is_far and np.allclose(last, others.sum(axis=0), rtol=1e-6, atol=0):
             raise ValueError(f"The last row of {argument} is the total of the others. Drop it.")
         return values
+
+    def logged(self, y: np.ndarray) -> np.ndarray:
+        return np.log1p(y) if self.objective.log1p else y
 
     def check_chunk(
         self, y: np.ndarray, classes: Any, known: TargetTransform | None
@@ -66,9 +74,9 @@ class Regression:
         """Fit the target's scale on the ``trained`` rows."""
         objective = self.objective
         # Prefer the whole target's moments: a sample may lack the outliers that set the scale.
-        values, weights = whole.moments or (y[trained], weights[trained])
+        values, weights = whole.moments or (self.logged(y[trained]), weights[trained])
         transform = ValueTransform.fit(values, weights, objective.link, objective.n_quantiles)
-        transform.quantiles = list(objective.quantiles)
+        transform.quantiles, transform.log1p = list(objective.quantiles), objective.log1p
         return transform.robust(y[trained]) if objective.is_robust else transform
 
 

@@ -15,6 +15,8 @@ MIN_PROBABILITY = 1e-7
 MAX_SPREAD = 4
 # The largest argument passed to sinh, which overflows soon after.
 MAX_ASINH = 700.0
+# Within this range, expm1 is finite and above -1.
+LOG1P_RANGE = (-36.0, 700.0)
 
 
 @dataclass
@@ -34,6 +36,8 @@ class ValueTransform:
     """Whether the fit had an offset. The network predicts for an offset of 0."""
     signs: list[int] = field(default_factory=list)
     """For each target, 1 if it was never negative, -1 if it was never positive, and else 0."""
+    log1p: bool = False
+    """Whether it is ``log(1 + y)`` that is standardised."""
 
     @classmethod
     def fit(
@@ -64,10 +68,17 @@ class ValueTransform:
     def n_outputs(self) -> int:
         return self.center.size * self.n_quantiles
 
+    def logged(self, y: np.ndarray) -> np.ndarray:
+        """Return values on the scale of ``center`` and ``scale``."""
+        return np.log1p(y) if self.log1p else y
+
+    def unlogged(self, values: np.ndarray) -> np.ndarray:
+        return np.expm1(values.clip(*LOG1P_RANGE)) if self.log1p else values
+
     def encode(self, y: np.ndarray) -> np.ndarray:
         # A constant target has the scale 0, which makes `decode` return it exactly.
         scale = np.where(self.scale > 0, self.scale, 1)
-        scaled = (y.reshape(len(y), -1) - self.center) / scale
+        scaled = (self.logged(y).reshape(len(y), -1) - self.center) / scale
         scaled[:, self.asinh_targets] = np.arcsinh(scaled[:, self.asinh_targets])
         return scaled.astype(np.float32)
 
@@ -76,7 +87,7 @@ class ValueTransform:
         values = scaled.astype(np.float64).reshape(len(scaled), -1, self.n_quantiles)
         limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
         values[:, self.asinh_targets] = np.sinh(limited)
-        values = values * self.scale[:, None] + self.center[:, None]
+        values = self.unlogged(values * self.scale[:, None] + self.center[:, None])
         values = values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
         return values if self.has_offset else self.with_signs(values)
 

@@ -42,7 +42,7 @@ RECORD_KEYS = {
     "arithmetic": "operator left right low high",
     "combinations": "columns uses_target keys values parts part_weights ranges scales",
     "deviation": "number category means",
-    "values": ("center scale link n_quantiles asinh_targets quantiles has_offset signs "),
+    "values": ("center scale link n_quantiles asinh_targets quantiles has_offset signs log1p"),
     "background": "quantiles ranks",
     "intervals": "forest floor scores power has_counts",
     "later": ("column end span weights slopes center temperature widening slope_spread "),

@@ -8,10 +8,10 @@ from sklearn import config_context
 from sklearn.base import clone
 
 from sktabembed._clock import now
-from sktabembed._data.reading import FitData
 from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.foreign import ForeignModels, OriginalColumns, fit_keyword
+from sktabembed._targets.task import Classification
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class ForeignEstimator:
         columns, source = OriginalColumns.of(data.table, data.weights), rows.raw.holdout or data
         transform, estimators = rows.target_transform, []
         predictions = [np.empty((0, transform.n_outputs))] * len(rows.splits)
+        y = data.y if isinstance(rows.task, Classification) else rows.task.logged(data.y)
         started = now()
         for n_done, split in enumerate(rows.splits):
             context.require_time((now() - started) * (len(rows.splits) / (n_done or 1) - 1))
@@ -35,7 +36,7 @@ class ForeignEstimator:
             with config_context(enable_metadata_routing=False):
                 estimator = _seeded(self.estimator, rng)
                 X = columns.transform(data.table.take(train))
-                estimator.fit(X, data.y[train], **self._keywords(rows.raw, train))
+                estimator.fit(X, y[train], **self._keywords(rows, train))
             estimators.append(estimator)
             if split.held.size:
                 X = columns.transform(source.table.take(rows.origins[split.held]))
@@ -46,14 +47,14 @@ class ForeignEstimator:
             rows.splits,
         )
 
-    def _keywords(self, raw: FitData, train: np.ndarray) -> dict[str, np.ndarray]:
-        keywords = {}
+    def _keywords(self, rows: Prepared, train: np.ndarray) -> dict[str, np.ndarray]:
+        raw, keywords = rows.raw, {}
         if raw.groups is not None and (keyword := fit_keyword(self.estimator, "groups")):
             keywords[keyword] = raw.groups[train]
-        if raw.data.is_weighted:
+        if raw.data.is_weighted or rows.task.class_weight is not None:
             if not (keyword := fit_keyword(self.estimator, "sample_weight")):
                 raise TypeError("its fit takes no sample_weight")
-            keywords[keyword] = raw.data.sample_weights[train] * raw.data.weight_scale
+            keywords[keyword] = raw.data.weights[train] * raw.data.weight_scale
         return keywords
 
 

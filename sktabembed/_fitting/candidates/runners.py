@@ -17,7 +17,7 @@ from sktabembed._fitting.candidates.networks import Networks, fit_packs
 from sktabembed._fitting.context import Candidate, FitContext, Fitted, OutOfTime
 from sktabembed._fitting.preparation import with_features
 from sktabembed._fitting.rows import Prepared
-from sktabembed._fitting.scores import MAX_VALUES, mean_weights, out_of_fold_score, truth_of
+from sktabembed._fitting.scores import MAX_VALUES, blend_weights, out_of_fold_score, truth_by_output
 from sktabembed._model.devices import choose_device
 from sktabembed._storage.models import read_predictor, write_predictor
 
@@ -28,7 +28,7 @@ NAMED_SHARE = 0.5
 # A candidate starts only if the time left is at least MIN_SECONDS, and MIN_SHARE of the slowest
 # candidate's time so far, since some of its work cannot be cut short.
 MIN_SHARE, MIN_SECONDS = 0.2, 0.3
-# The latest N_JUDGED spare candidates must together cut the blend's squared error by MIN_GAIN, and
+# The latest N_JUDGED spare candidates must together cut the blend's loss by MIN_GAIN, and
 # by what chance gives on this many rows.
 N_JUDGED, MIN_GAIN, CHANCE_ROWS = 3, 0.001, 5
 
@@ -224,12 +224,13 @@ def _has_enough(rows: Prepared, n_wanted: int, attempts: list[Attempt]) -> bool:
     index = index[:: 1 + index.size * predictions[0].shape[1] // MAX_VALUES]
     if not index.size:  # Without a holdout, no gain can be seen.
         return True
-    truth, weights = truth_of(rows.target_transform, rows.target[index]), rows.weights[index]
-    errors = np.stack([one[index] - truth for one in predictions])
-    before, after = (
-        weights @ np.square(np.tensordot(mean_weights(part, weights), part, 1)).sum(axis=1)
-        for part in (errors[:-N_JUDGED], errors)
+    stacked, truth = np.stack([one[index] for one in predictions]), truth_by_output(rows, index)
+    blends = (
+        np.tensordot(blend_weights(rows, part, index), part, 1)
+        for part in (stacked[:-N_JUDGED], stacked)
     )
+    losses = rows.task.objective.losses
+    before, after = (rows.weights[index] @ losses(one, truth).sum(axis=1) for one in blends)
     return bool(before - after <= (MIN_GAIN + CHANCE_ROWS / index.size) * before)
 
 

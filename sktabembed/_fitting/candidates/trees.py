@@ -23,7 +23,7 @@ from sktabembed._fitting.forests import (
     level_values,
 )
 from sktabembed._fitting.rows import Prepared
-from sktabembed._fitting.scores import row_losses, truth_of
+from sktabembed._fitting.scores import row_losses, truth_by_output
 from sktabembed._model.trees import Forest, Trees, tree_inputs
 
 # The most outputs for which trees are used, since their cost grows with each output.
@@ -47,6 +47,8 @@ MIN_LEAF = 2
 BATCHES_SHARE = 0.25
 # The rows of a timed trial batch, used to estimate how many rows there is time for.
 PROBE_ROWS = 1000
+# What boosting minimises in place of the losses that scikit-learn lacks.
+NEAREST_LOSSES = {"huber": "absolute_error", "tweedie": "poisson"}
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class ExtraTrees:
             train = train[np.unique(rows.clusters[train], return_index=True)[1]]
         size = min(len(train), most_rows)
         index = fold.rng.choice(train, size, replace=False)
-        truth = truth_of(rows.target_transform, rows.target[index])
+        truth = truth_by_output(rows, index)
         n_leaves = min(MAX_LEAVES, MAX_VALUES // truth.shape[1])
         trees = fit_extra_trees(
             fold.inputs(index),
@@ -172,11 +174,15 @@ class Booster:
 
     def __init__(self, fold: Fold, settings: Boosting) -> None:
         self.fold, self.link = fold, fold.rows.target_transform.link
-        is_regression = self.link == "identity"
-        kind = HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier
+        kind, loss = HistGradientBoostingClassifier, fold.rows.task.objective.loss
+        if not fold.rows.task.has_classes:
+            kind, loss = HistGradientBoostingRegressor, NEAREST_LOSSES.get(loss, loss)
+        if loss == "absolute_error" and fold.signs:  # Its leaves' medians ignore constraints.
+            loss = "squared_error"
         n_rows = len(fold.split.train)
         self.models = [
             kind(
+                loss=loss,
                 learning_rate=settings.learning_rate,
                 max_leaf_nodes=min(settings.max_leaves, max(MIN_LEAVES, round(n_rows**0.5 / 5))),
                 min_samples_leaf=int(np.clip(n_rows // 50, MIN_STORED_ROWS, 20)),
@@ -192,12 +198,10 @@ class Booster:
 
     def grow(self, n_rounds: int) -> None:
         rows, train = self.fold.rows, self.fold.split.train
-        n_classes = 0 if self.link == "identity" else 2
-        if self.link == "softmax":
-            n_classes = rows.target_transform.n_outputs
+        n_classes = rows.target_transform.n_outputs if self.link == "softmax" else 2
         for model, y in zip(self.models, rows.target[train].T, strict=True):
             # Add a zero-weight row for each class that the fold lacks, so that it has an output.
-            absent = np.setdiff1d(np.arange(n_classes), y)
+            absent = np.setdiff1d(np.arange(n_classes * rows.task.has_classes), y)
             X = self.fold.inputs(np.r_[train, train[:1].repeat(absent.size)])
             weights = np.r_[rows.weights[train], np.zeros(absent.size)]
             model.set_params(max_iter=n_rounds)
@@ -209,8 +213,11 @@ class Booster:
         held, totals = held[:: 1 + len(held) // (2 * CHOOSING_ROWS)], np.zeros(n_rounds)
         for index in np.array_split(held, 1 + len(held) // 128):
             staged = forest.linked(forest.terms(self.fold.inputs(index)).cumsum(1))
-            truth = truth_of(rows.target_transform, rows.target[index])
-            totals += rows.weights[index] @ row_losses(staged, truth[:, None], self.link)
+            truth = truth_by_output(rows, index)[:, None]
+            if rows.task.has_classes:
+                totals += rows.weights[index] @ row_losses(staged, truth, self.link)
+            else:
+                totals += rows.weights[index] @ rows.task.objective.losses(staged, truth).sum(-1)
         return totals
 
     def forest(self, n_rounds: int) -> Forest:

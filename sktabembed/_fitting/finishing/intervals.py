@@ -64,7 +64,8 @@ def scaled_errors(
     offset = None if source.offset is None else source.offset[origins]
     predicted, scales = predictions_and_scales(standardized, transform, offset, power)
     truth = add_offset(source.y[origins], offset, transform.link).reshape(standardized.shape)
-    return np.divide(truth - predicted, scales, out=np.zeros(scales.shape), where=scales > 0)
+    errors = transform.logged(truth) - predicted
+    return np.divide(errors, scales, out=np.zeros(scales.shape), where=scales > 0)
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

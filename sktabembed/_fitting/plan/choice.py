@@ -128,6 +128,7 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
 
     def is_allowed(c: BuiltIn) -> bool:
         is_wanted = (distils or c.rows != "distilled") if isinstance(c, Networks) else has_trees
+        is_wanted &= not (isinstance(c, ExtraTrees) and spec.task.objective.is_robust)  # Means.
         return bool(names and is_wanted and _follows_constraints(c, spec, n_outputs))
 
     usual = list(portfolio.usual)
