@@ -1,5 +1,6 @@
 """What we need of other libraries beyond their public calls, in one place for when they change."""
 
+import copy
 import importlib
 import inspect
 from collections.abc import Collection
@@ -40,6 +41,14 @@ OUTPUT_CONFIG = "_sklearn_output_config"
 def stored_arguments(instance: Any) -> dict[str, Any]:
     """Return an object's attributes, with the arguments that a repeated splitter keeps apart."""
     return vars(instance) | getattr(instance, "cvargs", {})
+
+
+def with_metric_defaults(scorer: Any, metric: Any, **defaults: Any) -> Any:
+    """Return the scorer with defaults for keywords, if ``make_scorer`` made it of this metric."""
+    if getattr(scorer, "_score_func", None) is metric:
+        scorer = copy.copy(scorer)
+        scorer._kwargs = defaults | scorer._kwargs
+    return scorer
 
 
 def require(module: str, extra: str) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import sklearn
@@ -45,6 +46,8 @@ class Data:
     """The name of a chunk's file or partition, for messages."""
     offset: np.ndarray | None = None
     """If set, ``y`` and ``weights`` have been adjusted to an equivalent fit with offset 0."""
+    y_order: np.ndarray | None = None
+    """The levels of ``y`` from the lowest, if it is an ordered categorical."""
 
     def target_signs(self, link: str) -> list[int]:
         """Return 1 for each target that is never negative, -1 if it is never positive, else 0."""
@@ -76,7 +79,8 @@ def read_data(X: Any, y: Any, sample_weight: Any, task: Task, suffix: str = "") 
     weights = weights if sample_weight is None else weights / scale  # The sum must stay finite.
     check_same_order(X, suffix, y=y, sample_weight=sample_weight)
     is_weighted = sample_weight is not None
-    return Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_scale=scale)
+    data = Data(X, table, target, weights, weights, is_weighted, names_of(y), weight_scale=scale)
+    return replace(data, y_order=_order_of(y)) if task.has_classes and target.ndim == 1 else data
 
 
 def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "") -> Data:
@@ -104,6 +108,13 @@ def names_of(y: Any) -> list[Any]:
     """Return the names of several targets, if they are a frame."""
     several = hasattr(y, "columns") and len(y.columns) > 1
     return (read_table(y).feature_names or []) if several else []
+
+
+def _order_of(y: Any) -> np.ndarray | None:
+    y = pd.Series(y) if isinstance(y, pd.Categorical) else y
+    y = nw.from_native(y, pass_through=True, allow_series=True)
+    y = y.to_frame() if isinstance(y, nw.Series) else y
+    return read_table(y.to_native()).columns[0].order if isinstance(y, nw.DataFrame) else None
 
 
 def check_target_names(names: list[Any], trained: list[Any], argument: str = "y") -> None:

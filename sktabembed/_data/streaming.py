@@ -150,16 +150,18 @@ class Stream:
             start += len(X)
 
     def _read(self, X: Any, rows: slice) -> Data:
+        order = None
         if self.source.names is None:
             y, weights = self.y[rows], None if self.weights is None else self.weights[rows]
         else:
-            y = read_columns(X, self.y)
+            y, order = read_columns(X, self.y), read_table(select(X, self.y)).columns[0].order
             weights = None if self.weights is None else read_columns(X, [self.weights])
             X = select(X, self.features)
         table = read_table(X, "X" + self.suffix)
         y = self.task.read(y, len(table), "y" + self.suffix)
         weights = read_weights(weights, len(table), "sample_weight" + self.suffix)
-        return Data(None, table, y, weights, weights, self.weights is not None, self.target_names)
+        data = Data(None, table, y, weights, weights, self.weights is not None, self.target_names)
+        return replace(data, y_order=order)
 
 
 def sample_size(n_columns: int) -> int:

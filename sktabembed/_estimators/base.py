@@ -18,7 +18,7 @@ from sktabembed._data.sources import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.cross_fitting import cross_fit
-from sktabembed._fitting.finishing.threshold import check_two_classes, kept_threshold
+from sktabembed._fitting.finishing.threshold import kept_threshold
 from sktabembed._fitting.fit import FitResult, fit_model
 from sktabembed._fitting.incremental import fit_chunk
 from sktabembed._fitting.plan.spec import Spec
@@ -214,11 +214,9 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         if old is not None:
             self._check_columns(data.table, old.encoder)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
-        threshold = kept_threshold(spec.decision_threshold, old)
         result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
-        if threshold is not None:
-            check_two_classes(result.model.target_transform)
-            result.model.threshold = threshold
+        model = result.model
+        model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
         self._adopt(result, first=old is None)
 
     def _represent(self, table: Table) -> np.ndarray:

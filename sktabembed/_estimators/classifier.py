@@ -1,7 +1,8 @@
 """The classification side of every estimator."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
@@ -13,10 +14,13 @@ from sktabembed._compat import ClassifierMixin
 from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
+from sktabembed._fitting.finishing.threshold import fixed_threshold
+from sktabembed._model.model import Model
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.reading import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
+from sktabembed._training.scoring import is_scorer
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -25,10 +29,12 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
 
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
     """Factors on the sample weights, by label. ``"balanced"`` gives each class the same total."""
-    decision_threshold: Annotated[Any, "float, str, scorer or None"] = None
-    """For two classes, the probability from which ``predict`` gives the second. A scorer of
-    labels, such as ``"f1"`` or a cost from ``make_scorer``, has it tuned on the held-out rows.
-    ``None`` gives the most probable class, and the first in a tie."""
+    decision_threshold: Annotated[Any, "float, array-like, str, scorer or None"] = None
+    """For two classes, the probability from which ``predict`` gives the second. For more, which
+    must be numbers or an ordered categorical, cut points on the mean of the classes' ranks 0, 1,
+    2 and so on. A scorer of labels, such as ``"f1"`` or quadratic kappa, has them tuned on the
+    held-out rows at ``fit``; numbers take effect at once. ``None`` gives the most probable class,
+    and the first in a tie."""
 
     def predict(self, X: Any) -> Any:
         """Return the label of each row, or a 0/1 matrix for a multilabel target.
@@ -56,10 +62,10 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
         return self._class_transform.public_classes
 
     @property
-    def decision_threshold_(self) -> float | None:
-        """The threshold in use: 0.5 by default, and ``None`` unless there are two classes."""
+    def decision_threshold_(self) -> float | np.ndarray | None:
+        """The threshold or cut points in use. By default 0.5, or ``None`` beyond two classes."""
         if (threshold := self._fitted.threshold) is not None:
-            return threshold
+            return copy(threshold)
         return 0.5 if self.classes_.shape == (2,) else None
 
     def __sklearn_tags__(self) -> Tags:
@@ -67,6 +73,14 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
         tags.target_tags.multi_output = False  # Several columns must be a 0/1 matrix.
         tags.classifier_tags.multi_label = True
         return tags
+
+    @property
+    def _fitted(self) -> Model:
+        """The model, with the ``decision_threshold`` as it is now."""
+        model, setting = super()._fitted, self.decision_threshold
+        if is_scorer(setting) or (setting is None and model.threshold is None):
+            return model
+        return replace(model, threshold=fixed_threshold(setting, model.target_transform))
 
     @property
     def _class_transform(self) -> ClassTransform:
@@ -80,12 +94,8 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
         return parameters
 
     def _predict(self, table: Table) -> np.ndarray:
-        return np.concatenate(list(map(self._labels, self._fitted.predict_in_pieces(table))))
-
-    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
-        if (threshold := self._fitted.threshold) is None:
-            return self._class_transform.labels(probabilities)
-        return np.asarray(self.classes_[(probabilities[:, 1] >= threshold).astype(np.intp)])
+        model, labels = self._fitted, self._class_transform.labels
+        return np.concatenate([labels(p, model.threshold) for p in model.predict_in_pieces(table)])
 
     def _probabilities(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)

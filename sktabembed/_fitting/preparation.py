@@ -168,10 +168,11 @@ def with_later_rows(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepa
 
 def _target_transform(task: Task, data: Data, trained: np.ndarray | slice) -> TargetTransform:
     transform = task.target_transform(data.y, data.weights, trained, data.whole)
-    if isinstance(transform, ValueTransform):
-        transform.has_offset = data.offset is not None
-        if not callable(task.objective.loss):  # Its outputs may be on any scale.
-            transform.signs = data.target_signs(transform.link)
+    if not isinstance(transform, ValueTransform):
+        return transform.ordered_by(data.y_order)
+    transform.has_offset = data.offset is not None
+    if not callable(task.objective.loss):  # Its outputs may be on any scale.
+        transform.signs = data.target_signs(transform.link)
     return transform
 
 

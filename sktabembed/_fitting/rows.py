@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sktabembed._data.data import Data, as_indexable
+from sktabembed._data.data import Data
 from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, out_of_fold_mean, positions
 from sktabembed._features.derived.screening import SCREENED_ROWS
@@ -16,7 +16,7 @@ from sktabembed._features.views import Views
 from sktabembed._storage.records import STEP_KINDS
 from sktabembed._targets.task import Task
 from sktabembed._targets.transforms import ClassTransform, TargetTransform
-from sktabembed._training.scoring import Scoring, find_scorer, with_classes
+from sktabembed._training.scoring import Scoring
 from sktabembed.embeddings import EmbeddingInfo, Sample
 
 MAX_SAMPLE = 100_000
@@ -147,14 +147,10 @@ class Prepared(RowPlan):
 
     def scoring(self, scoring: Any, holdouts: list[np.ndarray]) -> Scoring | None:
         """Return a ``Scoring`` for these sets of validation rows, or ``None`` without a scorer."""
-        if (scorer := find_scorer(scoring)) is None:
+        if scoring is None:
             return None
-        source = self.raw.holdout or self.raw.data
-        weights = source.sample_weights if source.is_weighted else None
-        X = source.table.to_pandas() if source.X is None else as_indexable(source.X)
-        scorer = with_classes(scorer, scoring, self.target_transform)
         rows = [self.origins[held] for held in holdouts]
-        return Scoring(scorer, X, source.y, weights, rows, source.offset)
+        return Scoring(scoring, self.raw.holdout or self.raw.data, rows, self.target_transform)
 
     def sample(self, seed: int) -> Sample:
         """Return the rows that an embedding may look at."""

@@ -26,10 +26,10 @@ class Scorer:
         self.truth = truth_by_output(rows, index)
         self.scoring = rows.scoring(scoring, [index])
 
-    def __call__(self, predicted: np.ndarray) -> float:
+    def __call__(self, predicted: np.ndarray, ranks: np.ndarray | None = None) -> float:
         transform, objective = self.transform, self.objective
         if self.scoring is not None:
-            return float(self.scoring.scores([transform.decode(predicted)], transform)[0])
+            return float(self.scoring.scores([transform.decode(predicted)], ranks)[0])
         if not isinstance(transform, ValueTransform):
             losses = row_losses(predicted, self.truth, transform.link)
         elif objective.power or objective.is_robust:
@@ -40,18 +40,20 @@ class Scorer:
             return -float(np.mean(np.average(errors**2, 0, self.weights) ** 0.5 * transform.scale))
         return -float(np.average(losses, 0, self.weights))
 
-    def or_nan(self, predicted: np.ndarray) -> float:
+    def or_nan(self, predicted: np.ndarray, ranks: np.ndarray | None = None) -> float:
         """Return the score, or NaN if the scorer rejects these rows or predictions."""
         try:
-            return self(predicted)
+            return self(predicted, ranks)
         except ValueError:
             return np.nan
 
 
-def out_of_fold_score(rows: Prepared, scoring: Any, predicted: np.ndarray) -> float:
+def out_of_fold_score(
+    rows: Prepared, scoring: Any, predicted: np.ndarray, ranks: np.ndarray | None = None
+) -> float:
     """Score the rows that have an out-of-fold prediction, or return NaN if there are none."""
     known = np.flatnonzero(np.isfinite(predicted[:, 0]))
-    return Scorer(rows, scoring, known).or_nan(predicted[known]) if known.size else np.nan
+    return Scorer(rows, scoring, known).or_nan(predicted[known], ranks) if known.size else np.nan
 
 
 def truth_of(transform: TargetTransform, target: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from sktabembed._model.intervals import Intervals
 from sktabembed._model.pack import Pack
 from sktabembed._model.shifts import Backtest, Later
 from sktabembed._model.trees import Trees
-from sktabembed._targets.transforms import TargetTransform
+from sktabembed._targets.transforms import TargetTransform, Threshold
 
 # The most rows, and the most output values, that are predicted at a time.
 PIECE_ROWS, PIECE_VALUES = 65_536, 2**19
@@ -56,8 +56,7 @@ class Model:
     """By column, the variance that an unknown level, or a missing number, adds to a prediction."""
     known_numbers: dict[int, tuple[np.ndarray, float]] = field(default_factory=dict)
     """For numbers that act as levels, those that were seen and the variance that another adds."""
-    threshold: float | None = None
-    """The least probability at which the second class is predicted; ``None`` for the likeliest."""
+    threshold: Threshold = None
     solo_scores: np.ndarray | None = None
     """For each column, the share of the target's variance that it explains alone."""
 

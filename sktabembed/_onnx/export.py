@@ -17,6 +17,7 @@ from sktabembed._targets.transforms import (
     MAX_ASINH,
     MIN_PROBABILITY,
     ClassTransform,
+    Threshold,
     ValueTransform,
 )
 
@@ -84,7 +85,7 @@ def _decode_values(graph: Graph, values: str, transform: ValueTransform) -> None
 
 
 def _decode_classes(
-    graph: Graph, scores: str, transform: ClassTransform, threshold: float | None
+    graph: Graph, scores: str, transform: ClassTransform, threshold: Threshold
 ) -> None:
     shape = (transform.classes.size,)
     if transform.multilabel:
@@ -98,9 +99,10 @@ def _decode_classes(
         if threshold is None:
             chosen = graph.op("ArgMax", scores, axis=1, keepdims=0)
         else:
-            reached = graph.op("GreaterOrEqual", graph.op("Gather", scores, 1, axis=1), threshold)
-            chosen = graph.cast(reached, INT64)
-        classes = _exportable(transform.classes)
+            means = graph.op("MatMul", scores, np.c_[transform.ranks].astype(np.float64))
+            reached = graph.cast(graph.op("GreaterOrEqual", means, np.atleast_1d(threshold)), INT64)
+            chosen = graph.op("ReduceSum", reached, [1], keepdims=0)
+        classes = _exportable(transform.classes if threshold is None else transform.ranked)
         labels = graph.op("Gather", classes, chosen)
         kind = helper.np_dtype_to_tensor_dtype(classes.dtype)
         if classes.dtype.kind == "i":  # A constant is widened to int64.

@@ -9,7 +9,11 @@ MIN_FOLDS = 5
 
 
 def upgrade_estimator(state: State) -> State:
-    return state
+    """A threshold that was set after ``fit`` had no effect, so put back the one used."""
+    setting = state.get("decision_threshold", "")
+    if isinstance(setting, str) or callable(setting):
+        return state
+    return state | {"decision_threshold": state["_model"].get("threshold")}
 
 
 def upgrade_checkpoint(state: State) -> State:

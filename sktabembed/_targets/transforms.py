@@ -18,6 +18,10 @@ MAX_ASINH = 700.0
 # Within this range, expm1 is finite and above -1.
 LOG1P_RANGE = (-36.0, 700.0)
 
+# The mean ranks from which each class but the lowest is predicted. For two classes that is one
+# probability. ``None`` gives the most probable class.
+Threshold = float | np.ndarray | None
+
 
 @dataclass
 class ValueTransform:
@@ -112,6 +116,8 @@ class ClassTransform:
 
     classes: np.ndarray
     multilabel: bool = False
+    order: np.ndarray | None = None
+    """For an ordered categorical of over two classes, their positions from the lowest up."""
 
     n_quantiles = 1
     has_offset = False
@@ -129,6 +135,13 @@ class ClassTransform:
         cls.check_count(classes.size, len(y) if declared is None else None)
         return cls(classes)
 
+    def ordered_by(self, levels: np.ndarray | None) -> "ClassTransform":
+        """Return a copy whose classes have the order of these ``levels``, if all are among them."""
+        if levels is None or self.classes.size == 2:
+            return self
+        places = pd.Index(levels).get_indexer(self.classes)
+        return replace(self, order=places.argsort() if places.min() >= 0 else None)
+
     @staticmethod
     def check_count(n_classes: int, n_rows: int | None = None) -> None:
         if n_classes > MAX_CLASSES or (n_rows and n_classes > max(100, n_rows // 2)):
@@ -140,6 +153,15 @@ class ClassTransform:
     @property
     def public_classes(self) -> np.ndarray:
         return label_classes(self.classes.size) if self.multilabel else self.classes
+
+    @property
+    def ranked(self) -> np.ndarray:
+        """The classes from the lowest to the highest. A *rank* is a position among these."""
+        return self.classes if self.order is None else self.classes[self.order]
+
+    @property
+    def ranks(self) -> np.ndarray:
+        return np.arange(self.classes.size) if self.order is None else self.order.argsort()
 
     @property
     def link(self) -> str:
@@ -166,7 +188,9 @@ class ClassTransform:
             return np.hstack([1 - probabilities, probabilities])
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
-    def labels(self, probabilities: np.ndarray) -> np.ndarray:
+    def labels(self, probabilities: np.ndarray, threshold: Threshold = None) -> np.ndarray:
+        if threshold is not None:
+            return self.ranked[np.digitize(probabilities @ self.ranks, np.atleast_1d(threshold))]
         if self.multilabel:
             return (probabilities > 0.5).astype(np.int64)
         return self.classes[probabilities.argmax(axis=1)]

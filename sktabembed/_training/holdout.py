@@ -121,7 +121,7 @@ class Holdout:
         temperatures, scores = self.temperatures[best], None
         if scored and self.scoring is not None:
             softened = outputs / outputs.new_tensor(temperatures).view(-1, 1, 1, 1)
-            scores = self.scoring.scores(self._predictions(softened), self.target_transform)
+            scores = self.scoring.scores(self._predictions(softened))
         losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
         return HoldoutResult(losses, shares, temperatures, scores, outputs)
 

@@ -2,97 +2,97 @@
 
 import inspect
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names, log_loss, make_scorer
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.base import BaseEstimator
+from sklearn.metrics import cohen_kappa_score, get_scorer, get_scorer_names, log_loss
+from sklearn.utils import Tags, _safe_indexing, indexable
+from sklearn.utils.metaestimators import available_if
 
+from sktabembed._compat import with_metric_defaults
+from sktabembed._data.data import Data, as_indexable
 from sktabembed._parameters import refuse, suggestion
 from sktabembed._targets.objective import add_offset
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, class_indices
 
 
-class _Values(RegressorMixin, BaseEstimator):
+class _StandIn(BaseEstimator):
     """Stands in for the estimator, on the one table that it has predictions for."""
 
-    def __init__(self, X: Any, predictions: np.ndarray) -> None:
+    def __init__(self, X: Any, predictions: np.ndarray, probabilities: Any, classes: Any) -> None:
         self.X, self.predictions = X, predictions
+        self.probabilities, self.classes_ = probabilities, classes
 
     def predict(self, X: Any) -> np.ndarray:
         if X is not self.X:
             raise ValueError("during fit, a scorer can predict only the table that it is given")
         return self.predictions
 
+    @available_if(lambda self: self.probabilities is not None)
+    def predict_proba(self, X: Any) -> Any:
+        self.predict(X)  # Only to check X.
+        return self.probabilities
 
-class _Probabilities(ClassifierMixin, BaseEstimator):
-    """Stands in for a classifier, whose ``values`` are probabilities."""
-
-    def __init__(self, values: _Values, transform: ClassTransform) -> None:
-        self.values, self.target_transform = values, transform
-        self.classes_ = transform.public_classes
-
-    def predict(self, X: Any) -> np.ndarray:
-        return self.target_transform.labels(self.predict_proba(X))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self.values.predict(X)
-
-
-class _OnIndices:
-    """Shows a scorer the classes' indices, in place of their labels."""
-
-    def __init__(self, scorer: Any, indices: ClassTransform) -> None:
-        self.scorer, self.indices = scorer, indices
-
-    def __call__(self, estimator: _Probabilities, X: Any, y: np.ndarray, **options: Any) -> Any:
-        stand_in = _Probabilities(estimator.values, self.indices)
-        return self.scorer(stand_in, X, class_indices(estimator.classes_, y), **options)
-
-    def __repr__(self) -> str:
-        return repr(self.scorer)
+    def __sklearn_tags__(self) -> Tags:
+        kind = "regressor" if self.classes_ is None else "classifier"
+        return replace(super().__sklearn_tags__(), estimator_type=kind)
 
 
 class Scoring:
-    """A user's scorer, and the ``rows`` of the user's table that each member holds out."""
+    """The scorer of the parameter ``name``, and the ``rows`` that each member holds out."""
 
     def __init__(
         self,
-        scorer: Any,
-        X: Any,
-        y: np.ndarray,
-        weights: np.ndarray | None,
+        setting: Any,
+        data: Data,
         rows: list[np.ndarray],
-        offset: np.ndarray | None = None,
+        transform: TargetTransform,
+        name: str = "scoring",
     ) -> None:
-        """With an ``offset``, it is added back to ``y`` and the predictions before scoring."""
-        self.offsets = [None if offset is None else offset[held] for held in rows]
-        self.scorer, (table,) = scorer, indexable(X)
-        self.holdouts = [(_safe_indexing(table, held), y[held]) for held in rows]
+        scorer, targets = find_scorer(setting, name), [data.y[held] for held in rows]
+        if isinstance(transform, ClassTransform) and not transform.multilabel:
+            if isinstance(setting, str) and not is_plain(transform.classes):  # Such as dates.
+                targets = [class_indices(transform.classes, y) for y in targets]
+                transform = replace(transform, classes=np.arange(transform.classes.size))
+            # A holdout may lack a class, and kappa would put ordered labels in alphabetical order.
+            scorer = with_metric_defaults(scorer, log_loss, labels=transform.classes)
+            scorer = with_metric_defaults(scorer, cohen_kappa_score, labels=transform.ranked)
+        self.scorer, self.transform = scorer, transform
+        self.offsets = [None if data.offset is None else data.offset[held] for held in rows]
+        (table,) = indexable(data.table.to_pandas() if data.X is None else as_indexable(data.X))
+        self.holdouts = [(_safe_indexing(table, r), y) for r, y in zip(rows, targets, strict=True)]
         self.options = [
-            {} if weights is None else {"sample_weight": weights[held]} for held in rows
+            {"sample_weight": data.sample_weights[held]} if data.is_weighted else {}
+            for held in rows
         ]
         if not scorer_accepts(scorer, **self.options[0]):
             raise ValueError(
-                "The held-out rows have weights, so scoring must take them: give it the signature "
+                f"The held-out rows have weights, so {name} must take them: give it the signature "
                 "(estimator, X, y, sample_weight=None)."
             )
 
-    def scores(self, predictions: list[np.ndarray], transform: TargetTransform) -> np.ndarray:
+    def score(self, member: int, predicted: Any, ranks: np.ndarray | None = None) -> float:
+        """Score decoded values or probabilities. ``ranks`` replace the most probable classes."""
+        (X, y), offset, transform = self.holdouts[member], self.offsets[member], self.transform
+        if isinstance(transform, ClassTransform):
+            labels = transform.labels(predicted) if ranks is None else transform.ranked[ranks]
+            stand_in = _StandIn(X, labels, predicted, transform.public_classes)
+        else:
+            y = add_offset(y, offset, transform.link)
+            stand_in = _StandIn(X, add_offset(predicted, offset, transform.link), None, None)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Such as that precision has no positive rows.
+            return float(self.scorer(stand_in, X, y, **self.options[member]))
+
+    def scores(self, predictions: list[np.ndarray], ranks: np.ndarray | None = None) -> np.ndarray:
         """Return each member's score, or NaN where it fails, as AUC does on a single class."""
         scores, failure = np.full(len(predictions), np.nan), None
-        for member, (X, target) in enumerate(self.holdouts):
-            offset = self.offsets[member]
-            y = add_offset(target, offset, transform.link)
-            stand_in: Any = _Values(X, add_offset(predictions[member], offset, transform.link))
-            if isinstance(transform, ClassTransform):
-                stand_in = _Probabilities(stand_in, transform)
+        for member, predicted in enumerate(predictions):
             try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    scores[member] = self.scorer(stand_in, X, y, **self.options[member])
+                scores[member] = self.score(member, predicted, ranks)
             except (ValueError, AttributeError) as error:
                 failure = error
         if failure is not None and np.isnan(scores).all() and np.isfinite(predictions[0]).all():
@@ -104,45 +104,25 @@ class Scoring:
         return scores
 
 
-def find_scorer(scoring: Any) -> Any:
-    """Return the scorer, or ``None`` if the loss is to pick the epoch."""
-    if scoring is None:
-        return None
-    if isinstance(scoring, str):
-        if scoring not in get_scorer_names():
-            raise ValueError(
-                f"scoring={scoring!r} is not among sklearn.metrics.get_scorer_names()."
-                + suggestion(scoring, get_scorer_names())
-            )
-        return get_scorer(scoring)
-    if not callable(scoring):
-        refuse("scoring", scoring, "a scorer or its name", [None])
-    if not scorer_accepts(scoring):
+def is_scorer(setting: Any) -> bool:
+    return isinstance(setting, str) or callable(setting)
+
+
+def find_scorer(setting: Any, name: str = "scoring") -> Any:
+    """Return the scorer that the parameter ``name`` is set to, or ``None``."""
+    if setting is not None and not is_scorer(setting):
+        refuse(name, setting, "a scorer or its name", [None])
+    if isinstance(setting, str) and setting not in get_scorer_names():
         raise ValueError(
-            f"scoring={scoring!r} takes no (estimator, X, y). A metric does not say whether more "
+            f"{name}={setting!r} is not among sklearn.metrics.get_scorer_names()."
+            + suggestion(setting, get_scorer_names())
+        )
+    if callable(setting) and not scorer_accepts(setting):
+        raise ValueError(
+            f"{name}={setting!r} takes no (estimator, X, y). A metric does not say whether more "
             "is better: wrap it in sklearn.metrics.make_scorer, with greater_is_better."
         )
-    return scoring
-
-
-def with_classes(scorer: Any, scoring: Any, transform: TargetTransform) -> Any:
-    """Return a scorer that knows all the classes, so that log loss works if a holdout lacks one.
-
-    A named scorer gets the classes' indices in place of labels that it would refuse, such as dates.
-    """
-    if not (isinstance(scoring, str) and isinstance(transform, ClassTransform)):
-        return scorer
-    if not is_plain(transform.classes):
-        indices = ClassTransform(np.arange(transform.classes.size))
-        return _OnIndices(with_classes(scorer, scoring, indices), indices)
-    if scoring != "neg_log_loss" or transform.multilabel:
-        return scorer
-    return make_scorer(
-        log_loss,
-        response_method="predict_proba",
-        greater_is_better=False,
-        labels=transform.classes,
-    )
+    return get_scorer(setting) if isinstance(setting, str) else setting
 
 
 def scorer_accepts(scorer: Any, **options: Any) -> bool:

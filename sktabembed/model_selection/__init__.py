@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from sktabembed._compat import publish_functions
 from sktabembed._data.data import as_indexable, check_same_order
 from sktabembed._data.splits import out_of_fold_mean
+from sktabembed._estimators.classifier import PredictsClasses
 from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._model.model import PIECE_VALUES
 from sktabembed._targets.reading import accuracy, regression_score
@@ -142,9 +143,13 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
         if self._multilabel:
             return (self._mean(X) > 0.5).astype(int)
         finals = [model[-1] if isinstance(model, Pipeline) else model for model in self.estimators_]
-        if getattr(finals[0], "decision_threshold", None) is not None:
-            threshold = np.mean([model.decision_threshold_ for model in finals])
-            return self.classes_[(self._mean(X)[:, 1] >= threshold).astype(int)]
+        if isinstance(finals[0], PredictsClasses) and finals[0].decision_threshold is not None:
+            # A fold may lack a rare class, and so a cut point.
+            fullest = max(finals, key=lambda model: len(model.classes_))
+            alike = (m for m in finals if np.array_equal(m.classes_, fullest.classes_))
+            threshold = np.mean([model.decision_threshold_ for model in alike], axis=0)
+            probabilities = self._mean(X)[:, np.isin(self.classes_, fullest.classes_)]
+            return np.asarray(fullest._class_transform.labels(probabilities, threshold))
         pieces = _in_pieces(X, PIECE_VALUES // len(self.classes_))
         return self.classes_[np.concatenate([self._mean(rows).argmax(axis=1) for rows in pieces])]
 

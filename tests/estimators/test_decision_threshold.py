@@ -158,13 +158,41 @@ def test_a_graph_gives_the_same_labels(tuned):
     np.testing.assert_array_equal(labels, expected)
 
 
+@pytest.mark.parametrize("setting", [0.4, None])
+def test_a_new_number_takes_effect_at_once_everywhere(tuned, setting):
+    onnxruntime, (model, before) = pytest.importorskip("onnxruntime"), tuned
+    model.decision_threshold = setting
+    expected = np.where(model.predict_proba(X)[:, 1] >= (setting or 0.5), "yes", "no")
+    assert (expected != before).any()
+    model.save(file := io.BytesIO())
+    loaded = sktabembed.load(io.BytesIO(file.getvalue()))
+    for one in (model, loaded, pickle.loads(pickle.dumps(model))):
+        assert one.decision_threshold_ == (setting or 0.5)
+        np.testing.assert_array_equal(one.predict(X), expected)
+    model.to_onnx(file := io.BytesIO())
+    feed = {name: X[name].to_numpy() for name in X}
+    labels, _ = onnxruntime.InferenceSession(file.getvalue()).run(None, feed)
+    np.testing.assert_array_equal(labels, expected)
+    with pytest.raises(ValueError, match="a number from 0 to 1"):
+        model.set_params(decision_threshold=90).predict(X)
+
+
+def test_a_model_stored_with_a_threshold_that_it_did_not_use_keeps_its_predictions(tuned):
+    model, expected = tuned
+    state = model.set_params(decision_threshold=0.9).__getstate__()
+    state["_model"]["format"] = 3
+    (old := TabEmbedClassifier()).__setstate__(state)
+    assert old.decision_threshold == old.decision_threshold_ < 0.5
+    np.testing.assert_array_equal(old.predict(X), expected)
+
+
 def test_partial_fit_takes_a_number_and_keeps_a_tuned_threshold(tuned, quick):
     model, before = tuned[0], tuned[0].decision_threshold_
     assert model.partial_fit(X, y).decision_threshold_ == before
     model = TanhEmbedMLPClassifier(decision_threshold="f1", **quick)
     with pytest.raises(ValueError, match="partial_fit holds out no rows"):
         model.partial_fit(X, y, ["no", "yes"])
-    with pytest.raises(ValueError, match="needs two classes, and y has 3 classes"):
+    with pytest.raises(ValueError, match="y has 3 classes with no order"):
         model.set_params(decision_threshold=0).partial_fit(X, y, ["maybe", "no", "yes"])
     assert set(model.partial_fit(X, y, ["no", "yes"]).predict(X)) == {"yes"}
 
@@ -203,7 +231,10 @@ def test_three_classes_have_no_threshold():
         (lambda model, X, y: model.predict_proba(X).sum(), {}, "reads probabilities"),
         (make_scorer(f1_score), {}, "cannot score the rows"),
         (lambda model, X, y: 0, {"sample_weight": np.ones(600)}, "must take them"),
-        (0.3, {"y": np.arange(600) % 3}, "needs two classes, and y has 3 classes"),
+        (0.3, {"y": np.arange(600) % 3}, "2 rising cut points from 0 to 2"),
+        ([1.5, 0.5], {"y": np.arange(600) % 3}, "2 rising cut points from 0 to 2"),
+        ("accuracy", {"y": np.resize(["a", "b", "c"], 600)}, "3 classes with no order"),
+        ("accuracy", {"y": pd.Categorical(["a", "b", "c"] * 200)}, "ordered=True"),
         ("f1", {"y": np.eye(2)[np.arange(600) % 2]}, "y has 2 columns of labels"),
         ("f1", {"y": np.where(y == "yes", "fraud", "ok")}, "pos_label='fraud'"),
         ("f1", {"cv": None}, "this fit has none"),

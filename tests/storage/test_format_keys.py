@@ -48,7 +48,7 @@ RECORD_KEYS = {
     "later": ("column end span weights slopes center temperature widening slope_spread "),
     "backtest": "start end n_rows score",
     "forest": "level_values link base roots features thresholds children values",
-    "classes": "classes multilabel",
+    "classes": "classes multilabel order",
 }
 MODEL_KEYS = (
     "weights target_names n_fitted_rows leaderboard plan effort importances mean_prediction "

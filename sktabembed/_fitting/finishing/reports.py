@@ -6,6 +6,7 @@ import numpy as np
 
 from sktabembed._fitting.candidates.runners import FITTED, OUT_OF_TIME, Queue
 from sktabembed._fitting.core import Blend
+from sktabembed._fitting.finishing.threshold import decided_ranks
 from sktabembed._fitting.plan.plan import Plan
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import Scorer, out_of_fold_score
@@ -29,7 +30,10 @@ def report_on(blend: Blend) -> dict[str, Any]:
         return blend.run.report | weights_report(blend.model)
     _warn_of_missing_candidates(blend, runner)
     blend.model.leaderboard = _leaderboard(blend)
-    score = out_of_fold_score(rows, scoring, blend.out_of_fold)
+    setting, ranks = blend.plan.spec.decision_threshold, None
+    if scoring is not None and setting is not None and rows.has_holdout:
+        ranks = decided_ranks(setting, rows, blend.out_of_fold)
+    score = out_of_fold_score(rows, scoring, blend.out_of_fold, ranks)
     if rows.has_holdout and np.isnan(score):
         raise ValueError(
             f"scoring={scoring!r} cannot score the out-of-fold predictions, as a logarithm "

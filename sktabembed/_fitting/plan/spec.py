@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer_names
 
 from sktabembed._columns.roles import check_constraints
 from sktabembed._data.splits import MIN_FOLDS, check_cv, check_member_count
@@ -16,11 +14,11 @@ from sktabembed._fitting.plan.portfolio import MIXED, PORTFOLIO, Portfolio, tanh
 from sktabembed._fitting.rows import FeaturePlan
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
-from sktabembed._parameters import check_choice, check_integer, check_number, refuse, suggestion
+from sktabembed._parameters import check_choice, check_integer, check_number
 from sktabembed._targets.task import Task
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.schedule import SCHEDULES
-from sktabembed._training.scoring import find_scorer, scorer_accepts
+from sktabembed._training.scoring import find_scorer, is_scorer
 from sktabembed.preprocessing import METHODS
 
 MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
@@ -119,7 +117,8 @@ class Spec:
             check_integer("verbose", self.verbose, 0)
         check_cv(self.cv)
         find_scorer(self.scoring)
-        _check_threshold(self.decision_threshold)
+        if is_scorer(self.decision_threshold):
+            find_scorer(self.decision_threshold, "decision_threshold")
         self.architecture.check()
         if self.is_constrained:
             self.architecture.check_monotone()
@@ -139,25 +138,6 @@ def resolve_auto(value: Any, automatic: Any) -> Any:
     if isinstance(value, str):
         return automatic
     return value.item() if isinstance(value, np.generic) else value
-
-
-def _check_threshold(setting: Any) -> None:
-    if isinstance(setting, str):
-        if setting not in get_scorer_names():
-            raise ValueError(
-                f"decision_threshold={setting!r} is not among sklearn.metrics.get_scorer_names(). "
-                f"Pass one of those, a number or None.{suggestion(setting, get_scorer_names())}"
-            )
-    elif callable(setting):
-        if not scorer_accepts(setting):
-            raise ValueError(
-                f"decision_threshold={setting!r} takes no (estimator, X, y). Wrap a metric in "
-                "sklearn.metrics.make_scorer, with greater_is_better=False if it is a cost."
-            )
-    elif setting is not None:
-        is_number = isinstance(setting, Real) and not isinstance(setting, bool)
-        if not (is_number and 0 <= setting <= 1):
-            refuse("decision_threshold", setting, "a number from 0 to 1, a scorer", [None])
 
 
 def _fields_of(kind: Any, parameters: Mapping[str, Any]) -> dict[str, Any]:
