@@ -217,6 +217,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
         model = result.model
         model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
+        result.report.update(oof_prediction_=None, oof_score_=np.nan)  # Nothing is held out.
         self._adopt(result, first=old is None)
 
     def _represent(self, table: Table) -> np.ndarray:

@@ -21,21 +21,15 @@ from sktabembed._targets.objective import Objective, PlainLoss
 from sktabembed._targets.task import Classification, Regression
 
 
-class OutOfFoldReport:
-    """The fitted attributes. They stand apart, since in a dataclass they would be parameters."""
+class CandidateReport:
+    """A fitted attribute. It stands apart, since in a dataclass it would be a parameter."""
 
-    oof_prediction_: np.ndarray
-    """Values or probabilities for the rows of ``X``, from models, epochs and weights that other
-    rows chose. A row that no fold holds out gets NaN. If the time is declared, they are the
-    backtest's. ``save`` does not store them."""
     candidate_oof_: dict[str, np.ndarray]
     """As ``oof_prediction_``, for each candidate that was fitted, by name."""
-    oof_score_: float
-    """The score of ``oof_prediction_``; with ``X_val``, that of its rows."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Ensemble(OutOfFoldReport, TableEstimator):
+class Ensemble(CandidateReport, TableEstimator):
     time_limit: float | None = None
     """Seconds for the whole of ``fit``. Candidates are fitted, best first, until it is up, and
     more of them than without a limit. With ``None`` the work depends only on the data."""

@@ -101,8 +101,22 @@ class TableReader(BaseEstimator):
         return table
 
 
+class OutOfFoldReport:
+    """Fitted attributes. They stand apart, since in a dataclass they would be parameters."""
+
+    oof_prediction_: np.ndarray
+    """Values or probabilities for the rows of ``X``, from models, epochs and weights that other
+    rows chose. A row that is never held out gets NaN: with ``cv="auto"`` that is half of them or
+    more, except in an ensemble. If the time is declared, they are the backtest's. It is ``None``
+    for ``X`` in chunks and after ``partial_fit``, and ``save`` does not store it."""
+    oof_score_: float
+    """The score of those predictions, or with ``X_val`` of its rows. Without ``scoring`` it is the
+    negative loss in the target's units: RMSE, RMSLE, MAE (for Huber too), pinball loss, deviance or
+    log loss. A callable loss counts as the default one."""
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class TableEstimator(TableReader):
+class TableEstimator(OutOfFoldReport, TableReader):
     effort: Literal["auto", "low", "medium", "high"] = "auto"
     """How much work the fit does. ``"low"`` is one small pack, for trying ideas and for small
     services. ``"high"`` is what a GPU affords, and ``"auto"`` is that on a GPU and ``"medium"`` on

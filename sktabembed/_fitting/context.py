@@ -87,6 +87,8 @@ class Fitted:
     """Those of its members or folds."""
     schedule_factor: float | None = None
     """In a backtest of networks, the epochs that suited the later rows over those planned."""
+    cross_fitted: np.ndarray | None = None
+    """For networks, ``out_of_fold`` from epochs that other rows chose."""
 
 
 class Candidate(Protocol):

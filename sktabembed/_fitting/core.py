@@ -49,6 +49,8 @@ class Blend:
     model: Model
     out_of_fold: np.ndarray
     """A standardised prediction for each prepared row, or NaN if it was never held out."""
+    cross_fitted: np.ndarray
+    """The same from epochs that other rows chose, which is what the user is shown."""
     forecasts: Forecasts | None
     later_weights: np.ndarray
     """The weights of the model's predictors for rows after the training period."""
@@ -63,7 +65,8 @@ def fit_core(
 ) -> Blend:
     """Fit the candidates in a share of the time left, and leave out those that get no weight."""
     run = plan.runner(plan.candidates, rows, context.with_share(training_share))
-    weights, out_of_fold = _blend(plan, rows, list(run.fitted.values()), context.deadline)
+    weights, blended = _blend(plan, rows, list(run.fitted.values()), context.deadline)
+    out_of_fold, cross_fitted = np.hsplit(blended, 2)
     timeline, later = rows.raw.timeline, weights
     if forecasts is not None:
         later = _later_weights(rows, forecasts, list(run.fitted), weights)
@@ -79,25 +82,31 @@ def fit_core(
         plan=summary_of(plan),
         effort=plan.spec.effort,
     )
-    return Blend(plan, rows, run, model, out_of_fold, forecasts, later[is_kept])
+    return Blend(plan, rows, run, model, out_of_fold, cross_fitted, forecasts, later[is_kept])
 
 
 def _blend(
     plan: Plan, rows: Prepared, fitted: list[Fitted], deadline: Deadline
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the weights, and out-of-fold predictions blended with cross-fitted weights."""
+    """Return the weights, and both kinds of prediction side by side, with cross-fitted weights."""
     predictions = [one.out_of_fold for one in fitted]
+
+    def both(one: Fitted, index: np.ndarray) -> np.ndarray:
+        crossed = one.out_of_fold if one.cross_fitted is None else one.cross_fitted
+        return np.hstack([one.out_of_fold[index], crossed[index]])
+
     is_held = np.isfinite(np.stack([one[:, 0] for one in predictions]))
     if len(fitted) == 1 or (is_held != is_held[0]).any():  # Then they cannot be compared.
         weights = np.array([len(one.splits) for one in fitted], dtype=np.float64)
         weights, holdouts = weights / weights.sum(), list(map(np.flatnonzero, is_held))
-        known = [one[held] for one, held in zip(predictions, holdouts, strict=True)]
+        known = list(map(both, fitted, holdouts))
         return weights, out_of_fold_mean(len(rows.target), holdouts, known, weights)
     parts = np.full(len(rows.target), -1)
     folds = list({split.held.tobytes(): split.held for split in rows.splits}.values())
     for number, held in enumerate(folds):
         parts[held] = (number if len(folds) > 1 else np.arange(len(held))) % N_PARTS
-    index, blended = np.flatnonzero(parts >= 0), np.full(predictions[0].shape, np.nan)
+    index = np.flatnonzero(parts >= 0)
+    blended = np.full((len(parts), 2 * predictions[0].shape[1]), np.nan)
 
     def choose(index: np.ndarray) -> np.ndarray:
         weights = _fit_weights(rows, predictions, index, plan.spec.scoring, deadline)
@@ -111,7 +120,7 @@ def _blend(
         is_part = parts == part
         weights = choose(index[~is_part[index]])
         blended[is_part] = sum(
-            w * one[is_part] for w, one in zip(weights, predictions, strict=True)
+            w * both(one, is_part) for w, one in zip(weights, fitted, strict=True)
         )
     return chosen, blended
 

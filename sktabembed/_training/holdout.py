@@ -34,8 +34,6 @@ class HoldoutResult:
     """Each row's share of its member's loss; like ``row_losses``, of shape ``(m, n)``."""
     temperatures: np.ndarray
     scores: np.ndarray | None
-    outputs: Tensor | None = None
-    """The members' raw outputs, from ``Holdout.outputs``."""
 
     @property
     def losses(self) -> np.ndarray:
@@ -123,7 +121,7 @@ class Holdout:
             softened = outputs / outputs.new_tensor(temperatures).view(-1, 1, 1, 1)
             scores = self.scoring.scores(self._predictions(softened))
         losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
-        return HoldoutResult(losses, shares, temperatures, scores, outputs)
+        return HoldoutResult(losses, shares, temperatures, scores)
 
     def losses(self, outputs: Tensor) -> Tensor:
         return (self.row_losses(outputs) * self.shares).sum(1)

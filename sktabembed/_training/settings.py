@@ -29,8 +29,6 @@ class TrainSettings:
     patience: int | str | None
     keeps_best_epoch: bool = False
     """Whether a member keeps its best epoch, rather than a later one that is about as good."""
-    cross_fits_epochs: bool = False
-    """Whether to keep outputs for the validation rows, each from an epoch that other rows chose."""
     deadline: Deadline
     verbose: bool
     callbacks: list[Any]

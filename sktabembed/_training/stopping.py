@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,6 +40,9 @@ class EpochChoice:
         self.best_row_losses_ = np.zeros((n_members, 1))
         self.improved_epochs_, self.good_epochs_ = np.zeros((2, n_members), dtype=int)
 
+    def state(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+
     def compare(self, result: HoldoutResult, epoch: int) -> np.ndarray:
         """Note the epoch's ``result``, and return which members should keep this epoch."""
         improved = result.losses < self.best_losses_
@@ -64,36 +68,33 @@ class EpochChoice:
         return keep
 
 
-class CrossChoice:
-    """Keeps validation outputs that are not biased by the choice of epoch.
+class HalfChoice(EpochChoice):
+    """Keeps the outputs of the epoch that one half of each member's holdout chooses.
 
-    Each half of a member's holdout gets its outputs from the epoch that the other half chooses.
+    For the other half, they are not biased by that choice.
     """
 
-    def __init__(self, holdout: Holdout, exact: bool) -> None:
-        self.choices = [EpochChoice(len(holdout.members), holdout, exact) for _ in range(2)]
-        self.outputs: Tensor | None = None
+    def __init__(self, holdout: Holdout, exact: bool, half: int) -> None:
+        super().__init__(len(holdout.members), holdout, exact)
+        self.outputs_: np.ndarray | None = None
         index = holdout.index.cpu().numpy()
         groups = index if holdout.groups is None else holdout.groups[index]
-        self.halves = np.stack([np.unique(row, return_inverse=True)[1] % 2 for row in groups])
+        self.chooses = (
+            np.stack([np.unique(row, return_inverse=True)[1] % 2 for row in groups]) == half
+        )
 
-    def update(self, result: HoldoutResult, epoch: int) -> None:
-        assert result.outputs is not None
-        if self.outputs is None:
-            self.outputs = result.outputs.clone()
-        for half, choice in enumerate(self.choices):
-            chooses = self.halves == half
-            shares = result.shares * chooses
-            shares /= shares.sum(1, keepdims=True).clip(min=1e-30)
-            keep = choice.compare(replace(result, shares=shares, scores=None), epoch)
-            renewed = torch.from_numpy(keep[:, None] & ~chooses).to(self.outputs.device)
-            self.outputs[renewed] = result.outputs[renewed]
+    def update(self, result: HoldoutResult, outputs: np.ndarray, epoch: int) -> None:
+        shares = result.shares * self.chooses
+        shares /= shares.sum(1, keepdims=True).clip(min=1e-30)
+        keep = self.compare(replace(result, shares=shares, scores=None), epoch)
+        earlier = outputs if self.outputs_ is None else self.outputs_
+        self.outputs_ = np.where(keep[:, None, None, None], outputs, earlier)
 
 
 class KeepBest(EpochChoice):
     """Copies into ``kept`` the members of ``network`` that ``EpochChoice`` would keep.
 
-    Without a holdout, the last epoch is kept. Checkpoints store the attributes that end in ``_``.
+    Without a holdout, the last epoch is kept.
     """
 
     def __init__(
@@ -106,15 +107,23 @@ class KeepBest(EpochChoice):
             (member_state(*kept), member_state(*live))
             for kept, live in zip(self.kept.members, network.members, strict=True)
         ]
-        self.crossed = (
-            CrossChoice(holdout, exact) if holdout and settings.cross_fits_epochs else None
-        )
+        self.halves = [HalfChoice(holdout, exact, half) for half in (0, 1)] if holdout else []
+
+    @property
+    def cross_fitted(self) -> Tensor | None:
+        """Each member's outputs for its holdout, from epochs that other rows chose."""
+        if not self.halves or self.halves[0].outputs_ is None:
+            return None
+        first, second = (torch.tensor(half.outputs_) for half in self.halves)
+        is_first = torch.from_numpy(self.halves[0].chooses)[..., None, None]
+        return torch.where(is_first, second, first).to(self.kept.device)
 
     def update(self, forward: Forward, epoch: int) -> dict[str, float]:
         """Validate after an epoch, and return the members' mean loss and score for the history."""
         keep, means = np.ones(len(self.tensors), dtype=bool), {}
         if self.holdout is not None:
             outputs = self.holdout.outputs(forward)
+            separate = outputs.float().cpu().numpy()
             if not self.exact and self.holdout.scoring is None:
                 outputs = self.holdout.toward_fold_means(outputs)
             result = self.holdout.evaluate(outputs)
@@ -123,8 +132,8 @@ class KeepBest(EpochChoice):
                 scored = result.scores[~np.isnan(result.scores)]
                 means["valid_score"] = float(scored.mean()) if scored.size else math.nan
             keep = self.compare(result, epoch) | (self.kept_epochs_ == 0)
-            if self.crossed is not None:
-                self.crossed.update(result, epoch)
+            for half in self.halves:
+                half.update(result, separate, epoch)
         self.kept_epochs_[keep] = epoch
         for member in np.flatnonzero(keep):
             kept, current = self.tensors[member]

@@ -51,7 +51,7 @@ class TrainResult:
     """The name of the ``Step`` that ran."""
     precision: str
     validation_outputs: Tensor | None = None
-    """With ``cross_fits_epochs``, each member's outputs for its holdout: ``(m, n, 1, d_out)``."""
+    """The outputs for the holdouts, from epochs that other rows chose: ``(m, n, 1, d_out)``."""
 
 
 class Trainer:
@@ -116,7 +116,7 @@ class Trainer:
             stop_reason=str(self.stop_reason),
             step=self.step.name,
             precision="bfloat16" if self.step.uses_bfloat16 else "float32",
-            validation_outputs=self.keeper.crossed.outputs if self.keeper.crossed else None,
+            validation_outputs=self.keeper.cross_fitted,
         )
 
     def begin_epoch(self) -> None:
@@ -199,6 +199,8 @@ class Trainer:
         self.load_optimizer_state(state)
         vars(self.schedule).update(state["schedule"], earlier_steps=0)
         vars(self.keeper).update(state["keeper"])
+        for half, stored in zip(self.keeper.halves, state.get("halves", []), strict=False):
+            vars(half).update(stored)
         self.batches.rng.bit_generator.state = state["order"]
         self.net.history.extend(row | {"batches": []} for row in state["history"])
         self.retained, self.initial_loss = state["averaging"]["retained_"], state["initial_loss"]
@@ -211,7 +213,8 @@ class Trainer:
                 "averaged": weights_of(self.averaged),
                 "kept": weights_of(self.keeper.kept),
                 "schedule": {name: getattr(self.schedule, name) for name in Schedule.STORED},
-                "keeper": {k: v for k, v in vars(self.keeper).items() if k.endswith("_")},
+                "keeper": self.keeper.state(),
+                "halves": [half.state() for half in self.keeper.halves],
                 "order": shuffling_state,
                 "history": self._history(),
                 "averaging": {"retained_": self.retained},

@@ -35,14 +35,14 @@ def calibrate(
     holdout: Holdout | None,
     cross_fitted: Tensor | None,
     rng: np.random.Generator,
-) -> np.ndarray:
+) -> list[np.ndarray]:
     """Set the pack's temperature, weights and neighbours, and return its out-of-fold predictions.
 
-    They come from the ``cross_fitted`` outputs if there are any, and else from the kept epochs.
+    The first come from the kept epochs, and the second from the ``cross_fitted`` outputs.
     """
     transform = rows.target_transform
     if holdout is None:
-        return np.full((len(rows.target), transform.n_outputs), np.nan)
+        return [np.full((len(rows.target), transform.n_outputs), np.nan)] * 2
     outputs, votes = holdout.outputs(pack.network), None
     shrinks = rows.has_random_holdouts and loss == "squared_error"
     pack.temperature = _temperature(holdout, outputs, shrinks)
@@ -52,12 +52,14 @@ def calibrate(
     if n_neighbors:
         members = [split.train for split in rows.splits]
         pack.neighbors, votes = _fit_neighbors(pack, holdout, linked, members, n_neighbors, rng)
-    if cross_fitted is not None:
-        linked = apply_link(cross_fitted / pack.temperature, transform.link, transform.n_quantiles)
-    if pack.neighbors is not None and votes is not None:
-        linked = linked.lerp(votes, pack.neighbors.weight)
-    pairs = zip(linked[:, :, 0].cpu().numpy(), holdout.members, strict=True)
-    return rows.out_of_fold([one[: len(held)] for one, held in pairs], pack.member_weights)
+    found = []
+    for one in (outputs, outputs if cross_fitted is None else cross_fitted):
+        linked = apply_link(one / pack.temperature, transform.link, transform.n_quantiles)
+        if pack.neighbors is not None and votes is not None:
+            linked = linked.lerp(votes, pack.neighbors.weight)
+        pairs = zip(linked[:, :, 0].cpu().numpy(), holdout.members, strict=True)
+        found.append(rows.out_of_fold([p[: len(held)] for p, held in pairs], pack.member_weights))
+    return found
 
 
 def _member_weights(rows: Prepared, holdout: Holdout, predicted: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ class Training:
     ema_decay: float | None
     patience: int | str | None
     cross_fits_epochs: bool
-    """Whether a row's out-of-fold prediction is from an epoch that other rows chose."""
+    """Whether the blend and the finishing steps, too, go by ``Fitted.cross_fitted``."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def fit_packs(
                 Pack(rows.encoder, transform, architecture, network.freeze()),
                 rows.splits[part],
             )
-            out_of_fold = calibrate(
+            kept, cross_fitted = calibrate(
                 pack,
                 replace(rows, splits=splits),
                 training.objective.loss,
@@ -172,7 +172,8 @@ def fit_packs(
                 None if crossed is None else crossed[part],
                 seeds.batches,
             )
-            fitted.append(Fitted(pack, out_of_fold, splits, factor))
+            out_of_fold = cross_fitted if training.cross_fits_epochs else kept
+            fitted.append(Fitted(pack, out_of_fold, splits, factor, cross_fitted))
     return fitted, training_report(training, architectures[0], trained, context)
 
 
@@ -201,7 +202,6 @@ def train_settings(
         warm_up_steps=architecture.defaults.warm_up_steps,
         ema_decay=training.ema_decay,
         patience=training.patience,
-        cross_fits_epochs=training.cross_fits_epochs,
         deadline=context.deadline,
         verbose=bool(context.verbose),
         callbacks=list(context.callbacks),

@@ -12,6 +12,7 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import Scorer, out_of_fold_score
 from sktabembed._fitting.shifts.later import forward_scorer
 from sktabembed._model.model import Model
+from sktabembed._targets.transforms import ValueTransform
 from sktabembed._warnings import warn
 
 
@@ -25,26 +26,24 @@ def check_scoring(plan: Plan, rows: Prepared) -> None:
 
 def report_on(blend: Blend) -> dict[str, Any]:
     """Return the fitted attributes that the model does not hold, and set its leaderboard."""
-    rows, scoring, runner = blend.rows, blend.plan.spec.scoring, blend.plan.runner
-    if not isinstance(runner, Queue):
-        return blend.run.report | weights_report(blend.model)
+    rows, spec, predicted, ranks = blend.rows, blend.plan.spec, blend.cross_fitted, None
+    if rows.target_transform.link == "log":  # The model's totals have been balanced since.
+        predicted = rows.target_transform.encode(blend.model.target_transform.decode(predicted))
+    if spec.scoring is not None and spec.decision_threshold is not None and rows.has_holdout:
+        ranks = decided_ranks(spec.decision_threshold, rows, predicted)
+    score = out_of_fold_score(rows, spec.scoring, predicted, ranks)
+    report = {"oof_prediction_": _by_raw_row(rows, predicted), "oof_score_": score}
+    if not isinstance(runner := blend.plan.runner, Queue):
+        return report | blend.run.report | weights_report(blend.model)
     _warn_of_missing_candidates(blend, runner)
     blend.model.leaderboard = _leaderboard(blend)
-    setting, ranks = blend.plan.spec.decision_threshold, None
-    if scoring is not None and setting is not None and rows.has_holdout:
-        ranks = decided_ranks(setting, rows, blend.out_of_fold)
-    score = out_of_fold_score(rows, scoring, blend.out_of_fold, ranks)
     if rows.has_holdout and np.isnan(score):
         raise ValueError(
-            f"scoring={scoring!r} cannot score the out-of-fold predictions, as a logarithm "
+            f"scoring={spec.scoring!r} cannot score the out-of-fold predictions, as a logarithm "
             "cannot take negative values. Choose another scorer, or scoring=None."
         )
-    candidates = _candidates_out_of_fold(blend)
-    return {
-        "oof_prediction_": _by_raw_row(rows, blend.out_of_fold),
-        "oof_score_": score,
-        "candidate_oof_": {name: _by_raw_row(rows, one) for name, one in candidates.items()},
-    }
+    candidates = _candidates_out_of_fold(blend).items()
+    return report | {"candidate_oof_": {name: _by_raw_row(rows, one) for name, one in candidates}}
 
 
 def weights_report(model: Model) -> dict[str, Any]:
@@ -103,9 +102,14 @@ def _candidates_out_of_fold(blend: Blend) -> dict[str, np.ndarray]:
     return predictions
 
 
-def _by_raw_row(rows: Prepared, predicted: np.ndarray) -> np.ndarray:
+def _by_raw_row(rows: Prepared, predicted: np.ndarray) -> np.ndarray | None:
     """Return the predictions in the order of ``X`` and the target's units, with NaN for none."""
-    whole = np.full((len(rows.raw.data.y), predicted.shape[1]), np.nan)
+    if rows.raw.stream is not None:  # A value for each of its rows might not fit in memory.
+        return None
+    data, transform = rows.raw.data, rows.target_transform
+    whole = np.full((len(data.y), predicted.shape[1]), np.nan)
     if rows.raw.holdout is None:
         whole[rows.origins] = predicted
-    return rows.target_transform.decode(whole)
+    if isinstance(transform, ValueTransform):
+        return transform.with_offset(transform.decode(whole), data.offset)
+    return transform.decode(whole)

@@ -68,7 +68,7 @@ def add_later_rows(blend: Blend, context: FitContext) -> None:
     model.later = later
     model.backtest = Backtest(float(times.min()), float(times.max()), len(index), score)
     if timeline.is_declared and rows.raw.holdout is None:  # Later rows are then what counts.
-        blend.out_of_fold = np.full_like(blend.out_of_fold, np.nan)
+        blend.out_of_fold = blend.cross_fitted = np.full_like(blend.out_of_fold, np.nan)
         blend.out_of_fold[index] = predicted
 
 
