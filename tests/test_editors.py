@@ -58,7 +58,7 @@ def test_help_gives_a_parameter_its_type_default_and_text():
     entries = documented(TanhEmbedMLPRegressor, "Parameters")
     assert entries["patience"].type == 'int, "auto" or None, default="auto"'
     assert entries["layers"].type == '{"LTLR", "LT"}, default="LTLR"'
-    assert entries["verbose"].desc == ["1 shows a progress bar."]
+    assert entries["beta_2"].desc == ["AdamW's decay of the squared gradients."]
     assert [name for name, entry in entries.items() if not entry.desc] == []
     assert documented(ResNet, "Parameters")["dropout"].type == "float, default=0.25"
 

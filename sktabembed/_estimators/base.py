@@ -24,6 +24,7 @@ from sktabembed._fitting.incremental import fit_chunk
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.architecture import Architecture
 from sktabembed._parameters import Auto, Splits, check_choice
+from sktabembed._training.observers import progress_bar
 from sktabembed._warnings import each_warning_once
 from sktabembed.preprocessing import Scaling
 
@@ -117,8 +118,6 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Precision of the backbone's matrix products in training. ``"auto"`` is bfloat16 if native.
     A caller's autocast, default dtype and default device have no effect."""
-    verbose: int = 0
-    """1 shows a progress bar."""
     callbacks: Annotated[Sequence[Any] | None, "list of skorch callbacks or None"] = None
     """Callbacks that observe, such as loggers. Clones of the estimator share them."""
     checkpoint_dir: str | os.PathLike[str] | None = None
@@ -199,7 +198,8 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
     def _fit(self, **arguments: Any) -> FitResult:
         identity = self.get_params(deep=False) | {"class": type(self).__name__}
         identity.pop("decision_threshold", None)  # It does not change what is trained.
-        return fit_model(self._spec(), identity, **arguments)
+        with progress_bar((spec := self._spec()).verbose, spec.time_limit):
+            return fit_model(spec, identity, **arguments)
 
     @each_warning_once()
     def _partial_fit(
@@ -214,7 +214,8 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         if old is not None:
             self._check_columns(data.table, old.encoder)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
-        result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
+        with progress_bar(spec.verbose, None):
+            result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
         model = result.model
         model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
         result.report.update(oof_prediction_=None, oof_score_=np.nan)  # Nothing is held out.

@@ -19,6 +19,7 @@ from sktabembed._fitting.plan.spec import Spec
 from sktabembed._parameters import Splits, check_choice, is_sequence, refuse
 from sktabembed._targets.objective import Objective, PlainLoss
 from sktabembed._targets.task import Classification, Regression
+from sktabembed._training.observers import progress_bar
 
 
 class CandidateReport:
@@ -47,8 +48,6 @@ class Ensemble(CandidateReport, TableEstimator):
     negative loss, as for ``oof_score_``."""
     n_jobs: int | None = None
     """Candidates to fit at once, through joblib. Otherwise each uses torch's threads."""
-    verbose: int = 0
-    """1 prints each candidate's score, and the time left."""
 
     def _fit(self, **arguments: Any) -> FitResult:
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
@@ -65,7 +64,8 @@ class Ensemble(CandidateReport, TableEstimator):
             decision_threshold=getattr(self, "decision_threshold", None),
             portfolio=self._portfolio,
         )
-        return fit_model(spec, {}, **arguments, in_memory=True)
+        with progress_bar(spec.verbose, spec.time_limit):
+            return fit_model(spec, {}, **arguments, in_memory=True)
 
     def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:
         """Return each candidate's values or probabilities, to blend them yourself.

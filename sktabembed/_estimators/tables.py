@@ -33,7 +33,7 @@ from sktabembed._fitting.plan.portfolio import PORTFOLIO, Portfolio
 from sktabembed._fitting.plan.stored import plan_frame
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.model import Model
-from sktabembed._parameters import RandomSeed
+from sktabembed._parameters import Auto, RandomSeed
 from sktabembed._storage.file import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._targets.task import Task
@@ -143,6 +143,10 @@ class TableEstimator(OutOfFoldReport, TableReader):
     the probability of the second; more are refused."""
     device: Annotated[Any, "str or torch.device"] = "auto"
     """Where the networks run. ``"auto"`` is CUDA if it is present, else the CPU."""
+    verbose: int | Auto = "auto"
+    """``"auto"`` shows a progress bar after three seconds, in a terminal or a notebook, and never
+    in a log, a pipe or a parallel worker. 1 shows it at once and anywhere, and an ensemble then
+    prints each candidate's score too. 0 shows nothing."""
 
     _portfolio: ClassVar[Portfolio] = PORTFOLIO
 

@@ -53,7 +53,7 @@ class FitContext:
     deadline: Deadline = field(default_factory=Deadline)
     time_limit: float | None = None
     """The seconds that this work began with. Steps that cannot be cut short scale down to it."""
-    verbose: int = 0
+    verbose: int | str = 0
     callbacks: Sequence[Any] = ()
     checkpoint: Checkpoint | None = None
     may_give_up: bool = False

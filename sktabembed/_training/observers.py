@@ -1,14 +1,22 @@
 """What only watches a fit: the progress bar, and the user's callbacks."""
 
+import multiprocessing
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
+from sktabembed._clock import Deadline, now
 from sktabembed._parameters import is_sequence, refuse
 from sktabembed._runtime import import_uninterrupted
 
+# The seconds after which verbose="auto" shows its bar, and those between two drawings of it.
+DELAY, INTERVAL = 3.0, 0.25
+BAR_FORMAT = "{desc} |{bar}| {n}/{total} [{elapsed}{postfix}]"
 # skorch's callbacks that would steer a fit, and the estimator's parameter to use instead.
 REPLACED = {
     "EarlyStopping": "patience",
@@ -19,16 +27,75 @@ REPLACED = {
 }
 
 
+@dataclass
+class Progress:
+    """How far a fit has come. A thread draws it, so that its clock runs during a long step."""
+
+    tqdm: Any
+    deadline: Deadline
+    stage: str = "Preparing"
+    done: int = 0
+    total: int = 1
+    note: str = ""
+    first: tuple[float, int] = (0, 0)
+    """The time and the count at which the stage began."""
+    expected: Deadline | None = None
+
+    def update(self, stage: str, done: int, total: int, note: str = "") -> None:
+        if stage != self.stage:
+            self.first = now(), done
+        elif done > self.first[1]:
+            pace = (now() - self.first[0]) / (done - self.first[1])
+            self.expected = Deadline(min(now() + pace * (total - done), self.deadline.end))
+        self.stage, self.done, self.total, self.note = stage, done, total, note
+
+    def draw(self, has_ended: threading.Event, delay: float) -> None:
+        if delay and has_ended.wait(delay):
+            return
+        with self.tqdm(desc=self.stage, total=1, bar_format=BAR_FORMAT, dynamic_ncols=True) as bar:
+            bar.start_t -= delay
+            while not has_ended.wait(INTERVAL):
+                left = self.expected.seconds_left if self.expected else 0
+                bar.desc, bar.n, bar.total = self.stage, self.done, self.total
+                bar.set_postfix_str(f"about {left:.0f} s left, " * (left >= 1) + self.note)
+            # A notebook would paint an early stop red, as a failure.
+            bar.desc, bar.n, bar.total = self.stage, self.done, self.done or 1
+            bar.set_postfix_str(self.note)
+
+
+PROGRESS: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
 @contextmanager
-def progress_bar(n_done: int, n_epochs: int) -> Iterator[Any]:
-    """Show one bar over the epochs: a widget in a notebook, text elsewhere."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Without ipywidgets it falls back to text, noisily.
-        tqdm = import_uninterrupted("tqdm.auto").tqdm
-    # A program without a console has no stderr.
-    with tqdm(total=n_epochs, initial=n_done, unit="epoch", disable=sys.stderr is None) as bar:
-        yield bar
-        bar.total = bar.n  # A notebook would paint an early stop red, as a failure.
+def progress_bar(verbose: int | str, time_limit: float | None) -> Iterator[None]:
+    """Set ``PROGRESS`` if a bar is wanted: a widget in a notebook, and text elsewhere."""
+    # A program without a console has no stderr. A fit inside another leaves the bar to that one.
+    is_wanted = _is_watched() and PROGRESS.get() is None if verbose == "auto" else verbose
+    with ExitStack() as stack:
+        progress = None
+        if is_wanted and sys.stderr is not None:
+            with warnings.catch_warnings():
+                warnings.simplefilter(
+                    "ignore"
+                )  # Without ipywidgets it falls back to text, noisily.
+                progress = Progress(
+                    import_uninterrupted("tqdm.auto").tqdm, Deadline.after(time_limit)
+                )
+            has_ended, delay = threading.Event(), DELAY * (verbose == "auto")
+            thread = threading.Thread(target=progress.draw, args=(has_ended, delay), daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(has_ended.set)
+        stack.callback(PROGRESS.reset, PROGRESS.set(progress))
+        yield
+
+
+def _is_watched() -> bool:
+    """Whether stderr is a terminal or a notebook, and this is no parallel worker."""
+    is_main = threading.current_thread() is threading.main_thread()
+    is_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    is_terminal = getattr(sys.stderr, "isatty", bool)()
+    return is_main and multiprocessing.parent_process() is None and (is_notebook or is_terminal)
 
 
 def check_callbacks(callbacks: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from sktabembed._training.batches import Batches, BatchIndex, TrainBatch
 from sktabembed._training.compiled.layout import is_supported
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import MemberLoss, RowLoss
-from sktabembed._training.observers import progress_bar, reads_gradients
+from sktabembed._training.observers import PROGRESS, reads_gradients
 from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.snapshots import CheckpointTimer
@@ -82,7 +82,6 @@ class Trainer:
         self.keeper = KeepBest(self.averaged, holdout, settings)
         self.schedule = Schedule(settings, batches, holdout.index.shape[1] if holdout else 0)
         self.timer = CheckpointTimer()
-        self.bar: Any = None
         self.net = import_uninterrupted("sktabembed._training.net").PackedNet(
             network,
             criterion=loss,
@@ -104,9 +103,7 @@ class Trainer:
             stack.callback(delattr, self.net, "trainer")
             if any(pack.needs_global_seed for pack in network.networks):
                 stack.enter_context(global_seed(seed, network.device))
-            if self.settings.verbose:
-                bar = progress_bar(len(self.net.history), schedule.n_epochs)
-                self.bar = stack.enter_context(bar)
+            self._show_progress()
             self.net.partial_fit(self.batches)
         return TrainResult(
             network=self.keeper.kept,
@@ -161,10 +158,7 @@ class Trainer:
             self.stop_reason = self.stop_reason or "patience"
         if settings.write_checkpoint and (self.stop_reason or self.timer.is_due(inside=False)):
             self._write_checkpoint(dict(self.batches.rng.bit_generator.state))
-        if self.bar is not None:
-            row, self.bar.total = history[-1], self.schedule.n_epochs
-            self.bar.set_postfix({key: row[key] for key in REPORTED if key in row}, refresh=False)
-            self.bar.update()
+        self._show_progress()
 
     def check_final_loss(self) -> None:
         limit = BLOW_UP * max(abs(float(self.initial_loss or 0)), 1)
@@ -259,6 +253,12 @@ class Trainer:
             replays=network.device.type == "cuda" and can_record and not settings.callbacks,
             on_gradients=self._show_gradients if settings.callbacks else None,
         )
+
+    def _show_progress(self) -> None:
+        if self.settings.verbose and (progress := PROGRESS.get()):
+            rows = self.net.history
+            note = ", ".join(f"{k}={r[k]:.4g}" for r in rows[-1:] for k in REPORTED if k in r)
+            progress.update("Epochs", len(rows), self.schedule.n_epochs, note)
 
     def _update_average(self) -> None:
         self.step.update_average(1 - self.retained)

@@ -226,9 +226,9 @@ def test_verbose_prints_each_candidate(trio, orders, capsys):
     regressor().fit(*orders)
     assert capsys.readouterr() == ("", "")
     regressor(verbose=1).fit(*orders)
-    lines = capsys.readouterr().out.splitlines()
-    assert lines[2].startswith("2/3 boosting: score -")
-    assert lines[3].endswith("about 0 s left")
+    printed, bar = capsys.readouterr()
+    assert printed.splitlines()[1].startswith("boosting: score -")
+    assert "3/3" in bar
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import MAX_VALUES, blend_weights, out_of_fold_score, truth_by_output
 from sktabembed._model.devices import choose_device
 from sktabembed._storage.models import read_predictor, write_predictor
+from sktabembed._training.observers import PROGRESS, Progress
 
 # One candidate may take this share of a worker's time, if others are waiting.
 MAX_SHARE = 0.45
@@ -81,14 +82,14 @@ class Queue:
     device: Any
     """The user's parameter, which each worker resolves for itself."""
     scoring: Any
-    """What ``verbose`` prints."""
+    """What ``verbose`` shows."""
 
     def __call__(self, candidates: Sequence[Candidate], rows: Prepared, context: FitContext) -> Run:
         rows_for = cache(partial(with_features, rows, context=context))
         running = self._attempts(candidates, rows_for, context)
-        if context.verbose:
+        if context.verbose and (progress := PROGRESS.get()):
             score = partial(out_of_fold_score, rows, self.scoring)
-            running = _printed(running, score, len(candidates), context.deadline)
+            running = _shown(running, score, len(candidates), progress, context.verbose != "auto")
         found = {
             c.name: Attempt(c.name, OUT_OF_TIME) for c in candidates if c.name not in self.spare
         }
@@ -234,23 +235,22 @@ def _has_enough(rows: Prepared, n_wanted: int, attempts: list[Attempt]) -> bool:
     return bool(before - after <= (MIN_GAIN + CHANCE_ROWS / index.size) * before)
 
 
-def _printed(
+def _shown(
     attempts: Iterator[Attempt],
     score: Callable[[np.ndarray], float],
-    n_candidates: int,
-    deadline: Deadline,
+    total: int,
+    progress: Progress,
+    prints: bool,
 ) -> Iterator[Attempt]:
-    """Pass the attempts on, printing each one's score and an estimate of the time left."""
-    started, seen = now(), set()
-    print(f"Fitting up to {n_candidates} candidates.", flush=True)
+    """Pass the attempts on, and show each one's score."""
+    seen: set[str] = set()
+    progress.update("Candidates", 0, total)
     for attempt in attempts:
         seen.add(attempt.name)
-        left = min((now() - started) * (n_candidates / len(seen) - 1), deadline.seconds_left)
         result = attempt.status
         if attempt.fitted:
             result = f"score {score(attempt.fitted.out_of_fold):.5g} in {attempt.seconds:.0f} s"
-        print(
-            f"{len(seen)}/{n_candidates} {attempt.name}: {result}; about {max(left, 0):.0f} s left",
-            flush=True,
-        )
+        progress.update("Candidates", len(seen), total, note := f"{attempt.name}: {result}")
+        if prints:
+            progress.tqdm.write(note)
         yield attempt

@@ -64,7 +64,7 @@ class Spec:
     device: Any = "cpu"
     precision: str = "auto"
     random_state: Any = None
-    verbose: int = 0
+    verbose: int | str = 0
     callbacks: Any = None
     checkpoint_dir: Any = None
     portfolio: Portfolio = PORTFOLIO
@@ -114,7 +114,7 @@ class Spec:
         check_number("beta_2", self.beta_2, below=1)
         check_number("ema_decay", self.ema_decay, below=1, also=[None])
         if not isinstance(self.verbose, bool):
-            check_integer("verbose", self.verbose, 0)
+            check_integer("verbose", self.verbose, 0, also=["auto"])
         check_cv(self.cv)
         find_scorer(self.scoring)
         if is_scorer(self.decision_threshold):
