@@ -143,11 +143,7 @@ class EnsembleRegressor(PredictsValues, Ensemble):
     ``log(1 + y)``, which your own estimators then get as ``y``. Tweedie's power is 1.5."""
 
     def _task(self) -> Regression:
-        if self.loss not in (names := get_args(PlainLoss)):
-            raise ValueError(
-                f"An ensemble's loss must be one of {names}; got {self.loss!r}. For quantiles or "
-                "a loss of your own, use TanhEmbedMLPRegressor."
-            )
+        check_choice("In an ensemble, unlike TanhEmbedMLP…, loss", self.loss, get_args(PlainLoss))
         return Regression(Objective.for_regression(self.loss, None))
 
 
@@ -157,5 +153,5 @@ class EnsembleClassifier(PredictsClasses, Ensemble):
     """The only one that the trees can follow. To blend for another metric, set ``scoring``."""
 
     def _task(self) -> Classification:
-        check_choice("An ensemble's loss", self.loss, ["log_loss"])
+        check_choice("In an ensemble, unlike TanhEmbedMLP…, loss", self.loss, ["log_loss"])
         return Classification(Objective(self.loss), self.class_weight, calibrate=True)

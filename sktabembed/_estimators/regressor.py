@@ -30,11 +30,9 @@ class PredictsValues(RegressorMixin, TableEstimator):
     """What all regressors share, the ensemble too."""
 
     def predict(self, X: Any) -> Any:
-        """Return the members' mean prediction, in the target's units.
+        """Return the blend's prediction in the target's units, with a column for several targets.
 
-        The shape is ``(n_rows,)``, with an axis added for several targets, then one for several
-        quantiles. For a Dask DataFrame it is a lazy Series, or a DataFrame of those two axes.
-        ``X`` may also be a dict for one row, or a list of dicts.
+        ``X`` may also be a dict for one row, or a list of dicts. For a Dask DataFrame it is lazy.
         """
         return apply(self, "_predict", X)
 

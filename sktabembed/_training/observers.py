@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from sktabembed._clock import Deadline, now
@@ -27,37 +26,36 @@ REPLACED = {
 }
 
 
-@dataclass
-class Progress:
+class Progress(threading.Thread):
     """How far a fit has come. A thread draws it, so that its clock runs during a long step."""
 
-    tqdm: Any
-    deadline: Deadline
-    stage: str = "Preparing"
-    done: int = 0
-    total: int = 1
-    note: str = ""
-    first: tuple[float, int] = (0, 0)
-    """The time and the count at which the stage began."""
-    expected: Deadline | None = None
+    def __init__(self, prints: bool, deadline: Deadline) -> None:
+        super().__init__(daemon=True)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Without ipywidgets it falls back to text, noisily.
+            self.tqdm = import_uninterrupted("tqdm.auto").tqdm
+        self.prints, self.deadline, self.has_ended = prints, deadline, threading.Event()
+        self.stage, self.expected, self.delay = "", deadline, 0 if prints else DELAY
+        self.update("Preparing", 0, 1)
 
     def update(self, stage: str, done: int, total: int, note: str = "") -> None:
         if stage != self.stage:
-            self.first = now(), done
-        elif done > self.first[1]:
-            pace = (now() - self.first[0]) / (done - self.first[1])
+            self.began, self.first = now(), done
+        elif done > self.first:
+            pace = (now() - self.began) / (done - self.first)
             self.expected = Deadline(min(now() + pace * (total - done), self.deadline.end))
         self.stage, self.done, self.total, self.note = stage, done, total, note
 
-    def draw(self, has_ended: threading.Event, delay: float) -> None:
-        if delay and has_ended.wait(delay):
+    def run(self) -> None:
+        if self.delay and self.has_ended.wait(self.delay):
             return
         with self.tqdm(desc=self.stage, total=1, bar_format=BAR_FORMAT, dynamic_ncols=True) as bar:
-            bar.start_t -= delay
-            while not has_ended.wait(INTERVAL):
-                left = self.expected.seconds_left if self.expected else 0
+            bar.start_t -= self.delay
+            while not self.has_ended.wait(INTERVAL):
+                left = self.expected.seconds_left if self.expected.is_set else 0
                 bar.desc, bar.n, bar.total = self.stage, self.done, self.total
-                bar.set_postfix_str(f"about {left:.0f} s left, " * (left >= 1) + self.note)
+                parts = f"about {left:.0f} s left" * (left >= 1), self.note
+                bar.set_postfix_str(", ".join(filter(None, parts)))
             # A notebook would paint an early stop red, as a failure.
             bar.desc, bar.n, bar.total = self.stage, self.done, self.done or 1
             bar.set_postfix_str(self.note)
@@ -69,23 +67,15 @@ PROGRESS: ContextVar[Progress | None] = ContextVar("progress", default=None)
 @contextmanager
 def progress_bar(verbose: int | str, time_limit: float | None) -> Iterator[None]:
     """Set ``PROGRESS`` if a bar is wanted: a widget in a notebook, and text elsewhere."""
-    # A program without a console has no stderr. A fit inside another leaves the bar to that one.
-    is_wanted = _is_watched() and PROGRESS.get() is None if verbose == "auto" else verbose
+    # A fit inside another leaves the bar to that one. A program without a console has no stderr.
+    is_wanted = (_is_watched() and not PROGRESS.get()) if verbose == "auto" else verbose
     with ExitStack() as stack:
         progress = None
         if is_wanted and sys.stderr is not None:
-            with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore"
-                )  # Without ipywidgets it falls back to text, noisily.
-                progress = Progress(
-                    import_uninterrupted("tqdm.auto").tqdm, Deadline.after(time_limit)
-                )
-            has_ended, delay = threading.Event(), DELAY * (verbose == "auto")
-            thread = threading.Thread(target=progress.draw, args=(has_ended, delay), daemon=True)
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(has_ended.set)
+            progress = Progress(verbose != "auto", Deadline.after(time_limit))
+            progress.start()
+            stack.callback(progress.join)
+            stack.callback(progress.has_ended.set)
         stack.callback(PROGRESS.reset, PROGRESS.set(progress))
         yield
 

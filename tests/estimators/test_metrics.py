@@ -89,7 +89,7 @@ def test_what_a_loss_cannot_take_is_refused():
     with pytest.raises(ValueError, match="takes no offset"):
         TanhEmbedMLPRegressor(**LOG).fit(X, y, offset=np.ones(600))
     for loss in ("quantile", lambda a, b: a - b):
-        with pytest.raises(ValueError, match="use TanhEmbedMLPRegressor"):
+        with pytest.raises(ValueError, match="In an ensemble, unlike TanhEmbedMLP"):
             TabEmbedEnsembleRegressor(loss=loss).fit(X, y)
     with pytest.raises(ValueError, match="log_loss"):
         TabEmbedEnsembleClassifier(loss="hinge").fit(X, y > 50)

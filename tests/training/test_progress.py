@@ -57,12 +57,14 @@ def test_an_ensemble_has_one_bar_and_prints_nothing(shown, brief, orders, quick,
 def test_a_fit_that_fails_leaves_no_thread_drawing(shown, orders):
     with pytest.raises(ValueError, match="inconsistent"):
         shown(lambda: TanhEmbedMLPRegressor().fit(orders[0], [1, 2]), delay=600)
-    assert not [thread for thread in threading.enumerate() if "draw" in thread.name]
+    assert not [
+        thread for thread in threading.enumerate() if isinstance(thread, observers.Progress)
+    ]
 
 
 @pytest.mark.parametrize(("deadline", "end"), [(Deadline(), 140), (Deadline(125), 125)])
 def test_the_time_left_follows_the_pace_up_to_the_deadline(deadline, end, monkeypatch):
-    progress = observers.Progress(None, deadline)
+    progress = observers.Progress(False, deadline)
     for time, done in [(100, 2), (110, 4)]:  # A resumed fit, at five seconds an epoch.
         monkeypatch.setattr(observers, "now", lambda time=time: time)
         progress.update("Epochs", done, 10)

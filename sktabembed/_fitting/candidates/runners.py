@@ -88,8 +88,7 @@ class Queue:
         rows_for = cache(partial(with_features, rows, context=context))
         running = self._attempts(candidates, rows_for, context)
         if context.verbose and (progress := PROGRESS.get()):
-            score = partial(out_of_fold_score, rows, self.scoring)
-            running = _shown(running, score, len(candidates), progress, context.verbose != "auto")
+            running = self._shown(running, rows, len(candidates), progress)
         found = {
             c.name: Attempt(c.name, OUT_OF_TIME) for c in candidates if c.name not in self.spare
         }
@@ -108,6 +107,22 @@ class Queue:
                 "them."
             )
         return Run(fitted, attempts)
+
+    def _shown(
+        self, attempts: Iterator[Attempt], rows: Prepared, total: int, progress: Progress
+    ) -> Iterator[Attempt]:
+        seen: set[str] = set()
+        progress.update("Candidates", 0, total)
+        for attempt in attempts:
+            seen.add(attempt.name)
+            note = f"{attempt.name}: {attempt.status}"
+            if one := attempt.fitted:
+                score = out_of_fold_score(rows, self.scoring, one.out_of_fold)
+                note = f"{attempt.name}: score {score:.5g} in {attempt.seconds:.0f} s"
+            progress.update("Candidates", len(seen), total, note)
+            if progress.prints:
+                progress.tqdm.write(note)
+            yield attempt
 
     def _attempts(
         self,
@@ -233,24 +248,3 @@ def _has_enough(rows: Prepared, n_wanted: int, attempts: list[Attempt]) -> bool:
     losses = rows.task.objective.losses
     before, after = (rows.weights[index] @ losses(one, truth).sum(axis=1) for one in blends)
     return bool(before - after <= (MIN_GAIN + CHANCE_ROWS / index.size) * before)
-
-
-def _shown(
-    attempts: Iterator[Attempt],
-    score: Callable[[np.ndarray], float],
-    total: int,
-    progress: Progress,
-    prints: bool,
-) -> Iterator[Attempt]:
-    """Pass the attempts on, and show each one's score."""
-    seen: set[str] = set()
-    progress.update("Candidates", 0, total)
-    for attempt in attempts:
-        seen.add(attempt.name)
-        result = attempt.status
-        if attempt.fitted:
-            result = f"score {score(attempt.fitted.out_of_fold):.5g} in {attempt.seconds:.0f} s"
-        progress.update("Candidates", len(seen), total, note := f"{attempt.name}: {result}")
-        if prints:
-            progress.tqdm.write(note)
-        yield attempt
