@@ -37,11 +37,11 @@ def run_notebook(tmp_path, monkeypatch):
 def test_the_competition_ends_in_a_submission(run_notebook, only):
     only("extra_trees", "boosting")
     model = run_notebook("competition")["model"]
-    assert model.oof_score_ > 0.72
+    assert -0.6 < model.oof_score_ < -0.48  # The noise alone gives an RMSLE of 0.5.
     assert model.leaderboard_.set_index("name").loc["catboost", "status"] == "fitted"
     submission = pd.read_csv("submission.csv")
     assert submission["id"].tolist() == list(range(1500, 2000))
-    assert submission["churned"].between(0, 1).all()
+    assert submission["spent"].between(5, 3000).all()
 
 
 def test_the_ablation_fills_its_table(run_notebook):

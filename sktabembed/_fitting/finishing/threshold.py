@@ -196,7 +196,7 @@ def best_cuts(
     neighbours, as a threshold between two classes.
     """
     shares = np.bincount(ranks, minlength=n_classes).cumsum()[:-1] / len(ranks)
-    edges = np.r_[0, np.quantile(means, shares), n_classes - 1]
+    edges = np.r_[0, np.quantile(means, shares), n_classes - 1].clip(max=n_classes - 1)
     n_rounds, n_cuts = (N_ROUNDS, N_ORDERED_CUTS) if n_classes > 2 else (1, N_CUTS)
 
     def score_of(k: int, between: np.ndarray, is_above: np.ndarray) -> float:
