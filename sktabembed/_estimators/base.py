@@ -24,6 +24,7 @@ from sktabembed._fitting.incremental import fit_chunk
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.architecture import Architecture
 from sktabembed._parameters import Auto, Splits, check_choice
+from sktabembed._storage.state import BY_ROW
 from sktabembed._training.observers import progress_bar
 from sktabembed._warnings import each_warning_once
 from sktabembed.preprocessing import Scaling
@@ -163,6 +164,10 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what tells of single rows. An ensemble's pickle keeps it, for stacking."""
+        return {k: None if k in BY_ROW else v for k, v in super().__getstate__().items()}
 
     def __sklearn_clone__(self: Self) -> Self:
         # Callbacks are shared, since a copied pruning callback would report to a copied study.

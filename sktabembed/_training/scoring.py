@@ -22,9 +22,9 @@ from sktabembed._targets.transforms import ClassTransform, TargetTransform, clas
 class _StandIn(BaseEstimator):
     """Stands in for the estimator, on the one table that it has predictions for."""
 
-    def __init__(self, X: Any, predictions: np.ndarray, probabilities: Any, classes: Any) -> None:
+    def __init__(self, X: Any, predictions: np.ndarray, probabilities: Any, classes_: Any) -> None:
         self.X, self.predictions = X, predictions
-        self.probabilities, self.classes_ = probabilities, classes
+        self.probabilities, self.classes_ = probabilities, classes_
 
     def predict(self, X: Any) -> np.ndarray:
         if X is not self.X:

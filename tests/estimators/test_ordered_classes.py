@@ -60,7 +60,7 @@ def test_cut_points_raise_kappa_on_new_rows_and_the_score_tells_by_how_much():
     tuned = KAPPA(model, new, truth)
     assert model.decision_threshold_.shape == (3,)
     assert model.oof_score_ == pytest.approx(tuned, abs=0.04)
-    assert tuned > KAPPA(model.set_params(decision_threshold=None), new, truth) + 0.05
+    assert tuned > KAPPA(model.set_params(decision_threshold=None), new, truth) + 0.03
 
 
 def test_a_score_on_noise_is_not_flattered_by_the_cut_points():

@@ -1,6 +1,7 @@
 """``oof_prediction_`` and ``oof_score_`` of the estimators that are no ensemble."""
 
 import io
+import pickle
 
 import dask.dataframe as dd
 import numpy as np
@@ -30,6 +31,7 @@ def test_the_rows_that_a_member_holds_out_are_predicted_and_scored(quick):
     loaded = sktabembed.load(io.BytesIO(file.getvalue()))
     assert loaded.oof_score_ == model.oof_score_
     assert not hasattr(loaded, "oof_prediction_")
+    assert pickle.loads(pickle.dumps(model)).oof_prediction_ is None
 
 
 def test_what_has_no_place_among_the_rows_of_x_gives_only_a_score(quick):

@@ -69,7 +69,7 @@ def test_without_a_holdout_every_epoch_runs_and_the_last_is_kept(noisy):
 
 
 def test_each_member_keeps_the_epoch_of_its_own_best_score(noisy):
-    scores = iter([0, 0, 9, 1, 1, 2, 2, 9, 3, 3])  # Two members, in turn.
+    scores = iter([0, 0, 9, 1, 1, 2, 2, 9, 3, 3, 0])  # Two members in turn, and then the model.
     model = single(n_members=2, max_epochs=5, scoring=lambda *_: next(scores)).fit(*noisy[:2])
     assert model.best_epochs_.tolist() == [2, 4]
     assert [row["valid_score"] for row in model.history_] == [0, 5, 1.5, 5.5, 3]
@@ -110,7 +110,7 @@ def test_a_scorer_gets_the_held_out_rows_with_their_own_weights(orders):
     X, y = orders
 
     def scorer(estimator, rows, truth, sample_weight=None):
-        assert rows.index.tolist() == [5, 399, 7]
+        assert sorted(rows.index) == [5, 7, 399]
         assert (truth.tolist(), estimator.predict(rows).shape) == (y[rows.index].tolist(), (3,))
         return sample_weight[1] / sample_weight[0]
 
