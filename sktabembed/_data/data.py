@@ -92,13 +92,8 @@ def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "")
             "offset needs a built-in loss, whose link says how it enters. With a custom loss, "
             "subtract it from y, or divide y by the exposure."
         )
-    if objective.log1p:
-        raise ValueError(
-            "loss='squared_log_error' takes no offset, since log(1 + y) has no known part to "
-            "take out. Make it a column of X, or use loss='poisson' or 'tweedie' for an exposure."
-        )
     check_same_order(data.X, suffix, offset=offset)
-    values = read_offset(offset, len(data.y), objective.link, "offset" + suffix)
+    values = read_offset(offset, len(data.y), objective, "offset" + suffix)
     y = remove_offset(data.y, values, objective.link, suffix)
     weights = data.weights * offset_weights(values, objective.power)
     return replace(data, y=y, weights=weights, offset=values)

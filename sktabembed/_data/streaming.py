@@ -12,8 +12,9 @@ from sktabembed._columns.table import Table, join_tables, read_table
 from sktabembed._data.data import Data, names_of
 from sktabembed._data.sources import Source, named_in_errors
 from sktabembed._parameters import suggestion
+from sktabembed._targets.objective import Objective
 from sktabembed._targets.reading import read_labels, read_weights, to_numpy
-from sktabembed._targets.task import Regression, TargetSummary, Task, class_totals
+from sktabembed._targets.task import TargetSummary, Task, class_totals
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 
 SAMPLE_ROWS = 200_000
@@ -79,8 +80,8 @@ class Stream:
                 with named_in_errors(piece.origin):  # Two chunks' labels may differ in type.
                     read_labels(self.totals.index.to_numpy(), len(self.totals), "y")
                     ClassTransform.check_count(len(self.totals))
-            elif isinstance(self.task, Regression):
-                summaries.append(_summary(piece, self.task))
+            elif not self.task.has_classes:
+                summaries.append(_summary(piece, self.task.objective.log1p))
             drawn = rng.random(len(piece.y))
             chosen = self._chosen(piece.y, drawn, limit)
             pieces.append(piece.take(chosen))
@@ -193,11 +194,15 @@ def read_columns(rows: Any, names: list[Any]) -> np.ndarray:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
 
 
-def _summary(piece: Data, task: Regression) -> tuple[np.ndarray, ...]:
+def _summary(piece: Data, log1p: bool) -> tuple[np.ndarray, ...]:
     """Return two targets with the piece's mean and variance, their weights, and its range."""
-    fit = ValueTransform.fit(task.logged(piece.y), piece.weights, "identity", 1)
+    fit = ValueTransform.fit(piece.y, piece.weights, Objective("squared_error", log1p=log1p))
     y, weights = piece.y.reshape(len(piece.y), -1), np.full(2, piece.weights.sum() / 2)
-    return fit.center + np.outer([-1, 1], fit.scale), weights, np.stack([y.min(0), y.max(0)])
+    return (
+        fit.decode(np.outer([-1, 1], np.ones(y.shape[1]))),
+        weights,
+        np.stack([y.min(0), y.max(0)]),
+    )
 
 
 def _join(pieces: list[Data]) -> Data:

@@ -16,7 +16,7 @@ from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.finishing.threshold import fixed_threshold
 from sktabembed._model.model import Model
-from sktabembed._targets.objective import Objective
+from sktabembed._targets.objective import Objective, check_loss
 from sktabembed._targets.reading import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
@@ -133,5 +133,5 @@ class Classifier(PredictsClasses, EmbeddingEstimator):
         return self
 
     def _task(self) -> Classification:
-        objective = Objective.for_classification(self.loss)
-        return Classification(objective, self.class_weight, self.calibrate)
+        check_loss(self.loss, ["log_loss"])
+        return Classification(Objective(self.loss), self.class_weight, self.calibrate)

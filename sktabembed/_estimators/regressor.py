@@ -51,7 +51,7 @@ class PredictsValues(RegressorMixin, TableEstimator):
     def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> float:
         predicted, y, weights = predictions_and_truth(self, X, y, weights)
         predicted = self._with_offset(predicted, X, offset)
-        return regression_score(y, predicted, weights, self._fitted_quantiles)
+        return regression_score(y, predicted, weights, self._transform.quantiles)
 
     def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
         if isinstance(predicted, np.ndarray):
@@ -69,15 +69,11 @@ class PredictsValues(RegressorMixin, TableEstimator):
                 "offset, or offset=0 for one unit of exposure. Named scorers pass none: use "
                 "scoring=None with set_score_request(offset=True)."
             )
-        return None if offset is None else read_offset(offset, n_rows, self._transform.link)
+        return None if offset is None else read_offset(offset, n_rows, self._transform)
 
     @property
     def _transform(self) -> ValueTransform:
         return cast(ValueTransform, self._fitted.target_transform)
-
-    @property
-    def _fitted_quantiles(self) -> Sequence[float]:
-        return self._transform.quantiles
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

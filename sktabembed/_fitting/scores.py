@@ -22,8 +22,7 @@ class Scorer:
 
     def __init__(self, rows: Prepared, scoring: Any, index: np.ndarray) -> None:
         self.transform, self.weights = rows.target_transform, rows.weights[index]
-        self.objective = rows.task.objective
-        self.truth = truth_by_output(rows, index)
+        self.objective, self.truth = rows.task.objective, truth_by_output(rows, index)
         self.scoring = rows.scoring(scoring, [index])
 
     def __call__(self, predicted: np.ndarray, ranks: np.ndarray | None = None) -> float:

@@ -46,7 +46,7 @@ class Objective:
         tweedie_power: Any = TWEEDIE_POWER,
         loss_units: Any = "standardized",
     ) -> "Objective":
-        _check_loss(loss, [*get_args(PlainLoss), "quantile"])
+        check_loss(loss, [*get_args(PlainLoss), "quantile"])
         check_choice("loss_units", loss_units, ("standardized", "target"))
         if not isinstance(tweedie_power, Real) or not 1 < float(tweedie_power) < 2:
             rule = "above 1 and below 2, which are loss='poisson' and loss='gamma'"
@@ -68,11 +68,6 @@ class Objective:
         if levels != sorted(set(levels)):
             refuse("quantile", quantile, "in increasing order")
         return cls(loss, [float(level) for level in levels])
-
-    @classmethod
-    def for_classification(cls, loss: Any) -> "Objective":
-        _check_loss(loss, ["log_loss"])
-        return cls(loss)
 
     @property
     def link(self) -> str:
@@ -118,14 +113,16 @@ class Objective:
         return np.abs(levels - (errors > 0)) if self.quantiles else 1.0
 
 
-def _check_loss(loss: Any, names: list[str]) -> None:
+def check_loss(loss: Any, names: list[str]) -> None:
     if not callable(loss) and not (isinstance(loss, str) and loss in names):
         refuse("loss", loss, "a callable", names)
 
 
-def read_offset(offset: Any, n_rows: int, link: str, argument: str = "offset") -> np.ndarray:
-    """Check an offset and return it as floats. Under a log link, ``-inf`` is zero exposure."""
-    values = read_row_numbers(offset, n_rows, argument)
+def read_offset(offset: Any, n_rows: int, loss: Any, argument: str = "offset") -> np.ndarray:
+    """Check an offset for an objective or transform. Under a log link, ``-inf`` is no exposure."""
+    if loss.log1p:
+        raise ValueError("loss='squared_log_error' takes no offset. Make it a column of X instead.")
+    values, link = read_row_numbers(offset, n_rows, argument), loss.link
     is_empty = np.isneginf(values) & (link == "log")
     check_complete(~(np.isfinite(values) | is_empty), argument, "missing or infinite")
     if link == "log" and (far := values[~is_empty & (np.abs(values) > MAX_LOG_OFFSET)]).size:

@@ -20,7 +20,7 @@ class TargetSummary:
     class_totals: pd.Series | None = None
     """The total weight of each class."""
     moments: tuple[np.ndarray, np.ndarray] | None = None
-    """A few made-up values and weights, with the mean and variance of the ``logged`` target."""
+    """A few made-up values and weights, with the mean and variance of the whole target."""
     extremes: np.ndarray | None = None
     """Rows of values, among which are the lowest and the highest of each target."""
 
@@ -57,9 +57,6 @@ class Regression:
             raise ValueError(f"The last row of {argument} is the total of the others. Drop it.")
         return values
 
-    def logged(self, y: np.ndarray) -> np.ndarray:
-        return np.log1p(y) if self.objective.log1p else y
-
     def check_chunk(
         self, y: np.ndarray, classes: Any, known: TargetTransform | None
     ) -> TargetSummary:
@@ -72,12 +69,10 @@ class Regression:
         self, y: np.ndarray, weights: np.ndarray, trained: np.ndarray | slice, whole: TargetSummary
     ) -> TargetTransform:
         """Fit the target's scale on the ``trained`` rows."""
-        objective = self.objective
         # Prefer the whole target's moments: a sample may lack the outliers that set the scale.
-        values, weights = whole.moments or (self.logged(y[trained]), weights[trained])
-        transform = ValueTransform.fit(values, weights, objective.link, objective.n_quantiles)
-        transform.quantiles, transform.log1p = list(objective.quantiles), objective.log1p
-        return transform.robust(y[trained]) if objective.is_robust else transform
+        values, weights = whole.moments or (y[trained], weights[trained])
+        transform = ValueTransform.fit(values, weights, self.objective)
+        return transform.robust(y[trained]) if self.objective.is_robust else transform
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from sktabembed._targets.objective import add_offset
+from sktabembed._targets.objective import Objective, add_offset
 
 MAX_CLASSES = 10_000
 # Feature steps see this many classes or targets at most: the most frequent, or the first.
@@ -44,18 +44,17 @@ class ValueTransform:
     """Whether it is ``log(1 + y)`` that is standardised."""
 
     @classmethod
-    def fit(
-        cls, y: np.ndarray, weights: np.ndarray, link: str, n_quantiles: int
-    ) -> "ValueTransform":
-        y = y.reshape(len(y), -1)
+    def fit(cls, y: np.ndarray, weights: np.ndarray, objective: Objective) -> "ValueTransform":
+        y = (np.log1p(y) if objective.log1p else y).reshape(len(y), -1)
         size = np.abs(y).max(axis=0)
         size[size == 0] = 1
         y = y / size  # Its square must neither overflow nor vanish.
         mean = np.average(y, axis=0, weights=weights)
-        if link == "log":
-            return cls(np.zeros_like(mean), mean * size, link)
+        if objective.link == "log":
+            return cls(np.zeros_like(mean), mean * size, "log")
         spread = np.sqrt(np.average((y - mean) ** 2, axis=0, weights=weights))
-        return cls(mean * size, spread * size, link, n_quantiles)
+        fitted = cls(mean * size, spread * size, objective.link, objective.n_quantiles)
+        return replace(fitted, quantiles=list(objective.quantiles), log1p=objective.log1p)
 
     def robust(self, y: np.ndarray) -> "ValueTransform":
         """Return a copy with a smaller scale for each target whose outliers inflated it."""

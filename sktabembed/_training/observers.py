@@ -15,7 +15,7 @@ from sktabembed._runtime import import_uninterrupted
 
 # The seconds after which verbose="auto" shows its bar, and those between two drawings of it.
 DELAY, INTERVAL = 3.0, 0.25
-BAR_FORMAT = "{desc} |{bar}| {n}/{total} [{elapsed}{postfix}]"
+STYLE = {"bar_format": "{desc} |{bar}| {n}/{total} [{elapsed}{postfix}]", "dynamic_ncols": True}
 # skorch's callbacks that would steer a fit, and the estimator's parameter to use instead.
 REPLACED = {
     "EarlyStopping": "patience",
@@ -49,7 +49,7 @@ class Progress(threading.Thread):
     def run(self) -> None:
         if self.delay and self.has_ended.wait(self.delay):
             return
-        with self.tqdm(desc=self.stage, total=1, bar_format=BAR_FORMAT, dynamic_ncols=True) as bar:
+        with self.tqdm(None, self.stage, self.total, initial=self.done, **STYLE) as bar:
             bar.start_t -= self.delay
             while not self.has_ended.wait(INTERVAL):
                 left = self.expected.seconds_left if self.expected.is_set else 0

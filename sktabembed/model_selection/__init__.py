@@ -21,6 +21,7 @@ from sktabembed._compat import publish_functions
 from sktabembed._data.data import as_indexable, check_same_order
 from sktabembed._data.splits import out_of_fold_mean
 from sktabembed._estimators.classifier import PredictsClasses
+from sktabembed._estimators.regressor import PredictsValues
 from sktabembed._model.foreign import fit_keyword, probabilities
 from sktabembed._model.model import PIECE_VALUES
 from sktabembed._targets.reading import accuracy, regression_score
@@ -244,7 +245,7 @@ def _quantiles(model: Any) -> Sequence[float]:
     for name in ("best_estimator_", "regressor_"):
         if hasattr(model, name):
             return _quantiles(getattr(model, name))
-    return getattr(model, "_fitted_quantiles", ())
+    return model._transform.quantiles if isinstance(model, PredictsValues) else ()
 
 
 def _no_score(estimator: Any, X: Any, y: Any) -> float:

@@ -44,6 +44,8 @@ def test_the_squared_log_error_is_a_fit_on_the_logarithm_in_the_targets_units(qu
     np.testing.assert_allclose(bounds, np.expm1(plain.predict_interval(new)), rtol=1e-6)
     assert np.mean((bounds[:, 0] < truth) & (truth < bounds[:, 1])) == pytest.approx(0.9, abs=0.06)
 
+    with pytest.raises(ValueError, match="takes no offset"):
+        model.predict(new, offset=1)
     explained = model.explain(new[:20])
     total = explained.base_values + explained["values"].sum(axis=1)
     np.testing.assert_allclose(total, predicted[:20], rtol=1e-4)

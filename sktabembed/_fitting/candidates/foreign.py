@@ -11,7 +11,6 @@ from sktabembed._clock import now
 from sktabembed._fitting.context import FitContext, Fitted
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.foreign import ForeignModels, OriginalColumns, fit_keyword
-from sktabembed._targets.task import Classification
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class ForeignEstimator:
         columns, source = OriginalColumns.of(data.table, data.weights), rows.raw.holdout or data
         transform, estimators = rows.target_transform, []
         predictions = [np.empty((0, transform.n_outputs))] * len(rows.splits)
-        y = data.y if isinstance(rows.task, Classification) else rows.task.logged(data.y)
-        started = now()
+        started, y = now(), np.log1p(data.y) if rows.task.objective.log1p else data.y
         for n_done, split in enumerate(rows.splits):
             context.require_time((now() - started) * (len(rows.splits) / (n_done or 1) - 1))
             train = rows.origins[split.train]

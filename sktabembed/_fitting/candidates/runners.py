@@ -20,7 +20,7 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import MAX_VALUES, blend_weights, out_of_fold_score, truth_by_output
 from sktabembed._model.devices import choose_device
 from sktabembed._storage.models import read_predictor, write_predictor
-from sktabembed._training.observers import PROGRESS, Progress
+from sktabembed._training.observers import PROGRESS
 
 # One candidate may take this share of a worker's time, if others are waiting.
 MAX_SHARE = 0.45
@@ -86,13 +86,18 @@ class Queue:
 
     def __call__(self, candidates: Sequence[Candidate], rows: Prepared, context: FitContext) -> Run:
         rows_for = cache(partial(with_features, rows, context=context))
-        running = self._attempts(candidates, rows_for, context)
-        if context.verbose and (progress := PROGRESS.get()):
-            running = self._shown(running, rows, len(candidates), progress)
-        found = {
-            c.name: Attempt(c.name, OUT_OF_TIME) for c in candidates if c.name not in self.spare
-        }
-        found |= {attempt.name: attempt for attempt in running}
+        progress, ended = PROGRESS.get() if context.verbose else None, {}
+        if progress:
+            progress.update("Candidates", 0, len(candidates))
+        for latest in self._attempts(candidates, rows_for, context):
+            ended[latest.name] = latest
+            if progress:
+                note = f"{latest.name}: {self._outcome(latest, rows)}"
+                progress.update("Candidates", len(ended), len(candidates), note)
+                if progress.prints:
+                    progress.tqdm.write(note)
+        wanted = (c.name for c in candidates if c.name not in self.spare)
+        found = {name: Attempt(name, OUT_OF_TIME) for name in wanted} | ended
         ordered = sorted(candidates, key=lambda c: (c.name in self.spare, c.name in self.named))
         attempts, fitted = [found[c.name] for c in ordered if c.name in found], {}
         for candidate in ordered:
@@ -108,21 +113,11 @@ class Queue:
             )
         return Run(fitted, attempts)
 
-    def _shown(
-        self, attempts: Iterator[Attempt], rows: Prepared, total: int, progress: Progress
-    ) -> Iterator[Attempt]:
-        seen: set[str] = set()
-        progress.update("Candidates", 0, total)
-        for attempt in attempts:
-            seen.add(attempt.name)
-            note = f"{attempt.name}: {attempt.status}"
-            if one := attempt.fitted:
-                score = out_of_fold_score(rows, self.scoring, one.out_of_fold)
-                note = f"{attempt.name}: score {score:.5g} in {attempt.seconds:.0f} s"
-            progress.update("Candidates", len(seen), total, note)
-            if progress.prints:
-                progress.tqdm.write(note)
-            yield attempt
+    def _outcome(self, attempt: Attempt, rows: Prepared) -> str:
+        if not attempt.fitted:
+            return attempt.status
+        score = out_of_fold_score(rows, self.scoring, attempt.fitted.out_of_fold)
+        return f"score {score:.5g} in {attempt.seconds:.0f} s"
 
     def _attempts(
         self,

@@ -67,7 +67,8 @@ class Boosting:
             np.cumsum([len(f.split.held) for f in folds]), CHOOSING_ROWS
         )
         boosters = [Booster(fold, self) for fold in folds]
-        with threadpool_limits(_count_threads(rows), "openmp"):
+        is_large = rows.n_trained * rows.encoded.n_features >= MIN_THREADED_VALUES
+        with threadpool_limits(torch.get_num_threads() if is_large else 1, "openmp"):
             n_rounds = self._choose_rounds(context, boosters[:n_choosing], len(folds))
             for booster in boosters[n_choosing:]:
                 context.require_time(0)
@@ -240,8 +241,3 @@ def _fitted(rows: Prepared, forests: list[Forest]) -> Fitted:
     pairs = zip(rows.splits, forests, strict=True)
     predictions = [forest.predict(rows.seen_by(split, split.held)) for split, forest in pairs]
     return Fitted(Trees(rows.encoder, forests), rows.out_of_fold(predictions), rows.splits)
-
-
-def _count_threads(rows: Prepared) -> int:
-    is_large = rows.n_trained * rows.encoded.n_features >= MIN_THREADED_VALUES
-    return torch.get_num_threads() if is_large else 1

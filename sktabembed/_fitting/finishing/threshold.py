@@ -18,12 +18,7 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._model.model import Model
 from sktabembed._parameters import refuse
 from sktabembed._targets.reading import is_plain
-from sktabembed._targets.transforms import (
-    MIN_PROBABILITY,
-    ClassTransform,
-    TargetTransform,
-    Threshold,
-)
+from sktabembed._targets.transforms import ClassTransform, TargetTransform, Threshold
 from sktabembed._training.scoring import Scoring, is_scorer
 
 # The scorer is called at this many quantiles of each class's probabilities, on MAX_ROWS at most.
@@ -208,8 +203,7 @@ def best_cuts(
         low, high = edges[k - 1], edges[k + 1]
         between = (low <= means) & (means < high)
         if np.unique(is_above := ranks[between] >= k).size == 2:
-            places = (means[between] - low) / (high - low)
-            places = places.clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+            places = ((means[between] - low) / (high - low)).clip(1e-7, 1 - 1e-7)  # For logits.
             share = best_threshold(places, is_above, partial(score_of, k, between), n_cuts)
             edges[k] = low + share * (high - low)
     return np.asarray(edges[1:-1])
