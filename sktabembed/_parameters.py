@@ -95,6 +95,10 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str)
 
 
+def is_scorer(setting: Any) -> bool:
+    return isinstance(setting, str) or callable(setting)
+
+
 def as_list(value: Any) -> list[Any]:
     """Return the items of a sequence, or a single value as the only item."""
     return list(value) if is_sequence(value) else [value]

@@ -25,7 +25,6 @@ from sktabembed._fitting.plan.spec import Spec
 from sktabembed._model.architecture import Architecture
 from sktabembed._parameters import Auto, Splits, check_choice
 from sktabembed._storage.state import BY_ROW
-from sktabembed._training.observers import progress_bar
 from sktabembed._warnings import each_warning_once
 from sktabembed.preprocessing import Scaling
 
@@ -203,8 +202,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
     def _fit(self, **arguments: Any) -> FitResult:
         identity = self.get_params(deep=False) | {"class": type(self).__name__}
         identity.pop("decision_threshold", None)  # It does not change what is trained.
-        with progress_bar((spec := self._spec()).verbose, spec.time_limit):
-            return fit_model(spec, identity, **arguments)
+        return fit_model(self._spec(), identity, **arguments)
 
     @each_warning_once()
     def _partial_fit(
@@ -219,8 +217,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         if old is not None:
             self._check_columns(data.table, old.encoder)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
-        with progress_bar(spec.verbose, None):
-            result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
+        result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
         model = result.model
         model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
         result.report.update(oof_prediction_=None, oof_score_=np.nan)  # Nothing is held out.

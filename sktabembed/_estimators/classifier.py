@@ -16,11 +16,11 @@ from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.finishing.threshold import fixed_threshold
 from sktabembed._model.model import Model
+from sktabembed._parameters import is_scorer
 from sktabembed._targets.objective import Objective, check_loss
 from sktabembed._targets.reading import accuracy
 from sktabembed._targets.task import Classification
 from sktabembed._targets.transforms import ClassTransform
-from sktabembed._training.scoring import is_scorer
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -19,7 +19,6 @@ from sktabembed._fitting.plan.spec import Spec
 from sktabembed._parameters import Splits, check_choice, is_sequence, refuse
 from sktabembed._targets.objective import Objective, PlainLoss
 from sktabembed._targets.task import Classification, Regression
-from sktabembed._training.observers import progress_bar
 
 
 class CandidateReport:
@@ -64,8 +63,7 @@ class Ensemble(CandidateReport, TableEstimator):
             decision_threshold=getattr(self, "decision_threshold", None),
             portfolio=self._portfolio,
         )
-        with progress_bar(spec.verbose, spec.time_limit):
-            return fit_model(spec, {}, **arguments, in_memory=True)
+        return fit_model(spec, {}, **arguments, in_memory=True)
 
     def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:
         """Return each candidate's values or probabilities, to blend them yourself.

@@ -24,7 +24,7 @@ from sktabembed._model.devices import choose_device
 from sktabembed._model.model import Model
 from sktabembed._storage.checkpoints import stored_plan
 from sktabembed._storage.models import rebuilt
-from sktabembed._training.observers import check_callbacks
+from sktabembed._training.observers import check_callbacks, progress_bar
 from sktabembed._warnings import each_warning_once
 
 
@@ -45,26 +45,27 @@ def fit_model(spec: Spec, identity: dict[str, Any], **arguments: Any) -> FitResu
 
     ``identity`` is the estimator's class and parameters, which a checkpoint has to match.
     """
-    context = start(spec, identity)
-    spec, raw = read(spec, context, **arguments)
-    if spec.decision_threshold is not None:
-        rehearse(spec.decision_threshold, spec.cv, raw)
+    with progress_bar(spec.verbose, spec.time_limit):
+        context = start(spec, identity)
+        spec, raw = read(spec, context, **arguments)
+        if spec.decision_threshold is not None:
+            rehearse(spec.decision_threshold, spec.cv, raw)
 
-    plan = make_plan(spec, raw, context)
-    rows = prepare(plan, raw, context)
-    check_scoring(plan, rows)
-    if context.checkpoint is not None:
-        context.checkpoint.claim(rows, write_plan(plan))
+        plan = make_plan(spec, raw, context)
+        rows = prepare(plan, raw, context)
+        check_scoring(plan, rows)
+        if context.checkpoint is not None:
+            context.checkpoint.claim(rows, write_plan(plan))
 
-    if (forecasts := run_backtest(plan, rows, context)) is not None:
-        is_declared = bool(raw.timeline and raw.timeline.is_declared)
-        plan = plan.with_schedules(forecasts.schedule_factors, may_shorten=is_declared)
-    blend = fit_core(plan, rows, context, forecasts, training_share(rows, context))
+        if (forecasts := run_backtest(plan, rows, context)) is not None:
+            is_declared = bool(raw.timeline and raw.timeline.is_declared)
+            plan = plan.with_schedules(forecasts.schedule_factors, may_shorten=is_declared)
+        blend = fit_core(plan, rows, context, forecasts, training_share(rows, context))
 
-    for finish in FINISHERS:
-        finish(blend, context)
-    report = report_on(blend)
-    return FitResult(rebuilt(blend.model, context.device), raw.data.table, report)
+        for finish in FINISHERS:
+            finish(blend, context)
+        report = report_on(blend)
+        return FitResult(rebuilt(blend.model, context.device), raw.data.table, report)
 
 
 def start(spec: Spec, identity: dict[str, Any] | None = None) -> FitContext:

@@ -43,6 +43,7 @@ from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.losses import row_loss_of
+from sktabembed._training.observers import progress_bar
 from sktabembed._training.schedule import FLAT_STEPS, FULL_DECAY_STEPS
 from sktabembed._training.trainer import Trainer
 from sktabembed._warnings import warn
@@ -95,7 +96,7 @@ def fit_chunk(
     spec = replace(spec, cv=None, max_epochs=1)
     table = data.table.take(usable)
     pending = PendingLevels(progress.get("pending", {}), table, data.y[usable])
-    with training_context():
+    with training_context(), progress_bar(spec.verbose, None):
         if old:
             _check_unchanged(spec, old, table)
             check_target_names(data.target_names, old.target_names)

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from sktabembed._compat import with_metric_defaults
 from sktabembed._data.data import Data, as_indexable
-from sktabembed._parameters import refuse, suggestion
+from sktabembed._parameters import is_scorer, refuse, suggestion
 from sktabembed._targets.objective import add_offset
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, class_indices
@@ -102,10 +102,6 @@ class Scoring:
                 "scoring=None to go by the loss."
             ) from failure
         return scores
-
-
-def is_scorer(setting: Any) -> bool:
-    return isinstance(setting, str) or callable(setting)
 
 
 def find_scorer(setting: Any, name: str = "scoring") -> Any:

@@ -16,10 +16,10 @@ from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Blend
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.model import Model
-from sktabembed._parameters import refuse
+from sktabembed._parameters import is_scorer, refuse
 from sktabembed._targets.reading import is_plain
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, Threshold
-from sktabembed._training.scoring import Scoring, is_scorer
+from sktabembed._training.scoring import Scoring
 
 # The scorer is called at this many quantiles of each class's probabilities, on MAX_ROWS at most.
 N_CUTS, MAX_ROWS = 40, 50_000

@@ -14,11 +14,11 @@ from sktabembed._fitting.plan.portfolio import MIXED, PORTFOLIO, Portfolio, tanh
 from sktabembed._fitting.rows import FeaturePlan
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import choose_device, choose_precision
-from sktabembed._parameters import check_choice, check_integer, check_number
+from sktabembed._parameters import check_choice, check_integer, check_number, is_scorer
 from sktabembed._targets.task import Task
 from sktabembed._training.observers import check_callbacks
 from sktabembed._training.schedule import SCHEDULES
-from sktabembed._training.scoring import find_scorer, is_scorer
+from sktabembed._training.scoring import find_scorer
 from sktabembed.preprocessing import METHODS
 
 MEAN_LOSSES = ("squared_error", "poisson", "gamma", "tweedie", "log_loss")
