@@ -106,9 +106,9 @@ class OutOfFoldReport:
 
     oof_prediction_: np.ndarray
     """Values or probabilities for the rows of ``X``, from models, epochs and weights that other
-    rows chose. A row that is never held out gets NaN: with ``cv="auto"`` that is half of them or
-    more, except in an ensemble. If the time is declared, they are the backtest's. It is ``None``
-    for ``X`` in chunks and after ``partial_fit``. Only an ensemble's pickle stores it."""
+    rows chose. A row that is never held out gets NaN, as most do outside an ensemble unless you set
+    ``cv``. If the time is declared, they are the backtest's. It is ``None`` for ``X`` in chunks and
+    after ``partial_fit``. Only an ensemble's pickle stores it."""
     oof_score_: float
     """The score of those predictions, or with ``X_val`` of its rows. Without ``scoring`` it is the
     negative loss in the target's units: RMSE, RMSLE, MAE (for Huber too), pinball loss, deviance or
