@@ -24,20 +24,32 @@ MODELS = ["TanhEmbedMLP(effort='medium')", "TanhEmbedMLP(effort='low')"]
 
 ONE_FIT = """
 import json, pathlib, resource, sys, warnings
-checkout, folder, table, model = sys.argv[1:]
+checkout, folder, table, model, members = sys.argv[1:]
 sys.path.insert(0, checkout)
 import sktabembed
 del sys.path[0]
 from benchmarks.protocol import measure
 from benchmarks.tables import load_split
 warnings.simplefilter("ignore")
+if int(members):
+    from benchmarks.large import limit_members
+    limit_members(int(members))
 record = measure(model, load_split(pathlib.Path(folder), table))
 print(json.dumps(record | {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
 """
 
 
-def run(folder: Path, table: str, model: str, checkout: str | None) -> Record:
-    command = [sys.executable, "-c", ONE_FIT, checkout or str(ROOT), str(folder), table, model]
+def limit_members(count: int) -> None:
+    """Give each pack this many members, so that a CPU can afford a high effort."""
+    from sktabembed._fitting.plan.portfolio import PORTFOLIO
+
+    for effort in PORTFOLIO.efforts.values():
+        vars(effort)["mixes"] = [(n_rows, count, recipes) for n_rows, _, recipes in effort.mixes]
+
+
+def run(folder: Path, table: str, model: str, checkout: str | None, members: int) -> Record:
+    arguments = checkout or ROOT, folder, table, model, members
+    command = [sys.executable, "-c", ONE_FIT, *map(str, arguments)]
     return dict(json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1]))
 
 
@@ -60,6 +72,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--tables", nargs="+", help="default: every table in DIR")
     parser.add_argument("--models", nargs="*", default=MODELS)
     parser.add_argument("--baseline", type=Path, help="a checkout whose default model is run too")
+    parser.add_argument("--members", type=int, default=0, help="of each pack; default: as planned")
     arguments = parser.parse_args(argv)
     folder = arguments.data.resolve()
     models: list[tuple[str, str | None]] = [(model, None) for model in arguments.models]
@@ -68,6 +81,7 @@ def main(argv: list[str] | None = None) -> None:
     peers = best_peers(folder)
     jobs = (
         {"table": table, "model": model, "checkout": checkout}
+        | {"members": 0 if checkout else arguments.members}
         for table in arguments.tables or table_names(folder)
         for model, checkout in models
     )

@@ -24,6 +24,8 @@ class TypedTable:
         min_rows: int = MIN_STORED_ROWS,
     ) -> None:
         self.columns, self.raw, self._values = columns, raw, parsed or {}
+        self.found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        """Keys that a step has looked the rows up in, and their positions, for its next call."""
         self.min_rows = min_rows
         """Steps fitted on this table store no level or word that is found in fewer rows."""
 

@@ -18,8 +18,9 @@ from sktabembed._model.model import Model
 # The validation rows are split into this many parts, each blended with weights from the others.
 N_PARTS = 4
 MAX_WEIGHED_ROWS = 50_000
-# A predictor is dropped if its weight is below this fraction of an equal share.
-MIN_SHARE = 0.1
+# A predictor is dropped if its weight is below this fraction of an equal share. A pack that must
+# stay gets that fraction, or less where over UNSURE_ROWS rows show that it deserves none.
+MIN_SHARE, UNSURE_ROWS = 0.1, 2000
 # A scorer adjusts the weights in up to N_STEPS steps. With TRUSTED_ROWS, a step is MAX_STEP / 2.
 N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
 # The errors of one period move together, so a backtest counts as this many rows at most.
@@ -112,7 +113,8 @@ def _blend(
         weights = _fit_weights(rows, predictions, index, plan.spec.scoring, deadline)
         # Packs that trained together all stay, since they are also the model's ``transform``.
         least = MIN_SHARE / len(fitted)
-        weights[weights < least] = least if isinstance(plan.runner, Together) else 0
+        floor = least * min(1, UNSURE_ROWS / max(len(index), 1))
+        weights[weights < least] = floor if isinstance(plan.runner, Together) else 0
         return np.asarray(weights / weights.sum())
 
     chosen = choose(index)

@@ -71,7 +71,7 @@ def test_no_size_jumps_between_thousands_of_rows_and_millions(effort):
     for before, after in pairwise(steps):
         assert (after / before).min() > 0.8
         assert (after / before).max() <= 2
-    assert (steps[-1] > 1.9 * steps[0]).all()
+    assert (steps[-1] > 1.4 * steps[0]).all()
 
 
 def test_a_small_table_has_no_deep_pack_and_a_large_one_begins_with_it(plan_of):
@@ -112,7 +112,7 @@ def test_packs_that_share_no_fold_are_all_deep(plan_of):
 
 def test_a_schedule_grows_only_if_rows_are_held_out(plan_of):
     held, unheld = (plan_of(TanhEmbedMLPRegressor(cv=cv), LARGE) for cv in ("auto", None))
-    assert held.packs[0].training.max_epochs >= 8 * held.packs[0].training.n_epochs
+    assert held.packs[0].training.max_epochs >= 4 * held.packs[0].training.n_epochs
     assert unheld.packs[0].training.max_epochs == unheld.packs[0].training.n_epochs
 
 
@@ -195,3 +195,10 @@ def test_a_resumed_fit_keeps_the_plan_that_it_began_with(use_portfolio, tmp_path
     use_portfolio(efforts={**PORTFOLIO.efforts, "low": low})
     model.set_params(callbacks=None).fit(X, y)
     np.testing.assert_allclose(model.predict(X), whole.predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize(("effort", "n_packs"), [("low", 1), ("medium", 4), ("high", 4)])
+def test_a_table_of_few_rows_for_its_columns_keeps_thin_packs(plan_of, effort, n_packs):
+    X = np.random.default_rng(0).integers(2, size=(8000, 500), dtype=np.int8)
+    plan = plan_of(TanhEmbedMLPRegressor(effort=effort), X, table(8000)[1])
+    assert [pack["optimizer"] for pack in summary_of(plan)] == ["adamw"] * n_packs

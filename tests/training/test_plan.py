@@ -75,7 +75,7 @@ def test_a_small_plan_is_fitted_by_the_pipeline(orders):
 def test_the_ensemble_has_the_default_networks_settings():
     default = TanhEmbedMLPRegressor(device="cpu")._spec()
     bare = Spec.checked(default.task, {})
-    others = {"architecture", "automatic"}
+    others = {"architecture", "automatic", "verbose"}
     for name in {field.name for field in fields(Spec)} - others:
         assert getattr(bare, name) == getattr(default, name), name
 

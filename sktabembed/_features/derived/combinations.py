@@ -129,7 +129,9 @@ class Combinations(FeatureStep):
         return np.asarray(self._by_fold[folds, found])
 
     def _find(self, table: TypedTable) -> np.ndarray:
-        return find(self.keys, self._hashes(table))
+        if (key := id(self.keys)) not in table.found:  # The entry keeps this id from being reused.
+            table.found[key] = self.keys, find(self.keys, self._hashes(table)).astype(np.int32)
+        return table.found[key][1]
 
     def _hashes(self, table: TypedTable) -> np.ndarray:
         def levels(j: int) -> np.ndarray:

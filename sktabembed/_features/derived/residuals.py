@@ -92,14 +92,12 @@ class Residuals:
         return _z_score(self.gradient[:, rows], self.hessian[:, rows], steps)
 
     def needed_score(self, of_levels: bool) -> float:
-        """Return the z-score that a feature needs on the confirming rows."""
-        n_rows = len(self.folds) - self.n_choosing
-        gain = MIN_GAIN
-        if of_levels and len(self.folds) > 2 * USUAL_ROWS:
-            left = max(
-                np.var(self.signal - self.mean) / (self.signal.var(1).mean() or 1), MIN_NOISE
-            )
-            gain = min(gain * max(USUAL_ROWS / n_rows, (LOW_NOISE / left) ** 4), MAX_GAIN)
+        """Return the z-score that confirms a feature, or one ``of_levels`` on a large table."""
+        n_rows, gain = len(self.folds) - self.n_choosing, MIN_GAIN
+        if of_levels:
+            left = np.var(self.signal - self.mean) / (self.signal.var(1).mean() or 1)
+            factor = max(min(USUAL_ROWS / n_rows, 1), (LOW_NOISE / max(left, MIN_NOISE)) ** 4)
+            gain = min(factor * gain, MAX_GAIN)
         return float(max(stats.norm.isf(FALSE_ALARM), np.sqrt(gain * n_rows)))
 
     def confirms(self, candidate: Proposal, needed_score: float) -> bool:
@@ -146,7 +144,7 @@ class Residuals:
         return np.asarray(np.clip(steps, -MAX_STEP, MAX_STEP))
 
     def _boost(self, k: int, bins: np.ndarray, train: slice, test: slice) -> None:
-        train = slice(train.start, train.stop, -(-len(self.folds[train]) // MAX_TREE_ROWS))
+        train = self._thinned(train)
         y = self.signal[k, train]
         if y.min() == y.max():
             return
@@ -170,9 +168,13 @@ class Residuals:
         self.raw[k] = min(moved, key=lambda raw: self._loss(k, raw, slice(None)))
 
     def _loss(self, k: int, raw: np.ndarray, rows: slice) -> float:
-        y = self.signal[k, rows]
+        rows = self._thinned(rows)
+        y, raw = self.signal[k, rows], raw[:: rows.step]
         losses = np.logaddexp(0, raw) - y * raw if self.is_binary else (y - raw) ** 2
         return float((losses * self.weights[rows]).sum())
+
+    def _thinned(self, rows: slice) -> slice:
+        return slice(rows.start, rows.stop, -(-len(self.folds[rows]) // MAX_TREE_ROWS))
 
     def _refresh(self) -> None:
         """Recompute the derivatives, scaled so that the hessian is the gradient's variance."""

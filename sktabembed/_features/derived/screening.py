@@ -242,7 +242,7 @@ class Screening:
         kept: list[FeatureStep] = []
         scores = {candidate: residuals.score(candidate) for candidate in found}
         while len(kept) < MAX_KEPT and n_failures < MAX_FAILURES:
-            needed = residuals.needed_score(of_levels)
+            needed = residuals.needed_score(of_levels and self.is_large)
             lowest = max(MIN_SCORE, MIN_SCORE_SHARE * needed)
             if not (scores := {c: score for c, score in scores.items() if score > lowest}):
                 break

@@ -23,6 +23,8 @@ MIN_MEMBERS = 2
 UNHURRIED_SECONDS = 120
 # A table of more than USUAL_COLUMNS counts as longer. Beyond WIDE_COLUMNS it gets thinner packs.
 USUAL_COLUMNS, WIDE_COLUMNS = 50, 200
+# Unless it has ROWS_PER_COLUMN, it gets no deep pack, and keeps this many thin ones.
+ROWS_PER_COLUMN, MIN_WIDE_PACKS = 100, 4
 # With fewer rows or epochs, the trees that a distilled pack learns from would not repay their time.
 MIN_DISTILLED_ROWS, MIN_DISTILLED_EPOCHS = 200, 20
 
@@ -53,13 +55,9 @@ def choose_packs(spec: Spec, raw: FitData) -> tuple[list[Networks], Folds, str]:
     reason += ", with a time" * is_dated
     if is_dated and spec.effort != "low":
         recipes.append(portfolio.recent)
-    if _is_hurried(spec):
-        count, reason = (
-            min(count, MIN_MEMBERS),
-            f"{reason}; small, as time_limit is under {UNHURRIED_SECONDS}",
-        )
-    elif spec.is_constrained:  # The step is then not compiled, and so is slower.
-        count, reason = min(count, MIN_MEMBERS), f"{reason}; small, as monotonic_cst slows training"
+    if _is_hurried(spec) or spec.is_constrained:  # A constrained step is not compiled.
+        count, hurry = min(count, MIN_MEMBERS), f"time_limit is under {UNHURRIED_SECONDS}"
+        reason += f"; small, as {hurry if _is_hurried(spec) else 'monotonic_cst slows training'}"
     # Few holdouts serve all the members, so each must be small.
     min_folds = max(2 * count * (spec.n_members == "auto"), spec.folds.min_folds)
     packs = [
@@ -83,14 +81,17 @@ def _mix_for(spec: Spec, raw: FitData, is_dated: bool) -> tuple[int, list[Recipe
         _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])
         recipes = portfolio.dated_mix if is_dated else portfolio.mix
     else:
+        size = size if n_rows > SMALL_ROWS else n_rows
         _, count, recipes = next(row for row in effort.mixes if size <= row[0])
         n_packs = len(recipes)
         if is_dated and n_packs > 1:
-            recipes = [r for r in recipes if r.is_deep or r in portfolio.dated_mix]
+            names = {recipe.name for recipe in portfolio.dated_mix}
+            recipes = [r for r in recipes if r.is_deep or r.name in names]
     if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
-        first = portfolio.mix if n_rows <= effort.min_rows else recipes
-        first = first if 2 * n_rows >= n_columns else portfolio.wide_mix
-        recipes = [first[0], *portfolio.wide_mix[1:]]
+        if n_rows < ROWS_PER_COLUMN * n_columns:
+            recipes = portfolio.mix if 2 * n_rows >= n_columns else portfolio.wide_mix
+            n_packs = n_packs if n_packs == 1 else max(n_packs, MIN_WIDE_PACKS)
+        recipes = [recipes[0], *portfolio.wide_mix[1:]]
     recipes = [r for r in recipes[:n_packs] if r.rows != "distilled" or _can_distil(spec, raw)]
     # Only a fold that every pack holds out can show that the shallow ones deserve little weight.
     is_compared = raw.holdout is not None or (spec.n_members == "auto" and isinstance(spec.cv, str))
@@ -104,10 +105,10 @@ def share_members(spec: Spec, packs: Sequence[Networks], count: int) -> list[Net
     if count == sum(pack.n_members for pack in packs):
         return list(packs)
     n_packs = min(len(packs), count // MIN_MEMBERS)
-    if n_packs <= 1 and packs[0].architecture.optimizer == "muon":
-        return [packs[0].with_members(count)]
     if n_packs <= 1:
-        return [single_pack(spec, count)]
+        first = packs[0]  # The usual pack would be too costly for low, or too weak for many rows.
+        stays = first.is_scaled and (spec.effort == "low" or first.architecture.optimizer == "muon")
+        return [first.with_members(count) if stays else single_pack(spec, count)]
     return [
         pack.with_members(len(range(i, count, n_packs))) for i, pack in enumerate(packs[:n_packs])
     ]

@@ -160,9 +160,10 @@ def _split(spec: Spec, raw: FitData, context: FitContext, n_members: int) -> lis
 def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training:
     """Take each value from the user, or else from the pack, or else from its backbone's rule."""
     spec, defaults, objective = plan.spec, pack.architecture.defaults, plan.task.objective
-
-    effort, is_large = spec.portfolio.efforts[spec.effort], pack.is_scaled and n_rows > SMALL_ROWS
-    preferred = {**(scaled_training(effort, n_rows) if is_large else {}), **pack.preferred}
+    effort, preferred = spec.portfolio.efforts[spec.effort], pack.preferred
+    fits_detail = plan.has_random_holdouts and not (raw.timeline or spec.task.has_classes)
+    if pack.is_scaled and n_rows > SMALL_ROWS:
+        preferred = {**scaled_training(effort, n_rows, fits_detail), **preferred}
 
     def chosen(name: str, usual: Any, parameter: str = "") -> Any:
         return resolve_auto(getattr(spec, parameter or name), preferred.get(name, usual))
@@ -171,13 +172,8 @@ def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training
     n_member_rows = max(len(split.train) for split in plan.splits) + raw.n_streamed
     has_holdout = raw.holdout is not None or bool(plan.splits[0].held.size)
     can_grow = has_holdout and spec.schedule == "trapezoid"
-    first, longest = usual_epochs(
-        defaults,
-        n_rows,
-        math.ceil(n_member_rows / batch_size),
-        can_grow=can_grow,
-        fits_detail=plan.has_random_holdouts and not (raw.timeline or spec.task.has_classes),
-    )
+    n_batches = math.ceil(n_member_rows / batch_size)
+    first, longest = usual_epochs(defaults, n_rows, n_batches, can_grow, fits_detail)
     if pack.is_scaled and effort.epochs < 1:
         first, longest = (math.ceil(effort.epochs * epochs) for epochs in (first, longest))
     first = chosen("n_epochs", first, "max_epochs")

@@ -232,13 +232,13 @@ class Effort:
     """For up to this many rows: the members of each pack, and the packs."""
     min_rows: int = 0
     """Up to this many rows, the portfolio's ``mix`` and ``usual`` candidates serve instead."""
-    width: float
-    """A factor on the width of the deep packs."""
-    epochs: float
-    """A factor on the length that a schedule starts with."""
-    max_rows_seen: int
+    size: float = 1
+    """A factor on the widths of the deep packs' layers and embeddings."""
+    epochs: float = 1
+    """A factor on the length of a schedule."""
+    max_rows_seen: int = 8_000_000
     """A schedule grows until a member has seen this many rows."""
-    screened_rows: int
+    screened_rows: int = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -278,6 +278,10 @@ def _recipes(names: str) -> list[Recipe]:
 _MIX = _recipes(
     "medium_components medium_log smooth tanh_mlp distilled large_components narrow_log"
 )
+_MUON_MIX = [
+    replace(one, optimizer="muon", rate_factor=0.7) if one.n_components else one
+    for one in _recipes("medium_components medium_log tanh_mlp large_components periodic")
+]
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _RECENT = replace(RECIPES["medium_log"], name="recent_mlp", rows="recent")
 _REALMLP = replace(
@@ -292,41 +296,30 @@ PORTFOLIO = Portfolio(
     sizes=[(5000, 4, 7), (12_000, 3, 7), (60_000, 2, 7), (math.inf, 2, 4)],
     efforts={
         "low": Effort(
-            mixes=[(30_000, 2, _recipes("light")), (math.inf, 1, _recipes("deep"))],
-            width=0.6,
-            epochs=0.5,
-            max_rows_seen=4_000_000,
+            mixes=[(60_000, 2, _recipes("light")), (math.inf, 1, _recipes("deep"))],
+            size=0.7,
+            epochs=0.4,
+            max_rows_seen=6_000_000,
             screened_rows=SCREENED_ROWS,
         ),
         "medium": Effort(
             mixes=[
-                (
-                    20_000,
-                    2,
-                    _recipes(
-                        "medium_components medium_log deep periodic tanh_mlp distilled narrow_log"
-                    ),
-                ),
-                (60_000, 2, _recipes("medium_components medium_log deep periodic distilled")),
-                (120_000, 2, _recipes("deep medium_components medium_log periodic")),
+                (20_000, 2, _MUON_MIX + _recipes("distilled narrow_log")),
+                (60_000, 2, _MUON_MIX),
+                (150_000, 2, _recipes("deep medium_components medium_log")),
                 (math.inf, 2, _recipes("deep medium_components")),
             ],
             min_rows=SMALL_ROWS,
-            width=1,
-            epochs=1,
-            max_rows_seen=8_000_000,
-            screened_rows=500_000,
         ),
         "high": Effort(
             mixes=[
-                (SMALL_ROWS, 8, [*_MIX, *_recipes("sharp_components deep periodic")]),
-                (60_000, 6, [*_MIX, *_recipes("deep periodic")]),
+                (SMALL_ROWS, 8, _MIX + _recipes("sharp_components")),
+                (60_000, 6, _MUON_MIX + _recipes("deep distilled narrow_log smooth")),
                 (math.inf, 4, _recipes("deep periodic medium_components")),
             ],
-            width=2,
+            size=2,
             epochs=1.5,
-            max_rows_seen=24_000_000,
-            screened_rows=1_000_000,
+            max_rows_seen=16_000_000,
         ),
     },
     usual=[

@@ -81,11 +81,8 @@ class Spec:
         )
         spec = cls(task=task, features=features, **_fields_of(cls, parameters) | others)
         spec._check()
-        if spec.effort == "auto":
-            return replace(
-                spec, effort="medium" if choose_device(spec.device).type == "cpu" else "high"
-            )
-        return spec
+        usual = "medium" if choose_device(spec.device).type == "cpu" else "high"
+        return replace(spec, effort=usual) if spec.effort == "auto" else spec
 
     def aside(self, **changes: Any) -> "Spec":
         """Return the parameters of a side fit, which makes its own holdouts and has no scorer."""
