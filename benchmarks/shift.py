@@ -1,7 +1,8 @@
 """Fit on the past or on some groups, and score the later rows or the other groups.
 
 DIR holds parquet tables with the columns "target" and "is_test". Its index.json gives each one's
-"kind", and its "time" or "group" column. Its results.jsonl has the peers' "rmse" or "log_loss".
+"time" or "group" column and, unless it is a panel, its "kind". Its results.jsonl has the peers'
+"rmse" or "log_loss".
 """
 
 import argparse
@@ -19,6 +20,7 @@ from benchmarks.records import Record, run_missing
 from benchmarks.tables import load_split
 
 COVERAGE = 0.9
+PEERS = "skrub", "lightgbm_lags", "seasonal_naive"
 
 
 def interval_score(y: np.ndarray, bounds: np.ndarray) -> float:
@@ -34,7 +36,7 @@ def run(folder: Path, table: str, model: str, declared: bool, seed: int) -> Reco
         parameters["time_feature"] = entry["time"]
     kind = getattr(sktabembed, family + ("Regressor" if split.regression else "Classifier"))
     started, estimator = time.process_time(), kind(random_state=seed, **parameters)
-    estimator.fit(split.X_train, split.y_train, groups=entry["group"] if declared else None)
+    estimator.fit(split.X_train, split.y_train, groups=entry.get("group") if declared else None)
     record: Record = {"seconds": time.process_time() - started}
     if not split.regression:
         return record | {"error": error(split, estimator.predict_proba(split.X_test))}
@@ -51,17 +53,17 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
     parser.add_argument("--out", type=Path, default=Path("shift.jsonl"))
     parser.add_argument("--model", default="TanhEmbedMLP")
-    parser.add_argument("--kinds", nargs="+", default=["temporal", "grouped"])
+    parser.add_argument("--kinds", nargs="+", default=["temporal", "grouped", "panel"])
     parser.add_argument("--declare", action="store_true", help="name the time or the groups")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args(argv)
     folder, common = arguments.data, {"declared": arguments.declare, "seed": arguments.seed}
     index = json.loads((folder / "index.json").read_text())
-    tables = [table for table, entry in index.items() if entry["kind"] in arguments.kinds]
+    tables = [name for name, one in index.items() if one.get("kind", "panel") in arguments.kinds]
     jobs = ({"table": table, "model": arguments.model} | common for table in tables)
     frame = run_missing(jobs, partial(run, folder), arguments.out).set_index("table")
     known = pd.read_json(folder / "results.jsonl", lines=True)
-    peers = known[known["model"].str.startswith("skrub")]
+    peers = known[known["model"].str.startswith(PEERS)]
     errors = peers.reindex(columns=["rmse", "log_loss"]).max(axis=1)
     frame["error / best peer's"] = frame["error"] / errors.groupby(peers["table"]).min()
     frame = frame.drop(columns=["model", *common])

@@ -157,7 +157,7 @@ def brief(use_portfolio):
             return replace(candidate, max_rounds=20)
         return replace(candidate, n_batches=1)
 
-    lists, whole = ("usual", "wide", "dated", "further", "on_request"), use_portfolio()
+    lists, whole = ("usual", "wide", "further", "on_request"), use_portfolio()
     return use_portfolio(**{name: list(map(shortened, getattr(whole, name))) for name in lists})
 
 

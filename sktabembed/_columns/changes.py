@@ -29,6 +29,8 @@ USUAL_ROWS = 1000
 RARE_LEVEL_FACTOR = 3
 # A text's common words were chosen and counted on the same rows, so trust that count less.
 MAX_TEXT_ROWS = 100
+# A time that is a number may move on by this many of its ranges. More is another unit.
+MAX_LEAP = 12
 MAX_LISTED = 5
 NEARLY_ALL = 0.9
 # The fewest distinct values that show a change of unit. Fewer may be one customer's rows.
@@ -168,7 +170,7 @@ def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str 
     except ValueError:  # This is only a sample. Reading all the rows will raise the error.
         return None
     known = values[~np.isnan(values)]
-    found = (compare_times if is_time else compare_numbers)(profile, values)
+    found = compare_numbers(profile, values)
     # Text that is present but in another unit or format is reported when it is parsed.
     if (emptied := _emptied(found)) and len(read_cells(raw).written) <= known.size:
         return emptied
@@ -176,7 +178,8 @@ def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str 
         return None
     if isinstance(column, DateColumn):
         return _change_of_dates(known, profile)
-    has_moved_on = is_time and known.min() >= profile.low
+    leap = known.min() - profile.low
+    has_moved_on = is_time and 0 <= leap < MAX_LEAP * (profile.high - profile.low)
     return None if has_moved_on else _change_of_scale(known, profile, found)
 
 

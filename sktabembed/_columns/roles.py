@@ -159,6 +159,8 @@ def _learn(role: Column, column: RawColumn, min_rows: int) -> Column:
             role.drop_rare_words(column, min_rows)
         values = role.read(column)
         varies = not (np.isnan(values).all() or (values == values[0]).all())
+        # A date that is split into parts varies within a year too.
+        varies |= bool(getattr(role, "parts", None)) and not np.isnan(values).all()
         role.profile = NumberProfile.fit(values) if varies else None
     if varies:
         return role

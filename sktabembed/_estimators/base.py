@@ -92,7 +92,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
     n_members: int | Auto = "auto"
     """Networks to train side by side and average. ``"auto"`` is the number of splits if you set
     ``cv``, and otherwise depends on the backbone. The MLP has 5, and ``TanhEmbedMLP…``
-    has a few of each of several shapes. A time column adds a few more."""
+    has a few of each of several shapes."""
     max_epochs: int | Auto = "auto"
     """Length of the schedule. ``"auto"`` starts from the number of rows, and doubles a trapezoid
     schedule while the held-out loss is still falling fast."""

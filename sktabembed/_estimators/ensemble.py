@@ -106,14 +106,13 @@ class Ensemble(CandidateReport, TableEstimator):
             refuse("estimators", listed, "a list of (name, estimator) pairs", list(PORTFOLIO_NAMES))
         names: set[str] = set()
         known = [*PORTFOLIO_NAMES, *self._portfolio.by_name]
-        taken = [*self._portfolio.by_name, *(c.name for c in self._portfolio.dated)]
         for item in listed:
             if isinstance(item, str) and item in known:
                 continue
             if not (isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str)):
                 refuse("Each of estimators", item, "a (name, estimator) pair", known)
             name, estimator = item
-            if name in names or name.partition(" #")[0] in taken:
+            if name in names or name.partition(" #")[0] in self._portfolio.by_name:
                 raise ValueError(f"The name {name!r} in estimators is taken. Choose another.")
             if check_constraints(self.monotonic_cst):
                 raise ValueError(

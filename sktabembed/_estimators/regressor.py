@@ -15,8 +15,10 @@ from sktabembed._estimators.applying import apply, predictions_and_truth
 from sktabembed._estimators.base import EmbeddingEstimator, Self
 from sktabembed._estimators.tables import TableEstimator, explains_holdouts
 from sktabembed._features.encoder import Encoded
-from sktabembed._model.intervals import predictions_and_scales
+from sktabembed._model.intervals import margin_ratios, predictions_and_scales
 from sktabembed._model.model import Model
+from sktabembed._model.series import Rows
+from sktabembed._model.shifts import variance_beyond
 from sktabembed._parameters import check_number
 from sktabembed._targets.objective import TWEEDIE_POWER, Objective, PlainLoss, read_offset
 from sktabembed._targets.reading import regression_score
@@ -174,8 +176,8 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
     if intervals is None:
         raise ValueError(
             "predict_interval is calibrated on held-out rows, and this model has none: it had "
-            "cv=None or too few rows, went through partial_fit, or is from an earlier version. "
-            "Refit it with cv='auto', or with X_val and y_val."
+            "cv=None or too few rows, went through partial_fit with no backtest, or is from an "
+            "earlier version. Refit it with cv='auto', or with X_val and y_val."
         )
     if coverage > intervals.max_coverage + 1e-12:
         raise ValueError(
@@ -189,8 +191,11 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
         standardized = model.predict_standardized(piece, encoded)
         offsets = None if offset is None else offset[rows]
         predicted, scales = predictions_and_scales(standardized, transform, offsets, power)
-        margins = np.sqrt(_squared_margins(model, piece, encoded, standardized, coverage)) * [-1, 1]
-        parts.append(predicted[..., None] + scales[..., None] * margins)
+        squares = _squared_margins(model, piece, encoded, standardized, coverage)
+        if model.time_ranges:
+            ratios = margin_ratios(standardized, transform, predicted / scales)
+            squares = _with_times(model, piece, squares, ratios, coverage)
+        parts.append(predicted[..., None] + scales[..., None] * np.sqrt(squares) * [-1, 1])
     bounds = intervals.widened_to_counts(transform.unlogged(np.concatenate(parts)))
     bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds
@@ -219,3 +224,17 @@ def _squared_margins(
         drift = z * np.outer(horizons, later.slope_spread)[..., None]
         squares += np.maximum(usual * later.added_variance(horizons)[..., None], drift**2)
     return np.asarray(squares)
+
+
+def _with_times(
+    model: Model, table: Table, squares: np.ndarray, ratios: np.ndarray, coverage: float
+) -> np.ndarray:
+    """Give a series' later rows their forecasts' margins, and widen any beyond a time's range."""
+    rows, later, z = Rows(model.encoder.columns, table), model.later, ndtri((1 + coverage) / 2)
+    if later and later.forecasters:
+        margins = ratios * np.transpose([one.margins(rows, coverage) for one in later.forecasters])
+        is_forecast = (later.horizons(rows)[:, None] > 0) & ~np.isnan(margins)
+        forecast = margins**2 + model.unfamiliarity(table)[:, None] * z**2
+        squares = np.where(is_forecast[..., None], forecast[..., None], squares)
+    added = variance_beyond(model.time_ranges, later, rows) * ratios**2
+    return np.asarray(squares + added[..., None] * z**2)

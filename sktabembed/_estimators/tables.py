@@ -130,9 +130,8 @@ class TableEstimator(OutOfFoldReport, TableReader):
     suits a table of integer codes."""
     time_feature: Annotated[Any, '"auto", name, position or None'] = "auto"
     """The column that holds each row's time. A backtest on the latest fifth of the rows then sets
-    the weights, trend, probabilities and intervals of later rows. ``"auto"`` finds it among
-    the dates, or in a counter that never falls. If you name it, the epochs and the derived
-    features are chosen for later rows too. ``None`` runs no backtest."""
+    how later rows are forecast. ``"auto"`` finds it among the dates, years and counters. If you
+    name it, the derived features are chosen for later rows too. ``None`` runs no backtest."""
     text_features: Annotated[Any, f'"auto", {COLUMN_LIST}, or None'] = "auto"
     """Columns whose words and parts are read. ``"auto"`` finds free text, names, strings with
     structure such as ``"B/45/S"``, and categories whose levels share words. A list reads just
@@ -293,16 +292,26 @@ class TableEstimator(OutOfFoldReport, TableReader):
         return None if column is None else self._fitted.encoder.columns[column].name
 
     @property
+    def series_features_(self) -> list[str] | None:
+        """The columns that tell series apart: none if there is one series, and ``None`` if the
+        table has no series."""
+        model = self._fitted
+        if not (model.later and model.later.forecasters):
+            return None
+        return [model.encoder.columns[j].name for j in model.later.forecasters[0].index.columns]
+
+    @property
     def backtest_(self) -> Bunch | None:
         """The ``start`` and ``end`` of the period that was held out, its ``n_rows``, and the
-        ``score`` on it: by ``scoring``, or else the negative loss, as for ``oof_score_``."""
+        ``score`` on it: by ``scoring``, or else the negative loss, as for ``oof_score_``. The
+        ``naive_score`` is that of last season's value or of the last value, if that is better."""
         model = self._fitted
         if model.backtest is None:
             return None
         record = Bunch(**vars(model.backtest))
         column = None if model.time_column is None else model.encoder.columns[model.time_column]
-        if isinstance(column, DateColumn):
-            zone = "UTC" if column.is_zoned else None
+        if isinstance(column, DateColumn) or getattr(column, "parts", None):
+            zone = "UTC" if getattr(column, "is_zoned", False) else None
             record.update({k: pd.Timestamp(record[k], unit="s", tz=zone) for k in ("start", "end")})
         return record
 

@@ -48,7 +48,9 @@ class Background:
         rows = [np.take_along_axis(order, (firsts + i) % n_rows, 0) for i in range(MIN_STORED_ROWS)]
         sets = np.stack([np.take_along_axis(values, row[:, owners], 0) for row in rows])
         is_exact = is_code | (sets == sets[0]).all(axis=0)
-        quantiles = np.where(is_exact, sets[1], (sets / len(sets)).sum(axis=0))
+        quantiles = np.where(
+            is_exact, np.choose(places[:, owners] % len(sets), sets), (sets / len(sets)).sum(axis=0)
+        )
         by_row = np.take_along_axis(levels, order.argsort(axis=0), 0)[:MAX_CORRELATED]
         scores = ndtri(by_row.clip(1e-9, 1 - 1e-9))
         scores *= np.sqrt(shares[:MAX_CORRELATED, None])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,24 +19,41 @@ EASTER_REACH = 62
 # An effect is kept if those of the other periods predict a day's by this many standard errors.
 MIN_SCORE = 2.5
 MIN_DAYS = 60
+# Three Christmases cannot reach MIN_SCORE, which takes each for chance. So a score against the
+# other days' noise counts too, at this share of its size.
+LONE_SHARE = 0.4
+# Weeks that begin on one of these days of December. A weekly row may be dated by its first day or
+# by its last, so the way that predicts best is kept.
+WEEKS = {f"week_from_december_{day}": day for day in (24, 25, 26)}
 
 
 @cache
 def calendar_keys() -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each way of recurring: each day's key, and the period in which a key occurs once."""
     months, years = DAYS.astype("datetime64[M]"), DAYS.astype("datetime64[Y]").astype(int)
+    ends = (months + np.timedelta64(1, "M")).astype(DAYS.dtype)
     years, month = years - years[0], (months - months[0]).astype(int)
-    since, until = (DAYS - months).astype(int), (months + 1 - DAYS).astype(int) - 1
+    since, until = (DAYS - months).astype(int), (ends - DAYS).astype(int) - 1
     weekday = month % 12 * 7 + (DAYS.astype(int) + WEEKDAY_OFFSET) % 7
     easters = pd.date_range(DAYS[0], DAYS[-1], freq=pd.offsets.Easter()).to_numpy(DAYS.dtype)
     from_easter = (DAYS - easters[years]).astype(int).clip(-EASTER_REACH, EASTER_REACH)
+    to_new_year = (DAYS.astype("M8[Y]") + np.timedelta64(1, "Y") - DAYS).astype(int)
+    weeks = {name: ((to_new_year + day - 26) // 7 + 1, years) for name, day in WEEKS.items()}
     return {
         "day_of_month": (since, month),
         "day_of_year": (month % 12 * 31 + since, years),
         "nth_weekday": (weekday * 5 + since // 7, years),
         "last_weekday": (np.where(until < 7, 1 + weekday, 0), years),
         "easter": ((from_easter + EASTER_REACH) % (2 * EASTER_REACH), years),
-    }
+        "month_end": (until.clip(max=7), month),
+        "last_working_day": (np.is_busday(DAYS) * np.busday_count(DAYS, ends).clip(max=5), month),
+    } | weeks
+
+
+def day_numbers(seconds: Any) -> Any:
+    """Return each time's place among the ``DAYS``, or -1."""
+    days = np.floor(seconds / DAY) - FIRST_DAY
+    return np.where((days > -1) & (days < len(DAYS)), days, -1).astype(np.int64)
 
 
 @dataclass
@@ -48,6 +66,8 @@ class CalendarEffects(FeatureStep):
 
     clock: DateCycles
     effects: dict[str, np.ndarray] = field(default_factory=dict)
+    seeks_lone_days: bool = True
+    """Without it, only the first five ways of recurring are tried, and only by ``MIN_SCORE``."""
     known_days: dict[str, np.ndarray] = field(default_factory=dict)
     """For each kind, a row of training days that many rows share, and a row of their effects."""
 
@@ -65,8 +85,10 @@ class CalendarEffects(FeatureStep):
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         if target is not None and self.clock.cycles:
-            scores = self._measure(table, target, list(calendar_keys()))
-            self.effects = {k: own for k, own in self.effects.items() if scores[k] > MIN_SCORE}
+            kinds = list(calendar_keys())[: None if self.seeks_lone_days else 5]
+            scores = self._measure(table, target, kinds)
+            scores |= dict.fromkeys(sorted(WEEKS, key=lambda k: scores.get(k, 0))[:-1], 0)
+            self.effects = {k: one for k, one in self.effects.items() if scores[k] > MIN_SCORE}
 
     def refitted(self, table: TypedTable, target: Supervision) -> "CalendarEffects | None":
         if not self.effects:
@@ -81,25 +103,25 @@ class CalendarEffects(FeatureStep):
         return [Feature(f"{columns[j].name}_{kind}_effect", (j,)) for kind in self.effects]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        days = self._days(table) if self.effects else np.empty(0, int)
+        days = day_numbers(self.clock.local(table)) if self.effects else np.empty(0, int)
         tables = self.by_day if folds is None else self._crossed
         return [np.where(days < 0, 0.0, tables[kind][days]) for kind in self.effects]
-
-    def _days(self, table: TypedTable) -> np.ndarray:
-        days = np.floor(self.clock.local(table) / DAY) - FIRST_DAY
-        return np.where((days >= 0) & (days < len(DAYS)), days, -1).astype(np.int64)
 
     def _measure(
         self, table: TypedTable, target: Supervision, kinds: list[str]
     ) -> dict[str, float]:
         """Set the effects of these ``kinds``, and return how clearly each of them predicts."""
-        used = ((days := self._days(table)) >= 0) & (target.weights > 0)
-        days, own, n_rows = np.unique(days[used], return_inverse=True, return_counts=True)
+        used = ((days := day_numbers(self.clock.local(table))) >= 0) & (target.weights > 0)
+        days, of_row, n_rows = np.unique(days[used], return_inverse=True, return_counts=True)
         if len(days) < MIN_DAYS and not self.effects:
             return {}
         weights, signal = target.weights[used], target.signal[used, 0]
-        surplus = np.bincount(own, weights * signal) / np.bincount(own, weights)
-        for blocks in (days % 7, calendar_keys()["day_of_month"][1][days]):
+        surplus = np.bincount(of_row, weights * signal) / np.bincount(of_row, weights)
+        months = calendar_keys()["day_of_month"][1][days]
+        if self.seeks_lone_days:  # Month by month, a trend would pass for an effect of the day.
+            means = pd.DataFrame([days, surplus]).T.groupby(months).mean()
+            surplus -= np.interp(days, means[0], means[1])
+        for blocks in (days % 7, months):
             surplus -= (np.bincount(blocks, surplus) / np.bincount(blocks).clip(min=1))[blocks]
         scores = {}
         for kind in kinds:
@@ -116,5 +138,9 @@ class CalendarEffects(FeatureStep):
             is_shared = np.bincount(keys[days], n_rows < table.min_rows)[keys[days]] == 0
             self.known_days[kind] = np.stack([days, self._crossed[kind][days]])[:, is_shared]
             products = self._crossed[kind][days] * surplus
-            scores[kind] = products.sum() / (np.linalg.norm(products) + 1e-12)
+            error = np.linalg.norm(products)
+            if self.seeks_lone_days:
+                noise = 1.25 * np.abs(surplus).mean() * np.linalg.norm(self._crossed[kind][days])
+                error = min(error, noise / LONE_SHARE)
+            scores[kind] = products.sum() / (error + 1e-12)
         return scores

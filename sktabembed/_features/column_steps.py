@@ -11,6 +11,7 @@ import numpy as np
 from sktabembed._columns.cells import MISSING, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.numbers import DateColumn, MeasureColumn, ParsedColumn
+from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.roles import Column, TextColumn, declared_texts
 from sktabembed._columns.text import (
     DIGITS,
@@ -185,7 +186,7 @@ def choose_steps(
     """
     steps: list[FeatureStep] = []
     for j, column in enumerate(columns):
-        if isinstance(column, DateColumn) and j not in constrained:
+        if isinstance(column, DateColumn | NumberedDate) and j not in constrained:
             steps += [cycles := DateCycles(j), CalendarEffects(cycles)]
         if isinstance(column, MeasureColumn) and len(column.units) > 1:
             steps.append(OtherUnits(j))

@@ -1,11 +1,13 @@
 """Rows in a form whose columns can be swapped between rows, and then encoded quickly."""
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from sktabembed._columns.table import Table
 from sktabembed._features.background import N_QUANTILES, Background
+from sktabembed._features.cycles import DateCycles
 from sktabembed._features.encoder import Encoded, TableEncoder
-from sktabembed._features.steps import TypedTable, features_of
+from sktabembed._features.steps import MIN_STORED_ROWS, TypedTable, features_of
 
 # The most training rows, and the most values, that a background is fitted on.
 MAX_SAMPLED_ROWS, MAX_VALUES = 8192, 1_000_000
@@ -44,7 +46,15 @@ class ColumnwiseEncoder:
         size = np.clip(MAX_VALUES // encoded.n_features, N_QUANTILES, MAX_SAMPLED_ROWS)
         rows = rng.choice(len(table), min(len(table), size), replace=False)
         matrix = self.join(encoded.take(rows), table, rows)
-        return Background.fit(matrix, self.owners, self.is_code, weights[rows], rng)
+        # Neighbouring dates have unlike hours and weekdays, whose mean would be none of them. So
+        # these are averaged with their nearest values instead.
+        steps = [s for s in self.encoder.steps if isinstance(s, DateCycles)]
+        is_cyclic = np.isin(self.columns[self.owners], [step.column for step in steps])
+        is_cyclic[np.unique(self.owners, return_index=True)[1]] = False
+        is_cyclic[len(is_cyclic) - len(self.sources) :] = False
+        for values in (matrix[:, i] for i in np.flatnonzero(is_cyclic)):
+            values[values.argsort()] = uniform_filter1d(np.sort(values), MIN_STORED_ROWS)
+        return Background.fit(matrix, self.owners, self.is_code | is_cyclic, weights[rows], rng)
 
     def encode(self, matrix: np.ndarray, folds: np.ndarray | None = None) -> Encoded:
         """Return what the encoder would give for the rows of this matrix."""

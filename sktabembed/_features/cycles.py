@@ -1,6 +1,7 @@
 """Where a date lies within the day, the week and the year, on the local clock."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +28,12 @@ class DateCycles(FeatureStep):
     offsets: list[float] = field(default_factory=list)
     """The seconds by which the local clock is ahead of UTC. There are none if it is UTC."""
     changes: list[float] = field(default_factory=list)
-    """When each offset begins. Without a named zone there are none, and each row has its own."""
+    """When each offset begins. Without a named zone there are none, and each row brings one."""
     offset_name: str = ""
-    """The ONNX input for the rows' own offsets."""
+    """The ONNX input for the rows' offsets."""
     seeks_local_clock: bool = True
+    counts: dict[str, list[int]] = field(default_factory=dict)
+    """The rows in each hour of the day and on each weekday, for drift reports."""
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         """Find the local clock, and keep the cycles that the dates cover about twice or more."""
@@ -39,12 +42,16 @@ class DateCycles(FeatureStep):
         if raw.zone and self.seeks_local_clock:
             changes, offsets = clock_changes(raw.zone)
             self.changes, self.offsets = changes * (len(changes) > 1), offsets * any(offsets)
-        elif self.seeks_local_clock and not np.isnan(own := self._own_offsets(table)).all():
+        elif self.seeks_local_clock and not np.isnan(written := self._written_offsets(table)).all():
             # "Z" is UTC, whereas +00:00 may be London in winter.
-            is_local = np.nan_to_num(own).any() or any("+00" in t for t in read_cells(raw).texts)
-            self.offsets = np.unique(own[~np.isnan(own)]).tolist() * bool(is_local)
+            texts = read_cells(raw).texts
+            is_local = np.nan_to_num(written).any() or any("+00" in text for text in texts)
+            self.offsets = np.unique(written[~np.isnan(written)]).tolist() * bool(is_local)
         seconds = _without_strays(self.local(table))
         self.cycles = [cycle for cycle in PERIODS if _is_repeated(cycle, seconds)]
+        self.counts = {
+            c: count_parts(c, seconds).tolist() for c in self.cycles if c != "time_of_year"
+        }
 
     def features(self, columns: list[Column]) -> list[Feature]:
         name = columns[self.column].name
@@ -61,21 +68,22 @@ class DateCycles(FeatureStep):
             return seconds
         if self.changes:
             return seconds + known[np.searchsorted(self.changes[1:], seconds, "right")]
-        own = self._own_offsets(table)
+        written = self._written_offsets(table)
         if known.size == 1:  # Any offset but that of summer or winter time is a conversion.
-            is_local = (own != 0) & (np.abs(own - known) <= SUMMER_TIME)
-            return seconds + np.where(is_local, own, known)
-        if known.all() and (own == 0).any():
+            is_local = (written != 0) & (np.abs(written - known) <= SUMMER_TIME)
+            return seconds + np.where(is_local, written, known)
+        if known.all() and (written == 0).any():
             raise ValueError(
                 f"Column {table.columns[self.column].name!r} had local times with several UTC "
                 "offsets at fit, and is in UTC now, which hides the local hour. Convert it back "
                 "with Series.dt.tz_convert, or fit on dates that have a named zone."
             )
-        return seconds + own
+        return seconds + written
 
-    def _own_offsets(self, table: TypedTable) -> np.ndarray:
+    def _written_offsets(self, table: TypedTable) -> np.ndarray:
         column = table.columns[self.column]
-        assert isinstance(column, DateColumn)
+        if not isinstance(column, DateColumn):
+            return np.full(len(table), np.nan)
         return column.utc_offsets(table.raw.columns[self.column])
 
 
@@ -105,7 +113,12 @@ def _is_repeated(cycle: str, seconds: np.ndarray) -> bool:
     return bool(turns.size > 1 and np.mean(turns > 1) >= MIN_REPEATED_SHARE)
 
 
-def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
+def count_parts(cycle: str, seconds: np.ndarray) -> np.ndarray:
+    parts = position_in(cycle, seconds + 1) * (1 if cycle == "weekday" else N_PARTS[cycle])
+    return np.bincount(parts.astype(int), minlength=N_PARTS[cycle])
+
+
+def position_in(cycle: str, seconds: Any) -> Any:
     if cycle == "weekday":
         return (np.floor(seconds / DAY) + WEEKDAY_OFFSET) % 7
     return seconds % PERIODS[cycle] / PERIODS[cycle]

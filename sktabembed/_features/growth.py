@@ -13,6 +13,7 @@ import pandas as pd
 
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
+from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.roles import (
     FEW_VALUES,
     Column,
@@ -175,7 +176,8 @@ def _grow_numbers(
         added[i] = np.r_[seen, 2 * np.linspace(low / 2, high / 2, count)]
         # Values in the new range are no longer a sign that the column has changed.
         column: Any = new.columns[j := numbers[i].sources[0]]
-        if column.role in ("number", "date") and column.name == numbers[i].name and column.profile:
+        is_as_read = column.name == numbers[i].name and not isinstance(column, NumberedDate)
+        if column.role in ("number", "date") and is_as_read and column.profile:
             profile = replace(column.profile, low=float(low), high=float(high))
             new.columns[j] = replace(column, profile=profile)
     new.add_missing_flags([values[feature] for feature in numbers])

@@ -7,7 +7,8 @@ import numpy as np
 
 from sktabembed._columns.cells import MIN_STORED_ROWS, MISSING, is_missing, read_cells
 from sktabembed._columns.levels import CategoryColumn
-from sktabembed._columns.roles import Column, IgnoredColumn
+from sktabembed._columns.periods import read_numbers
+from sktabembed._columns.roles import Column
 from sktabembed._columns.table import Table
 
 N_FOLDS = 10
@@ -35,10 +36,10 @@ class TypedTable:
     def __getitem__(self, j: int) -> np.ndarray:
         """Return column ``j``: level codes, or numbers or Unix seconds with NaN if missing."""
         if j not in self._values:
-            column, raw = self.columns[j], self.raw.columns[j]
-            assert not isinstance(column, IgnoredColumn)
-            read = column.codes if isinstance(column, CategoryColumn) else column.read
-            self._values[j] = read(raw)
+            if isinstance(column := self.columns[j], CategoryColumn):
+                self._values[j] = column.codes(self.raw.columns[j])
+            else:
+                self._values[j] = read_numbers(column, self.raw, j)
         return self._values[j]
 
     def strings(self, j: int) -> tuple[list[str], np.ndarray]:

@@ -85,8 +85,6 @@ class Fitted:
     """A standardised prediction for each prepared row, or NaN if no split holds the row out."""
     splits: list[Split]
     """Those of its members or folds."""
-    schedule_factor: float | None = None
-    """In a backtest of networks, the epochs that suited the later rows over those planned."""
     cross_fitted: np.ndarray | None = None
     """For networks, ``out_of_fold`` from epochs that other rows chose."""
 

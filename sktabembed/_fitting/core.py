@@ -37,7 +37,6 @@ class Forecasts:
     index: np.ndarray
     """Those rows, as positions among the main fit's prepared rows."""
     predictions: dict[str, np.ndarray]
-    schedule_factors: dict[str, float | None]
 
 
 @dataclass

@@ -18,7 +18,7 @@ from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.plan.stored import as_planned, write_plan
 from sktabembed._fitting.preparation import prepare, with_roles
 from sktabembed._fitting.shifts.backtest import run_backtest
-from sktabembed._fitting.shifts.later import add_later_rows
+from sktabembed._fitting.shifts.later import add_later_rows, add_time_ranges
 from sktabembed._fitting.shifts.new_groups import add_new_groups, training_share
 from sktabembed._model.devices import choose_device
 from sktabembed._model.model import Model
@@ -57,9 +57,9 @@ def fit_model(spec: Spec, identity: dict[str, Any], **arguments: Any) -> FitResu
         if context.checkpoint is not None:
             context.checkpoint.claim(rows, write_plan(plan))
 
-        if (forecasts := run_backtest(plan, rows, context)) is not None:
-            is_declared = bool(raw.timeline and raw.timeline.is_declared)
-            plan = plan.with_schedules(forecasts.schedule_factors, may_shorten=is_declared)
+        forecasts = run_backtest(plan, rows, context)
+        if forecasts and raw.timeline and raw.timeline.panel:  # More epochs would learn the past.
+            plan = plan.without_growth()
         blend = fit_core(plan, rows, context, forecasts, training_share(rows, context))
 
         for finish in FINISHERS:
@@ -100,6 +100,7 @@ FINISHERS = [
     balance_totals,
     add_intervals,
     add_importances,
+    add_time_ranges,
     add_later_rows,
     add_threshold,
     add_new_groups,

@@ -11,6 +11,7 @@ from sktabembed._columns.roles import IgnoredColumn, read_signs
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
+from sktabembed._data.timeline import find_timeline
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.growth import (
     PendingLevels,
@@ -33,6 +34,7 @@ from sktabembed._fitting.fit import FitResult, start
 from sktabembed._fitting.plan.plan import Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
 from sktabembed._fitting.preparation import prepare, with_roles
+from sktabembed._fitting.shifts.moving_on import moved_on
 from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack
@@ -143,7 +145,9 @@ def fit_chunk(
     progress |= {"weight_unit": float(scale), "huber_delta": huber_delta}
     progress["pending"] = pending.keys
     report = training_report(training, architecture, trained, context) | weights_report(model)
-    return FitResult(rebuilt(model, context.device), data.table, report, progress)
+    model = rebuilt(model, context.device)
+    model = moved_on(old, model, data.take(usable)) if old else model
+    return FitResult(model, data.table, report, progress)
 
 
 def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
@@ -169,7 +173,10 @@ def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
         architecture = replace(architecture, category_encoding="lookup")
     pack = Pack(rows.encoder, transform, *new_network(architecture, rows, context))
     model = Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
-    return replace(model, effort=spec.effort), plan
+    timeline = find_timeline(data, raw.roles, features.time_feature, None)
+    return replace(
+        model, effort=spec.effort, time_column=timeline.column if timeline else None
+    ), plan
 
 
 def _continued(

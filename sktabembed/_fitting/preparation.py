@@ -10,6 +10,7 @@ import numpy as np
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.numbers import NumberColumn
+from sktabembed._columns.periods import with_periods
 from sktabembed._columns.roles import check_ordered, infer_roles, learn_columns, read_signs
 from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, with_class_weights
@@ -17,6 +18,7 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, find_copies, positions
 from sktabembed._data.streaming import Stream
 from sktabembed._data.timeline import declared_time, find_timeline
+from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.column_steps import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import DateCycles
@@ -47,6 +49,8 @@ def with_roles(raw: FitData, features: FeaturePlan, cv: Any, *, finds_copies: bo
     is_number = time is not None and table.columns[time].values.dtype.kind in "iuf"
     if time is not None and is_number and roles[time].role == "ignored":  # Such as a row number.
         roles[time] = NumberColumn(roles[time].name)
+    if features.knows_periods:
+        roles = with_periods(roles, table, np.flatnonzero(signs).tolist())
     if finds_copies and features.isolates_holdouts and raw.groups is None:
         pairs = zip(table.columns, roles, strict=True)
         copies = find_copies([c.values for c, role in pairs if role.role != "ignored"], raw.data.y)
@@ -112,6 +116,8 @@ def prepare(
     for step in steps:
         if isinstance(step, DateCycles):
             step.seeks_local_clock = features.seeks_local_clock
+        if isinstance(step, CalendarEffects):
+            step.seeks_lone_days = features.knows_periods
         if isinstance(step, Combinations) and features.combinations_fall_back:
             step.fall_back(columns)
         step.fit(table, supervision if features.uses_target else None)
@@ -155,15 +161,7 @@ def with_features(rows: Prepared, kind: str, context: FitContext) -> Prepared:
     seeds = copy.copy(context.seeds)  # Whichever kind is made first, each gets the same draws.
     seeds.splits = np.random.default_rng(seeds.network)
     again = prepare(plan, rows.raw, replace(context, seeds=seeds), rows.target_transform)
-    if rows.later is not None:
-        again = with_later_rows(again, rows.raw.data, rows.origins[rows.later])
     return replace(again, weights=rows.weights)
-
-
-def with_later_rows(prepared: Prepared, source: Data, rows: np.ndarray) -> Prepared:
-    """Append these ``rows`` of the ``source``, whose loss a backtest watches."""
-    later = len(prepared.target) + np.arange(len(rows))
-    return replace(_extended(prepared, source, rows), later=later)
 
 
 def _target_transform(task: Task, data: Data, trained: np.ndarray | slice) -> TargetTransform:

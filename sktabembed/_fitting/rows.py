@@ -54,6 +54,8 @@ class FeaturePlan:
     """Whether a combination of levels that is rare or unseen gets the statistics of its parts."""
     seeks_local_clock: bool = True
     """Whether a date's hour and weekday are those of its time zone, and not of UTC."""
+    knows_periods: bool = True
+    """Whether whole months, dates in numbers, lone holidays and month ends are recognised."""
     expects_shifts: bool = True
     """Whether the fit prepares for later rows and for new groups."""
 
@@ -88,8 +90,6 @@ class Prepared(RowPlan):
     folds: np.ndarray
     """For the rows that are trained on, the folds of the features that use the target."""
     views: Views | None = None
-    later: np.ndarray | None = None
-    """In a backtest, the rows after the training period, whose loss is watched."""
 
     @property
     def n_all_trained(self) -> int:

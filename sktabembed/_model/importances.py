@@ -106,6 +106,9 @@ def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
     if (fallback := model.fallback) and fallback.column in columns:
         new = model.new_groups(table)  # Restored, they need no fallback.
         restored[columns.index(fallback.column), new] += (usual - actual)[new]
+    if model.time_column in columns:  # Restored, no row is later.
+        later = model.horizons(table) > 0
+        restored[columns.index(model.time_column), later] += (usual - actual)[later]
     decode = model.target_transform.decode
     return np.array([(decode(actual) - decode(rows)).mean(axis=0).ravel() for rows in restored])
 

@@ -56,5 +56,14 @@ def predictions_and_scales(
     return predicted, scale * (predicted / scale) ** (power / 2)
 
 
+def margin_ratios(
+    standardized: np.ndarray, transform: ValueTransform, scaled: np.ndarray
+) -> np.ndarray:
+    """Return how far the ``scaled`` predictions move with the standardised ones."""
+    if transform.link == "log":
+        return np.asarray(scaled / standardized)
+    return np.cosh(standardized * np.isin(range(transform.n_outputs), transform.asinh_targets))
+
+
 def with_predictions(encoded: Encoded, standardized: np.ndarray) -> Encoded:
     return encoded._replace(flags=np.hstack([encoded.flags, standardized], dtype=np.float32))

@@ -13,7 +13,8 @@ from sktabembed._features.steps import TypedTable
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.intervals import Intervals
 from sktabembed._model.pack import Pack
-from sktabembed._model.shifts import Backtest, Later
+from sktabembed._model.series import Rows
+from sktabembed._model.shifts import Backtest, Later, TimeRange
 from sktabembed._model.trees import Trees
 from sktabembed._targets.transforms import TargetTransform, Threshold
 
@@ -49,6 +50,7 @@ class Model:
     mean_prediction: np.ndarray | None = None
     """The weighted mean of the standardised predictions for the training rows."""
     time_column: int | None = None
+    time_ranges: list[TimeRange] = field(default_factory=list)
     later: Later | None = None
     backtest: Backtest | None = None
     fallback: "Fallback | None" = None
@@ -93,12 +95,14 @@ class Model:
             total[rows] = self.fallback.model.predict_standardized(table.take(rows))
         if self.later is None:
             return total
-        return self.later.adjust(total, horizons, self.target_transform.link)
+        return self.later.predict(
+            Rows(self.encoder.columns, table), total, horizons, self.target_transform
+        )
 
     def horizons(self, table: Table) -> np.ndarray:
         if self.later is None:
             return np.zeros(len(table))
-        return self.later.horizons(self.encoder.columns, table)
+        return self.later.horizons(Rows(self.encoder.columns, table))
 
     def unfamiliarity(self, table: Table) -> np.ndarray:
         """Return the variance that each row's never seen values add to its standardised error."""

@@ -6,6 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
 from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._onnx.dates import unix_seconds
@@ -73,7 +74,7 @@ def read_column(graph: Graph, column: Column) -> str:
         raise ValueError("A column has an empty name, which ONNX forbids. Rename it, and refit.")
     if isinstance(column, CategoryColumn):
         return level_codes(graph, column)
-    if isinstance(column, DateColumn):
+    if isinstance(column, DateColumn | NumberedDate):
         return unix_seconds(graph, column)
     return graph.input(column.name)
 

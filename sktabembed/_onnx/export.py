@@ -9,8 +9,9 @@ from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
 from sktabembed._onnx.columns import declare_unread, encode, read_column
 from sktabembed._onnx.graph import DOUBLE, INT64, Graph, check_size
-from sktabembed._onnx.later import adjust, horizons
+from sktabembed._onnx.later import GraphRows
 from sktabembed._onnx.predictors import write_predictor
+from sktabembed._onnx.values import Value
 from sktabembed._storage.file import Place, write_bytes
 from sktabembed._targets.transforms import (
     LOG1P_RANGE,
@@ -39,10 +40,12 @@ def _predict_standardized(graph: Graph, model: Model) -> str:
     encodings, terms, columns, later = {}, [], model.encoder.columns, model.later
     weights: list[Any] = list(model.weights)
     if later is not None:
-        is_later, horizon = horizons(graph, later, columns)
-        weights = [
-            graph.op("Where", is_later, *two) for two in zip(later.weights, weights, strict=True)
-        ]
+        rows = GraphRows(graph, columns)
+        horizons = later.horizons(rows)
+        weights = list(later.weights)
+        if later.column is not None:
+            pairs = zip(weights, model.weights, strict=True)
+            weights = [graph.op("Where", (horizons > 0)[:, None].name, *two) for two in pairs]
     for predictor, weight in zip(model.predictors.values(), weights, strict=True):
         assert not isinstance(predictor, ForeignModels)
         if (key := id(predictor.encoder)) not in encodings:
@@ -56,7 +59,7 @@ def _predict_standardized(graph: Graph, model: Model) -> str:
         total = graph.op("Where", is_new, _predict_standardized(graph, fallback.model), total)
     if later is None:
         return total
-    return adjust(graph, later, total, is_later, horizon, model.target_transform.link)
+    return str(later.predict(rows, Value(graph, total), horizons, model.target_transform).name)
 
 
 def _decode_values(graph: Graph, values: str, transform: ValueTransform) -> None:

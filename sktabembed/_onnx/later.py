@@ -1,38 +1,36 @@
-"""The work of ``Later``, as ONNX operations."""
+"""A graph's inputs in the place of a table, so that ``Later`` can run on them."""
 
-import numpy as np
-from scipy.special import logit
+from dataclasses import dataclass
+from typing import Any
 
 from sktabembed._columns.roles import Column
-from sktabembed._model.shifts import MAX_TREND_HORIZON, Later
+from sktabembed._features.steps import FeatureStep
+from sktabembed._model.trees import Forest
 from sktabembed._onnx.columns import read_column
-from sktabembed._onnx.graph import Graph
-from sktabembed._targets.transforms import MIN_PROBABILITY
+from sktabembed._onnx.graph import DOUBLE, FLOAT, Graph
+from sktabembed._onnx.predictors import write_forest
+from sktabembed._onnx.steps import WRITERS
+from sktabembed._onnx.values import Value
 
 
-def horizons(graph: Graph, later: Later, columns: list[Column]) -> tuple[str, str]:
-    """Return whether each row is later, and its horizon, both of shape ``(n_rows, 1)``."""
-    if later.column is None:  # Then there is no trend either.
-        return graph.op("Identity", np.array([[True]])), graph.op("Identity", np.zeros((1, 1)))
-    times = graph.stack([read_column(graph, columns[later.column])])
-    is_later, ahead = graph.op("Greater", times, later.end), graph.op("Sub", times, later.end)
-    return is_later, graph.op("Where", is_later, graph.op("Div", ahead, later.span), 0.0)
+@dataclass
+class GraphRows:
+    """It does what ``_model.series.Rows`` does."""
 
+    graph: Graph
+    columns: list[Column]
 
-def adjust(graph: Graph, later: Later, coded: str, is_later: str, horizon: str, link: str) -> str:
-    if later.temperature != 1:
-        return graph.op("Where", is_later, _softened(graph, later, coded, link), coded)
-    rises = graph.op("Mul", graph.op("Min", horizon, MAX_TREND_HORIZON), later.slopes)
-    if link == "log":
-        return graph.op("Mul", coded, graph.op("Exp", rises))
-    return graph.op("Add", coded, rises)
+    def __len__(self) -> int:
+        return 1  # Such an array broadcasts to any number of rows.
 
+    def __getitem__(self, j: int) -> Value:
+        return Value(self.graph, self.graph.cast(read_column(self.graph, self.columns[j]), DOUBLE))
 
-def _softened(graph: Graph, later: Later, coded: str, link: str) -> str:
-    low, high, share = MIN_PROBABILITY, 1 - MIN_PROBABILITY, 1 / later.temperature
-    own, center = graph.op("Min", graph.op("Max", coded, low), high), later.center.clip(low, high)
-    if link == "sigmoid":
-        own = graph.op("Div", own, graph.op("Sub", 1.0, own))
-    pull = (1 - share) * (logit(center) if link == "sigmoid" else np.log(center))
-    logits = graph.op("Add", graph.op("Mul", graph.op("Log", own), share), pull.astype(np.float64))
-    return graph.op("Sigmoid", logits) if link == "sigmoid" else graph.op("Softmax", logits, axis=1)
+    def features(self, step: FeatureStep) -> list[Any]:
+        sources = {j for feature in step.features(self.columns) for j in feature.sources}
+        typed = {j: read_column(self.graph, self.columns[j]) for j in sorted(sources)}
+        return [Value(self.graph, name) for name in WRITERS[type(step)](self.graph, step, typed)]
+
+    def trees(self, forest: Forest, inputs: Value) -> Any:
+        parts = {"numbers": self.graph.cast(inputs.name, FLOAT)}
+        return Value(self.graph, write_forest(self.graph, forest, parts))[:, 0]

@@ -32,7 +32,9 @@ ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "silu": "Sigmoid"}
 def write_predictor(graph: Graph, predictor: Pack | Trees, parts: dict[str, str]) -> str:
     """Return its standardised predictions as float64, from the non-empty parts of ``Encoded``."""
     if isinstance(predictor, Trees):
-        total = graph.op("Sum", *(_forest(graph, forest, parts) for forest in predictor.forests))
+        total = graph.op(
+            "Sum", *(write_forest(graph, forest, parts) for forest in predictor.forests)
+        )
         return graph.op("Div", total, float(len(predictor.forests)))
     # torch's exporter takes over a second for each pack, and the default has many.
     if predictor.neighbors is None and (mlp := as_tanh_mlp(predictor.network)):
@@ -155,7 +157,7 @@ def _quiet() -> Iterator[None]:
         yield
 
 
-def _forest(graph: Graph, forest: Forest, parts: dict[str, str]) -> str:
+def write_forest(graph: Graph, forest: Forest, parts: dict[str, str]) -> str:
     columns = [parts[part] for part in ("numbers", "flags") if part in parts]
     for j, values in enumerate(forest.level_values):
         columns.append(graph.op("Gather", values, graph.op("Gather", parts["codes"], j, axis=1)))

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns.levels import UNSEEN
-from sktabembed._features.calendar import DAYS, FIRST_DAY, CalendarEffects
+from sktabembed._features.calendar import CalendarEffects, day_numbers
 from sktabembed._features.column_steps import LevelRanks, OtherUnits, StringParts, WordFlags
-from sktabembed._features.cycles import DAY, PERIODS, WEEKDAY_OFFSET, DateCycles
+from sktabembed._features.cycles import DateCycles, position_in
 from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
 from sktabembed._features.derived.combinations import (
     MAX_WHOLE,
@@ -27,6 +27,7 @@ from sktabembed._features.text import TextNumbers
 from sktabembed._onnx.graph import DOUBLE, INT64, Graph, padded
 from sktabembed._onnx.levels import level_codes
 from sktabembed._onnx.text import string_parts, text_numbers
+from sktabembed._onnx.values import Value
 
 OPERATIONS = {"/": "Div", "-": "Sub", "*": "Mul"}
 
@@ -80,20 +81,15 @@ def _combinations(graph: Graph, step: Combinations, columns: dict[int, str]) -> 
 
 
 def _date_cycles(graph: Graph, step: DateCycles, columns: dict[int, str]) -> list[str]:
-    seconds = _local_seconds(graph, step, columns)
-    return [_position_in(graph, cycle, seconds) for cycle in step.cycles]
+    seconds: Any = Value(graph, _local_seconds(graph, step, columns))
+    return [position_in(cycle, seconds).name for cycle in step.cycles]
 
 
 def _calendar_effects(graph: Graph, step: CalendarEffects, columns: dict[int, str]) -> list[str]:
     if not step.effects:
         return []
-    days = graph.op("Floor", graph.op("Div", _local_seconds(graph, step.clock, columns), DAY))
-    days = graph.op("Sub", days, float(FIRST_DAY))
-    is_known = graph.op(
-        "And", graph.op("Greater", days, -1.0), graph.op("Less", days, float(len(DAYS)))
-    )
-    days = graph.cast(graph.op("Where", is_known, days, -1.0), INT64)
-    return [graph.op("Gather", np.r_[table, 0], days) for table in step.by_day.values()]
+    days = day_numbers(Value(graph, _local_seconds(graph, step.clock, columns)))
+    return [days.pick(np.r_[table, 0]).name for table in step.by_day.values()]
 
 
 def _local_seconds(graph: Graph, step: DateCycles, columns: dict[int, str]) -> str:
@@ -105,17 +101,6 @@ def _local_seconds(graph: Graph, step: DateCycles, columns: dict[int, str]) -> s
     elif step.cycles and step.offsets:
         seconds = graph.op("Add", seconds, graph.input(step.offset_name))
     return seconds
-
-
-def _position_in(graph: Graph, cycle: str, seconds: str) -> str:
-    def remainder(value: str, period: float) -> str:
-        turns = graph.op("Floor", graph.op("Div", value, period))
-        return graph.op("Sub", value, graph.op("Mul", turns, period))
-
-    if cycle == "weekday":
-        days = graph.op("Floor", graph.op("Div", seconds, DAY))
-        return remainder(graph.op("Add", days, float(WEEKDAY_OFFSET)), 7.0)
-    return graph.op("Div", remainder(seconds, PERIODS[cycle]), PERIODS[cycle])
 
 
 def _level_statistics(graph: Graph, step: LevelStatistics, columns: dict[int, str]) -> list[str]:

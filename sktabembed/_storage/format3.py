@@ -18,7 +18,7 @@ def upgrade_estimator(state: State) -> State:
 
 def upgrade_checkpoint(state: State) -> State:
     """Turn the settings and the packs into a plan. Its epochs follow from the usual rule."""
-    features = dict(state["settings"])
+    features = state["settings"] | {"knows_periods": False}
     training = {key: features.pop(key) for key in TRAINING if key in features}
     folds = {
         "holdouts": features.pop("holdouts"),
@@ -29,9 +29,11 @@ def upgrade_checkpoint(state: State) -> State:
         | {"architecture": pack}
         for number, pack in enumerate(state["packs"], 1)
     ]
+    if "forecasts" in state:
+        state = state | {"forecasts": {k: state["forecasts"][k] for k in ("index", "predictions")}}
     rest = {key: value for key, value in state.items() if key not in ("settings", "packs")}
     return rest | {"plan": {"features": features, "folds": folds, "packs": packs}}
 
 
 def _rows(pack: State) -> str:
-    return "recent" if pack.get("is_recent") else "distilled" if pack.get("is_distilled") else "all"
+    return "distilled" if pack.get("is_distilled") else "all"

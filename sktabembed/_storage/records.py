@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, MeasureColumn, NumberColumn
+from sktabembed._columns.periods import NumberedDate, PeriodColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.background import Background
@@ -23,7 +24,8 @@ from sktabembed._features.level_statistics import LevelStatistics, ValueLevels
 from sktabembed._features.steps import FeatureStep
 from sktabembed._features.text import TextNumbers
 from sktabembed._model.intervals import Intervals
-from sktabembed._model.shifts import Backtest, Later
+from sktabembed._model.series import Forecaster, History
+from sktabembed._model.shifts import Backtest, Later, TimeRange
 from sktabembed._model.trees import Forest
 from sktabembed._targets.transforms import ClassTransform, ValueTransform
 from sktabembed.preprocessing import FeatureScaler
@@ -37,6 +39,8 @@ RECORDS: dict[str, type] = {
     "measure": MeasureColumn,
     "duration": DurationColumn,
     "date": DateColumn,
+    "period": PeriodColumn,
+    "numbered_date": NumberedDate,
     "category": CategoryColumn,
     "ignored": IgnoredColumn,
     "number_profile": NumberProfile,
@@ -59,6 +63,9 @@ RECORDS: dict[str, type] = {
     "background": Background,
     "intervals": Intervals,
     "later": Later,
+    "time_range": TimeRange,
+    "forecaster": Forecaster,
+    "history": History,
     "backtest": Backtest,
     "forest": Forest,
     "classes": ClassTransform,

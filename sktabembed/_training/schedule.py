@@ -67,10 +67,9 @@ class Schedule:
     def double_if_worthwhile(self, history: list[dict[str, float]]) -> None:
         """Call this before each epoch, with the ``history`` of the earlier ones."""
         last_chance = len(history) == int((1 - DECAY_SHARE) * self.n_epochs) > 1
-        if last_chance and 2 * self.n_epochs <= self.settings.max_epochs and not self.time_limited_:
-            keys = history[0].keys() & {"valid_loss", "later_loss"}
-            if all(self._is_falling([row[key] for row in history]) for key in keys):
-                self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
+        may_grow = 2 * self.n_epochs <= self.settings.max_epochs and not self.time_limited_
+        if last_chance and may_grow and self._is_falling([row["valid_loss"] for row in history]):
+            self.n_epochs, self.progress_ = 2 * self.n_epochs, self.progress_ / 2
 
     def advance(self) -> str | None:
         """Set ``rate_`` for the next step. If that step is the last, return the reason."""

@@ -67,10 +67,9 @@ class Trainer:
         holdout: Holdout | None,
         row_loss: RowLoss,
         settings: TrainSettings,
-        later: Holdout | None = None,
     ) -> None:
         self.network, self.batches, self.settings = network, batches, settings
-        self.holdout, self.later = holdout, later
+        self.holdout = holdout
         self.averaged = copy.deepcopy(network) if settings.ema_decay else network
         self.retained = 1.0
         """The share of the average that its next update will keep."""
@@ -151,9 +150,6 @@ class Trainer:
             self.step.wait()
         for key, value in self.keeper.update(self.step.predict, len(history)).items():
             self._record(key, value)
-        if self.later is not None:
-            result = self.later.evaluate(self.later.outputs(self.step.predict))
-            history.record("later_loss", float(result.losses.mean()))
         if self.holdout is not None and self.keeper.has_stalled(len(history), settings.patience):
             self.stop_reason = self.stop_reason or "patience"
         if settings.write_checkpoint and (self.stop_reason or self.timer.is_due(inside=False)):
@@ -276,7 +272,7 @@ class Trainer:
         history.record(f"{key}_best", sign * value < best)
 
     def _history(self) -> list[dict[str, float]]:
-        keys = ("epoch", *REPORTED, "later_loss", "learning_rate")
+        keys = ("epoch", *REPORTED, "learning_rate")
         closed = (row for row in self.net.history if "train_loss" in row)
         return [{key: row[key] for key in keys if key in row} for row in closed]
 

@@ -1,11 +1,14 @@
 """Which columns of new rows differ from the training rows, and what that does to predictions."""
 
+from calendar import day_name
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sktabembed._columns.changes import (
+    MAX_DATE_DISTANCE,
+    MAX_LEAP,
     Comparison,
     compare_levels,
     compare_numbers,
@@ -15,22 +18,29 @@ from sktabembed._columns.changes import (
 )
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
 from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
-from sktabembed._columns.table import RawColumn
+from sktabembed._columns.table import RawColumn, Table
+from sktabembed._features.cycles import PERIODS, DateCycles, count_parts
+from sktabembed._features.steps import TypedTable
 from sktabembed._model.importances import mean_effects
+from sktabembed._model.model import Model
 from sktabembed._parameters import check_number
 from sktabembed.inspection._fitted import check_ours
 
 # The chance that any column of a table is marked, if its rows are like the training rows.
 FALSE_ALARM_RATE = 0.001
+# Rows have moved on if this share is past the time's end.
+MOVING_SHARE = 0.1
 
 
 def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.DataFrame:
     """Compare each column of new rows with the distribution that the model stored at ``fit``.
 
     It needs no training rows and no targets, so it works on a loaded model. The model's time column
-    may move on: it is compared only for missing values and for times before the training period.
+    may move past the end of the training period. It is then compared only for missing values, for
+    earlier times and, as every date is, for its hours and weekdays.
 
     After a weighted fit, ``effect`` goes by the weighted training rows.
 
@@ -67,23 +77,28 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
     check_number("min_distance", min_distance, below=1)
     model, table = estimator._fitted, estimator._read(X, is_chunk=True)
     columns, table = model.encoder.columns, table.take(sample_rows(len(table), MAX_COUNTED_ROWS))
+    typed, moving = TypedTable(columns, table), _moving_columns(model, table)
     found = {
-        j: _compare(column, raw, j == model.time_column)
-        for j, (column, raw) in enumerate(zip(columns, table.columns, strict=True))
+        j: {"": _compare(column, table.columns[j], j in moving)}
+        for j, column in enumerate(columns)
         if column.role != "ignored"
     }
-    drifted = [
-        j
-        for j, own in found.items()
-        if own.distance >= min_distance and own.p_value * len(found) < FALSE_ALARM_RATE
-    ]
+    for step in (step for step in model.encoder.steps if isinstance(step, DateCycles)):
+        found[step.column] |= _compare_cycles(step, typed)
+    rate, distances, drifted = FALSE_ALARM_RATE / len(found), np.full(len(columns), np.nan), {}
+    for j, comparisons in found.items():
+        distances[j] = comparisons[""].distance
+        sure = {cycle: one.distance for cycle, one in comparisons.items() if one.p_value < rate}
+        if sure and sure[cycle := max(sure, key=sure.__getitem__)] >= min_distance:
+            distances[j], drifted[j] = sure[cycle], cycle
     effects, changes = np.full(len(columns), np.nan), [""] * len(columns)
-    for j, own in zip(drifted, mean_effects(model, table, drifted) if drifted else (), strict=True):
-        effects[j] = own[-1] if _has_two_classes(estimator) else own[np.abs(own).argmax()]
-        changes[j] = _describe(columns[j], table.columns[j], found[j])
+    measured = mean_effects(model, table, list(drifted)) if drifted else ()
+    for (j, cycle), effect in zip(drifted.items(), measured, strict=True):
+        effects[j] = effect[-1] if _has_two_classes(estimator) else effect[np.abs(effect).argmax()]
+        changes[j] = _describe(columns[j], table.columns[j], found[j][cycle], cycle)
     report = {
-        "distance": [found[j].distance if j in found else np.nan for j in range(len(columns))],
-        "drifted": np.isin(np.arange(len(columns)), drifted),
+        "distance": distances,
+        "drifted": np.isin(np.arange(len(columns)), list(drifted)),
         "effect": effects,
         "change": changes,
     }
@@ -92,6 +107,38 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
 
 def _has_two_classes(estimator: Any) -> bool:
     return np.shape(getattr(estimator, "classes_", ())) == (2,)
+
+
+def _moving_columns(model: Model, table: Table) -> list[int]:
+    """Return the columns of the model's time, if these rows have moved past its end."""
+    if (j := model.time_column) is None:
+        return []
+    column: Any = model.encoder.columns[j]
+    if (profile := getattr(column, "profile", None)) is None:
+        return []
+    times, parts = column.read(table.columns[j]), getattr(column, "parts", {})
+    end, reach = profile.high, MAX_LEAP * (profile.high - profile.low)
+    if parts:  # The last year may go on.
+        end, reach = end - 1, reach + MAX_LEAP
+    elif model.later is not None and not isinstance(column, NumberedDate):
+        end = min(end, model.later.end)
+    if isinstance(column, DateColumn):
+        reach = max(reach, MAX_DATE_DISTANCE)
+    later = times[times > end]
+    is_moving = len(later) > MOVING_SHARE * np.isfinite(times).sum() and later.min() < end + reach
+    return [j, *(k for k, _ in parts.values())] * bool(is_moving)
+
+
+def _compare_cycles(step: DateCycles, table: TypedTable) -> dict[str, Comparison]:
+    """Compare the hours and the weekdays, over the whole days and weeks that the rows span."""
+    seconds, found = step.local(table), {}
+    seconds = seconds[~np.isnan(seconds)]
+    for cycle, then in step.counts.items() if seconds.size else ():
+        span = np.ptp(seconds) // PERIODS[cycle] * PERIODS[cycle]
+        if (now := count_parts(cycle, seconds[seconds > seconds.max() - span])).any():
+            shares = np.divide(then, sum(then)), now / now.sum()
+            found[cycle] = Comparison(*shares, sum(then), now.sum())
+    return found
 
 
 def _compare(column: Any, raw: RawColumn, is_time: bool) -> Comparison:
@@ -110,9 +157,12 @@ def _compare(column: Any, raw: RawColumn, is_time: bool) -> Comparison:
     return compare(column.profile, column.read(raw).astype(np.float64))
 
 
-def _describe(column: Column, raw: RawColumn, found: Comparison) -> str:
-    place = int(np.argmax(found.now - found.then))
-    label = "missing" if place == len(found.now) - 1 else _label(column, raw, place, len(found.now))
+def _describe(column: Column, raw: RawColumn, found: Comparison, cycle: str) -> str:
+    place, n_bins = int(np.argmax(found.now - found.then)), len(found.now)
+    if cycle:
+        label = day_name[place] if cycle == "weekday" else f"hour {place}"
+    else:
+        label = "missing" if place == n_bins - 1 else _label(column, raw, place, n_bins)
     return f"{label}: {found.then[place]:.0%} to {found.now[place]:.0%}"
 
 

@@ -23,6 +23,9 @@ PAST = DATES.year < 2024
         ("last_weekday", ["2023-05-29", "2024-05-27"], "2023-05-22"),
         ("easter", ["2023-04-07", "2024-03-29"], "2024-04-07"),
         ("day_of_month", ["2023-02-15", "2024-07-15"], "2024-07-16"),
+        ("month_end", ["2023-02-28", "2024-02-29"], "2024-02-28"),
+        ("last_working_day", ["2024-03-29", "2024-04-30"], "2024-03-31"),
+        ("week_from_december_25", ["2018-12-24", "2023-12-18"], "2023-12-25"),
     ],
 )
 def test_a_holiday_has_the_same_key_each_year(kind, same, other):
@@ -35,11 +38,11 @@ def test_a_holiday_has_the_same_key_each_year(kind, same, other):
 @pytest.fixture(scope="module")
 def holidays():
     is_christmas = (DATES.month == 12) & (DATES.day == 25)
-    is_last_monday = (DATES.month == 5) & (DATES.weekday == 0) & (DATES.day > 24)
+    is_last_monday = (DATES.month == 5) & (DATES.day_of_week == 0) & (DATES.day > 24)
     noise = np.random.default_rng(0).normal(0, 0.3, len(DATES))
     X, y = (
         pd.DataFrame({"day": DATES}),
-        (DATES.weekday > 4) + noise - 10.0 * (is_christmas | is_last_monday),
+        (DATES.day_of_week > 4) + noise - 10.0 * (is_christmas | is_last_monday),
     )
     model = TanhEmbedMLPRegressor(n_members=2, max_epochs=20, random_state=0)
     return model.fit(X[PAST], y[PAST]), X[~PAST], y[~PAST]
@@ -64,6 +67,29 @@ def test_a_graph_has_the_same_effects(holidays):
     feed = {"day": (X["day"] - pd.Timestamp(0)).dt.total_seconds().to_numpy()}
     (found,) = onnxruntime.InferenceSession(file.getvalue()).run(None, feed)
     np.testing.assert_allclose(found, model.predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("dates", "peaks"),
+    [
+        (DATES[-1461:], pd.to_datetime([f"{year}-12-25" for year in range(2021, 2025)])),
+        (DATES[-1461:], pd.date_range("2021", "2025", freq=pd.offsets.MonthEnd())),
+        (DATES[-1461:], pd.date_range("2021", "2025", freq=pd.offsets.BMonthEnd())),
+        (DATES[1096::7], DATES[(DATES.month == 12) & (DATES.day >= 18) & (DATES.day <= 24)]),
+    ],
+    ids=["christmas", "month_end", "last_working_day", "christmas_week"],
+)
+def test_peaks_of_a_few_years_recur_on_their_days(dates, peaks, quick):
+    X, truth, past = pd.DataFrame({"day": dates}), 100 + 50 * dates.isin(peaks), dates.year < 2024
+    y = truth + np.random.default_rng(0).normal(0, 2, len(X))
+    model = TanhEmbedMLPRegressor(**quick).fit(X[past], y[past])
+    assert np.abs(model.predict(X) - truth)[~past].max() < 25
+
+
+def test_a_straight_line_is_no_effect_of_the_day_of_the_month(quick):
+    y = np.arange(1500) + np.random.default_rng(0).normal(0, 5, 1500)
+    model = TanhEmbedMLPRegressor(**quick).fit(pd.DataFrame({"day": DATES[:1500]}), y)
+    assert "day_day_of_month_effect" not in [f.name for f in model._model.encoder.numbers]
 
 
 def test_noise_has_no_effects(quick):

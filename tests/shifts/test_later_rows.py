@@ -34,8 +34,7 @@ def test_horizons_trend_and_widening_by_hand():
 
 def test_a_temperature_halves_the_log_odds_against_the_base_rate():
     later = Later(0, 0, 1, np.ones(1), np.zeros(1), np.array([0.2]), temperature=2)
-    softened = later.adjust(np.full((2, 1), 0.8), np.array([0, 1]), "sigmoid")
-    assert softened.ravel() == pytest.approx([0.8, 0.5])
+    assert later.adjust(np.array([[0.8]]), np.ones(1), "sigmoid") == pytest.approx(0.5)
 
 
 def test_intervals_cover_later_rows_and_widen_with_the_horizon(walks):
@@ -92,11 +91,47 @@ def test_probabilities_soften_where_the_past_misleads():
     assert losses[0] < 0.95 * losses[1]
 
 
-def test_the_schedule_grows_only_for_what_later_rows_gain_too(sales, monkeypatch):
+def test_the_schedule_does_not_grow_to_learn_the_past_of_a_series(sales, monkeypatch):
     monkeypatch.setattr("sktabembed._fitting.plan.plan.usual_epochs", lambda *_, **__: (10, 20))
     X, y = sales[0], np.sin(sales[0]["week"] / 12)
     options = {"max_epochs": "auto", "derived_features": None}
     assert [fitted(X, y, time_feature=t, **options).max_epochs_ for t in (None, "auto")] == [20, 10]
+
+
+def test_a_trend_goes_on_in_a_table_without_series(sales):
+    X, y = sales[0].assign(week=sales[0]["week"] // 4), sales[1]
+    model = fitted(X[:500], y[:500])
+    assert model.series_features_ is None
+    assert abs((model.predict(X) - y)[580:].mean()) < 4.5
+
+
+def test_a_before_and_after_is_no_steady_trend():
+    wave = np.repeat([0, 1], 150)
+    X = pd.DataFrame({"surveyed": pd.to_datetime(["2023-01-01", "2023-02-01"])[wave]})
+    model = fitted(X, 50 + 10 * wave + np.random.default_rng(0).normal(size=300))
+    assert not model._model.later.slopes.any()
+
+
+@pytest.mark.parametrize("column", ["week", "born"])
+@pytest.mark.parametrize("side", [-1, 1])
+def test_intervals_cover_rows_beyond_either_end_of_any_time(column, side):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"week": np.arange(900) // 3, "born": rng.integers(1900, 2000, 900)})
+    y = X["week"] / 3 + X["born"] + rng.normal(size=900)
+    is_beyond = (side * X[column]).rank(pct=True) > 0.8
+    low, high = fitted(X[~is_beyond], y[~is_beyond]).predict_interval(X).T
+    assert ((low < y) & (y < high))[is_beyond].mean() > 0.8
+    assert (high - low)[~is_beyond].mean() < 8
+
+
+def test_a_placeholder_that_fit_has_seen_is_not_the_far_future():
+    rng = np.random.default_rng(0)
+    day, is_open = rng.integers(1400, size=600), rng.random(600) < 0.25
+    ends = pd.Series(pd.to_datetime(18_000 + day, unit="D").astype(str)).mask(is_open, "9999-12-31")
+    X, y = ends.to_frame("ends"), np.where(is_open, 120, 100 + day / 20) + rng.normal(size=600)
+    model = fitted(X, y, max_epochs=60)
+    assert model.predict(X[is_open]) == pytest.approx(120, abs=5)
+    assert np.ptp(model.predict_interval(X[is_open]), axis=1).max() < 30
 
 
 def test_later_rows_survive_storage_and_are_explained(sales, tmp_path):

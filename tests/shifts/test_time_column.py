@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import TimeSeriesSplit
 
 from sktabembed import TanhEmbedMLPRegressor
+from sktabembed._columns.periods import with_periods
 from sktabembed._columns.roles import infer_roles
 from sktabembed._data.data import read_data
 from sktabembed._data.timeline import find_timeline
@@ -17,9 +18,11 @@ DAYS = pd.date_range("2024-01-01", periods=100)
 NOISE = RNG.normal(size=100)
 
 
-def timeline_of(X, time_feature="auto", cv="auto"):
-    data = read_data(X, NOISE[: len(X)], None, TanhEmbedMLPRegressor()._task())
-    return find_timeline(data, infer_roles(data.table, "auto"), time_feature, cv)
+def timeline_of(X, time_feature="auto", cv="auto", y=NOISE):
+    data = read_data(X, y[: len(X)], None, TanhEmbedMLPRegressor()._task())
+    return find_timeline(
+        data, with_periods(infer_roles(data.table, "auto"), data.table, []), time_feature, cv
+    )
 
 
 @pytest.mark.parametrize(
@@ -39,6 +42,40 @@ def test_the_time_is_a_date_or_a_counter_that_never_falls(columns, expected):
     assert (found and X.columns[found.column]) == expected
 
 
+FIRM, STEP = np.divmod(np.arange(600), 50)
+NAMES, SOLD = [f"firm {i}" for i in FIRM], DAYS[STEP]
+LATER = pd.to_timedelta(RNG.integers(200, 2000, 600), "D")
+
+
+@pytest.mark.parametrize(
+    ("columns", "time", "series"),
+    [
+        ({"firm": FIRM + 1, "year": 1975 + STEP}, "year", ["firm"]),
+        ({"rownames": np.arange(600), "firm": NAMES, "year": 1975 + STEP}, "year", ["firm"]),
+        ({"unit": FIRM, "cycle": STEP, "price": RNG.integers(99, size=600)}, "cycle", ["unit"]),
+        ({"lease": DAYS[99] + LATER[FIRM], "firm": NAMES, "sold": SOLD}, "sold", ["firm"]),
+        ({"a": FIRM // 3, "half": FIRM // 6, "b": FIRM % 3, "sold": SOLD}, "sold", ["a", "b"]),
+        ({"firm": NAMES, "month": 1 + STEP % 12, "year": 2020 + STEP // 12}, "year", ["firm"]),
+        ({"expires": SOLD + LATER, "sold": SOLD}, "sold", None),
+        ({"born": SOLD - 10 * LATER, "sold": SOLD}, "sold", None),
+        ({"built": 2000 - RNG.geometric(0.1, 600), "year": 1975 + STEP}, "year", None),
+        ({"built": 2000 - RNG.geometric(0.1, 600)}, None, None),
+    ],
+)
+@pytest.mark.parametrize("order", [np.arange(600), np.arange(600)[::-1], RNG.permutation(600)])
+def test_the_time_and_the_series_are_found_in_any_row_order(columns, time, series, order):
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame(columns), 2 * STEP + rng.normal(0, 5, 12)[FIRM] + rng.normal(0, 2, 600)
+    found = timeline_of(X.iloc[order], y=y[order])
+    assert (found and X.columns[found.column]) == time
+    assert (found and found.panel and X.columns[found.panel.columns].tolist()) == series
+
+
+def test_an_index_is_named_as_the_cause():
+    with pytest.raises(ValueError, match="reset_index"):
+        timeline_of(pd.DataFrame({"x": NOISE}, DAYS.rename("day")), "day")
+
+
 @given(st.lists(st.one_of(st.integers(0, 30), st.none()), min_size=5, max_size=100))
 def test_the_held_rows_are_later_than_all_the_others(values):
     times = np.array([0, 30, *values[2:]], dtype=float)
@@ -47,9 +84,15 @@ def test_the_held_rows_are_later_than_all_the_others(values):
     assert (found.past ^ found.held).all()
 
 
-def test_a_placeholder_date_does_not_end_the_period():
-    found = timeline_of(pd.DataFrame({"sold": [*DAYS[:-1], pd.Timestamp("2200-01-01")]}))
-    assert np.nanmax(found.times) == DAYS[-2].timestamp()
+@pytest.mark.parametrize("strays", [["2200-01-01"], ["2025-02-20"], ["1970-01-01"] * 4])
+def test_stray_dates_are_no_part_of_the_period(strays):
+    found = timeline_of(pd.DataFrame({"sold": [*pd.to_datetime(strays), *DAYS[len(strays) :]]}))
+    assert np.flatnonzero(np.isnan(found.times)).tolist() == list(range(len(strays)))
+
+
+def test_rows_after_a_pause_are_no_strays():
+    found = timeline_of(pd.DataFrame({"sold": [*DAYS[:90], *DAYS[90:] + pd.Timedelta(days=30)]}))
+    assert not np.isnan(found.times).any()
 
 
 def test_the_backtest_is_reported_in_the_columns_own_terms(quick):

@@ -107,6 +107,14 @@ def make_shifted_rows():
     return X, (np.exp(shop / 4 + X["price"] / 20) + X["week"] / 20).round(3)
 
 
+def make_series_rows():
+    """Four shops by month, the latest first. The first 20 rows are not fitted on."""
+    month, shop = np.divmod(np.arange(240)[::-1], 4)
+    X = pd.DataFrame({"year": 2019 + month // 12, "month": 1 + month % 12, "shop": shop})
+    X["opened"] = pd.to_datetime([f"{2000 + n % 7}-01-01" for n in month + shop])
+    return X, 10.0 * shop + month * (shop - 1) / 4 + month**2 % 12 + (month * 7 + shop) % 5
+
+
 def make_long_rows():
     """Enough rows for repeated days, codes and fractions to be levels."""
     i = np.arange(9000)
@@ -118,6 +126,8 @@ def make_long_rows():
 def rows_for(name):
     if name == "long":
         return make_long_rows()[0]
+    if name == "series":
+        return make_series_rows()[0]
     if name == "shifts":
         return make_shifted_rows()[0]
     if name == "written":
@@ -244,6 +254,8 @@ def fit_models(X, y):
     with planning_from(dated_mix=[plain], mix=[plain], sizes=[(np.inf, 2, 1)]):
         model = sktabembed.TanhEmbedMLPRegressor(time_feature="week", random_state=0, **sizes)
         yield "shifts", model.fit(shifted, y_shifted)
+    series = sktabembed.TanhEmbedMLPRegressor(**sizes, **small)
+    yield "series", series.fit(*(part[20:] for part in make_series_rows()))
     tiny = TanhEmbedding(d_embedding=2, n_thresholds=4)
     network = Networks(
         "neighbors",
@@ -256,7 +268,7 @@ def fit_models(X, y):
         ExtraTrees("extra_trees", max_features=0.5, n_batches=1),
     ]
     with (
-        planning_from(usual=candidates, dated=[replace(network, name="recent_mlp", rows="recent")]),
+        planning_from(usual=candidates),
         mock.patch.multiple(trees, MAX_LEAVES=4),
         mock.patch.object(scores, "RIDGE", 1e3),  # So that none is dropped.
     ):

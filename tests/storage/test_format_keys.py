@@ -21,6 +21,11 @@ RECORD_KEYS = {
     "measure": "name gap_words strays profile decimal unsure_mark units",
     "duration": "name gap_words strays profile",
     "date": "name gap_words strays profile is_zoned format first_year reads_years",
+    "period": (
+        "name gap_words strays profile is_zoned format first_year reads_years "
+        "n_months first_month stamp"
+    ),
+    "numbered_date": "name gap_words strays profile decimal unsure_mark units parts ticks",
     "category": "name levels padded is_text order profile",
     "ignored": "name is_string",
     "number_profile": (
@@ -35,8 +40,8 @@ RECORD_KEYS = {
     "text_profile": "missing has_structure pieces familiar n_rows",
     "text_numbers": "column n_topics terms weights directions n_characters narrows",
     "string_parts": "column pattern numbers labels levels",
-    "date_cycles": "column cycles offsets changes offset_name seeks_local_clock",
-    "calendar_effects": "clock effects known_days",
+    "date_cycles": "column cycles offsets changes offset_name seeks_local_clock counts",
+    "calendar_effects": "clock effects seeks_lone_days known_days",
     "level_statistics": "column statistics recodes max_codes",
     "value_levels": "column width levels",
     "arithmetic": "operator left right low high",
@@ -45,14 +50,23 @@ RECORD_KEYS = {
     "values": ("center scale link n_quantiles asinh_targets quantiles has_offset signs log1p"),
     "background": "quantiles ranks",
     "intervals": "forest floor scores power has_counts",
-    "later": ("column end span weights slopes center temperature widening slope_spread "),
-    "backtest": "start end n_rows score",
+    "later": (
+        "column end span weights slopes center temperature widening slope_spread "
+        "fading lift bounds placeholders forecasters "
+    ),
+    "backtest": "start end n_rows score naive_score",
+    "time_range": "column low high placeholders change",
+    "forecaster": (
+        "column origin step index inputs calendar center scale floor slack n_periods knots history "
+        "coefficients forest share spreads scores"
+    ),
+    "history": "lengths decays strides places means ends",
     "forest": "level_values link base roots features thresholds children values",
     "classes": "classes multilabel order",
 }
 MODEL_KEYS = (
     "weights target_names n_fitted_rows leaderboard plan effort importances mean_prediction "
-    "time_column level_variances known_numbers "
+    "time_column time_ranges level_variances known_numbers "
     "threshold solo_scores target_transform intervals later "
     "backtest encoders predictors fallback "
 )

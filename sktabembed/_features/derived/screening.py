@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn, DurationColumn, NumberColumn
+from sktabembed._columns.periods import NumberedDate
 from sktabembed._features.cycles import DAY
 from sktabembed._features.derived import proposals
 from sktabembed._features.derived.combinations import (
@@ -205,11 +206,12 @@ class Screening:
         values = values.astype(np.float64)
         self.bins[j], levels = to_bins(values, TREE_BINS), to_levels(values)
         known = values[~np.isnan(values)]
+        is_date = isinstance(column, DateColumn | NumberedDate)
         if (distinct := np.unique(known)).size > 2:
-            (self.dates if isinstance(column, DateColumn) else self.numbers)[j] = values
-        if isinstance(column, DateColumn) and self.is_large and j in self.dates:
+            (self.dates if is_date else self.numbers)[j] = values
+        if is_date and self.is_large and j in self.dates:
             self.levels[j] = to_levels(values // DAY)
-        if not isinstance(column, NumberColumn) or levels.max() >= len(levels) / 2:
+        if is_date or not isinstance(column, NumberColumn) or levels.max() >= len(levels) / 2:
             return
         if is_whole(known).all():
             self.levels[j] = levels

@@ -21,20 +21,16 @@ from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.pack import Pack
 from sktabembed._nn.layers import count_trained
-from sktabembed._nn.mlp import PackedMLP
-from sktabembed._nn.network import Network, NetworkGroup
+from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import default_modes
 from sktabembed._targets.objective import Objective
 from sktabembed._training.batches import Batches, DeviceRows, Shuffled, Spill, Streamed
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import row_loss_of
-from sktabembed._training.schedule import DECAY_SHARE
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.step import OptimizerSettings
 from sktabembed._training.trainer import Trainer, TrainResult
 
-# A backtest asks for a shorter schedule if its loss ends this far above its lowest.
-CLEAR_RISE, MIN_SCHEDULE_FACTOR = 0.03, 0.25
 # A target is modelled on a logarithm from this skewness. Predictions may then go MARGIN standard
 # deviations below the lowest target, and up to HEADROOM times its range, so that none explodes.
 MIN_SKEW, MARGIN, HEADROOM = 0.5, 0.1, 1.25
@@ -138,10 +134,7 @@ def fit_packs(
                 slices,
             )
 
-        holdout, later = holdout_of(rows.splits, training.scoring, group.slices), None
-        if rows.later is not None:
-            watched = [Split(split.train, rows.later, view=split.view) for split in rows.splits]
-            later = holdout_of(watched, training.scoring, group.slices)
+        holdout = holdout_of(rows.splits, training.scoring, group.slices)
         settings = replace(
             train_settings(training, architectures[0], context),
             keeps_best_epoch=rows.raw.holdout is not None,
@@ -149,13 +142,12 @@ def fit_packs(
         n_rows = max(len(split.train) for split in rows.splits)
         in_memory = Shuffled(on_device, members, training.batch_size, seeds.batches, n_rows)
         with _with_streamed_rows(in_memory, rows, seeds.sample) as batches:
-            trainer = Trainer(group, batches, holdout, row_loss, settings, later)
+            trainer = Trainer(group, batches, holdout, row_loss, settings)
             if context.checkpoint is not None:
                 context.checkpoint.attach(trainer, architectures)
             trained = trainer.run()
 
         fitted, crossed = [], trained.validation_outputs
-        factor = None if later is None else _schedule_factor(trained, training.n_epochs)
         for candidate, architecture, network, part in zip(
             packs, architectures, trained.network.networks, group.slices, strict=True
         ):
@@ -173,7 +165,7 @@ def fit_packs(
                 seeds.batches,
             )
             out_of_fold = cross_fitted if training.cross_fits_epochs else kept
-            fitted.append(Fitted(pack, out_of_fold, splits, factor, cross_fitted))
+            fitted.append(Fitted(pack, out_of_fold, splits, cross_fitted))
     return fitted, training_report(training, architectures[0], trained, context)
 
 
@@ -245,8 +237,6 @@ def _new_networks(
         architecture, network = new_network(
             architecture, replace(rows, splits=splits), context, number
         )
-        if pack.rows == "recent":
-            _cut_derived_links(architecture, network, rows)
         architectures.append(architecture)
         networks.append(network)
     group, lassos = NetworkGroup(networks), (pack.starts_from_lasso for pack in packs)
@@ -264,23 +254,6 @@ def _curve(target: np.ndarray) -> list[float]:
 
 def curve_ceiling(depth: float, target: np.ndarray) -> float:
     return float(np.log(HEADROOM * (1 + max(target.max(), 0) / depth)))
-
-
-def _cut_derived_links(architecture: Architecture, network: Network, rows: Prepared) -> None:
-    """Derived features are screened on shuffled rows, and may help only within the period."""
-    if isinstance(backbone := network.backbone, PackedMLP) and backbone.sparse:
-        is_derived = np.r_[rows.encoder.is_derived, [False] * architecture.n_components]
-        inputs = np.flatnonzero(is_derived[architecture.input_features(rows.encoder)])
-        backbone.get_parameter("layers.0.weight").data[:, inputs] = 0
-
-
-def _schedule_factor(trained: TrainResult, first: int) -> float:
-    """Return the length of schedule that suits the later rows, as a multiple of the ``first``."""
-    losses = np.array([row["later_loss"] for row in trained.history])
-    if losses[-1] - losses.min() <= CLEAR_RISE * abs(losses.min()):
-        return trained.n_epochs / first
-    best = min(float(losses.argmin() + 1) / (1 - DECAY_SHARE), trained.n_epochs)
-    return max(best / first, MIN_SCHEDULE_FACTOR)
 
 
 @contextmanager

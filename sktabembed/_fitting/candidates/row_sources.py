@@ -1,4 +1,4 @@
-"""Which rows a pack trains on: all of its splits', the recent ones more often, or made-up ones.
+"""Which rows a pack trains on: all of its splits', or made-up ones.
 
 Made-up rows are labelled by extra trees. A pack *distilled* from those errs as trees do, which is
 unlike the other packs. The trees are then thrown away.
@@ -19,8 +19,6 @@ from sktabembed._fitting.scores import truth_of
 from sktabembed._model.trees import tree_inputs
 from sktabembed._runtime import side_by_side
 
-# Among the recent rows, the oldest is drawn this many times less often than the latest.
-RECENCY = 12.0
 # This many rows are made up for each real one, up to a number of rows and of values.
 COPIES, MAX_ROWS, MAX_VALUES = 25, 80_000, 2_000_000
 # A made-up row takes up to this share of its values from another row, or about one if that is more.
@@ -28,7 +26,7 @@ MAX_SHARE = 0.12
 # The trees are grown in full where they can be: a pack learns far less from smoother ones.
 N_TREES, MAX_LEAVES = 24, 12_000
 
-RowSource = Literal["all", "recent", "distilled"]
+RowSource = Literal["all", "distilled"]
 Labelled = tuple[Encoded, np.ndarray, np.ndarray]
 
 
@@ -36,25 +34,12 @@ def training_rows(
     sources: Sequence[RowSource], rows: Prepared, seed: int
 ) -> tuple[Prepared, list[np.ndarray]]:
     """Return the rows with any that are made up, and the positions that each member trains on."""
-    members = [
-        _recent_rows(rows, split.train) if source == "recent" else split.train
-        for source, split in zip(sources, rows.splits, strict=True)
-    ]
+    members = [split.train for split in rows.splits]
     students = [i for i, source in enumerate(sources) if source == "distilled"]
     shown, made_up = with_made_up_rows(rows, [rows.splits[i] for i in students], seed)
     for i, index in zip(students, made_up, strict=True):
         members[i] = index
     return shown, members
-
-
-def _recent_rows(rows: Prepared, train: np.ndarray) -> np.ndarray:
-    """Return as many rows as ``train`` has, with recent ones repeated and old ones thinned out."""
-    assert rows.raw.timeline is not None
-    ranks = rows.raw.timeline.ranks[rows.origins[train]]
-    order = ranks.argsort(kind="stable")
-    totals = np.cumsum(RECENCY ** ranks[order])
-    places = (np.arange(len(train)) + 0.5) / len(train) * totals[-1]
-    return np.asarray(train[order[totals.searchsorted(places)]])
 
 
 def with_made_up_rows(

@@ -42,19 +42,14 @@ def can_backtest(cv: object, raw: FitData) -> bool:
 
 def choose_packs(spec: Spec, raw: FitData) -> tuple[list[Networks], Folds, str]:
     """Return the packs of a model that is no ensemble, their folds, and the reason for them."""
-    portfolio, is_dated = spec.portfolio, can_backtest(spec.cv, raw)
+    is_dated = can_backtest(spec.cv, raw)
     if reason := _reason_for_one_pack(spec):
         count = 1 if spec.effort == "low" else spec.architecture.defaults.n_members
-        packs = [single_pack(spec, count)]
-        if is_dated and not spec.n_neighbors:
-            packs.append(replace(single_pack(spec, MIN_MEMBERS), name="recent", rows="recent"))
-        return packs, replace(spec.folds, n_holdouts=count), reason
+        return [single_pack(spec, count)], replace(spec.folds, n_holdouts=count), reason
 
     count, recipes = _mix_for(spec, raw, is_dated)
     reason = f"the mix for {raw.n_rows:,} rows of {len(raw.data.table.columns):,} columns"
     reason += ", with a time" * is_dated
-    if is_dated and spec.effort != "low":
-        recipes.append(portfolio.recent)
     if _is_hurried(spec) or spec.is_constrained:  # A constrained step is not compiled.
         count, hurry = min(count, MIN_MEMBERS), f"time_limit is under {UNHURRIED_SECONDS}"
         reason += f"; small, as {hurry if _is_hurried(spec) else 'monotonic_cst slows training'}"
@@ -140,7 +135,7 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
         usual = [first, *(c for one in trees for c in bounded(one, raw.n_rows, n_outputs)), *others]
     elif len(raw.data.table.columns) > WIDE_COLUMNS:
         usual = [*portfolio.wide, *trees]
-    usual = list(filter(is_allowed, [*usual, *(portfolio.dated if is_dated else ())]))
+    usual = list(filter(is_allowed, usual))
     if (
         spec.time_limit
     ):  # Extra trees give a fair model soonest, and a hurried network may give none.

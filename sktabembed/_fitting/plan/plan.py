@@ -1,7 +1,7 @@
 """``make_plan``: from the parameters and the table to a plan in which nothing is ``"auto"``."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, cast
@@ -54,20 +54,14 @@ class Plan(RowPlan):
     def packs(self) -> list[Networks]:
         return [candidate for candidate in self.candidates if isinstance(candidate, Networks)]
 
-    def with_schedules(self, factors: Mapping[str, float | None], *, may_shorten: bool) -> "Plan":
-        """Return the plan with schedules that grow only to these factors, by name, or else to 1."""
+    def without_growth(self) -> "Plan":
+        """Return the plan with schedules that grow only as far as many rows bear more training."""
 
         def limited(pack: Networks) -> Networks:
-            first, factor = pack.training.n_epochs, factors.get(pack.name) or 1
-            # A side fit has seen a sample at most, and more rows bear more training.
-            more = len(self.splits[0].train) / SIDE_ROWS if pack.is_scaled else 1
-            longest = min(pack.training.max_epochs, round(first * max(factor, 1) * max(more, 1)))
-            if may_shorten:
-                first = longest = max(round(first * factor), MIN_EPOCHS)
-            return replace(pack, planned=replace(pack.training, n_epochs=first, max_epochs=longest))
+            more = max(len(self.splits[0].train) / SIDE_ROWS, 1) if pack.is_scaled else 1
+            longest = min(pack.training.max_epochs, round(pack.training.n_epochs * more))
+            return replace(pack, planned=replace(pack.training, max_epochs=longest))
 
-        if self.spec.max_epochs != "auto":
-            return self
         packs = [limited(c) if isinstance(c, Networks) else c for c in self.candidates]
         return replace(self, candidates=packs)
 

@@ -250,8 +250,6 @@ class Portfolio:
     wide_mix: Sequence[Recipe]
     dated_mix: Sequence[Recipe]
     """With a time column, the packs that did worst on later rows leave time for the backtest."""
-    recent: Recipe
-    """The further pack for later rows."""
     sizes: Sequence[tuple[float, int, int]]
     """For up to this many rows: the members of each pack, and the number of packs."""
     efforts: Mapping[str, Effort]
@@ -259,8 +257,6 @@ class Portfolio:
     """The ensemble's candidates."""
     wide: Sequence[BuiltIn]
     """On a wide table these take the place of its usual networks."""
-    dated: Sequence[BuiltIn]
-    """With a time column it adds these."""
     further: Sequence[BuiltIn]
     """These run only if a time limit leaves time for them."""
     on_request: Sequence[BuiltIn]
@@ -283,7 +279,6 @@ _MUON_MIX = [
     for one in _recipes("medium_components medium_log tanh_mlp large_components periodic")
 ]
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
-_RECENT = replace(RECIPES["medium_log"], name="recent_mlp", rows="recent")
 _REALMLP = replace(
     tanh_mlp(), embedding=TanhEmbedding(slope=4), backbone=RealMLP(hidden_layer_sizes=[128] * 3)
 )
@@ -292,7 +287,6 @@ PORTFOLIO = Portfolio(
     mix=_MIX,
     wide_mix=_WIDE_MIX,
     dated_mix=_recipes("medium_components medium_log tanh_mlp narrow_log"),
-    recent=_RECENT,
     sizes=[(5000, 4, 7), (12_000, 3, 7), (60_000, 2, 7), (math.inf, 2, 4)],
     efforts={
         "low": Effort(
@@ -330,7 +324,6 @@ PORTFOLIO = Portfolio(
         *(one.pack() for one in _recipes("sharp_components narrow_log smooth distilled")),
     ],
     wide=[one.pack() for one in _WIDE_MIX],
-    dated=[_RECENT.pack()],
     further=[
         ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
         RECIPES["medium_log"].pack(),

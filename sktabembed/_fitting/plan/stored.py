@@ -24,6 +24,7 @@ FEATURES = [
     "isolates_holdouts",
     "combinations_fall_back",
     "seeks_local_clock",
+    "knows_periods",
     "expects_shifts",
 ]
 TRAINING = ["n_epochs", "max_epochs", "min_gain", "batch_size", "learning_rate", "weight_decay"]

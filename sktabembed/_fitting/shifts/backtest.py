@@ -11,13 +11,13 @@ from sktabembed._fitting.core import Forecasts, fit_core
 from sktabembed._fitting.plan.choice import MIN_MEMBERS, can_backtest
 from sktabembed._fitting.plan.plan import SIDE_ROWS, Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec
-from sktabembed._fitting.preparation import prepare, with_later_rows
+from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.rows import Prepared
 from sktabembed._warnings import silenced
 
 TIME_SHARE, ENSEMBLE_FOLDS = 0.25, 2
-# Longer tables are sampled: the past, the rows to predict, and those watched after each epoch.
-MAX_PAST_ROWS, MAX_HELD_ROWS, MAX_WATCHED_ROWS = SIDE_ROWS, 20_000, 2000
+# Longer tables are sampled: the past, and the rows to predict.
+MAX_PAST_ROWS, MAX_HELD_ROWS = SIDE_ROWS, 20_000
 
 
 def run_backtest(plan: Plan, rows: Prepared, context: FitContext) -> Forecasts | None:
@@ -55,9 +55,8 @@ def _forecast(spec: Spec, rows: Prepared, context: FitContext) -> Forecasts | No
     kept = sample(np.flatnonzero(timeline.past), MAX_PAST_ROWS)
     raw = replace(rows.raw, data=data.weighing_only(kept), holdout=None, stream=None)
     with silenced():
-        plan = make_plan(spec, raw, context)
+        plan = make_plan(spec, raw, context).without_growth()
         past = prepare(plan, raw, context, rows.target_transform)
-        past = with_later_rows(past, data, rows.origins[sample(index, MAX_WATCHED_ROWS)])
         try:
             run = fit_core(plan, past, context).run
         except NothingFitted:  # A user's estimator may fail on the past alone.
@@ -67,5 +66,4 @@ def _forecast(spec: Spec, rows: Prepared, context: FitContext) -> Forecasts | No
             name: one.predictor.predict(one.predictor.encoder.transform(table))
             for name, one in run.fitted.items()
         }
-    factors = {name: one.schedule_factor for name, one in run.fitted.items()}
-    return Forecasts(index, predictions, factors)
+    return Forecasts(index, predictions)

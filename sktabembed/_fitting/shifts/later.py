@@ -1,30 +1,56 @@
 """Decide, from a backtest, how the rows after the training period are predicted."""
 
 from dataclasses import replace
-from itertools import product
+from typing import cast
 
 import numpy as np
 
-from sktabembed._features.steps import TypedTable
+from sktabembed._columns.periods import read_numbers
+from sktabembed._data.data import Data
+from sktabembed._data.timeline import time_columns
+from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import TRUSTED_LATER_ROWS, Blend, Forecasts
 from sktabembed._fitting.finishing.intervals import scaled_errors, weighted_quantiles
 from sktabembed._fitting.rows import Prepared
 from sktabembed._fitting.scores import Scorer, row_losses, truth_of
+from sktabembed._fitting.shifts.series import fit_series
 from sktabembed._model.foreign import ForeignModels
 from sktabembed._model.model import Model
-from sktabembed._model.shifts import Backtest, Later
-from sktabembed._targets.transforms import ValueTransform
+from sktabembed._model.series import FADING
+from sktabembed._model.shifts import N_ERAS, Backtest, Later, TimeRange
+from sktabembed._targets.transforms import MIN_PROBABILITY, TargetTransform, ValueTransform
 
 # Before the backtest is seen, the temperature's logarithm is taken to be normal with these.
 USUAL_TEMPERATURE, TEMPERATURE_SPREAD = 1.2, 0.25
 TEMPERATURES = 1.05 ** np.arange(40)
 # A trend is steady if it is seen from each of N_ERAS to the next, and is at least MIN_PACE of its
 # mean pace each time. It goes on if that cuts the backtest's squared error by MIN_TREND_GAIN.
-N_ERAS, MIN_PACE, MIN_TREND_GAIN, N_PROBES = 4, 0.25, 0.05, 400
+MIN_PACE, MIN_TREND_GAIN, N_PROBES = 0.25, 0.05, 400
 # The intervals allow for a slope that is wrong by this share.
 SLOPE_DOUBT = 0.3
 MATCHED_COVERAGE, MIN_WIDENING = 0.9, 0.1
+# A target has reached a bound if this many rows have its extreme, twice as many as the next value.
+MIN_BOUND_ROWS = 5
+# In no series is a class forecast to be rarer than this multiple of its share in the table.
+MIN_SHARE = 0.01
+
+
+def add_time_ranges(blend: Blend, context: FitContext) -> None:
+    """Note the range of each column that may be a time, so that intervals widen beyond it."""
+    rows, model = blend.rows, blend.model
+    if model.intervals is None:
+        return
+    found = time_columns(rows.raw.data, rows.raw.roles)
+    if (timeline := rows.raw.timeline) and timeline.column is not None:
+        found[timeline.column] = timeline.times
+    for j, times in found.items():
+        if model.encoder.columns[j].role != "ignored":
+            low, high = float(np.nanmin(times)), float(np.nanmax(times))
+            places, moved = _moved_through(rows, model, j, times)
+            paces = np.diff(moved, axis=0) / np.diff(places)[:, None, None]
+            change = np.sqrt(np.mean(paces**2, axis=(0, 1))) * (high - low) / N_ERAS
+            model.time_ranges.append(TimeRange(j, low, high, _placeholders(rows, j, times), change))
 
 
 def add_later_rows(blend: Blend, context: FitContext) -> None:
@@ -45,28 +71,46 @@ def add_later_rows(blend: Blend, context: FitContext) -> None:
     span, truth = float(times.max() - cut), truth_of(rows.target_transform, rows.target)
     horizons, center = (times - cut) / span, np.average(truth, 0, rows.weights)
     later = Later(timeline.column, end, span, weights, np.zeros(predicted.shape[1]), center)
-    if (
-        timeline.column is not None
-        and (model.encoder.signs or {timeline.column: 0})[timeline.column]
-    ):
+    is_constrained = False
+    if timeline.column is not None:
+        later.fading = FADING * (end - np.nanmin(timeline.times)) / span
+        later.placeholders = _placeholders(rows, timeline.column, timeline.times)
+        is_constrained = bool(model.encoder.signs and model.encoder.signs[timeline.column])
+    if is_constrained:
         later.weights = model.weights  # Any change at the period's end could break the constraint.
     elif not isinstance(rows.target_transform, ValueTransform):
         later.temperature = _temperature(later, predicted, truth[index], rows.weights[index], link)
     elif timeline.column is not None and rows.task.objective.loss != "quantile":
         found = _error_slopes(predicted, truth[index], horizons, rows.weights[index], link)
-        paces = _paces(rows, model, later)
+        places, moved = _moved_through(rows, model, timeline.column, timeline.times)
+        means = np.log(moved.mean(axis=1).clip(min=1e-30)) if link == "log" else moved.mean(axis=1)
+        paces = np.diff(means, axis=0) * span / np.diff(places)[:, None]
         steady = paces.mean(axis=0)
-        steady *= (paces * steady >= MIN_PACE * steady**2).all(axis=0)
+        steady *= (paces * steady >= MIN_PACE * steady**2).all(axis=0) & (len(paces) > 1)
         later.slopes = np.sign(found) * np.minimum(abs(found), abs(steady)) * (found * steady > 0)
         if link == "identity":
             later.slope_spread = np.sqrt(np.mean((paces - later.slopes) ** 2, axis=0))
     if model.intervals is not None:
         cautious = replace(later, slopes=(1 - SLOPE_DOUBT) * later.slopes)
         later.widening = _widening(rows, model, index, cautious.adjust(predicted, horizons, link))
+    targets, held = standardized(rows.target_transform, rows.raw.data), rows.origins[index]
+    panel = fit_series(blend, targets, held, predicted, context.deadline.seconds_left)
     predicted = later.adjust(predicted, horizons, link)
-    score = forward_scorer(blend, forecasts).or_nan(predicted)
-    model.later = later
-    model.backtest = Backtest(float(times.min()), float(times.max()), len(index), score)
+    # Without series, the naive forecast is the mean of the past's latest tenth.
+    is_latest = timeline.past & (timeline.ranks >= np.quantile(timeline.ranks[timeline.past], 0.9))
+    naive = np.tile(targets[is_latest].mean(axis=0), (1, len(index), 1))
+    if panel is not None:
+        later.forecasters, forecast, lasts = panel
+        predicted = np.where(np.isnan(forecast), predicted, forecast)
+        naive = np.where(np.isnan(lasts), naive, lasts)
+        for i, one in enumerate(later.forecasters if link == "log" else ()):  # It was balanced.
+            one.scale = float(cast(ValueTransform, model.target_transform).scale[i])
+    if not is_constrained and not callable(rows.task.objective.loss):
+        later.bounds = _bounds(rows, center, has_series=panel is not None)
+    predicted, *naives = (later.bounded(one, rows.target_transform) for one in (predicted, *naive))
+    score, *naive_scores = map(forward_scorer(blend, forecasts).or_nan, [predicted, *naives])
+    period = float(times.min()), float(times.max()), len(index)
+    model.later, model.backtest = later, Backtest(*period, score, max(naive_scores))
     if timeline.is_declared and rows.raw.holdout is None:  # Later rows are then what counts.
         blend.out_of_fold = blend.cross_fitted = np.full_like(blend.out_of_fold, np.nan)
         blend.out_of_fold[index] = predicted
@@ -100,22 +144,59 @@ def _error_slopes(
     return np.asarray(slopes * is_clear)
 
 
-def _paces(rows: Prepared, model: Model, later: Later) -> np.ndarray:
-    """Move some rows through the model's history, and return the slopes between its eras."""
-    assert rows.raw.timeline is not None
-    assert later.column is not None
-    rng, start = np.random.default_rng(0), np.nanquantile(rows.raw.timeline.times, 0.01)
-    table = rows.raw.data.table.take(rows.origins[rng.integers(rows.n_trained, size=N_PROBES)])
+def _moved_through(
+    rows: Prepared, model: Model, j: int, times: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Give some rows the times of each era in turn. Return its mean time, and the predictions."""
+    rng, whole = np.random.default_rng(0), rows.raw.data.table
+    table = whole.take(rows.origins[rng.integers(rows.n_trained, size=N_PROBES)])
+    eras = np.digitize(times, np.linspace(np.nanmin(times), np.nanmax(times), N_ERAS + 1)[1:-1])
+    parts = [k for k, _ in getattr(model.encoder.columns[j], "parts", {}).values()]
     pairs = zip(model.weights, model.predictors.values(), strict=True)
     ours = [(w, one) for w, one in pairs if w and not isinstance(one, ForeignModels)]
-    length, means = (later.end - start) / N_ERAS, np.zeros((N_ERAS, len(later.slopes)))
-    for era, (weight, predictor) in product(range(N_ERAS), ours):
-        moved = {later.column: start + length * (era + (np.arange(N_PROBES) + 0.5) / N_PROBES)}
-        encoded = predictor.encoder.encode(TypedTable(predictor.encoder.columns, table, moved))
-        means[era] += weight * predictor.predict(encoded).mean(axis=0)
-    if rows.target_transform.link == "log":
-        means = np.log(means.clip(min=1e-30))
-    return np.asarray(np.diff(means, axis=0) * later.span / length)
+    places, found = [], []
+    for era in np.unique(eras[~np.isnan(times)]):
+        donors = rng.choice(np.flatnonzero((eras == era) & ~np.isnan(times)), N_PROBES)
+        columns = list(table.columns)
+        for k in (j, *parts):
+            columns[k] = whole.columns[k].take(donors)
+        moved = replace(table, columns=columns)
+        terms = (w * one.predict(one.encoder.transform(moved)) for w, one in ours)
+        found.append(sum(terms, np.zeros((N_PROBES, rows.target_transform.n_outputs))))
+        places.append(times[donors].mean())
+    return np.array(places), np.array(found)
+
+
+def _placeholders(rows: Prepared, j: int, times: np.ndarray) -> list[float]:
+    """Return the stray times that several rows have."""
+    values = read_numbers(rows.raw.roles[j], rows.raw.data.table, j)
+    is_stray = np.isnan(times) & ~np.isnan(values) & (rows.raw.data.weights > 0)
+    strays, counts = np.unique(values[is_stray], return_counts=True)
+    return [float(stray) for stray in strays[counts >= MIN_STORED_ROWS]]
+
+
+def standardized(transform: TargetTransform, data: Data) -> np.ndarray:
+    """Return what each output of a perfect model would be, or 0 for a row without weight."""
+    found, used = np.zeros((len(data.y), transform.n_outputs)), data.weights > 0
+    truth = truth_of(transform, transform.encode(data.y[used]))
+    found[used] = truth.repeat(transform.n_quantiles, axis=1)
+    return found
+
+
+def _bounds(rows: Prepared, means: np.ndarray, *, has_series: bool) -> np.ndarray | None:
+    """Return the range of each output: that of its link, or where its values have piled up."""
+    transform = rows.target_transform
+    if not isinstance(transform, ValueTransform):
+        return np.array([MIN_SHARE * means, 1 - MIN_SHARE * (1 - means)]) if has_series else None
+    bounds = np.outer([-np.inf, np.inf], np.ones(len(means)))
+    for i, target in enumerate(rows.target[: rows.n_trained].T):
+        values, counts = np.unique(target, return_counts=True)
+        for end, next_to_it in ((0, 1), (-1, -2)) if len(values) > 1 else ():
+            if len(values) == 2 or counts[end] >= max(MIN_BOUND_ROWS, 2 * counts[next_to_it]):
+                bounds[end, i] = np.nextafter(values[end], values[next_to_it])  # It was rounded.
+    if transform.link == "log":
+        bounds[0] = np.maximum(bounds[0], MIN_PROBABILITY)
+    return bounds.repeat(transform.n_quantiles, axis=1)
 
 
 def _widening(rows: Prepared, model: Model, index: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -119,7 +119,7 @@ def _fit_without(blend: Blend, column: int, context: FitContext) -> Model:
     count = 1 if blend.plan.spec.effort == "low" else N_MEMBERS
     spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=count, n_neighbors=0)
     with silenced():
-        plan = make_plan(spec, raw, context).with_schedules({}, may_shorten=False)
+        plan = make_plan(spec, raw, context).without_growth()
         fallback = fit_core(plan, prepare(plan, raw, context, rows.target_transform), context)
         for finish in (balance_totals, add_intervals):
             finish(fallback, context)
