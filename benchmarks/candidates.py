@@ -1,5 +1,6 @@
 """The recipes and the trees that ``benchmarks.portfolio`` chooses from."""
 
+from dataclasses import replace
 from typing import Any
 
 from sktabembed._fitting.candidates.trees import Boosting, ExtraTrees
@@ -12,6 +13,11 @@ DENSE: dict[str, Any] = {"activation": "relu", "is_dense": True}
 REFERENCE = "tanh_mlp"
 RECIPES = [
     *portfolio.RECIPES.values(),
+    *(
+        replace(one, name=f"{one.name}_muon", optimizer="muon", rate_factor=0.7)
+        for one in portfolio.RECIPES.values()
+        if not one.is_deep
+    ),
     recipe("narrow_fine", [32], FINE, (1, 4), periodic=0.25, decay_factor=3),
     recipe("narrow_smooth", [32], TINY, (0.25, 0.5), dropouts=(0.3, 0.2), decay_factor=10),
     recipe("narrow_components", [64], SMALL, (0.25, 1), n_components=8, decay_factor=3),

@@ -19,10 +19,11 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.candidates import RECIPES, REFERENCE, TREES
 from benchmarks.trials import Trial, trials
+from sktabembed._fitting.plan.portfolio import SMALL_ROWS
 from sktabembed._fitting.scores import mean_weights, row_losses
 
 # A list is chosen on all the tables, and one on each class of them, by its most training rows.
-SIZES = {"small": 2500, "large": np.inf}
+SIZES = {"small": SMALL_ROWS, "large": np.inf}
 # Without published errors, the rivals are spread evenly over this range around the reference.
 SPREAD = 0.1
 # A win fades into a loss over about this difference in the logarithm of the error.

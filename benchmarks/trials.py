@@ -14,12 +14,15 @@ from sktabembed._columns.table import read_table
 from sktabembed._fitting.fit import read, start
 from sktabembed._fitting.plan.plan import make_plan
 from sktabembed._fitting.plan.portfolio import Recipe
+from sktabembed._fitting.plan.scaling import scaled
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.preparation import prepare, with_features
 from sktabembed._fitting.scores import truth_of
 from sktabembed._targets.task import default_task
 
 MAX_ROWS = 25_000
+# A candidate's cost is its time to fit, and then to predict this many rows.
+PREDICTED_ROWS = 20_000
 # Up to this many rows: this many of the five splits, and this many members for each candidate.
 EFFORT = ((2500, 4, 4), (8000, 2, 2), (np.inf, 1, 2))
 
@@ -68,12 +71,14 @@ def _fit(spec: Spec, candidates: list[Any], X: Any, y: Any, X_test: Any, y_test:
     held = np.unique(np.concatenate([split.held for split in rows.splits]))
     for candidate in candidates:
         if isinstance(candidate, Recipe):
-            pack = candidate.pack().with_members(len(rows.splits))
+            sized = scaled(candidate, spec.portfolio.efforts["medium"], len(X))
+            pack = sized.pack().with_members(len(rows.splits))
             (candidate,) = make_plan(replace(spec, candidates=[pack]), raw, start(spec)).candidates
         started = time.process_time()
         seeded = context.aside(sum(candidate.name.encode()), context.deadline)
         fitted = candidate.fit(with_features(rows, candidate.features, seeded), seeded)
-        seconds, held_truth = time.process_time() - started, truth_of(transform, rows.target[held])
-        predicted = fitted.predictor.predict(fitted.predictor.encoder.transform(table))
-        out_of_fold = fitted.out_of_fold[held]
+        encoded, trained = fitted.predictor.encoder.transform(table), time.process_time()
+        predicted = fitted.predictor.predict(encoded)
+        seconds = trained - started + (time.process_time() - trained) * PREDICTED_ROWS / len(table)
+        out_of_fold, held_truth = fitted.out_of_fold[held], truth_of(transform, rows.target[held])
         yield Trial(seconds, predicted, truth, out_of_fold, held_truth, transform.link, X.shape)
