@@ -136,6 +136,8 @@ def rows_for(name):
 
 
 def outputs(model, X):
+    if getattr(model, "decision_threshold", None):
+        return np.c_[model.predict(X), model.predict_proba(X)]
     if getattr(model, "monotonic_cst", None):
         explained = model.explain(X)
         return np.column_stack(
@@ -234,6 +236,14 @@ def fit_models(X, y):
     sizes = {"d_embedding": 2, "n_thresholds": 4, "hidden_layer_sizes": [4]}
     yield "messy", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_messy_rows())
     yield "written", sktabembed.TanhEmbedMLPRegressor(**sizes, **small).fit(*make_written_rows())
+    yield (
+        "logged",
+        sktabembed.TanhEmbedMLPRegressor(loss="squared_log_error", **sizes, **small).fit(
+            X, y - y.min()
+        ),
+    )
+    graded = sktabembed.TanhEmbedMLPClassifier(decision_threshold="accuracy", **sizes, **small)
+    yield "graded", graded.fit(X, (y // 13).astype(int))
     long = sktabembed.TanhEmbedMLPRegressor(effort="low", time_feature=None, **sizes, **small)
     yield "long", long.fit(*make_long_rows())
     wide = {"categorical_features": ["branch"], "text_features": None, "derived_features": None}
