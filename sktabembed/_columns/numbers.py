@@ -165,7 +165,7 @@ class NumberColumn(ParsedColumn):
 
     @property
     def _whole_limit(self) -> float:
-        """The largest plausible value if ``fit`` saw only whole numbers, and otherwise -1."""
+        """Up to this value ``1.234`` is read as thousands. It is -1 if ``fit`` saw fractions."""
         return HEADROOM * self.profile.largest if self.profile and self.profile.is_whole else -1
 
     def _check_numbers(self, values: np.ndarray) -> None:

@@ -337,7 +337,7 @@ def reencoded(encoded: Encoded, old: TableEncoder, new: TableEncoder, table: Tab
 
 
 def _unscaled(encoded: Encoded, encoder: TableEncoder) -> dict[Feature, np.ndarray]:
-    """Return the numbers in their original units, from the input with the widest range."""
+    """Undo the scaling of each number. One with several inputs is read from the last."""
     numbers = encoder.numbers
     values: dict[Feature, np.ndarray] = {}
     for name, positions, scaled in (

@@ -36,7 +36,7 @@ class ScaledDense(nn.Module):
 
     @torch.no_grad()
     def start(self, x: Tensor, rng: Generator) -> None:
-        """Initialise each neuron to have standard deviation 1 on ``x``, and to cross zero there."""
+        """Scale each neuron to standard deviation 1 on the batch ``x``, with its zero inside it."""
         m, d_in, d_out = self.weight.shape
         values = x.flatten(1, -2) @ self.weight * d_in**-0.5
         spread, mean = torch.std_mean(values, 1, correction=0, keepdim=True)

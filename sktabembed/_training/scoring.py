@@ -20,7 +20,7 @@ from sktabembed._targets.transforms import ClassTransform, TargetTransform, clas
 
 
 class _StandIn(BaseEstimator):
-    """Stands in for the estimator, on the one table that it has predictions for."""
+    """What a scorer gets as the estimator during ``fit``: it has ready predictions for ``X``."""
 
     def __init__(self, X: Any, predictions: np.ndarray, probabilities: Any, classes_: Any) -> None:
         self.X, self.predictions = X, predictions

@@ -124,3 +124,11 @@ def test_no_network_stands_in_for_the_users_only_estimator(clinics):
     mine = [("mine", make_pipeline(columns, Ridge()))]
     model = TabEmbedEnsembleRegressor(estimators=mine, cv=3).fit(X[known], y[known])
     np.testing.assert_allclose(model.predict(X), model.predict_candidates(X)["mine"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_at_low_effort_a_new_store_is_covered_too(seed):
+    rng = np.random.default_rng(seed)
+    X, y = stores(np.array(list("abcdefghijkl")), rng.normal(size=12), 600, rng)
+    model = TanhEmbedMLPRegressor(effort="low", random_state=seed).fit(X, y)
+    assert covered(model.predict_interval(X.assign(store="new")), y).mean() > 0.8

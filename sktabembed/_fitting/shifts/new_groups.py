@@ -1,5 +1,7 @@
 """Prepare a model for values that it has never seen: a new clinic, store number or gap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -97,7 +99,7 @@ def _may_fall_back(encoder: TableEncoder, j: int) -> bool:
 
 
 def _unprepared_columns(rows: Prepared) -> list[int]:
-    """Return the columns in which training hardly met an unknown level or a missing number."""
+    """Return the columns with too few unknown or missing values for training to learn from."""
     columns, trained = rows.encoder.columns, rows.origins[: rows.n_trained]
     table, found = TypedTable(columns, rows.raw.data.table), []
     for j, column in enumerate(columns):
@@ -116,8 +118,9 @@ def _fit_without(blend: Blend, column: int, context: FitContext) -> Model:
     kept = context.seeds.sample.permutation(rows.origins[: rows.n_trained])[:MAX_ROWS]
     groups = read_cells(rows.raw.data.table.columns[column]).codes
     raw = FitData(rows.raw.data.weighing_only(kept), groups=groups, roles=roles)
-    count = 1 if blend.plan.spec.effort == "low" else N_MEMBERS
-    spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=count, n_neighbors=0)
+    spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=N_MEMBERS, n_neighbors=0)
+    if spec.effort == "low":  # Two halves cost what one member does, and hold out every level.
+        spec = replace(spec, cv=2, n_members=2)
     with silenced():
         plan = make_plan(spec, raw, context).without_growth()
         fallback = fit_core(plan, prepare(plan, raw, context, rows.target_transform), context)

@@ -1,6 +1,6 @@
-"""The inputs of the MLP, and their gradients, for the kernel.
+"""The embedding's forward and backward passes in the compiled step.
 
-One-hot inputs are never written out. A level adds its row of the first weight to the first layer.
+No one-hot vector is built: a level selects a row of the first layer's weights, which is added.
 """
 
 import numpy as np
