@@ -15,7 +15,7 @@ from sktabembed._features.encoder import Encoded
 from sktabembed._fitting.candidates import trees
 from sktabembed._fitting.forests import averaged_nodes, join_trees
 from sktabembed._training.holdout import HoldoutResult
-from sktabembed._training.stopping import CrossChoice
+from sktabembed._training.stopping import HalfChoice, KeepBest
 
 
 @settings(max_examples=15)
@@ -62,15 +62,15 @@ def test_stored_boosting_predicts_as_scikit_learn_does(task, only, orders, monke
 
 
 def test_a_held_row_gets_the_epoch_that_the_other_half_chose():
-    choice = CrossChoice(
-        SimpleNamespace(
-            members=[None], target_transform=None, index=torch.arange(4)[None], groups=None
-        ),
-        exact=True,
+    holdout = SimpleNamespace(
+        members=[None], target_transform=None, index=torch.arange(4)[None], groups=None
     )
+    halves = [HalfChoice(holdout, exact=True, half=half) for half in (0, 1)]
     first = HoldoutResult(np.full((1, 4), 2.0), np.full((1, 4), 0.25), 1.0, None)
     # Rows 0 and 2 are best in epoch 2, and rows 1 and 3 in epoch 3.
     for epoch, losses in enumerate([[2, 2, 2, 2], [1, 3, 1, 3], [4, 0, 4, 0]], 1):
-        outputs = torch.full((1, 4, 1, 1), epoch)
-        choice.update(replace(first, row_losses=1.0 * np.array([losses]), outputs=outputs), epoch)
-    assert choice.outputs.ravel().tolist() == [3, 2, 3, 2]
+        for half in halves:
+            result = replace(first, row_losses=1.0 * np.array([losses]))
+            half.update(result, np.full((1, 4, 1, 1), epoch), epoch)
+    keeper = SimpleNamespace(halves=halves, kept=SimpleNamespace(device="cpu"))
+    assert KeepBest.cross_fitted.fget(keeper).ravel().tolist() == [3, 2, 3, 2]

@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import sys
 import threading
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._members import first_members
 from sktabembed._model.architecture import Architecture
 from sktabembed._nn.network import NetworkGroup
-from sktabembed._targets.objective import COUNT_LOSSES, VALUE_LOSSES, Objective
+from sktabembed._targets.objective import Objective, PlainLoss
 from sktabembed._training import trainer
 from sktabembed._training.batches import BatchIndex, DeviceRows
 from sktabembed._training.compiled.products import HAS_QUICK_BFLOAT16
@@ -31,7 +32,7 @@ from sktabembed.embeddings import TanhEmbedding
 SETTINGS = OptimizerSettings(
     embedding_rate=3, weight_decay=0.2, beta_2=0.95, max_gradient_norm=None
 )
-LOSSES = [*VALUE_LOSSES, *COUNT_LOSSES, "binary", "classes"]
+LOSSES = [*get_args(PlainLoss), "quantile", "binary", "classes"]
 
 
 @st.composite
