@@ -145,8 +145,8 @@ class Forecaster:
     coefficients: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Those of the terms, at each of the ``knots``, which are logarithms of horizons."""
     forest: Forest | None = None
-    share: float = 0.0
-    """The weight of the model's other predictors."""
+    shares: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """The weight of the model's other predictors, at each of the ``knots``."""
     spreads: np.ndarray = field(default_factory=lambda: np.empty(0))
     """The coefficients that make a mean absolute error of the ``spread_terms``."""
     scores: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -216,7 +216,8 @@ class Forecaster:
         horizons, level, scale, *parts = self.describe(periods, recalled, effects, inputs)
         change, inputs = self.linear(horizons, *parts)
         found = level + scale * (change + rows.trees(self.forest, inputs))
-        found = found + self.share * self.pull(means, usual * self.scale + self.center - found)
+        pulls = self.pull(means, usual * self.scale + self.center - found)
+        found = found + pulls * (self.by_knot(horizons) @ self.shares)
         return np.where(ends[:, 0] > 0, (found - self.center) / self.scale, otherwise)
 
     def spread_terms(self, horizons: np.ndarray, recalled: Any) -> np.ndarray:

@@ -33,7 +33,7 @@ WEEK, CHRISTMAS = 12 * MONTH / 52, pd.Timestamp("2020-12-24 03:00").timestamp()
 N_KNOTS, RIDGES = 4, (1e-3, 0.03, 1, 100)
 # The forecaster and the other predictors are weighted by their errors to this power. The weights
 # that fit one backtest best fit its luck, since all the errors of a period move together.
-ERROR_POWER = -6
+ERROR_POWER, BORROWED = -6, 0.05
 # A series counts as larger by this share of the mean size.
 FLOOR = 0.02
 MAX_ROUNDS, EXAMPLES_A_SECOND = 200, 1e6
@@ -201,12 +201,13 @@ def _fit(
     forecasts, errors = ex.level + ex.scale * (ex.target - errors), ex.scale * errors
 
     pulls = one.pull(ex.recalled[1][last], usual * one.scale + one.center - forecasts[last])
-    # The other predictors go stale, so they must do well both at short horizons and at long ones.
-    weights = (ex.weights / ex.scale**2)[last] / [ex.horizons[last], np.ones(last.sum())]
+    # A knot's horizons are few periods, so the other horizons count a little too.
+    by_knot = one.by_knot(ex.horizons[last])
+    weights = (by_knot.T + BORROWED) * (ex.weights / ex.scale**2 / ex.horizons)[last]
     alone, other = (weights @ losses(errors[last] - share * pulls) + 1e-100 for share in (0, 1))
-    ratio = min(alone / other) ** (0.5 if quantile is None else 1)
-    one.share = float(expit(-ERROR_POWER * np.log(ratio)))
-    gain = weights[0] @ losses(errors[last] - one.share * pulls) / alone[0]
+    one.shares = expit(ERROR_POWER * np.log(other / alone) / (2 if quantile is None else 1))
+    pulls *= by_knot @ one.shares
+    gain = np.sum(weights @ losses(errors[last] - pulls)) / alone.sum()
     # Errors from many origins say more about each horizon than those from the backtest's start.
     sizes, terms = abs(errors[later]), one.spread_terms(ex.horizons, ex.recalled)[later]
     spreads = terms[:, 0] + FLOOR * terms[:, 1]
@@ -222,7 +223,7 @@ def _fit(
     nodes = [boosted_nodes(tree.nodes) for (tree,) in trees._predictors]
     base = trees._baseline_prediction.ravel() * (best > 0)
     one.forest = join_trees([], "identity", base, nodes, float(best > 0))
-    return np.asarray((forecasts[last] + one.share * pulls - one.center) / one.scale)
+    return np.asarray((forecasts[last] + pulls - one.center) / one.scale)
 
 
 def _ridges(one: Forecaster, ex: Examples, train: np.ndarray) -> np.ndarray:
