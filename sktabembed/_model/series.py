@@ -223,8 +223,9 @@ class Forecaster:
     def spread_terms(self, horizons: np.ndarray, recalled: Any) -> np.ndarray:
         """Return a series' noise, size and season, each also times powers of the horizon."""
         _, means, places = recalled
-        seasons = abs(places[:, :, 0, VALUE] - means[:, 1:2, VALUE]) * (places[:, :, 0, COUNT] > 0)
-        sizes = means[:, 2, SURPRISE], means[:, 1, SIZE] + self.floor, *seasons.T
+        level, noise = means[:, 1:2, VALUE], means[:, 2, SURPRISE]
+        seasons = np.where(places[:, :, 0, COUNT] > 0, places[:, :, 0, VALUE], level)
+        sizes = noise, means[:, 1, SIZE] + self.floor, *abs(np.c_[seasons, seasons - level]).T
         return np.column_stack([size * horizons**power for power in (0, 0.5, 1) for size in sizes])
 
     def margins(self, rows: Rows, coverage: float) -> np.ndarray:
@@ -233,9 +234,10 @@ class Forecaster:
         ends, means, _ = recalled = self.history.recall(numbers, periods)
         horizons = np.maximum(periods - ends[:, 1], 1)
         spreads = self.spread_terms(horizons, recalled) @ self.spreads
-        # Beyond the horizons that were tested, the trend may as well have stopped or doubled.
+        # The trend is in doubt beyond the tested horizons, and as far as the blend leaves it out.
+        untested = (horizons - np.exp(self.knots[-1])).clip(min=0)
         rise, time = (means[:, 1, :SIZE] - means[:, 3, :SIZE]).T
-        doubt = (horizons - np.exp(self.knots[-1])).clip(min=0) * rise / time.clip(min=0.01)
+        doubt = (untested + horizons * (self.by_knot(horizons) @ self.shares)) * rise / time.clip(0.01)
         margins = np.hypot(spreads * np.quantile(self.scores, coverage), doubt * coverage)
         return np.where(ends[:, 0] > 0, margins / self.scale, np.nan)
 
