@@ -55,7 +55,10 @@ class Rows(TypedTable):
 
 @dataclass
 class History:
-    """Exponentially weighted means of each series. Series 0 is any unknown one, and has no rows."""
+    """Exponentially weighted means of each series.
+
+    Number 0, which an unknown series gets, holds the total of all as a multiple of its usual size.
+    """
 
     lengths: np.ndarray
     decays: np.ndarray
@@ -76,13 +79,19 @@ class History:
         shapes = (sum(n for n, _, _ in seasons), 3), (4, N_SMOOTHED + 2 * len(seasons)), (2,)
         return cls(*map(np.array, zip(*seasons, strict=True)), *(np.zeros((0, *s)) for s in shapes))
 
-    def recall(self, numbers: Any, periods: Any) -> tuple[Any, Any, Any]:
-        """Return the rows' ``ends`` and ``means``, and their ``places`` with both neighbours."""
-        places = pick(self.places.reshape(-1, 3), self._positions(numbers, periods))
-        return pick(self.ends, numbers), pick(self.means, numbers), places
+    def recall(self, numbers: Any, periods: Any) -> list[Any]:
+        """Return the rows' ``ends``, ``means`` and ``places``, then the last two of series 0."""
+        found = [pick(self.ends, numbers)]
+        for chosen in (numbers, numbers * 0):
+            positions = self._positions(chosen, periods)
+            found += [pick(self.means, chosen), pick(self.places.reshape(-1, 3), positions)]
+        return found
 
     def add(self, numbers: np.ndarray, period: int, values: np.ndarray) -> None:
         """Take in the rows of one period."""
+        if size := self.means[numbers, -1, SIZE].sum():
+            total = values[self.ends[numbers, 0] > 0].sum()
+            numbers, values = np.r_[numbers, 0], np.r_[values, total / size]
         row, means = np.c_[values, np.full(len(values), period)], self.means[numbers]
         where = numbers[:, None], self.lengths.cumsum() - self.lengths + period % self.lengths
         old, seen = np.split(self.places[where], [COUNT], axis=2)
@@ -96,8 +105,9 @@ class History:
 
     def blur(self, numbers: np.ndarray, periods: np.ndarray) -> None:
         """Once these rows are added, leave no value that is mostly one row's."""
+        numbers, periods = np.r_[numbers, 0 * numbers], np.r_[periods, periods]
         positions = self._positions(numbers, periods)[..., 0]
-        blurred = self.blurred(numbers, periods, *self.recall(numbers, periods)[1:])
+        blurred = self.blurred(numbers, periods, *self.recall(numbers, periods)[1:3])
         self.places.reshape(-1, 3)[positions, :COUNT] = blurred
         is_short = self.ends[:, 0] < MIN_STORED_ROWS
         self.places[is_short] = self.means[is_short] = self.ends[is_short] = 0
@@ -164,7 +174,7 @@ class Forecaster:
 
         The *terms* are differences from the level, of which the forecast is a weighted sum.
         """
-        ends, means, places = recalled
+        ends, means, places, common, shared = recalled
         last, horizons = ends[:, 1], np.maximum(periods - ends[:, 1], 1)
         faded = np.interp(horizons, *self.n_periods * FADING)
         levels, times = ([means[:, k, i] for k in range(len(DECAYS))] for i in (VALUE, PERIOD))
@@ -186,6 +196,11 @@ class Forecaster:
                 slope = (levels[k] - held[k]) / np.maximum(lag, length / 4)
                 found.append(slope * (last + faded - near[:, 0, PERIOD] - lag))
             terms += [np.where(near[:, 0, COUNT] > 0, term, 0) for term in found]
+        for i in range(len(self.history.lengths)):  # The season of all the series is less noisy.
+            value, before, after = (shared[:, i, n, VALUE] for n in range(3))
+            found = [value - common[:, k, N_SMOOTHED + 2 * i] for k in (1, 3)]
+            size = np.where(shared[:, i, 0, COUNT] > 0, means[:, 1, SIZE], 0)
+            terms += [term * size for term in (*found, before + after - 2 * value)]
         terms = [term / scale for term in terms] + effects
         others = [horizons, scale / self.floor, level / scale, means[:, 2, SURPRISE] / scale]
         others += [periods % length for length in np.unique(self.history.lengths)]
@@ -210,7 +225,7 @@ class Forecaster:
     def predict(self, rows: Any, usual: Any, otherwise: Any) -> Any:
         """Blend each forecast with the ``usual`` prediction. A new series gets ``otherwise``."""
         numbers, periods = self.locate(rows)
-        ends, means, _ = recalled = self.history.recall(numbers, periods)
+        ends, means, *_ = recalled = self.history.recall(numbers, periods)
         effects = [effect for step in self.calendar for effect in rows.features(step)]
         inputs = [rows[j] for j in self.inputs]
         horizons, level, scale, *parts = self.describe(periods, recalled, effects, inputs)
@@ -218,11 +233,11 @@ class Forecaster:
         found = level + scale * (change + rows.trees(self.forest, inputs))
         pulls = self.pull(means, usual * self.scale + self.center - found)
         found = found + pulls * (self.by_knot(horizons) @ self.shares)
-        return np.where(ends[:, 0] > 0, (found - self.center) / self.scale, otherwise)
+        return np.where(numbers * ends[:, 0] > 0, (found - self.center) / self.scale, otherwise)
 
     def spread_terms(self, horizons: np.ndarray, recalled: Any) -> np.ndarray:
         """Return a series' noise, size and season, each also times powers of the horizon."""
-        _, means, places = recalled
+        _, means, places, *_ = recalled
         level, noise = means[:, 1:2, VALUE], means[:, 2, SURPRISE]
         seasons = np.where(places[:, :, 0, COUNT] > 0, places[:, :, 0, VALUE], level)
         sizes = noise, means[:, 1, SIZE] + self.floor, *abs(np.c_[seasons, seasons - level]).T
@@ -231,15 +246,17 @@ class Forecaster:
     def margins(self, rows: Rows, coverage: float) -> np.ndarray:
         """Return half the standardised width of each row's interval, or NaN for a new series."""
         numbers, periods = self.locate(rows)
-        ends, means, _ = recalled = self.history.recall(numbers, periods)
+        ends, means, *_ = recalled = self.history.recall(numbers, periods)
         horizons = np.maximum(periods - ends[:, 1], 1)
         spreads = self.spread_terms(horizons, recalled) @ self.spreads
         # The trend is in doubt beyond the tested horizons, and as far as the blend leaves it out.
         untested = (horizons - np.exp(self.knots[-1])).clip(min=0)
         rise, time = (means[:, 1, :SIZE] - means[:, 3, :SIZE]).T
-        doubt = (untested + horizons * (self.by_knot(horizons) @ self.shares)) * rise / time.clip(0.01)
+        doubt = (
+            (untested + horizons * (self.by_knot(horizons) @ self.shares)) * rise / time.clip(0.01)
+        )
         margins = np.hypot(spreads * np.quantile(self.scores, coverage), doubt * coverage)
-        return np.where(ends[:, 0] > 0, margins / self.scale, np.nan)
+        return np.where(numbers * ends[:, 0] > 0, margins / self.scale, np.nan)
 
     def enroll(self, rows: Rows, is_usable: np.ndarray) -> None:
         """Give a number and an empty history to each new series that has enough rows."""

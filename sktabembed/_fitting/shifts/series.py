@@ -36,7 +36,8 @@ N_KNOTS, RIDGES = 4, (1e-3, 0.03, 1, 100)
 ERROR_POWER, BORROWED = -6, 0.05
 # A series counts as larger by this share of the mean size.
 FLOOR = 0.02
-MAX_ROUNDS, EXAMPLES_A_SECOND = 200, 1e6
+# The last rounds are left out if they gain less than MIN_GAIN, since the next period will differ.
+MAX_ROUNDS, MIN_GAIN, EXAMPLES_A_SECOND = 200, 0.02, 1e6
 # A leaf has the examples of MIN_STORED_ROWS rows or more, as no row gives over 3 * DRAWS.
 BOOSTING: Any = {"min_samples_leaf": MIN_STORED_ROWS * 3 * DRAWS, "max_leaf_nodes": 63}
 BOOSTING |= {"l2_regularization": 3, "max_features": 0.25, "early_stopping": False, "max_bins": 127}
@@ -147,10 +148,12 @@ class Examples:
         turns = np.unique(periods[usable]).searchsorted(origins, "right") - 1
         numbers, periods = numbers[chosen], periods[chosen]
         waiting = pd.Series(turns).groupby(turns).indices
-        ends, means, places = self.recalled = one.history.recall(numbers, periods)
+        ends, means, places, *_ = self.recalled = one.history.recall(numbers, periods)
         for turn, _ in enumerate(one.update(rows, weights > 0, values)):
             if (i := waiting.get(turn)) is not None:
-                ends[i], means[i], places[i] = one.history.recall(numbers[i], periods[i])
+                found = one.history.recall(numbers[i], periods[i])
+                for whole, part in zip(self.recalled, found, strict=True):
+                    whole[i] = part
         places[:, :, 0, :COUNT] = one.history.blurred(numbers, periods, means, places)
 
         folds, inputs = np.zeros(len(rows), int), [rows[j][chosen] for j in one.inputs]
@@ -162,7 +165,7 @@ class Examples:
         # history that is still short is unlike the one that will be forecast from.
         maturity = ends[:, 0] / one.history.ends[numbers, 0].clip(min=1)
         self.weights = weights[chosen] * self.scale / one.floor * maturity**2
-        is_known = (ends[:, 0] >= MIN_STORED_ROWS) & (self.weights > 0)
+        is_known = (numbers > 0) & (ends[:, 0] >= MIN_STORED_ROWS) & (self.weights > 0)
         self.past = is_known & (periods < start)
         self.last = is_known & (np.arange(len(chosen)) >= count)
         self.later = is_known & ~self.past & ~self.last
@@ -196,7 +199,8 @@ def _fit(
     trees, linear, inputs = boosted(ex.past, ridges, n_rounds)
     errors, tested = ex.target - linear, later | last
     stages = errors[tested] - [np.zeros(tested.sum()), *trees.staged_predict(inputs[tested])]
-    best = (losses(stages) @ (ex.weights * later)[tested]).argmin()
+    totals = losses(stages) @ (ex.weights * later)[tested]
+    best = np.argmax(totals <= (1 + MIN_GAIN) * totals.min())
     errors[tested] = stages[best]
     forecasts, errors = ex.level + ex.scale * (ex.target - errors), ex.scale * errors
 
