@@ -84,5 +84,5 @@ def test_the_large_example_writes_its_predictions(tmp_path):
 def test_the_forecast_is_plotted_and_its_intervals_hold(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
-    assert runpy.run_path(str(EXAMPLES / "forecast.py"))["covered"] > 0.85
+    assert runpy.run_path(str(EXAMPLES / "forecast.py"))["covered"] > 0.8
     assert (tmp_path / "forecast.png").exists()

@@ -219,9 +219,10 @@ def _fit(
         one.spreads = nnls(terms / spreads[:, None], sizes / spreads)[0]
         one.spreads[1] += 1e-3 * np.mean(sizes / terms[:, 1]) + 1e-9
         spreads = terms @ one.spreads
-    # A short backtest has seen few of the surprises, and has also chosen the settings.
+    # A short backtest has seen few of the surprises, and has also chosen the settings. The blend's
+    # gain is from one origin, so only half of it is trusted.
     doubt = 1 + 2 / last.sum() ** 0.5 + 0.5 / ex.horizons[last].max() ** 0.5
-    one.scores = doubt * min(gain, 1) ** 0.5 * np.quantile(sizes / spreads, np.linspace(0, 1, 201))
+    one.scores = doubt * min(gain, 1) ** 0.25 * np.quantile(sizes / spreads, np.linspace(0, 1, 201))
 
     trees = boosted(ex.past | later, _ridges(one, ex, ex.past | later), max(best, 1))[0]
     nodes = [boosted_nodes(tree.nodes) for (tree,) in trees._predictors]
