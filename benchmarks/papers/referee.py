@@ -1,6 +1,6 @@
 """Train several runs of one model as the members of one fit, and judge each run on its own."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,12 @@ class Referee:
     def __init__(self, n_members: int, patience: int, parts: dict[str, pd.Series]) -> None:
         self.patience, self.parts = patience, parts
         self.runs = [Run({name: Best() for name in parts}) for _ in range(n_members)]
-        self.n_calls = 0
+        self.n_calls, self.before = 0, self.runs
 
     def __call__(self, estimator: Any, X: pd.DataFrame, y: np.ndarray) -> float:
+        self.before = [
+            Run({k: replace(b) for k, b in r.best.items()}, r.n_epochs) for r in self.runs
+        ]
         run = self.runs[self.n_calls % len(self.runs)]
         self.n_calls += 1
         deciding = next(iter(run.best.values()))
@@ -64,4 +67,4 @@ def train_runs(
     """Train one run for each split. ``X`` has a range index, and classes are 0, 1, ..."""
     referee = Referee(len(splits), model.patience, parts)
     model.set_params(cv=splits, n_members=len(splits), scoring=referee).fit(X, y)
-    return referee.runs
+    return referee.before  # The last call was for oof_score_, and is no epoch.

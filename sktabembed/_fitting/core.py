@@ -21,6 +21,8 @@ MAX_WEIGHED_ROWS = 50_000
 # A predictor is dropped if its weight is below this fraction of an equal share. A pack that must
 # stay gets that fraction, or less where over UNSURE_ROWS rows show that it deserves none.
 MIN_SHARE, UNSURE_ROWS = 0.1, 2000
+# A weight below this is only the ridge's, or rounding.
+NO_WEIGHT = 1e-7
 # A scorer adjusts the weights in up to N_STEPS steps. With TRUSTED_ROWS, a step is MAX_STEP / 2.
 N_STEPS, MAX_STEP, TRUSTED_ROWS, MAX_SCORED_ROWS = 6, 0.3, 1000, 15_000
 # The errors of one period move together, so a backtest counts as this many rows at most.
@@ -70,7 +72,7 @@ def fit_core(
     timeline, later = rows.raw.timeline, weights
     if forecasts is not None:
         later = _later_weights(rows, forecasts, list(run.fitted), weights)
-    is_kept = weights + later > 0
+    is_kept = weights + later > NO_WEIGHT
     model = Model(
         rows.encoder,
         rows.target_transform,

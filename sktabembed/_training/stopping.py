@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,15 @@ class HalfChoice(EpochChoice):
     def __init__(self, holdout: Holdout, exact: bool, half: int) -> None:
         super().__init__(len(holdout.members), holdout, exact)
         self.outputs_: np.ndarray | None = None
-        index = holdout.index.cpu().numpy()
-        groups = index if holdout.groups is None else holdout.groups[index]
-        self.chooses = (
-            np.stack([np.unique(row, return_inverse=True)[1] % 2 for row in groups]) == half
-        )
+        self.half = half
+
+    @cached_property
+    def chooses(self) -> np.ndarray:
+        """A mask of this half's rows in each member's holdout. A group stays in one half."""
+        assert self.holdout is not None
+        index = self.holdout.index.cpu().numpy()
+        groups = index if self.holdout.groups is None else self.holdout.groups[index]
+        return np.stack([np.unique(row, return_inverse=True)[1] % 2 == self.half for row in groups])
 
     def update(self, result: HoldoutResult, outputs: np.ndarray, epoch: int) -> None:
         shares = result.shares * self.chooses

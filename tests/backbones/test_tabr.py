@@ -113,7 +113,7 @@ def lookups(monkeypatch):
 def indexed_fit(n_rows, backbone, cv, **arguments):
     X = np.c_[np.arange(n_rows, dtype=float)]
     model = TabEmbedRegressor(embedding="none", backbone=backbone, scaling=None, cv=cv)
-    model.set_params(max_epochs=2, batch_size=16, random_state=0)
+    model.set_params(max_epochs=2, batch_size=16, random_state=0, time_feature=None)
     return model.fit(X, np.sin(X[:, 0]), **arguments), X
 
 

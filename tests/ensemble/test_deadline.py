@@ -31,7 +31,7 @@ def clock(monkeypatch):
 
 def statuses(orders, limit, estimators):
     model = TabEmbedEnsembleRegressor(time_limit=limit, estimators=estimators, cv=4)
-    model.fit(*orders)
+    model.set_params(random_state=0).fit(*orders)
     assert np.isfinite(model.predict(orders[0])).all()
     return model.leaderboard_.set_index("name")["status"].to_dict()
 
