@@ -252,6 +252,7 @@ class Forecaster:
         # The trend is in doubt beyond the tested horizons, and as far as the blend leaves it out.
         untested = (horizons - np.exp(self.knots[-1])).clip(min=0)
         rise, time = (means[:, 1, :SIZE] - means[:, 3, :SIZE]).T
+        untested *= rise**2 / (rise**2 + means[:, 2, SURPRISE] ** 2 + 1e-300)  # Noise is no trend.
         doubt = (
             (untested + horizons * (self.by_knot(horizons) @ self.shares)) * rise / time.clip(0.01)
         )
