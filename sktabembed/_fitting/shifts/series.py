@@ -200,7 +200,7 @@ def _fit(
     errors, tested = ex.target - linear, later | last
     stages = errors[tested] - [np.zeros(tested.sum()), *trees.staged_predict(inputs[tested])]
     totals = losses(stages) @ (ex.weights * later)[tested]
-    best = np.argmax(totals <= (1 + MIN_GAIN) * totals.min())
+    best = int(np.argmax(totals <= (1 + MIN_GAIN) * totals.min()))
     errors[tested] = stages[best]
     forecasts, errors = ex.level + ex.scale * (ex.target - errors), ex.scale * errors
 
