@@ -146,3 +146,39 @@ def test_a_resumed_fit_derives_the_same_features(model, loans, tmp_path):
     assert any(tmp_path.iterdir())
     resumed = clone(model).set_params(checkpoint_dir=tmp_path).fit(*loans)
     np.testing.assert_allclose(resumed.predict(loans[0]), model.predict(loans[0]), atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def sales():
+    """Enough rows for days, codes and fractions to be levels, and a model of them."""
+    rng = np.random.default_rng(0)
+    day, shop, price = rng.integers([[60], [50], [400]], size=(3, 9000))
+    X = pd.DataFrame({"day": pd.to_datetime(19_000 + day, unit="D"), "shop": shop})
+    X = X.assign(price=price / 100)
+    y = sum(rng.normal(size=400)[codes] for codes in (day, shop, price))
+    return X, y, TanhEmbedMLPRegressor(**QUICK | {"max_epochs": 6}, time_feature=None).fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_value_that_is_no_level_leaves_the_other_columns_effects(sales):
+    X, y, model = sales
+    assert {"day_level", "shop_level"} <= {f.name for f in model._fitted.encoder.categories}
+    assert model.score(X, y) > 0.9
+    for change in ({"day": pd.Timestamp("2030")}, {"shop": 99}, {"price": 0.125}):
+        assert 0.35 < model.score(X.assign(**change), y) < 0.8
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_levels_of_numbers_are_served_explained_and_trained_on(sales, tmp_path):
+    X, y, model = sales
+    new = X[:20].assign(shop=np.r_[X["shop"][:18], 99, np.nan])
+    model.to_onnx(tmp_path / "model.onnx")
+    feed = {name: new[name].to_numpy(float) for name in ("shop", "price")}
+    feed["day"] = new["day"].to_numpy("M8[s]").astype(float)
+    (served,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    np.testing.assert_allclose(served, model.predict(new), atol=1e-4)
+    explained = model.explain(new)
+    np.testing.assert_allclose(
+        explained["values"].sum(1) + explained.base_values, served, atol=1e-3
+    )
+    assert pickle.loads(pickle.dumps(model)).partial_fit(X, y).score(X, y) > 0.85
