@@ -187,7 +187,9 @@ def _choose_time(data: Data, roles: list[Column]) -> tuple[int | None, Panel | N
             is_regular = bool(panel and (kind > 2 or panel.columns))
             # Dates of birth and of expiry lie at varying distances from the time, so spread wider.
             last = -np.nanstd(times) if kind > 2 else len(counts)
-            rank = is_regular, moves or smoothness > 0, is_regular * round(smoothness, 1), kind
+            # In a table by year and age, the series are regular and smooth in both.
+            is_evident = moves or smoothness > 0
+            rank = is_regular, is_evident, kind > 2, is_regular * round(smoothness, 1), kind
             found[j] = (*rank, abs(order) >= IN_ORDER, last), panel
     best = max(found, key=lambda j: found[j][0], default=None)
     return best, None if best is None else found[best][1]

@@ -19,6 +19,7 @@ from sktabembed._fitting.plan.stored import as_planned, write_plan
 from sktabembed._fitting.preparation import prepare, with_roles
 from sktabembed._fitting.shifts.backtest import run_backtest
 from sktabembed._fitting.shifts.later import add_later_rows, add_time_ranges
+from sktabembed._fitting.shifts.moving_on import add_holdout_history
 from sktabembed._fitting.shifts.new_groups import add_new_groups, training_share
 from sktabembed._model.devices import choose_device
 from sktabembed._model.model import Model
@@ -104,4 +105,5 @@ FINISHERS = [
     add_later_rows,
     add_threshold,
     add_new_groups,
+    add_holdout_history,
 ]

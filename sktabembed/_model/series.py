@@ -161,6 +161,8 @@ class Forecaster:
     """The coefficients that make a mean absolute error of the ``spread_terms``."""
     scores: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Quantiles of the backtest's absolute errors, as multiples of that mean."""
+    distrust: float = 0.0
+    """The other predictors count half where they differ by a series' noise divided by this."""
 
     def locate(self, rows: Any) -> tuple[Any, Any]:
         """Return the number of each row's series, and its period."""
@@ -220,7 +222,8 @@ class Forecaster:
 
     def pull(self, means: Any, gaps: Any) -> Any:
         limit = MAX_PULL * means[:, 2, SIZE] + self.slack
-        return np.clip(gaps, 0 - limit, limit)
+        doubts = self.distrust * gaps / (means[:, 2, SURPRISE] + 1e-3 * self.floor)
+        return np.clip(gaps / (1 + doubts * doubts), 0 - limit, limit)
 
     def predict(self, rows: Any, usual: Any, otherwise: Any) -> Any:
         """Blend each forecast with the ``usual`` prediction. A new series gets ``otherwise``."""

@@ -110,7 +110,7 @@ def _has_two_classes(estimator: Any) -> bool:
 
 
 def _moving_columns(model: Model, table: Table) -> list[int]:
-    """Return the columns of the model's time, if these rows have moved past its end."""
+    """Return the time column and its parts, such as the month, if these rows are later ones."""
     if (j := model.time_column) is None:
         return []
     column: Any = model.encoder.columns[j]

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -221,3 +222,33 @@ def test_partial_fit_keeps_the_trend_of_a_table_without_series():
         model.partial_fit(X[day // 10 == start // 10], y[day // 10 == start // 10])
     assert model.series_features_ is None
     assert rmse(y[day >= 240], model.predict(X[day >= 240])) < min(before + 1, 8)
+
+
+def test_after_partial_fit_a_store_that_has_stepped_up_is_followed_and_a_stray_is_not(
+    stores, model
+):
+    X, y, truth, week = stores
+    step, moved = 150 * (X["store"] == "E").to_numpy(), pickle.loads(pickle.dumps(model))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        moved.partial_fit(X[:1].assign(week=pd.Timestamp("2040-01-02")), y[:1])
+    for now in range(100, 112):
+        moved.partial_fit(X[week == now], (y + step)[week == now])
+    assert np.abs(moved.predict(X[week == 112]) - (truth + step)[week == 112]).max() < 25
+
+
+def test_the_latest_weeks_as_a_holdout_join_the_histories(stores):
+    X, y, truth, week = stores
+    step = 60 * ((X["store"] == "E").to_numpy() & (week >= 100))
+    held, ahead = (week >= 100) & (week < 120), week == 120
+    model = TanhEmbedMLPRegressor(max_epochs=8, n_members=2, random_state=0)
+    model.fit(X[week < 100], y[week < 100], X_val=X[held], y_val=(y + step)[held])
+    assert np.abs(model.predict(X[ahead]) - (truth + step)[ahead]).max() < 15
+
+
+def test_a_year_is_the_time_rather_than_an_age():
+    keys = pd.MultiIndex.from_product([range(2005, 2018), list("ABC"), range(20, 35)])
+    X, rng = keys.to_frame(index=False, name=["year", "region", "age"]), np.random.default_rng(0)
+    y = X["age"] + rng.normal(size=13).cumsum()[X["year"] - 2005] + rng.normal(0, 0.3, len(X))
+    model = fitted(X, y, effort="low")
+    assert (model.time_feature_, model.series_features_) == ("year", ["region", "age"])

@@ -58,7 +58,7 @@ RECORD_KEYS = {
     "time_range": "column low high placeholders change",
     "forecaster": (
         "column origin step index inputs calendar center scale floor slack n_periods knots history "
-        "coefficients forest shares spreads scores"
+        "coefficients forest shares spreads scores distrust"
     ),
     "history": "lengths decays strides places means ends",
     "forest": "level_values link base roots features thresholds children values",

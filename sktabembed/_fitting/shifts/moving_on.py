@@ -1,4 +1,4 @@
-"""After a call of ``partial_fit``, move a model's forecasts on to the end of the new rows."""
+"""Move a model's forecasts on to the end of newer rows: ``partial_fit``'s, or a user's holdout."""
 
 import copy
 from dataclasses import replace
@@ -7,6 +7,9 @@ import numpy as np
 
 from sktabembed._data.data import Data
 from sktabembed._features.encoder import TableEncoder
+from sktabembed._features.steps import MIN_STORED_ROWS
+from sktabembed._fitting.context import FitContext
+from sktabembed._fitting.core import Blend
 from sktabembed._fitting.shifts.later import standardized
 from sktabembed._model.intervals import Intervals
 from sktabembed._model.model import Model
@@ -15,6 +18,20 @@ from sktabembed._targets.transforms import MIN_PROBABILITY, ValueTransform
 
 # Without series, this many new rows move the level halfway from its forecast to their mean.
 TRUSTED_ROWS = 20
+# A history follows new rows at once, and the networks only slowly. So where they then differ by
+# more than a series' usual noise, it is the networks that are out of date.
+DISTRUST = 0.7
+# One or two rows are strays beyond this horizon, which is about the history's length.
+MAX_LONE_HORIZON = 5
+
+
+def add_holdout_history(blend: Blend, context: FitContext) -> None:
+    """Once validation is over, the rows of ``X_val`` may join their series' histories."""
+    model, holdout = blend.model, blend.rows.raw.holdout
+    if holdout is not None and model.later is not None and model.later.forecasters:
+        usable = holdout.take(np.flatnonzero(holdout.weights))
+        if model.horizons(usable.table).any():
+            blend.model = moved_on(model, replace(model, later=None), usable)
 
 
 def moved_on(old: Model, new: Model, chunk: Data) -> Model:
@@ -28,9 +45,11 @@ def moved_on(old: Model, new: Model, chunk: Data) -> Model:
     horizons = old.horizons(table)
     # A stray date would end the forecast.
     is_usable = horizons <= np.quantile(horizons, 0.9, method="lower") + 1
+    is_usable &= (horizons <= MAX_LONE_HORIZON) | (np.sum(horizons > 0) >= MIN_STORED_ROWS)
     is_usable &= np.isfinite(times := typed[old.later.column]) & ~np.isin(times, later.placeholders)
     for one, values in zip(later.forecasters, truth.T, strict=False):
-        list(one.update(typed, is_usable, values))
+        if list(one.update(typed, is_usable, values)):
+            one.distrust = DISTRUST
     if later.bounds is not None and isinstance(transform, ValueTransform):
         lowest = MIN_PROBABILITY if transform.link == "log" else -np.inf
         later.bounds[0, truth.min(axis=0) < later.bounds[0] - 1e-5] = lowest
