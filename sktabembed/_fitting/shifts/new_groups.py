@@ -29,7 +29,7 @@ ENOUGH_MISSING_ROWS = 20
 # It takes this many distinct numbers to tell whether they act as levels.
 MIN_NUMBERS = 5
 # A fallback is for a column of at least this many levels, and this share of the importance.
-MIN_LEVELS, MIN_IMPORTANCE = 10, 0.05
+MIN_LEVELS, MIN_IMPORTANCE = 10, 0.02
 N_MEMBERS, MAX_ROWS = 4, 40_000
 # What the main training leaves of a time limit, for finishing and for a fallback.
 FINISHING_SHARE, FALLBACK_SHARE = 0.04, 0.15
