@@ -81,7 +81,7 @@ def plot(ours: pd.DataFrame, others: pd.DataFrame, path: Path) -> None:
         text = ax.annotate(name, (seconds, wins), (-8, 0), textcoords="offset points", size=9)
         text.set(color="C3", ha="right", va="center")
     ax.set(xscale="log", xlabel="Seconds to fit a table (geometric mean)", ylabel="Win rate")
-    ax.set_xlim(right=5 * others["seconds"].max())
+    ax.set_xlim(ours["CPU seconds"].min() / 400, 7 * others["seconds"].max())  # For the names.
     ax.xaxis.set_major_formatter("{x:,g}")
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)

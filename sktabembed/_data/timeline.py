@@ -177,7 +177,8 @@ def _choose_time(data: Data, roles: list[Column]) -> tuple[int | None, Panel | N
         eras = rankdata(times[rows], "min") * N_ERAS // (len(rows) + 1)
         groups = [signal[rows[eras == era]] for era in np.unique(eras)]
         is_testable = np.ptp(signal[rows]) and 1 < len(groups) < len(rows) / 2
-        moves = bool(is_testable and f_oneway(*groups).pvalue < SIGNIFICANT)
+        is_exact = not any(map(np.ptp, groups))  # Each era has one value, which no test needs.
+        moves = bool(is_testable and (is_exact or f_oneway(*groups).pvalue < SIGNIFICANT))
         smoothness = _smoothness(data, panel, rows[times[rows].argsort()], signal) if panel else 0
         panel = panel if kind > 2 or smoothness else None
         is_filled = moves and variation(counts) < MAX_VARIATION

@@ -81,6 +81,7 @@ def fit_series(
     return forecasters, forecasts, np.where(np.isnan(naive), naive[0], naive)
 
 
+@np.errstate(invalid="ignore", divide="ignore")  # A constant has no correlation.
 def _new_forecaster(
     blend: Blend, rows: Rows, is_usable: np.ndarray, values: np.ndarray, i: int
 ) -> Forecaster:
