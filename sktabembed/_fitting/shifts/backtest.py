@@ -17,7 +17,7 @@ from sktabembed._warnings import silenced
 
 TIME_SHARE, ENSEMBLE_FOLDS = 0.25, 2
 # Longer tables are sampled: the past, and the rows to predict.
-MAX_PAST_ROWS, MAX_HELD_ROWS = SIDE_ROWS, 20_000
+MAX_HELD_ROWS = 20_000
 
 
 def run_backtest(plan: Plan, rows: Prepared, context: FitContext) -> Forecasts | None:
@@ -52,7 +52,7 @@ def _forecast(spec: Spec, rows: Prepared, context: FitContext) -> Forecasts | No
     index = sample(np.flatnonzero(timeline.held[of_X]), MAX_HELD_ROWS)
     if not index.size:  # The user's splits leave them all out.
         return None
-    kept = sample(np.flatnonzero(timeline.past), MAX_PAST_ROWS)
+    kept = sample(np.flatnonzero(timeline.past), SIDE_ROWS)
     raw = replace(rows.raw, data=data.weighing_only(kept), holdout=None, stream=None)
     with silenced():
         plan = make_plan(spec, raw, context).without_growth()

@@ -16,7 +16,7 @@ from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Blend, fit_core
 from sktabembed._fitting.finishing.importances import balance_totals
 from sktabembed._fitting.finishing.intervals import add_intervals
-from sktabembed._fitting.plan.plan import make_plan
+from sktabembed._fitting.plan.plan import SIDE_ROWS, make_plan
 from sktabembed._fitting.preparation import prepare
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.model import Fallback, Model, is_unknown
@@ -30,7 +30,7 @@ ENOUGH_MISSING_ROWS = 20
 MIN_NUMBERS = 5
 # A fallback is for a column of at least this many levels, and this share of the importance.
 MIN_LEVELS, MIN_IMPORTANCE = 10, 0.02
-N_MEMBERS, MAX_ROWS = 4, 40_000
+N_MEMBERS = 4
 # What the main training leaves of a time limit, for finishing and for a fallback.
 FINISHING_SHARE, FALLBACK_SHARE = 0.04, 0.15
 
@@ -115,7 +115,7 @@ def _fit_without(blend: Blend, column: int, context: FitContext) -> Model:
     rows, roles = blend.rows, list(blend.rows.raw.roles)
     context = context.aside(context.seeds.entropy + 2, context.deadline.share(0.8))
     roles[column] = IgnoredColumn(roles[column].name)
-    kept = context.seeds.sample.permutation(rows.origins[: rows.n_trained])[:MAX_ROWS]
+    kept = context.seeds.sample.permutation(rows.origins[: rows.n_trained])[:SIDE_ROWS]
     groups = read_cells(rows.raw.data.table.columns[column]).codes
     raw = FitData(rows.raw.data.weighing_only(kept), groups=groups, roles=roles)
     spec = blend.plan.spec.aside(candidates=(), estimators=None, n_members=N_MEMBERS, n_neighbors=0)
