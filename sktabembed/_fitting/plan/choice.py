@@ -62,15 +62,10 @@ def choose_packs(spec: Spec, raw: FitData) -> tuple[list[Networks], Folds, str]:
     return packs, Folds(count, min_folds), reason
 
 
-def count_rows(raw: FitData) -> int:
-    """Count the rows that have weight. A side fit takes its sample by giving the others none."""
-    return raw.n_rows - int(np.count_nonzero(raw.data.weights == 0))
-
-
 def _mix_for(spec: Spec, raw: FitData, is_dated: bool) -> tuple[int, list[Recipe]]:
     """Return the number of members in each pack, and the packs' recipes."""
     portfolio, effort = spec.portfolio, spec.portfolio.efforts[spec.effort]
-    n_rows, n_columns = count_rows(raw), len(raw.data.table.columns)
+    n_rows, n_columns = raw.n_rows, len(raw.data.table.columns)
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
     if n_rows <= effort.min_rows:
         _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])

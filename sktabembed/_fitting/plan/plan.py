@@ -13,12 +13,7 @@ from sktabembed._data.splits import MIN_ROWS, Split, split_members
 from sktabembed._fitting.candidates.networks import Networks, Training
 from sktabembed._fitting.candidates.runners import Queue, Together
 from sktabembed._fitting.context import Candidate, FitContext
-from sktabembed._fitting.plan.choice import (
-    choose_candidates,
-    choose_packs,
-    count_rows,
-    share_members,
-)
+from sktabembed._fitting.plan.choice import choose_candidates, choose_packs, share_members
 from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, SMALL_ROWS
 from sktabembed._fitting.plan.scaling import scaled_features, scaled_training
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
@@ -70,7 +65,7 @@ def make_plan(spec: Spec, raw: FitData, context: FitContext) -> Plan:
     """Choose the candidates, split the rows, share out the members, and plan their training."""
     features, effort = spec.features, spec.portfolio.efforts[spec.effort]
     if spec.automatic is not None and not spec.candidates:
-        features = scaled_features(features, effort, count_rows(raw))
+        features = scaled_features(features, effort, raw.n_rows)
     spec = replace(spec, time_limit=context.time_limit, features=features)
     if isinstance(spec.cv, TimeSeriesSplit) and raw.timeline:  # The backtest takes its last split.
         spec = replace(spec, cv="auto")
