@@ -34,9 +34,11 @@ def run_notebook(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def test_the_competition_ends_in_a_submission(run_notebook, only):
-    only("extra_trees", "boosting")
-    model = run_notebook("competition")["model"]
+def test_the_competition_ends_in_a_submission(run_notebook):
+    found = run_notebook("competition", ('["auto", ', '["boosting", '))
+    assert found["scores"].idxmin() == "without plan"
+    model = found["model"]
+    assert [found[name].effort_ for name in ("quick", "model")] == ["low", "high"]
     assert -0.6 < model.oof_score_ < -0.48  # The noise alone gives an RMSLE of 0.5.
     assert model.leaderboard_.set_index("name").loc["catboost", "status"] == "fitted"
     submission = pd.read_csv("submission.csv")
