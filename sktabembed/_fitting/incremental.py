@@ -56,6 +56,8 @@ RESTART_SHARE = 1 / 3
 # A smaller chunk counts as this many rows, or a few rows could undo what was learnt.
 MIN_RESTART_ROWS = 256
 TENSORS = ("weights", "moments")
+# The fields of a model that further training does not outdate.
+KEPT = ("target_names", "n_fitted_rows", "plan", "effort", "time_column", "solo_scores")
 # A target has moved if this share of a chunk is this many standard deviations from its centre.
 FAR_SHARE, FAR_TARGET = 0.2, 20
 # A pack stops modelling the target's logarithm once that leaves this much squared error, on
@@ -174,9 +176,8 @@ def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
     pack = Pack(rows.encoder, transform, *new_network(architecture, rows, context))
     model = Model(rows.encoder, transform, {"networks": pack}, np.ones(1), data.target_names)
     timeline = find_timeline(data, raw.roles, features.time_feature, None)
-    return replace(
-        model, effort=spec.effort, time_column=timeline.column if timeline else None
-    ), plan
+    model.effort, model.time_column = spec.effort, timeline.column if timeline else None
+    return model, plan
 
 
 def _continued(
@@ -193,52 +194,38 @@ def _continued(
     share = min(1, (old.n_fitted_rows or len(table)) / len(table))
     n_steps = progress.get("n_steps", round(share * FULL_DECAY_STEPS))
     progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
-    packs, states, weights = {}, [], old.weights.copy()
+    packs, weights = {}, old.weights.copy()
+    tensors: dict[str, Any] = {part: {} for part in TENSORS if part in progress}
     target, before = transform.encode(pending.y), progress.get("unreached", 0.0)
     for number, (name, known) in enumerate(zip(old.predictors, old.packs, strict=True)):
         if curve := known.architecture.curve:
             depth, ceiling = curve
             # One wild target counts as one standard deviation at most.
-            missed = (-depth - target).clip(0, 1) ** 2
-            unreached = (missed.sum() + MIN_RESTART_ROWS * before) / (
-                len(missed) + MIN_RESTART_ROWS
-            )
-            progress["unreached"] = float(unreached)
+            missed = np.sum((-depth - target).clip(0, 1) ** 2) + MIN_RESTART_ROWS * before
+            progress["unreached"] = float(missed / (len(target) + MIN_RESTART_ROWS))
             curve = [depth, max(ceiling, curve_ceiling(depth, target))]
             is_usual = spec.task.objective.loss == "squared_error" and scale is None
-            if not (is_usual and unreached <= MAX_UNREACHED):
+            if not (is_usual and progress["unreached"] <= MAX_UNREACHED):
                 # Its weights suit only the curve, so the other packs, if any, take over.
                 curve, weights[number] = [], LOST_CURVE_SHARE * weights[number]
             known = replace(known, architecture=replace(known.architecture, curve=curve))
-        pack, state = grow_pack(known, encoder, _state_of(progress, number), context.seeds.network)
-        pack.target_transform = transform
-        if scale is not None:
-            state = _rescale_target(pack, state, scale)
-        pack.network.to(context.device).autocasts = context.allows_bfloat16
-        packs[name] = pack
-        states.append(state)
-    progress = states[0] | {
-        part: {
-            f"packs.{i}.{k}": v for i, state in enumerate(states) for k, v in state[part].items()
-        }
-        for part in TENSORS
-        if part in progress
-    }
+        prefix = f"packs.{number}."
+        state = {part: _named_within(prefix, progress[part]) for part in tensors}
+        packs[name], state = grow_pack(known, encoder, state, context.seeds.network)
+        packs[name].network.to(context.device).autocasts = context.allows_bfloat16
+        for part in tensors:
+            tensors[part] |= {prefix + key: tensor for key, tensor in state[part].items()}
     # The intervals, the importances and the mean prediction described the old networks.
-    model = Model(
-        encoder, pack.target_transform, dict(packs), weights / weights.sum(), old.target_names
-    )
-    return replace(model, n_fitted_rows=old.n_fitted_rows), progress
+    kept = {name: getattr(old, name) for name in KEPT}
+    model = Model(encoder, transform, dict(packs), weights / weights.sum(), **kept)
+    progress |= tensors
+    if scale is not None:
+        _rescale_target(model, progress, scale)
+    return model, progress
 
 
-def _state_of(progress: dict[str, Any], number: int) -> dict[str, Any]:
-    """Return the ``progress`` with the tensors of one pack alone, under their names there."""
-    prefix = f"packs.{number}."
-    return progress | {
-        part: {k.removeprefix(prefix): v for k, v in progress[part].items() if k.startswith(prefix)}
-        for part in TENSORS
-        if part in progress
-    }
+def _named_within(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
 def _grown_encoder(spec: Spec, model: Model, pending: PendingLevels) -> TableEncoder:
@@ -316,21 +303,16 @@ def _wider_scale(transform: TargetTransform, y: np.ndarray) -> np.ndarray | None
     return np.where(is_far, reach, transform.scale) if is_far.any() else None
 
 
-def _rescale_target(pack: Pack, state: dict[str, Any], scale: np.ndarray) -> dict[str, Any]:
-    """Give ``pack`` this target scale and shrink its head to match. Return the new ``state``."""
-    transform = pack.target_transform
+def _rescale_target(model: Model, progress: dict[str, Any], scale: np.ndarray) -> None:
+    """Give the model this target scale, and shrink its heads and its ``progress`` to match."""
+    transform, group = model.target_transform, NetworkGroup(pack.network for pack in model.packs)
     assert isinstance(transform, ValueTransform)
+    model.target_transform = replace(transform, scale=scale)
     factors = np.divide(transform.scale, scale, out=np.ones_like(scale), where=scale > 0)
-    by_output = factors.repeat(transform.n_quantiles).astype(np.float32)
-
-    def shrunk(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        head = (name for name in weights if name.startswith("backbone.head."))
-        return weights | {name: weights[name] * by_output for name in head}
-
-    pack.target_transform = replace(transform, scale=scale)
-    load_weights(pack.network, shrunk(weights_of(pack.network)))
-    if "weights" in state:
-        state = state | {"weights": shrunk(state["weights"])}
-    if state.get("huber_delta") is not None:
-        state = state | {"huber_delta": state["huber_delta"] * factors.astype(np.float32)}
-    return state
+    factors, weights = factors.astype(np.float32), weights_of(group)
+    for name in (name for name in weights if name.split(".")[2:4] == ["backbone", "head"]):
+        for tensors in filter(None, (weights, progress.get("weights"))):
+            tensors[name] = tensors[name] * factors.repeat(transform.n_quantiles)
+    load_weights(group, weights)
+    if progress.get("huber_delta") is not None:
+        progress["huber_delta"] = progress["huber_delta"] * factors

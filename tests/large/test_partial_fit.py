@@ -12,6 +12,8 @@ import sktabembed
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor, load
 from sktabembed._fitting.candidates.starts import new_network
 from sktabembed._fitting.context import Seeds
+from sktabembed._fitting.plan.portfolio import Recipe
+from sktabembed._members import MEMBERS
 
 FEATURES = ["distance", "wait", "zone", "start"]
 BANDS = ["low", "middle", "top"]
@@ -200,3 +202,26 @@ def test_a_chunk_like_the_training_rows_never_makes_a_model_much_worse(
         chunk[0] = (y[:400].min() if beyond < 0 else y[:400].max()) + beyond * y.std()
     before = model.score(X[1000:], y[1000:])
     assert model.partial_fit(X[at : at + size], chunk).score(X[1000:], y[1000:]) > before - 0.03
+
+
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_later_calls_keep_what_the_first_one_planned_and_found(orders, quick, first):
+    X, y = orders[0].assign(leak=orders[1]), orders[1]
+    model = getattr(TanhEmbedMLPRegressor(effort="low", **quick), first)(X, y)
+    plan, leaks = model.plan_, model.column_report()[["solo_score", "possible_leak"]]
+    assert leaks["possible_leak"]["leak"] == (first == "fit")
+    assert model.partial_fit(X, y).effort_ == "low"
+    pd.testing.assert_frame_equal(model.plan_, plan)
+    pd.testing.assert_frame_equal(model.column_report()[leaks.columns], leaks)
+
+
+def test_small_chunks_below_the_floor_of_a_logarithm_add_up_to_end_it(multiplying, quick, use_mix):
+    use_mix([Recipe("plain", MEMBERS), Recipe("log", MEMBERS, takes_logarithm=True)])
+    X, y, _ = multiplying
+    model = TanhEmbedMLPRegressor(**quick | {"n_members": 4}).fit(X, y)
+    before = model.plan_["weight"][1]
+    # Each such row counts as 1 / 257 of the recent rows, so the third takes them past 0.01.
+    low = [y.min() - 2 * y.std()]
+    weights = [model.partial_fit(X[:1], low).plan_["weight"][1] for _ in range(3)]
+    assert weights[:2] == pytest.approx([before, before])
+    assert weights[2] < before / 10

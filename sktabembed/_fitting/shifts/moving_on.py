@@ -36,7 +36,6 @@ def add_holdout_history(blend: Blend, context: FitContext) -> None:
 
 def moved_on(old: Model, new: Model, chunk: Data) -> Model:
     """Return the ``new`` model with what the ``old`` one knew of later rows, brought up to date."""
-    new = replace(new, time_column=old.time_column)
     before, after = (getattr(model.target_transform, "scale", 1) for model in (old, new))
     if old.later is None or old.later.column is None or not np.array_equal(before, after):
         return new
