@@ -122,22 +122,14 @@ def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
     for name in vars(shipped).keys() & {"callbacks", "_progress", *BY_ROW}:
         del shipped.__dict__[name]
     empty = estimator._empty_result(method)
-    function = _OnPartition(shipped, method)
-    return frame.map_partitions(function, meta=empty, enforce_metadata=False)
 
-
-class _OnPartition:
-    """A plain callable, since Dask would identify a user's dataclass by its fields alone."""
-
-    def __init__(self, estimator: FittedEstimator, method: str) -> None:
-        self.estimator, self.method = estimator, method
-
-    @each_warning_once()
-    def __call__(self, rows: pd.DataFrame) -> Any:
-        empty = self.estimator._empty_result(self.method)
+    # Not a partial, since Dask would identify a user's dataclass in it by its fields alone.
+    def on_partition(rows: pd.DataFrame) -> Any:
         if rows.empty:
             return empty.set_axis(rows.index)
-        values = getattr(self.estimator, self.method)(self.estimator._read(rows))
+        values = apply(shipped, method, rows)
         if isinstance(empty, pd.Series):
             return pd.Series(values, rows.index, empty.dtype, empty.name)
         return pd.DataFrame(values.reshape(len(rows), -1), rows.index, empty.columns)
+
+    return frame.map_partitions(on_partition, meta=empty, enforce_metadata=False)

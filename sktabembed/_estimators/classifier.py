@@ -86,13 +86,6 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
     def _class_transform(self) -> ClassTransform:
         return cast(ClassTransform, self._fitted.target_transform)
 
-    def _saved_parameters(self) -> dict[str, Any]:
-        """Replace a callable ``decision_threshold`` by its result, since a file holds no code."""
-        parameters = super()._saved_parameters()
-        if callable(self.decision_threshold):
-            parameters["decision_threshold"] = self._fitted.threshold
-        return parameters
-
     def _predict(self, table: Table) -> np.ndarray:
         model, labels = self._fitted, self._class_transform.labels
         return np.concatenate([labels(p, model.threshold) for p in model.predict_in_pieces(table)])

@@ -72,15 +72,9 @@ class Ensemble(CandidateReport, TableEstimator):
         predict. What ``predict`` adds for later rows and for new groups is left out.
         """
         model, table = self._fitted, self._read(X)
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in model.predictors}
-        for rows in model.pieces(table):
-            inputs: dict[int, Any] = {}
-            for name, predictor in model.predictors.items():
-                if (key := id(predictor.encoder)) not in inputs:
-                    inputs[key] = predictor.encoder.transform(table.take(rows))
-                standardized = predictor.predict(inputs[key]).astype(np.float64)
-                parts[name].append(model.target_transform.decode(standardized))
-        return {name: np.concatenate(pieces) for name, pieces in parts.items()}
+        pieces = ([*model.predict_each(table.take(rows))] for rows in model.pieces(table))
+        joined = (np.concatenate(parts, dtype=np.float64) for parts in zip(*pieces, strict=True))
+        return dict(zip(model.predictors, map(model.target_transform.decode, joined), strict=True))
 
     @property
     def leaderboard_(self) -> pd.DataFrame:

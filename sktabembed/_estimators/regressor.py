@@ -40,7 +40,8 @@ class PredictsValues(RegressorMixin, TableEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
-        return self._score(X, y, sample_weight, None)
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
+        return regression_score(y, predicted, weights, self._transform.quantiles)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Return bounds that hold about this share of new rows' targets, of shape ``(n_rows, 2)``.
@@ -49,29 +50,6 @@ class PredictsValues(RegressorMixin, TableEstimator):
         Several targets give ``(n_rows, n_targets, 2)``.
         """
         return _bounds(self._fitted, self._read(X), coverage, None)
-
-    def _score(self, X: Any, y: Any, weights: Any, offset: Any) -> float:
-        predicted, y, weights = predictions_and_truth(self, X, y, weights)
-        predicted = self._with_offset(predicted, X, offset)
-        return regression_score(y, predicted, weights, self._transform.quantiles)
-
-    def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
-        if isinstance(predicted, np.ndarray):
-            offset = self._read_offset(offset, X, len(predicted))
-            return self._transform.with_offset(predicted, offset)
-        if np.any(self._read_offset(offset, X, np.size(offset))):
-            raise TypeError("offset needs X in memory. Pass 0, and apply it to the lazy result.")
-        return predicted
-
-    def _read_offset(self, offset: Any, X: Any, n_rows: int) -> np.ndarray | None:
-        check_same_order(X, offset=offset)
-        if offset is None and self._transform.has_offset:
-            raise ValueError(
-                "This model was fitted with an offset, and needs one to predict. Pass the rows' "
-                "offset, or offset=0 for one unit of exposure. Named scorers pass none: use "
-                "scoring=None with set_score_request(offset=True)."
-            )
-        return None if offset is None else read_offset(offset, n_rows, self._transform)
 
     @property
     def _transform(self) -> ValueTransform:
@@ -135,7 +113,9 @@ class Regressor(PredictsValues, EmbeddingEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return R² or, for several quantiles, their mean share of pinball loss explained."""
-        return self._score(X, y, sample_weight, offset)
+        predicted, y, weights = predictions_and_truth(self, X, y, sample_weight)
+        predicted = self._with_offset(predicted, X, offset)
+        return regression_score(y, predicted, weights, self._transform.quantiles)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> np.ndarray:
         """Return bounds that hold about this share of new rows' targets, of shape ``(n_rows, 2)``.
@@ -158,6 +138,24 @@ class Regressor(PredictsValues, EmbeddingEstimator):
         """
         self._partial_fit(X, y, sample_weight, offset=offset)
         return self
+
+    def _with_offset(self, predicted: Any, X: Any, offset: Any) -> Any:
+        if isinstance(predicted, np.ndarray):
+            offset = self._read_offset(offset, X, len(predicted))
+            return self._transform.with_offset(predicted, offset)
+        if np.any(self._read_offset(offset, X, np.size(offset))):
+            raise TypeError("offset needs X in memory. Pass 0, and apply it to the lazy result.")
+        return predicted
+
+    def _read_offset(self, offset: Any, X: Any, n_rows: int) -> np.ndarray | None:
+        check_same_order(X, offset=offset)
+        if offset is None and self._transform.has_offset:
+            raise ValueError(
+                "This model was fitted with an offset, and needs one to predict. Pass the rows' "
+                "offset, or offset=0 for one unit of exposure. Named scorers pass none: use "
+                "scoring=None with set_score_request(offset=True)."
+            )
+        return None if offset is None else read_offset(offset, n_rows, self._transform)
 
     def _task(self) -> Regression:
         loss = self.loss, self.quantile, self.tweedie_power, self.loss_units
@@ -191,10 +189,10 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
         standardized = model.predict_standardized(piece, encoded)
         offsets = None if offset is None else offset[rows]
         predicted, scales = predictions_and_scales(standardized, transform, offsets, power)
-        squares = _squared_margins(model, piece, encoded, standardized, coverage)
+        ratios: Any = 1
         if model.time_ranges:
             ratios = margin_ratios(standardized, transform, predicted / scales)
-            squares = _with_times(model, piece, squares, ratios, coverage)
+        squares = _squared_margins(model, piece, encoded, standardized, ratios, coverage)
         parts.append(predicted[..., None] + scales[..., None] * np.sqrt(squares) * [-1, 1])
     bounds = intervals.widened_to_counts(transform.unlogged(np.concatenate(parts)))
     bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
@@ -202,39 +200,30 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
 
 
 def _squared_margins(
-    model: Model, table: Table, encoded: Encoded, standardized: np.ndarray, coverage: float
+    model: Model, table: Table, encoded: Encoded, means: np.ndarray, ratios: Any, coverage: float
 ) -> np.ndarray:
     """Return how far the bounds are from the prediction, squared: shape (n_rows, n_targets, 2).
 
-    An unfamiliar value and a later time each widen them, and add up as independent variances do.
+    ``means`` are the standardised predictions. An unfamiliar value, a later time and one beyond its
+    range each widen the bounds, and add up as independent variances do.
     """
     assert model.intervals is not None
-    sizes = model.intervals.sizes(encoded, standardized)
+    sizes = model.intervals.sizes(encoded, means)
     usual = (sizes[..., None] * model.intervals.tails(coverage)) ** 2
     squares = usual.copy()
     if model.fallback and model.fallback.model.intervals and (rows := model.new_groups(table)).size:
         fallback, part = model.fallback.model, table.take(rows)
         inputs = fallback.encoder.transform(part)
-        wider = _squared_margins(fallback, part, inputs, standardized[rows], coverage)
+        wider = _squared_margins(fallback, part, inputs, means[rows], 1, coverage)
         squares[rows] = np.maximum(usual[rows], wider)
-    z = ndtri((1 + coverage) / 2)
-    squares += model.unfamiliarity(table)[:, None, None] * z**2
-    if (later := model.later) is not None:
-        horizons = model.horizons(table)
+    typed, later, z = Rows(model.encoder.columns, table), model.later, ndtri((1 + coverage) / 2)
+    if later is not None:
+        horizons = later.horizons(typed)
         drift = z * np.outer(horizons, later.slope_spread)[..., None]
         squares += np.maximum(usual * later.added_variance(horizons)[..., None], drift**2)
-    return np.asarray(squares)
-
-
-def _with_times(
-    model: Model, table: Table, squares: np.ndarray, ratios: np.ndarray, coverage: float
-) -> np.ndarray:
-    """Give a series' later rows their forecasts' margins, and widen any beyond a time's range."""
-    rows, later, z = Rows(model.encoder.columns, table), model.later, ndtri((1 + coverage) / 2)
-    if later and later.forecasters:
-        margins = ratios * np.transpose([one.margins(rows, coverage) for one in later.forecasters])
-        is_forecast = (later.horizons(rows)[:, None] > 0) & ~np.isnan(margins)
-        forecast = margins**2 + model.unfamiliarity(table)[:, None] * z**2
-        squares = np.where(is_forecast[..., None], forecast[..., None], squares)
-    added = variance_beyond(model.time_ranges, later, rows) * ratios**2
-    return np.asarray(squares + added[..., None] * z**2)
+    if later is not None and later.forecasters:  # A series' later rows have their own margins.
+        margins = ratios * np.transpose([one.margins(typed, coverage) for one in later.forecasters])
+        is_forecast = (horizons[:, None] > 0) & ~np.isnan(margins)
+        squares[is_forecast] = margins[is_forecast, None] ** 2
+    beyond = variance_beyond(model.time_ranges, later, typed) * ratios**2
+    return np.asarray(squares + (model.unfamiliarity(typed)[:, None] + beyond)[..., None] * z**2)

@@ -201,10 +201,12 @@ class TableEstimator(OutOfFoldReport, TableReader):
         names it.
         """
         self._refuse_foreign("save()")
-        name = type(self).__name__
+        name, parameters = type(self).__name__, self.get_params(deep=False)
         if type(self).__module__ != "sktabembed":
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
-        save(path, name, __version__, self._saved_parameters(), self.__getstate__())
+        if callable(parameters.get("decision_threshold")):  # A file holds no code, but its result.
+            parameters["decision_threshold"] = self._fitted.threshold
+        save(path, name, __version__, parameters, self.__getstate__())
 
     def to_onnx(self, path: Place) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
@@ -377,9 +379,6 @@ class TableEstimator(OutOfFoldReport, TableReader):
             self._progress = result.progress
         roles = {column.name: column.role for column in result.model.encoder.columns}
         self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
-
-    def _saved_parameters(self) -> dict[str, Any]:
-        return self.get_params(deep=False)
 
     def _refuse_foreign(self, method: str) -> None:
         if names := self._fitted.foreign_names:

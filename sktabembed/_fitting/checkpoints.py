@@ -52,10 +52,6 @@ class Checkpoint:
         self.state["parameters"] = hashes
         self.seed: int = self.state.setdefault("seed", seed)
 
-    @property
-    def has_begun(self) -> bool:
-        return "training" in self.state
-
     def claim(self, rows: Prepared, plan: dict[str, Any]) -> None:
         """Tie the checkpoint to these rows and their plan, or refuse it if it is for other rows."""
         if self.state.setdefault("data", digest := _digest(rows)) != digest:

@@ -1,7 +1,7 @@
 """What a candidate runs with (seeds, a deadline, a device, observers), and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -67,10 +67,6 @@ class FitContext:
         """Return the context of a side fit or of one candidate, which nothing observes."""
         limit = max(deadline.seconds_left, 1e-3) if deadline.is_set else None
         return FitContext(Seeds(entropy), self.device, self.precision, deadline, limit)
-
-    def with_share(self, share: float) -> "FitContext":
-        """Return this context with only a ``share`` of the time that is left."""
-        return replace(self, deadline=self.deadline.share(share))
 
     def require_time(self, seconds: float) -> None:
         """Raise ``OutOfTime`` if the work may be given up and less than ``seconds`` is left."""

@@ -1,6 +1,6 @@
 """The heart of every fit, main or side: run a plan's candidates, and blend them into a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
@@ -66,7 +66,8 @@ def fit_core(
     training_share: float = 1,
 ) -> Blend:
     """Fit the candidates in a share of the time left, and leave out those that get no weight."""
-    run = plan.runner(plan.candidates, rows, context.with_share(training_share))
+    deadline = context.deadline.share(training_share)
+    run = plan.runner(plan.candidates, rows, replace(context, deadline=deadline))
     weights, blended = _blend(plan, rows, list(run.fitted.values()), context.deadline)
     out_of_fold, cross_fitted = np.hsplit(blended, 2)
     timeline, later = rows.raw.timeline, weights
@@ -79,7 +80,7 @@ def fit_core(
         {name: one.predictor for name, one in compress(run.fitted.items(), is_kept)},
         (later if timeline and timeline.is_declared else weights)[is_kept],
         rows.raw.data.target_names,
-        int(rows.n_all_trained),
+        int(rows.n_trained + rows.raw.n_streamed),
         time_column=None if timeline is None else timeline.column,
         plan=summary_of(plan),
         effort=plan.spec.effort,
@@ -111,10 +112,18 @@ def _blend(
     blended = np.full((len(parts), 2 * predictions[0].shape[1]), np.nan)
 
     def choose(index: np.ndarray) -> np.ndarray:
-        weights = _fit_weights(rows, predictions, index, plan.spec.scoring, deadline)
+        if not index.size:
+            return np.full(len(fitted), 1 / len(fitted))
+        most, sample = MAX_WEIGHED_ROWS if plan.spec.scoring is None else MAX_SCORED_ROWS, index
+        if len(index) > (most := min(most, MAX_VALUES // rows.target_transform.n_outputs)):
+            sample = np.sort(np.random.default_rng(0).choice(index, most, replace=False))
+        stacked = np.stack([one[sample] for one in predictions])
+        weights = blend_weights(rows, stacked, sample)
+        if plan.spec.scoring is not None and deadline.seconds_left > 0:
+            weights = _climb(weights, stacked, Scorer(rows, plan.spec.scoring, sample), deadline)
         # Packs that trained together all stay, since they are also the model's ``transform``.
         least = MIN_SHARE / len(fitted)
-        floor = least * min(1, UNSURE_ROWS / max(len(index), 1))
+        floor = least * min(1, UNSURE_ROWS / len(index))
         weights[weights < least] = floor if isinstance(plan.runner, Together) else 0
         return np.asarray(weights / weights.sum())
 
@@ -139,26 +148,6 @@ def _later_weights(
         shares = blend_weights(rows, stacked, forecasts.index, TRUSTED_LATER_ROWS)
         forward = shares * weights[tested].sum()
         weights[tested] = forward + SHUFFLED_SHARE * (weights[tested] - forward) * is_guessed
-    return weights
-
-
-def _fit_weights(
-    rows: Prepared,
-    predictions: list[np.ndarray],
-    index: np.ndarray,
-    scoring: object,
-    deadline: Deadline,
-) -> np.ndarray:
-    count, transform = len(predictions), rows.target_transform
-    if not index.size:
-        return np.full(count, 1 / count)
-    most = MAX_WEIGHED_ROWS if scoring is None else MAX_SCORED_ROWS
-    if len(index) > (most := min(most, MAX_VALUES // transform.n_outputs)):
-        index = np.sort(np.random.default_rng(0).choice(index, most, replace=False))
-    stacked = np.stack([one[index] for one in predictions])
-    weights = blend_weights(rows, stacked, index)
-    if scoring is not None and deadline.seconds_left > 0:
-        weights = _climb(weights, stacked, Scorer(rows, scoring, index), deadline)
     return weights
 
 

@@ -90,7 +90,7 @@ def start(spec: Spec, identity: dict[str, Any] | None = None) -> FitContext:
 def read(spec: Spec, context: FitContext, **arguments: Any) -> tuple[Spec, FitData]:
     """Return the ``spec`` with what a checkpoint has decided, and the rows with their roles."""
     raw = read_fit_data(spec.task, spec.cv, context.seeds.sample, **arguments)
-    if context.checkpoint is not None and context.checkpoint.has_begun:
+    if context.checkpoint is not None and "training" in context.checkpoint.state:
         spec = as_planned(spec, stored_plan(context.checkpoint.state, raw.n_rows))
     # Whoever asks for neighbours expects new rows to repeat old ones.
     return spec, with_roles(raw, spec.features, spec.cv, finds_copies=not spec.n_neighbors)

@@ -8,7 +8,6 @@ import numpy as np
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import MIN_ROWS
 from sktabembed._columns.roles import IgnoredColumn, read_signs
-from sktabembed._columns.table import Table
 from sktabembed._data.data import Data, check_target_names, with_class_weights
 from sktabembed._data.reading import FitData
 from sktabembed._data.timeline import find_timeline
@@ -25,7 +24,6 @@ from sktabembed._fitting.candidates.networks import (
     curve_ceiling,
     train_settings,
     training_context,
-    training_report,
 )
 from sktabembed._fitting.candidates.starts import new_network
 from sktabembed._fitting.context import FitContext
@@ -102,9 +100,7 @@ def fit_chunk(
     pending = PendingLevels(progress.get("pending", {}), table, data.y[usable])
     with training_context(), progress_bar(spec.verbose, None):
         if old:
-            _check_unchanged(spec, old, table)
-            check_target_names(data.target_names, old.target_names)
-            _warn_of_changed_values(old.encoder, data.table, old.time_column)
+            _check_unchanged(spec, old, data)
             model, progress = _continued(spec, old, pending, progress, context)
             packs = [
                 Networks(name, one.architecture)
@@ -134,19 +130,16 @@ def fit_chunk(
         row_loss = row_loss_of(task.objective, model.target_transform, huber_delta, context.device)
         batches = Shuffled(rows, members, training.batch_size, rng)
         trainer = Trainer(group, batches, None, row_loss, settings)
-        if "weights" in progress:
-            trainer.load_optimizer_state(progress)
-        elif old:
-            trainer.start_at_step(progress["n_steps"])
-        trained = trainer.run()
-    history = [*history, trained.history[0] | {"epoch": len(history) + 1}]
-    trained = replace(trained, history=history, kept_epochs=[len(history)] * len(members))
-    for pack, network in zip(model.packs, trained.network.networks, strict=True):
+        trainer.load_optimizer_state(progress)
+        report = trainer.run() | weights_report(model)
+    history = [*history, report["history_"][0] | {"epoch": len(history) + 1}]
+    report |= {"history_": history, "n_iter_": len(history), "d_embedding_": architecture.d}
+    report["best_epochs_"][:] = len(history)
+    for pack, network in zip(model.packs, trainer.keeper.kept.networks, strict=True):
         pack.network = network
     progress = {"unreached": progress.get("unreached", 0.0)} | trainer.optimizer_state()
     progress |= {"weight_unit": float(scale), "huber_delta": huber_delta}
     progress["pending"] = pending.keys
-    report = training_report(training, architecture, trained, context) | weights_report(model)
     model = rebuilt(model, context.device)
     model = moved_on(old, model, data.take(usable)) if old else model
     return FitResult(model, data.table, report, progress)
@@ -229,17 +222,10 @@ def _named_within(prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
 
 
 def _grown_encoder(spec: Spec, model: Model, pending: PendingLevels) -> TableEncoder:
-    features = spec.features
-    reading = Reading(
-        features.categorical_features,
-        features.text_features,
-        features.category_encoding,
-        features.scaling,
-    )
+    reading = Reading._make(getattr(spec.features, name) for name in Reading._fields)
     # A user's module cannot grow, and a wider range is not worth an error.
-    return grow_encoder(
-        model.encoder, pending, reading, widens=not model.packs[0].architecture.custom
-    )
+    widens = not model.packs[0].architecture.custom
+    return grow_encoder(model.encoder, pending, reading, widens=widens)
 
 
 def _rewound(n_steps: int, n_novel: int, n_rows: int) -> int:
@@ -250,7 +236,8 @@ def _rewound(n_steps: int, n_novel: int, n_rows: int) -> int:
     return min(n_steps, round(FLAT_STEPS * max(0, (RESTART_SHARE / share) ** 2 - 1)))
 
 
-def _check_unchanged(spec: Spec, old: Model, table: Table) -> None:
+def _check_unchanged(spec: Spec, old: Model, data: Data) -> None:
+    """Refuse other parameters or targets, and warn of other values, such as in another unit."""
     before = [network_parameters(pack.architecture) for pack in old.packs]
     now, automatic = network_parameters(spec.architecture), spec.automatic or ()
     # "auto" stands for whatever the fitted network has.
@@ -259,7 +246,7 @@ def _check_unchanged(spec: Spec, old: Model, table: Table) -> None:
     count = sum(pack.architecture.n_members for pack in old.packs)
     if resolve_auto(spec.n_members, count) != count:
         changed.append("n_members")
-    signs = read_signs(spec.features.monotonic_cst, table)
+    signs = read_signs(spec.features.monotonic_cst, data.table)
     if signs != (old.encoder.signs or [0] * len(signs)):
         changed.append("monotonic_cst")
     transform = old.target_transform
@@ -270,6 +257,10 @@ def _check_unchanged(spec: Spec, old: Model, table: Table) -> None:
             f"partial_fit goes on with the fitted network, and {changed[0]} has been changed "
             "since. Change it back, or start afresh with fit or sklearn.base.clone."
         )
+    check_target_names(data.target_names, old.target_names)
+    # New levels are ordinary, so categories are left out.
+    columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in old.encoder.columns]
+    warn_of_changes(columns, data.table, time_column=old.time_column)
 
 
 def _suits(objective: Objective, transform: ValueTransform) -> bool:
@@ -277,12 +268,6 @@ def _suits(objective: Objective, transform: ValueTransform) -> bool:
     same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
     same &= objective.log1p == transform.log1p
     return same and (objective.is_robust or not transform.asinh_targets)
-
-
-def _warn_of_changed_values(encoder: TableEncoder, table: Table, time: int | None) -> None:
-    """Report a sign of another unit, say. New levels are ordinary, so categories are left out."""
-    columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in encoder.columns]
-    warn_of_changes(columns, table, time_column=time)
 
 
 def _wider_scale(transform: TargetTransform, y: np.ndarray) -> np.ndarray | None:

@@ -68,7 +68,8 @@ def prepare(
     A side fit passes the main fit's ``transform``, so that their predictions are on one scale.
     """
     features, rng, n_rows = plan.features, context.seeds.splits, len(raw.data.y)
-    trained = _trained_rows(plan.splits, n_rows)
+    is_trained = marks_of([split.train for split in plan.splits], n_rows)
+    trained = slice(None) if is_trained.all() else positions(n_rows)[is_trained]  # Spares a copy.
     transform = transform or _target_transform(plan.task, raw.data, trained)
     data = raw.data.take(trained)
     signs = _signs(features, data.table, transform)
@@ -157,11 +158,12 @@ def with_features(rows: Prepared, kind: str, context: FitContext) -> Prepared:
     if kind == "screened" or (kind == "plain" and not rows.encoder.is_derived.any()):
         return rows
     changes: Any = {"derived_features": ()} if kind == "plain" else {"adds_unscreened": True}
-    plan = replace(rows, features=replace(rows.features, **changes), splits=rows.raw_splits)
+    of_X, held = rows.origins, slice(None if rows.raw.holdout is None else 0)
+    splits = [replace(s, train=of_X[s.train], held=of_X[s.held[held]]) for s in rows.splits]
+    plan = replace(rows, features=replace(rows.features, **changes), splits=splits)
     seeds = copy.copy(context.seeds)  # Whichever kind is made first, each gets the same draws.
     seeds.splits = np.random.default_rng(seeds.network)
-    again = prepare(plan, rows.raw, replace(context, seeds=seeds), rows.target_transform)
-    return replace(again, weights=rows.weights)
+    return prepare(plan, rows.raw, replace(context, seeds=seeds), rows.target_transform)
 
 
 def _target_transform(task: Task, data: Data, trained: np.ndarray | slice) -> TargetTransform:
@@ -225,12 +227,6 @@ def _periods(places: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         return periods
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     return periods[first][members]
-
-
-def _trained_rows(splits: list[Split], n_rows: int) -> np.ndarray | slice:
-    """Return the rows that any member trains on, as a slice if that is all, to avoid a copy."""
-    trained = marks_of([split.train for split in splits], n_rows)
-    return slice(None) if trained.all() else positions(n_rows)[trained]
 
 
 def _with_untrained_rows(prepared: Prepared, trained: np.ndarray) -> Prepared:

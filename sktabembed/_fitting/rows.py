@@ -92,20 +92,6 @@ class Prepared(RowPlan):
     views: Views | None = None
 
     @property
-    def n_all_trained(self) -> int:
-        """The number of rows that are trained on, the streamed ones included."""
-        return self.n_trained + self.raw.n_streamed
-
-    @property
-    def raw_splits(self) -> list[Split]:
-        """The splits, as positions in the original ``X``."""
-        held = slice(None if self.raw.holdout is None else 0)
-        return [
-            replace(split, train=self.origins[split.train], held=self.origins[split.held[held]])
-            for split in self.splits
-        ]
-
-    @property
     def has_holdout(self) -> bool:
         return bool(self.splits[0].held.size)
 

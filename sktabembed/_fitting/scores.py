@@ -64,7 +64,7 @@ def truth_of(transform: TargetTransform, target: np.ndarray) -> np.ndarray:
 
 def truth_by_output(rows: Prepared, index: np.ndarray) -> np.ndarray:
     transform = rows.target_transform
-    return truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=1)
+    return truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=-1)
 
 
 def row_losses(predicted: np.ndarray, truth: np.ndarray, link: str) -> np.ndarray:

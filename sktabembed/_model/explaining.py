@@ -12,7 +12,7 @@ thresholds count in full.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,9 @@ N_TRIED = 4
 # The most rows and values mixed at a time, and the most predictions kept in memory.
 MAX_MIXED, MAX_VALUES, MAX_HELD = 6144, 1 << 21, 1 << 20
 
+# Each column's change, and the first prediction, by member, row and permutation.
+Walk = tuple[np.ndarray, np.ndarray]
+
 
 class RowMixer:
     """Predicts rows that take some columns from one row and the rest from another.
@@ -49,7 +52,7 @@ class RowMixer:
 
     def __init__(self, model: Predictor) -> None:
         self.model, encoder = model, model.encoder
-        self.converter = (
+        self.converter: Any = (
             ColumnwiseEncoder(encoder)
             if isinstance(encoder, TableEncoder)
             else PooledValues(encoder)
@@ -76,34 +79,24 @@ class RowMixer:
             yield np.unravel_index(np.arange(start, min(start + size, total)), shape)
 
     def predict(
-        self,
-        mask: np.ndarray,
-        chosen: np.ndarray,
-        others: np.ndarray,
-        folds: np.ndarray | None = None,
+        self, mask: np.ndarray, chosen: np.ndarray, others: np.ndarray, folds: Any = None
     ) -> np.ndarray:
-        return self.model.predict_by_member(self.mix(mask, chosen, others, folds))
+        rows, folds = self.mix(mask, chosen, others), None if folds is None else folds.ravel()
+        return self.model.predict_by_member(self.converter.encode(rows, folds))
 
-    def mix(
-        self,
-        mask: np.ndarray,
-        chosen: np.ndarray,
-        others: np.ndarray,
-        folds: np.ndarray | None = None,
-    ) -> Any:
-        """Return model inputs with the columns in ``mask`` from ``chosen``, the rest ``others``."""
+    def mix(self, mask: np.ndarray, chosen: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Take the columns in ``mask`` from ``chosen``, and the rest from ``others``."""
         mixed = np.where(mask.take(self.converter.owners, -1), chosen, others)
-        rows = mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
-        return self.converter.encode(rows, None if folds is None else folds.ravel())
+        return mixed.reshape(math.prod(mixed.shape[:-1]), mixed.shape[-1])
 
 
 def shapley_values(model: Predictor, table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Return values ``(n, n_columns, d_out)`` and bases ``(n, d_out)``, both standardised."""
     mixer = RowMixer(model)
     used, n_permutations = mixer.converter.columns, N_PERMUTATIONS
-    walk = partial(_column_by_column, mixer)
+    walk: Callable[..., Walk] = partial(_column_by_column, mixer)
     if len(used) > MAX_WALKED and isinstance(model, Pack) and _has_column_gradients(model):
-        walk = partial(_in_steps, mixer, ColumnGradients(model, used))
+        walk = ColumnGradients(model, mixer).walk
         n_permutations = round(N_PERMUTATIONS * min(1, max(0.5, MAX_PERMUTED / len(used))))
     background = mixer.background(n_permutations)
     (m, count, _), weights = background.shape, model.member_weights
@@ -121,8 +114,7 @@ def shapley_values(model: Predictor, table: Table) -> tuple[np.ndarray, np.ndarr
 
 def _column_by_column(
     mixer: RowMixer, rows: np.ndarray, background: np.ndarray, turns: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's change, and the first prediction, by member, row and permutation."""
+) -> Walk:
     m, count, n_columns = turns.shape
     shape = (len(rows), count, n_columns + 1)
     parts = [
@@ -134,50 +126,6 @@ def _column_by_column(
     return changes, outputs[:, :, :, 0]
 
 
-def _in_steps(
-    mixer: RowMixer,
-    gradients: "ColumnGradients",
-    rows: np.ndarray,
-    background: np.ndarray,
-    turns: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Estimate what ``_column_by_column`` returns. Each step's changes still add up exactly."""
-    m, count, n_columns = turns.shape
-    size = max(1, MAX_VALUES // (8 * m * N_STEPS * rows.shape[1]))  # Gradients take memory too.
-    parts = []
-    for row in rows:
-        # Gradients cannot tell apart large changes in one step, so each gets a separate step.
-        few = background[:, :N_TRIED]
-        tried, _ = _take_steps(mixer, gradients, row, few, np.zeros_like(turns[:, :N_TRIED]))
-        largest = np.argsort(-np.abs(tried).sum((0, 1, 3)), kind="stable")[:N_STEPS]
-        edges = np.sort(turns[:, :, largest])[:, :, 1:]
-        steps = (turns[:, :, None] >= edges[..., None]).sum(2)
-        for some in (slice(first, first + size) for first in range(0, count, size)):
-            parts.append(_take_steps(mixer, gradients, row, background[:, some], steps[:, some]))
-    changes, starts = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-    shape = m, len(rows), count
-    return changes.reshape(*shape, n_columns, -1), starts.reshape(*shape, -1)
-
-
-def _take_steps(
-    mixer: RowMixer,
-    gradients: "ColumnGradients",
-    row: np.ndarray,
-    background: np.ndarray,
-    steps: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Change each column at its step. Return the columns' changes, and the first predictions."""
-    points, steps = np.arange(steps.max() + 2)[:, None], steps[:, :, None]
-    encoded = mixer.mix(steps < points, row, background[:, :, None])
-    outputs, estimates = gradients.along(encoded, len(points))
-    outputs, is_changed = outputs.astype(np.float64), (steps == points[:-1])[..., None]
-    estimates = np.multiply(estimates, is_changed, dtype=np.float64)
-    # What the gradients leave unexplained goes mostly to the columns with the largest changes.
-    sizes = np.square(estimates) + 1e-100 * is_changed
-    missed = np.diff(outputs, axis=2) - estimates.sum(3)
-    return (estimates + sizes * (missed / sizes.sum(3))[:, :, :, None]).sum(2), outputs[:, :, 0]
-
-
 def _has_column_gradients(pack: Pack) -> bool:
     """Whether the prediction depends only on backbone inputs that each belong to one feature."""
     network = pack.network
@@ -186,10 +134,10 @@ def _has_column_gradients(pack: Pack) -> bool:
 
 
 class ColumnGradients:
-    """Estimates from a pack's gradients what each of the ``columns`` adds, when many change."""
+    """Estimates from a pack's gradients what each column adds, when many change."""
 
-    def __init__(self, pack: Pack, columns: np.ndarray) -> None:
-        self.pack = pack
+    def __init__(self, pack: Pack, mixer: RowMixer) -> None:
+        self.pack, self.mixer, columns = pack, mixer, mixer.converter.columns
         self.input_features = np.array(pack.architecture.input_features(pack.encoder))
         numbers, _, flags, categories = pack.encoder.described
         features = numbers + flags + categories
@@ -199,7 +147,38 @@ class ColumnGradients:
         shape = len(columns), len(features)
         self.sources = sparse.csr_array((np.ones(pairs.shape[1], np.float32), places), shape)
 
-    def along(self, encoded: Encoded, n_points: int) -> tuple[np.ndarray, np.ndarray]:
+    def walk(self, rows: np.ndarray, background: np.ndarray, turns: np.ndarray) -> Walk:
+        """Estimate what ``_column_by_column`` gives. A step's changes still add up exactly."""
+        m, count, n_columns = turns.shape
+        size = max(1, MAX_VALUES // (8 * m * N_STEPS * rows.shape[1]))  # Gradients take memory.
+        parts = []
+        for row in rows:
+            # Gradients cannot tell apart large changes in one step, so each gets a separate step.
+            few = background[:, :N_TRIED]
+            tried, _ = self._take_steps(row, few, np.zeros_like(turns[:, :N_TRIED]))
+            largest = np.argsort(-np.abs(tried).sum((0, 1, 3)), kind="stable")[:N_STEPS]
+            edges = np.sort(turns[:, :, largest])[:, :, 1:]
+            steps = (turns[:, :, None] >= edges[..., None]).sum(2)
+            for some in (slice(first, first + size) for first in range(0, count, size)):
+                parts.append(self._take_steps(row, background[:, some], steps[:, some]))
+        changes, starts = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+        shape = m, len(rows), count
+        return changes.reshape(*shape, n_columns, -1), starts.reshape(*shape, -1)
+
+    def _take_steps(self, row: np.ndarray, background: np.ndarray, steps: np.ndarray) -> Walk:
+        """Change each column at its step, for one row."""
+        points, steps = np.arange(steps.max() + 2)[:, None], steps[:, :, None]
+        mixed = self.mixer.mix(steps < points, row, background[:, :, None])
+        outputs, estimates = self._along(self.mixer.converter.encode(mixed), len(points))
+        outputs, is_changed = outputs.astype(np.float64), (steps == points[:-1])[..., None]
+        estimates = np.multiply(estimates, is_changed, dtype=np.float64)
+        # What the gradients leave unexplained goes mostly to the columns that changed most.
+        sizes = np.square(estimates) + 1e-100 * is_changed
+        missed = np.diff(outputs, axis=2) - estimates.sum(3)
+        changes = estimates + sizes * (missed / sizes.sum(3))[:, :, :, None]
+        return changes.sum(2), outputs[:, :, 0]
+
+    def _along(self, encoded: Encoded, n_points: int) -> tuple[np.ndarray, np.ndarray]:
         """Follow paths of ``n_points`` successive rows, which are split evenly among the members.
 
         Returns

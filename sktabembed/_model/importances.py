@@ -121,11 +121,7 @@ def _predictions(predictor: Predictor, table: Table, columns: list[int]) -> list
     mixer, rng = RowMixer(predictor), np.random.default_rng(0)
     background, m = predictor.encoder.background, mixer.n_members
     assert background is not None
-    values, used, owners = (
-        mixer.converter.of(table),
-        mixer.converter.columns,
-        mixer.converter.owners,
-    )
+    values, used = mixer.converter.of(table), mixer.converter.columns
     dealt = np.resize(np.arange(len(table)), (m, -(-len(table) // m)))
     factors = m * predictor.member_weights[:, None, None]
 
@@ -139,7 +135,7 @@ def _predictions(predictor: Predictor, table: Table, columns: list[int]) -> list
         if j not in used:
             found.append(found[0])
             continue
-        first = np.flatnonzero(used[owners] == j)[0]  # The quantiles are sorted by this value.
+        first = np.argmax(used[mixer.converter.owners] == j)  # The quantiles are sorted by it.
         is_raw = isinstance(mixer.converter, PooledValues)
         keys = sort_keys(table.columns[j]) if is_raw else values[:, first]
         ranks = np.lexsort((rng.random(len(keys)), keys)).argsort()

@@ -82,31 +82,35 @@ class Model:
 
     def predict_standardized(self, table: Table, encoded: Encoded | None = None) -> np.ndarray:
         """Return standardised predictions. Pass the ``encoded`` table if you have it already."""
-        inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
         weights, total = self.weights[:, None, None], np.zeros((len(table), 1))
         if self.later is not None:
             horizons = self.horizons(table)
             weights = np.where(horizons[:, None] > 0, self.later.weights[:, None, None], weights)
-        for predictor, weight in zip(self.predictors.values(), weights, strict=True):
-            if (key := id(predictor.encoder)) not in inputs:
-                inputs[key] = predictor.encoder.transform(table)
-            total = total + weight * predictor.predict(inputs[key])
+        for predicted, weight in zip(self.predict_each(table, encoded), weights, strict=True):
+            total = total + weight * predicted
         if self.fallback and (rows := self.new_groups(table)).size:
             total[rows] = self.fallback.model.predict_standardized(table.take(rows))
         if self.later is None:
             return total
-        return self.later.predict(
-            Rows(self.encoder.columns, table), total, horizons, self.target_transform
-        )
+        typed = Rows(self.encoder.columns, table)
+        return self.later.predict(typed, total, horizons, self.target_transform)
+
+    def predict_each(self, table: Table, encoded: Encoded | None = None) -> Iterator[np.ndarray]:
+        """Yield each predictor's standardised predictions. Each encoder runs only once."""
+        inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
+        for predictor in self.predictors.values():
+            if (key := id(predictor.encoder)) not in inputs:
+                inputs[key] = predictor.encoder.transform(table)
+            yield predictor.predict(inputs[key])
 
     def horizons(self, table: Table) -> np.ndarray:
         if self.later is None:
             return np.zeros(len(table))
         return self.later.horizons(Rows(self.encoder.columns, table))
 
-    def unfamiliarity(self, table: Table) -> np.ndarray:
+    def unfamiliarity(self, typed: TypedTable) -> np.ndarray:
         """Return the variance that each row's never seen values add to its standardised error."""
-        typed, total = TypedTable(self.encoder.columns, table), np.zeros(len(table))
+        total = np.zeros(len(typed))
         for j, variance in self.level_variances.items():
             total += variance * is_unknown(typed[j])
         for j, (known, variance) in self.known_numbers.items():

@@ -162,7 +162,7 @@ class Pack:
 
     def _predict_members(self, rows: Encoded, length: int) -> np.ndarray:
         if self._folded is not None:
-            outputs = self.network.unconstrained_outputs(self._folded.hidden(rows, length))
+            outputs = self.network.outputs(None, self._folded.hidden(rows, length))
             return self._linked(outputs).numpy()
         predictions, votes = self._predictions_and_votes(self._padded(rows, length))
         return predictions.lerp(votes, self.neighbors.weight if self.neighbors else 0).cpu().numpy()

@@ -48,11 +48,7 @@ class Forest:
                 nodes = self.children.take(2 * nodes + is_above)
             leaves[pairs] = nodes
             unfinished = np.flatnonzero(self.children.take(2 * nodes) != nodes)
-            pairs, nodes, starts = (
-                pairs.take(unfinished),
-                nodes.take(unfinished),
-                starts.take(unfinished),
-            )
+            pairs, nodes, starts = (part.take(unfinished) for part in (pairs, nodes, starts))
         return self.values[leaves].astype(np.float64).reshape(len(X), -1, len(self.base))
 
     def linked(self, sums: np.ndarray) -> np.ndarray:

@@ -173,7 +173,6 @@ class Codes(nn.Module):
 
     def __init__(self, frequencies: Sequence[Sequence[float]]) -> None:
         super().__init__()
-        self.widths = [1] * len(frequencies)
         means = [sum(code * share for code, share in enumerate(column)) for column in frequencies]
         self.register_buffer("means", torch.tensor(means), persistent=False)
 

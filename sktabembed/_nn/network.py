@@ -25,16 +25,14 @@ MAX_LOG = 30.0
 class Network(nn.Module):
     """Maps a ``Batch`` to outputs of shape ``(m, n, n_heads, d_out)``."""
 
+    # ``Architecture`` has fields of these names, and sets them.
+    rate_factor = decay_factor = 1.0
+    optimizer = "adamw"
+    curve: Sequence[float] = ()
     input_scale_rate = 12.0
     """The learning rate of an MLP's input scale, as a multiple of the usual rate."""
-    rate_factor = decay_factor = 1.0
-    """Factors on the learning rate and on the weight decay of the whole network."""
-    optimizer = "adamw"
-    """What trains the hidden layers' weights: ``"adamw"`` or ``"muon"``."""
     input_rate = 1.0
     """A factor on the learning rates of all the ``inputs``, the embedding's included."""
-    curve: Sequence[float] = ()
-    """If set, the head gives the target's logarithm: see ``Architecture.curve``."""
 
     def __init__(self, inputs: Inputs, backbone: PackedBackbone, n_members: int) -> None:
         super().__init__()
@@ -74,28 +72,19 @@ class Network(nn.Module):
             hidden = to_hidden(x)
         return self.outputs(batch, hidden.float())
 
-    def outputs(self, batch: Batch, hidden: Tensor) -> Tensor:
-        """Return the outputs, from the backbone's last hidden layer."""
-        if self.monotone is None:
-            return self.unconstrained_outputs(hidden)
-        if not self.inputs.constraints.n_free:
+    def outputs(self, batch: Batch | None, hidden: Tensor) -> Tensor:
+        """Return the outputs from the backbone's last hidden layer. Constraints need the batch."""
+        if self.monotone is not None and not self.inputs.constraints.n_free:
             hidden = hidden * 0  # It is constant, and batch normalisation would blow that up.
-        outputs = self.backbone.head(hidden)
-        return self._curved(outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden))
-
-    def unconstrained_outputs(self, hidden: Tensor) -> Tensor:
-        return self._curved(self.backbone.head(hidden))
-
-    def _curved(self, outputs: Tensor) -> Tensor:
-        """Apply ``curve``. The gradient bypasses it, so squared error trains like Poisson loss."""
+        outputs: Tensor = self.backbone.head(hidden)
+        if self.monotone is not None:
+            outputs = outputs + self.monotone(*self.inputs.constraints.pick(batch), hidden)
         if not self.curve:
             return outputs
+        # The gradient bypasses the curve, so squared error trains like Poisson loss.
         depth, ceiling = self.curve
         curved = depth * ((outputs.detach() / depth).clamp(max=ceiling).exp() - 1)
         return curved + (outputs - outputs.detach()) if outputs.requires_grad else curved
-
-    def penalty(self, n_rows: int) -> Tensor | None:
-        return self.embedding.penalty(n_rows) if isinstance(self.embedding, Binned) else None
 
     def freeze(self) -> "Network":
         """Switch to inference permanently, and precompute what no longer changes."""
@@ -197,12 +186,10 @@ class NetworkGroup(nn.Module):
 
     def penalty(self, n_rows: int) -> Tensor | None:
         """Return the sum of the members' penalties, if any has one."""
-        penalties = (network.penalty(n_rows) for network in self.networks)
+        embeddings = (network.embedding for network in self.networks)
+        penalties = (one.penalty(n_rows) for one in embeddings if isinstance(one, Binned))
         found = [penalty.sum() for penalty in penalties if penalty is not None]
         return torch.stack(found).sum() if found else None
-
-    def parameter_groups(self, embedding_rate: float) -> list[dict[str, Any]]:
-        return [group for pack in self.networks for group in pack.parameter_groups(embedding_rate)]
 
 
 @cache

@@ -56,10 +56,7 @@ class TanhSteps(Featurewise):
         if mixed:
             as_in_paper = init in ("principled", "standard")
             bound = math.sqrt(6 / (n_units * spec.d)) if as_in_paper else n_units**-0.5
-            if as_in_paper and outer in (
-                "tanh",
-                "identity",
-            ):  # Xavier's rule in place of Kaiming's.
+            if as_in_paper and outer in ("tanh", "identity"):  # Xavier's rule, not Kaiming's.
                 bound = 5 / 3 * math.sqrt(6 / ((n_units + len(spec.groups)) * spec.d))
             self.mix = spec.uniform(bound, n_units, spec.d)
             self.mix_bias = spec.uniform(1.0 if as_in_paper else bound, 1, spec.d)

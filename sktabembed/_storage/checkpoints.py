@@ -2,15 +2,10 @@
 
 from pathlib import Path
 
-from sktabembed._storage import format1, format2, format3
 from sktabembed._storage.file import FORMAT, read_tree, write_tree
 from sktabembed._storage.records import State
+from sktabembed._storage.state import UPGRADES
 
-UPGRADES = {
-    1: format1.upgrade_checkpoint,
-    2: format2.upgrade_checkpoint,
-    3: format3.upgrade_checkpoint,
-}
 CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
 
 
@@ -27,7 +22,7 @@ def read_checkpoint(path: Path) -> State:
     if "training" not in state:
         raise ValueError(f"{path} is not a checkpoint. {CURE}")
     for number in range(state.get("format", 1), FORMAT):
-        state = UPGRADES[number](state)
+        state = UPGRADES[number].upgrade_checkpoint(state)
     return state
 
 

@@ -25,15 +25,11 @@ def upgrade_checkpoint(state: State) -> State:
         "min_folds": features.pop("min_folds", MIN_FOLDS),
     }
     packs = [
-        {"name": f"networks {number}", "rows": _rows(pack), "training": training}
-        | {"architecture": pack}
+        {"name": f"networks {number}", "training": training, "architecture": pack}
+        | {"rows": "distilled" if pack.get("is_distilled") else "all"}
         for number, pack in enumerate(state["packs"], 1)
     ]
     if "forecasts" in state:
         state = state | {"forecasts": {k: state["forecasts"][k] for k in ("index", "predictions")}}
     rest = {key: value for key, value in state.items() if key not in ("settings", "packs")}
     return rest | {"plan": {"features": features, "folds": folds, "packs": packs}}
-
-
-def _rows(pack: State) -> str:
-    return "distilled" if pack.get("is_distilled") else "all"

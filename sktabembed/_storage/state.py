@@ -18,12 +18,8 @@ from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.records import State
 from sktabembed.preprocessing import SpearmanKMeans
 
-# For each format, the function that upgrades an estimator's attributes to the next format.
-UPGRADES = {
-    1: format1.upgrade_estimator,
-    2: format2.upgrade_estimator,
-    3: format3.upgrade_estimator,
-}
+# For each format, the module that upgrades an estimator or a checkpoint to the next format.
+UPGRADES = {1: format1, 2: format2, 3: format3}
 # The attributes with a value for each training row, which a saved file leaves out.
 BY_ROW = ("oof_prediction_", "candidate_oof_")
 SPLITTERS = [kind for kind in vars(model_selection).values() if hasattr(kind, "get_n_splits")]
@@ -55,7 +51,7 @@ def restore(state: State, device: torch.device) -> State:
             f"formats up to {FORMAT}. Upgrade sktabembed."
         )
     for number in range(stored, FORMAT):
-        state = UPGRADES[number](state)
+        state = UPGRADES[number].upgrade_estimator(state)
     return state | {"_model": read_model(state["_model"], device)}
 
 

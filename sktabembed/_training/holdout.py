@@ -39,11 +39,6 @@ class HoldoutResult:
     def losses(self) -> np.ndarray:
         return (self.row_losses * self.shares).sum(1)
 
-    def standard_errors(self, values: np.ndarray) -> np.ndarray:
-        """Return the standard error of each member's weighted mean of ``values``."""
-        deviations = values - (values * self.shares).sum(1, keepdims=True)
-        return np.sqrt(((self.shares * deviations) ** 2).sum(1))
-
 
 class Holdout:
     """``members`` has, for each member, the positions of its validation rows among ``rows``."""
@@ -109,17 +104,19 @@ class Holdout:
             outputs[fold] = outputs[fold].lerp(outputs[fold].mean(0, keepdim=True), FOLD_MEAN_SHARE)
         return outputs
 
-    def evaluate(self, outputs: Tensor, *, scored: bool = True) -> HoldoutResult:
+    def evaluate(self, outputs: Tensor) -> HoldoutResult:
         rows = torch.stack([self.row_losses(outputs / t) for t in self.temperatures])
         # One temperature for a whole pack: a small holdout with no mistakes would ask for none.
         totals, best = (rows * self.shares).sum(2).cpu().numpy(), np.zeros(len(outputs), dtype=int)
         for pack in self.packs:
             best[pack] = totals[:, pack].sum(1).argmin()
         row_losses = rows[best.tolist(), range(len(outputs))].nan_to_num(nan=FLOAT32_MAX)
-        temperatures, scores = self.temperatures[best], None
-        if scored and self.scoring is not None:
-            softened = outputs / outputs.new_tensor(temperatures).view(-1, 1, 1, 1)
-            scores = self.scoring.scores(self._predictions(softened))
+        temperatures, transform, scores = self.temperatures[best], self.target_transform, None
+        if self.scoring is not None:
+            softened = outputs[:, :, 0] / outputs.new_tensor(temperatures).view(-1, 1, 1)
+            linked = apply_link(softened, transform.link, transform.n_quantiles)
+            pairs = zip(linked.cpu().numpy(), self.members, strict=True)
+            scores = self.scoring.scores([transform.decode(p[: len(h)]) for p, h in pairs])
         losses, shares = row_losses.cpu().double().numpy(), self.shares.cpu().numpy()
         return HoldoutResult(losses, shares, temperatures, scores)
 
@@ -128,11 +125,3 @@ class Holdout:
 
     def row_losses(self, outputs: Tensor) -> Tensor:
         return self.row_loss(outputs, self.target[:, :, None])[..., 0]
-
-    def _predictions(self, outputs: Tensor) -> list[np.ndarray]:
-        """Return each member's predictions for its validation rows, on the target's scale."""
-        linked = apply_link(
-            outputs[:, :, 0], self.target_transform.link, self.target_transform.n_quantiles
-        )
-        pairs = zip(linked.cpu().numpy(), self.members, strict=True)
-        return [self.target_transform.decode(rows[: len(held)]) for rows, held in pairs]

@@ -91,7 +91,8 @@ class Step(ABC):
 def adamw_for(
     network: NetworkGroup, settings: OptimizerSettings, moments: State
 ) -> torch.optim.Optimizer:
-    device, groups = network.device, network.parameter_groups(settings.embedding_rate)
+    device, rate = network.device, settings.embedding_rate
+    groups = [group for pack in network.networks for group in pack.parameter_groups(rate)]
     for group in groups:
         group["weight_decay"] = settings.weight_decay * group["decays"]
     fused = (device.type in ("cpu", "cuda") and torch.__version__ >= "2.4") or None

@@ -48,11 +48,10 @@ class EpochChoice:
         """Note the epoch's ``result``, and return which members should keep this epoch."""
         improved = result.losses < self.best_losses_
         self.best_losses_ = np.fmin(self.best_losses_, result.losses)
-        self.best_row_losses_ = np.where(
-            improved[:, None], result.row_losses, self.best_row_losses_
-        )
-        noise = result.standard_errors(result.row_losses - self.best_row_losses_)
-        allowed = TOLERANCE * noise
+        best_rows = np.where(improved[:, None], result.row_losses, self.best_row_losses_)
+        self.best_row_losses_, rises = best_rows, result.row_losses - best_rows
+        deviations = rises - (rises * result.shares).sum(1, keepdims=True)
+        allowed = TOLERANCE * np.sqrt(((result.shares * deviations) ** 2).sum(1))
         if self.holdout is not None and isinstance(self.holdout.target_transform, ClassTransform):
             allowed = np.minimum(allowed, MAX_CLASS_TOLERANCE * np.abs(self.best_losses_))
         good = result.losses <= self.best_losses_ + allowed

@@ -3,14 +3,15 @@
 import copy
 import math
 import sys
+import time
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from sktabembed._nn.layers import BatchNorm
+from sktabembed._nn.layers import BatchNorm, count_trained
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import global_seed, import_uninterrupted
@@ -21,7 +22,6 @@ from sktabembed._training.losses import MemberLoss, RowLoss
 from sktabembed._training.observers import PROGRESS, reads_gradients
 from sktabembed._training.schedule import Schedule
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.snapshots import CheckpointTimer
 from sktabembed._training.step import AutogradStep, State, Step
 from sktabembed._training.stopping import KeepBest
 from sktabembed._warnings import warn
@@ -37,28 +37,15 @@ COMPILED = "sktabembed._training.compiled.step"
 AVERAGING_INTERVAL = 4
 # A loss that never comes below this multiple of the untrained network's has diverged.
 BLOW_UP = 100
+# Inside an epoch, a checkpoint is written after this many seconds.
+INTERVAL = 60.0
+# A checkpoint is skipped if writing would take more than this share of the time.
+MAX_SHARE = 0.05
 REPORTED = ("train_loss", "valid_loss", "valid_score")
 
 
-@dataclass(frozen=True)
-class TrainResult:
-    network: NetworkGroup
-    n_epochs: int
-    history: list[dict[str, float]]
-    kept_epochs: list[int]
-    stop_reason: str
-    step: str
-    """The name of the ``Step`` that ran."""
-    precision: str
-    validation_outputs: Tensor | None = None
-    """The outputs for the holdouts, from epochs that other rows chose: ``(m, n, 1, d_out)``."""
-
-
 class Trainer:
-    """Trains ``network``. A moving average of its weights is what is validated and kept.
-
-    The loss on the ``later`` rows of a backtest can only keep the schedule from growing.
-    """
+    """Trains ``network``. A moving average of its weights is what is validated and kept."""
 
     def __init__(
         self,
@@ -69,7 +56,6 @@ class Trainer:
         settings: TrainSettings,
     ) -> None:
         self.network, self.batches, self.settings = network, batches, settings
-        self.holdout = holdout
         self.averaged = copy.deepcopy(network) if settings.ema_decay else network
         self.retained = 1.0
         """The share of the average that its next update will keep."""
@@ -80,7 +66,7 @@ class Trainer:
         self.step = self._compiled_step(row_loss) or self._autograd_step(loss)
         self.keeper = KeepBest(self.averaged, holdout, settings)
         self.schedule = Schedule(settings, batches, holdout.index.shape[1] if holdout else 0)
-        self.timer = CheckpointTimer()
+        self.written_at, self.writing_seconds = time.perf_counter(), 0.0
         self.net = import_uninterrupted("sktabembed._training.net").PackedNet(
             network,
             criterion=loss,
@@ -94,9 +80,10 @@ class Trainer:
         )
         self.net.initialize()
 
-    def run(self) -> TrainResult:
-        network, schedule = self.network, self.schedule
-        seed = self.settings.seed + schedule.step_
+    def run(self) -> dict[str, Any]:
+        """Train, and return the fitted attributes that tell how. The ``keeper`` has the result."""
+        network, settings = self.network, self.settings
+        seed = settings.seed + self.schedule.step_
         with self.step.running(), ExitStack() as stack:
             # A cycle of references would hold the rows, on a GPU too, long after the fit.
             stack.callback(delattr, self.net, "trainer")
@@ -104,16 +91,20 @@ class Trainer:
                 stack.enter_context(global_seed(seed, network.device))
             self._show_progress()
             self.net.partial_fit(self.batches)
-        return TrainResult(
-            network=self.keeper.kept,
-            n_epochs=schedule.n_epochs,
-            history=self._history(),
-            kept_epochs=self.keeper.kept_epochs_.tolist(),
-            stop_reason=str(self.stop_reason),
-            step=self.step.name,
-            precision="bfloat16" if self.step.uses_bfloat16 else "float32",
-            validation_outputs=self.keeper.cross_fitted,
-        )
+        return {
+            "history_": (history := self._history()),
+            "n_iter_": len(history),
+            "best_epochs_": np.array(self.keeper.kept_epochs_),
+            "stop_reason_": self.stop_reason,
+            "n_parameters_": count_trained(network),
+            "n_members_": network.n_members,
+            "max_epochs_": self.schedule.n_epochs,
+            "batch_size_": self.batches.batch_size,
+            "learning_rate_": settings.learning_rate,
+            "weight_decay_": settings.optimizer.weight_decay,
+            "precision_": "bfloat16" if self.step.uses_bfloat16 else "float32",
+            "training_step_": self.step.name,
+        }
 
     def begin_epoch(self) -> None:
         self.schedule.double_if_worthwhile(self.net.history)
@@ -134,9 +125,8 @@ class Trainer:
             self.retained *= min(decay, 1 - 10 / (9 + schedule.n_steps))
             if schedule.n_steps % AVERAGING_INTERVAL == 0:
                 self._update_average()
-        is_inside_epoch = schedule.step_ % len(self.batches) and not self.stop_reason
-        if self.settings.write_checkpoint and is_inside_epoch and self.timer.is_due(inside=True):
-            self._write_checkpoint(self._shuffling_state)
+        if schedule.step_ % len(self.batches) and not self.stop_reason:
+            self._write_checkpoint(self._shuffling_state, INTERVAL)
         return loss
 
     def end_epoch(self) -> None:
@@ -150,10 +140,9 @@ class Trainer:
             self.step.wait()
         for key, value in self.keeper.update(self.step.predict, len(history)).items():
             self._record(key, value)
-        if self.holdout is not None and self.keeper.has_stalled(len(history), settings.patience):
+        if self.keeper.holdout and self.keeper.has_stalled(len(history), settings.patience):
             self.stop_reason = self.stop_reason or "patience"
-        if settings.write_checkpoint and (self.stop_reason or self.timer.is_due(inside=False)):
-            self._write_checkpoint(dict(self.batches.rng.bit_generator.state))
+        self._write_checkpoint(dict(self.batches.rng.bit_generator.state), 0)
         self._show_progress()
 
     def check_final_loss(self) -> None:
@@ -172,12 +161,11 @@ class Trainer:
         }
 
     def load_optimizer_state(self, state: State) -> None:
-        load_weights(self.network, state["weights"])
-        self.step.load(state["moments"])
-        self.start_at_step(state["n_steps"])
-
-    def start_at_step(self, n_steps: int) -> None:
-        self.schedule.earlier_steps = n_steps
+        """Take what the ``state`` has. After a ``fit``, that is only a number of steps."""
+        if "weights" in state:
+            load_weights(self.network, state["weights"])
+            self.step.load(state["moments"])
+        self.schedule.earlier_steps = n_steps = state.get("n_steps", 0)
         for part in self.network.modules():
             if isinstance(part, BatchNorm):
                 part.n_batches = n_steps
@@ -196,22 +184,27 @@ class Trainer:
         self.retained, self.initial_loss = state["averaging"]["retained_"], state["initial_loss"]
         self.stop_reason = state["net"]["stop_reason_"]
 
-    def _write_checkpoint(self, shuffling_state: State) -> None:
-        assert self.settings.write_checkpoint is not None
-        with self.timer.writing():
-            state = self.optimizer_state() | {
-                "averaged": weights_of(self.averaged),
-                "kept": weights_of(self.keeper.kept),
-                "schedule": {name: getattr(self.schedule, name) for name in Schedule.STORED},
-                "keeper": self.keeper.state(),
-                "halves": [half.state() for half in self.keeper.halves],
-                "order": shuffling_state,
-                "history": self._history(),
-                "averaging": {"retained_": self.retained},
-                "initial_loss": float(self.initial_loss or 0),
-                "net": {"stop_reason_": self.stop_reason},
-            }
-            self.settings.write_checkpoint(state)
+    def _write_checkpoint(self, shuffling_state: State, interval: float) -> None:
+        """Write one if training is over, or if the last is at least ``interval`` seconds old."""
+        started, wait = time.perf_counter(), max(interval, self.writing_seconds / MAX_SHARE)
+        is_due = self.stop_reason or started - self.written_at >= wait
+        if not (self.settings.write_checkpoint and is_due):
+            return
+        state = self.optimizer_state() | {
+            "averaged": weights_of(self.averaged),
+            "kept": weights_of(self.keeper.kept),
+            "schedule": {name: getattr(self.schedule, name) for name in Schedule.STORED},
+            "keeper": self.keeper.state(),
+            "halves": [half.state() for half in self.keeper.halves],
+            "order": shuffling_state,
+            "history": self._history(),
+            "averaging": {"retained_": self.retained},
+            "initial_loss": float(self.initial_loss or 0),
+            "net": {"stop_reason_": self.stop_reason},
+        }
+        self.settings.write_checkpoint(state)
+        self.written_at = time.perf_counter()
+        self.writing_seconds = self.written_at - started
 
     def _compiled_step(self, row_loss: RowLoss) -> Step | None:
         """Return the compiled step, if it can train this network and is worth compiling."""

@@ -96,7 +96,7 @@ def test_a_stream_is_learnt(orders, options, monkeypatch):
 
 
 def test_a_resumed_fit_is_the_one_left_alone(orders, options, tmp_path, monkeypatch):
-    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
+    monkeypatch.setattr("sktabembed._training.trainer.MAX_SHARE", np.inf)
     (X, y), model = orders, TabEmbedRegressor(**options | {"max_epochs": 3})
     model.set_params(backbone__dropout=0)
     if isinstance(model.backbone, TabR):

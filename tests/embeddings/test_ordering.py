@@ -57,6 +57,6 @@ def test_training_with_a_penalty_lowers_it(description):
     def penalty_after(learning_rate):
         model = TabEmbedRegressor(embedding=description, learning_rate=learning_rate, cv=None)
         model.set_params(n_members=1, max_epochs=20, random_state=0).fit(X, np.sin(9 * X[:, 0]))
-        return model._model.packs[0].network.penalty(2000).item()
+        return model._model.packs[0].network.embedding.penalty(2000).item()
 
     assert penalty_after(0.01) < penalty_after(1e-9) / 2

@@ -32,7 +32,7 @@ class Steps(Callback):
 
 @pytest.fixture
 def every_epoch(monkeypatch):
-    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
+    monkeypatch.setattr("sktabembed._training.trainer.MAX_SHARE", np.inf)
 
 
 def interrupt_and_resume(model, folder, limit, *data):
@@ -50,7 +50,7 @@ def interrupt_and_resume(model, folder, limit, *data):
 def test_a_resumed_fit_is_the_one_left_alone(
     orders, tmp_path, monkeypatch, model, interval, n_left
 ):
-    monkeypatch.setattr("sktabembed._training.snapshots.INTERVAL", interval)
+    monkeypatch.setattr("sktabembed._training.trainer.INTERVAL", interval)
     X, y = orders
     model = clone(model).set_params(max_epochs=5, n_members=2, random_state=0).fit(X, y)
     resumed, count = interrupt_and_resume(model, tmp_path, 13, X, y)  # An epoch has six steps.
@@ -62,7 +62,7 @@ def test_a_resumed_fit_is_the_one_left_alone(
 
 @pytest.mark.usefixtures("every_epoch", "small_buffers", "each_step")
 def test_a_streamed_fit_resumes_inside_an_epoch(trips, write_files, tmp_path, quick, monkeypatch):
-    monkeypatch.setattr("sktabembed._training.snapshots.INTERVAL", 0)
+    monkeypatch.setattr("sktabembed._training.trainer.INTERVAL", 0)
     files = ds.dataset(write_files(trips))
     model = TanhEmbedMLPRegressor(dropout=0, callbacks=[steps := Steps()], **quick).fit(
         files, "fare"

@@ -177,8 +177,8 @@ def test_a_stream_is_backtested_on_its_sample(sales, quick, monkeypatch):
 
 
 def test_a_resumed_fit_keeps_its_backtest(sales, tmp_path, monkeypatch):
-    monkeypatch.setattr("sktabembed._training.snapshots.INTERVAL", 0)
-    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", 1e9)
+    monkeypatch.setattr("sktabembed._training.trainer.INTERVAL", 0)
+    monkeypatch.setattr("sktabembed._training.trainer.MAX_SHARE", 1e9)
     X, y = sales[0][:500], sales[1][:500]
     options = {"max_epochs": 6, "dropout": 0, "checkpoint_dir": tmp_path}
     with pytest.raises(KeyboardInterrupt):

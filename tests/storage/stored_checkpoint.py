@@ -59,7 +59,7 @@ def store(folder, estimator, X, y):
     with tempfile.TemporaryDirectory() as scratch:
         model = estimator(scratch)
         with (
-            mock.patch("sktabembed._training.snapshots.MAX_SHARE", np.inf),
+            mock.patch("sktabembed._training.trainer.MAX_SHARE", np.inf),
             suppress(KeyboardInterrupt),
         ):
             model.set_params(callbacks=[Interrupt(model.max_epochs - 2)]).fit(X, y)

@@ -301,7 +301,7 @@ class Interrupt(Callback):
 def test_an_interrupted_fit_ends_its_threads_and_resumes_exactly(
     orders, set_threads, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
+    monkeypatch.setattr("sktabembed._training.trainer.MAX_SHARE", np.inf)
     set_threads(2)
     options, n_threads = (
         {"max_epochs": 4, "n_members": 2, "random_state": 0},

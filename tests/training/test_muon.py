@@ -89,7 +89,7 @@ def test_it_trains_a_backbones_dense_layers_but_never_its_head(orders, model, ba
 
 @pytest.mark.usefixtures("compiled")
 def test_a_checkpoint_keeps_the_momentum_whatever_the_threads(orders, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("sktabembed._training.snapshots.MAX_SHARE", np.inf)
+    monkeypatch.setattr("sktabembed._training.trainer.MAX_SHARE", np.inf)
     whole = model().fit(*orders).predict(orders[0])
     torch.set_num_threads(2)
     try:

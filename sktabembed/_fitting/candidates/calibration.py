@@ -81,10 +81,7 @@ def _temperature(holdout: Holdout, outputs: Tensor, shrinks: bool) -> float:
         losses = [holdout.losses(one.expand(m, -1, -1, -1))[0].item() for one in means]
         return float(holdout.temperatures[np.argmin(losses)])
     # No row is held out by all, so the average cannot be measured, only its members.
-    if shrinks:
-        single = _shrinkage(holdout, outputs)
-    else:
-        single = holdout.evaluate(outputs, scored=False).temperatures[0]
+    single = _shrinkage(holdout, outputs) if shrinks else holdout.evaluate(outputs).temperatures[0]
     return max(1.0, float(single / AVERAGING_EFFECT ** (1 - 1 / m)))
 
 

@@ -20,7 +20,6 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._model.architecture import Architecture
 from sktabembed._model.devices import explain_memory_errors
 from sktabembed._model.pack import Pack
-from sktabembed._nn.layers import count_trained
 from sktabembed._nn.network import NetworkGroup
 from sktabembed._runtime import default_modes
 from sktabembed._targets.objective import Objective
@@ -29,7 +28,7 @@ from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import row_loss_of
 from sktabembed._training.settings import TrainSettings
 from sktabembed._training.step import OptimizerSettings
-from sktabembed._training.trainer import Trainer, TrainResult
+from sktabembed._training.trainer import Trainer
 
 # A target is modelled on a logarithm from this skewness. Predictions may then go MARGIN standard
 # deviations below the lowest target, and up to HEADROOM times its range, so that none explodes.
@@ -145,11 +144,11 @@ def fit_packs(
             trainer = Trainer(group, batches, holdout, row_loss, settings)
             if context.checkpoint is not None:
                 context.checkpoint.attach(trainer, architectures)
-            trained = trainer.run()
+            report = trainer.run() | {"d_embedding_": architectures[0].d}
 
-        fitted, crossed = [], trained.validation_outputs
+        fitted, crossed = [], trainer.keeper.cross_fitted
         for candidate, architecture, network, part in zip(
-            packs, architectures, trained.network.networks, group.slices, strict=True
+            packs, architectures, trainer.keeper.kept.networks, group.slices, strict=True
         ):
             pack, splits = (
                 Pack(rows.encoder, transform, architecture, network.freeze()),
@@ -166,7 +165,7 @@ def fit_packs(
             )
             out_of_fold = cross_fitted if training.cross_fits_epochs else kept
             fitted.append(Fitted(pack, out_of_fold, splits, cross_fitted))
-    return fitted, training_report(training, architectures[0], trained, context)
+    return fitted, report
 
 
 @contextmanager
@@ -202,27 +201,6 @@ def train_settings(
         seed=context.seeds.network,
         write_checkpoint=None if context.checkpoint is None else context.checkpoint.write,
     )
-
-
-def training_report(
-    training: Training, architecture: Architecture, trained: TrainResult, context: FitContext
-) -> dict[str, Any]:
-    """Return the fitted attributes: the training record and the values that ``"auto"`` came to."""
-    return {
-        "history_": trained.history,
-        "best_epochs_": np.array(trained.kept_epochs),
-        "n_iter_": len(trained.history),
-        "stop_reason_": trained.stop_reason,
-        "n_parameters_": count_trained(trained.network),
-        "n_members_": trained.network.n_members,
-        "d_embedding_": architecture.d,
-        "max_epochs_": trained.n_epochs,
-        "batch_size_": training.batch_size,
-        "learning_rate_": training.learning_rate,
-        "weight_decay_": training.weight_decay,
-        "precision_": trained.precision,
-        "training_step_": trained.step,
-    }
 
 
 def _new_networks(

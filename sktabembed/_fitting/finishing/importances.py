@@ -1,23 +1,22 @@
 """What a model needs of the training rows to explain itself: importances and its mean."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 
-from sktabembed._data.splits import Split
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.core import Blend
 from sktabembed._fitting.finishing.solo import solo_scores
 from sktabembed._fitting.rows import Prepared
-from sktabembed._fitting.scores import truth_of
+from sktabembed._fitting.scores import truth_by_output
 from sktabembed._model.explaining import RowMixer
 from sktabembed._model.foreign import MixedRowsError
 from sktabembed._model.importances import MAX_BLOCKS, Shuffles, loss_increases
-from sktabembed._model.model import Model, Predictor
-from sktabembed._model.pack import Pack
+from sktabembed._model.model import Model
 from sktabembed._runtime import side_by_side
 from sktabembed._targets.transforms import ValueTransform
 from sktabembed._warnings import warn
@@ -57,20 +56,16 @@ def add_importances(blend: Blend, context: FitContext) -> None:
     rows, model = blend.rows, blend.model
     model.solo_scores = solo_scores(rows)
     if context.deadline.seconds_left > 0:
-        pairs = zip(model.weights, map(blend.run.fitted.__getitem__, model.predictors), strict=True)
-        weighted = [(w, one.predictor, one.splits) for w, one in pairs if w]
-        model.importances = _importances(rows, weighted)
+        model.importances = _importances(blend)
         model.mean_prediction = _mean_prediction(model, rows, rows.weights, MAX_BASE_ROWS)
 
 
-def _importances(
-    rows: Prepared, predictors: list[tuple[float, Predictor, list[Split]]]
-) -> np.ndarray:
-    """Return each column's rise in the loss. ``predictors`` come with weights and splits.
+def _importances(blend: Blend) -> np.ndarray:
+    """Return each column's rise in the loss.
 
     Each member shuffles rows that it held out or, without a holdout, rows that it trained on.
     """
-    rng, transform = np.random.default_rng(0), rows.target_transform
+    rng, rows, model = np.random.default_rng(0), blend.rows, blend.model
     n_blocks = min(len(rows.encoder.columns), MAX_BLOCKS)
     n_pairs = np.clip(MAX_VALUES // (2 * rows.encoded.n_features * n_blocks), MIN_PAIRS, MAX_PAIRS)
     n_pairs, trained = min(n_pairs, PAIRS_PER_ROW * len(rows.target)), np.arange(rows.n_trained)
@@ -84,7 +79,8 @@ def _importances(
         return index[drawn], 1 / tilt[drawn]
 
     jobs = []
-    for weight, predictor, splits in predictors:
+    for name, weight in compress(zip(model.predictors, model.weights, strict=True), model.weights):
+        predictor, splits = model.predictors[name], blend.run.fitted[name].splits
         mixer = RowMixer(predictor)
         m, count = mixer.n_members, int(np.ceil(weight * n_pairs / mixer.n_members))
         pairs = [draw(split.held if split.held.size else split.train, (count,)) for split in splits]
@@ -96,13 +92,12 @@ def _importances(
             source.take(rows.origins[index.ravel()]), None if folds is None else folds.ravel()
         )
         other = mixer.converter.of(rows.raw.data.table.take(rows.origins[donors.ravel()]))
-        truth = truth_of(transform, rows.target[index]).repeat(transform.n_quantiles, axis=2)
+        truth = truth_by_output(rows, index)
         weights = weight * predictor.member_weights[:, None] * factors * donor_factors / count
         sides = (part.reshape(m, count, part.shape[1]) for part in (held, other))
         shuffles = Shuffles(next(sides), next(sides), truth, weights, folds)
         jobs.append(partial(_rises, mixer, shuffles))
-    rises = _run_predictions(jobs, (predictor for _, predictor, _ in predictors))
-    return sum(rises, np.zeros(len(rows.encoder.columns)))
+    return sum(_run_predictions(jobs, model), np.zeros(len(rows.encoder.columns)))
 
 
 def _rises(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
@@ -138,15 +133,15 @@ def _mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: i
 
     pieces = np.array_split(chosen, np.clip(len(chosen) // MIN_PIECE_ROWS, 1, MAX_PIECES))
     jobs = [partial(predict, index) for index in pieces]
-    predicted = np.concatenate(_run_predictions(jobs, model.predictors.values()))
+    predicted = np.concatenate(_run_predictions(jobs, model))
     return np.asarray(np.average(predicted, 0, counts))
 
 
-def _run_predictions(jobs: Sequence[Callable[[], T]], predictors: Iterable[Any]) -> list[T]:
-    """Return the results of ``jobs`` that call the ``predictors``.
+def _run_predictions(jobs: Sequence[Callable[[], T]], model: Model) -> list[T]:
+    """Return the results of ``jobs`` that call the model's predictors.
 
     Only networks on the CPU run side by side. A user's estimator may not be safe in a thread.
     """
-    if all(isinstance(one, Pack) and one.network.device.type == "cpu" for one in predictors):
+    if sum(pack.network.device.type == "cpu" for pack in model.packs) == len(model.predictors):
         return side_by_side(jobs)
     return [job() for job in jobs]

@@ -83,20 +83,13 @@ def _fit_trees(
     rng, totals = np.random.default_rng(0), np.zeros(y.shape)
     nodes: list[Nodes] = []
     clusters = clusters if clusters.any() else np.arange(len(y))
-    leaf, features = max(MIN_LEAF, round(len(y) ** 0.5 / 2)), min(MAX_FEATURES, X.shape[1])
+    leaf = max(MIN_LEAF, round(len(y) ** 0.5 / 2))
     leaf = round(leaf * len(y) / effective_rows(weights))  # Unequal weights are noisier.
+    options = {"min_samples_leaf": leaf, "max_features": min(MAX_FEATURES, X.shape[1])}
     for _ in range(N_TREES // 2):
         half = (rng.permutation(clusters.max() + 1) % 2 == 0)[clusters]
         for side in (half, ~half):
-            (tree,) = fit_extra_trees(
-                X[side],
-                y[side],
-                weights[side],
-                1,
-                rng,
-                min_samples_leaf=leaf,
-                max_features=features,
-            )
+            (tree,) = fit_extra_trees(X[side], y[side], weights[side], 1, rng, **options)
             totals[~side] += tree.predict(X[~side]).reshape(-1, y.shape[1])
             nodes.append(averaged_nodes(tree))
     return nodes, totals / (N_TREES / 2)

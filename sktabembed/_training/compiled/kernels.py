@@ -12,7 +12,7 @@ from numpy import float32
 from sktabembed._nn.network import MAX_LOG
 from sktabembed._training.compiled import embedding
 from sktabembed._training.compiled.embedding import HALF, ONE, ZERO, clear, sum_rows, tanh
-from sktabembed._training.compiled.layout import ALIGNMENT, RELU, SILU
+from sktabembed._training.compiled.layout import RELU, SILU, aligned
 from sktabembed._training.compiled.machine import (
     Floats,
     Job,
@@ -170,10 +170,6 @@ def _adamw(job: Job, step: int) -> None:
             values[i] = value - step_size * mean / (np.sqrt(unbias * square) + ADAM_EPSILON)
 
 
-def _aligned(n_values: int) -> int:
-    return (n_values + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
-
-
 def _weight(job: Job, layer: int) -> Floats:
     start = integers(job.layer_starts, 0)[2 * layer]
     return floats(job.parameters, start) if layer else floats(job.scaled_weight, 0)
@@ -206,7 +202,7 @@ def _run(job: Job, first_step: int, stop: int) -> float:
         for layer in range(job.n_layers):
             d_in, d_out = widths[layer], widths[layer + 1]
             weight = _weight(job, layer)
-            z, bias = floats(x, _aligned(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
+            z, bias = floats(x, aligned(n * d_in)), floats(job.parameters, starts[2 * layer + 1])
             if layer == last and job.outputs:
                 z = floats(job.outputs, first * d_out)
             layer_product(job, x, weight, bias, z, (n, d_out, d_in), False)
@@ -225,7 +221,7 @@ def _run(job: Job, first_step: int, stop: int) -> float:
         total_loss += _differentiate(job, first, n, x, grad_z)
         for layer in range(last, -1, -1):
             d_in, d_out = widths[layer], widths[layer + 1]
-            x = floats(x, -_aligned(n * d_in))
+            x = floats(x, -aligned(n * d_in))
             grad_weight = floats(job.gradient, starts[2 * layer])
             layer_product(job, x, grad_z, zeros, grad_weight, (d_in, d_out, n), True)
             sum_rows(grad_z, floats(job.gradient, starts[2 * layer + 1]), n, d_out)

@@ -66,7 +66,7 @@ class FlatPack:
     ) -> None:
         m, parts = network.n_members, cast(TanhMLP, as_tanh_mlp(network))
         self.network = network
-        sizes = (_aligned(p[0].numel()) for p in network.parameters())
+        sizes = (aligned(p[0].numel()) for p in network.parameters())
         self.edges = np.cumsum([0, *sizes], dtype=np.int64)
         """Where each parameter starts in a member's row, and where the last one ends."""
         self.values = self._flatten(network)
@@ -188,7 +188,7 @@ def check_rows(shape: dict[str, Any], rows: dict[str, np.ndarray], n_members: in
 def new_buffers(packs: list[FlatPack], n_rows: int, count: int) -> dict[str, np.ndarray]:
     """Return scratch arrays, large enough for any of the networks, for ``count`` threads."""
     sizes = [_buffer_sizes(pack.fields, n_rows) for pack in packs]
-    return {name: zeros(count, _aligned(max(size[name] for size in sizes))) for name in sizes[0]}
+    return {name: zeros(count, aligned(max(size[name] for size in sizes))) for name in sizes[0]}
 
 
 def _buffer_sizes(shape: dict[str, Any], n_rows: int) -> dict[str, int]:
@@ -239,5 +239,5 @@ def zeros(*shape: int) -> np.ndarray:
     return padded[start : start + size].reshape(shape)
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int) -> int:
+    return (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT

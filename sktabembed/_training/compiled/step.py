@@ -100,7 +100,7 @@ class CompiledStep(Step):
             self._start_queued()
             self.wanted_rows = self.max_queued_rows
         if self.is_watched:
-            self.outputs = self._predict(batch.rows.take(batch.positions).inputs, averaged=False)
+            self.outputs = self.predict(batch.rows.take(batch.positions).inputs, averaged=False)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
         self.step_count += 1
@@ -116,9 +116,6 @@ class CompiledStep(Step):
 
     def update_average(self, share: float) -> None:
         self.shares[-1] = 1 - (1 - share) * (1 - self.shares[-1])
-
-    def predict(self, batch: Batch) -> Tensor:
-        return self._predict(batch, averaged=True)
 
     def wait(self) -> None:
         self._start_queued()
@@ -152,7 +149,7 @@ class CompiledStep(Step):
         self._start(self.jobs.copy(), shared, by_member)
         self.workers.wait(MAX_BEHIND * len(self.members))
 
-    def _predict(self, batch: Batch, *, averaged: bool) -> Tensor:
+    def predict(self, batch: Batch, *, averaged: bool = True) -> Tensor:
         self._start_queued()
         (m, n), jobs = batch.codes.shape[:2], self.jobs.copy()
         outputs = np.empty((m, n, self.packs[0].fields["n_outputs"]), dtype=np.float32)
