@@ -169,7 +169,7 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         scales = [self.knots_[j] if ranked else (self.center_[j], self.scale_[j]) for j in columns]
         return FeatureScaler(self.method)._adopt(scales)
 
-    def _scale(self, values: np.ndarray) -> np.ndarray:
+    def _scale(self, values: Any) -> Any:
         """Transform an array that is already checked, which is far quicker for a single row."""
         if self.method == "quantile":
             return 2 * _interpolate(values, self.knots_) - 1
@@ -179,7 +179,7 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
             z = (values - self.center_) / self.scale_
         if self.method == "minmax":
             return z
-        z = z.clip(-1e100, 1e100)  # Its square must stay finite.
+        z = np.clip(z, -1e100, 1e100)  # Its square must stay finite.
         return z / np.sqrt(1 + (z / CLIP) ** 2)
 
 

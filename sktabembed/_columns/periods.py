@@ -11,7 +11,7 @@ from sktabembed._columns.notation import unix_seconds
 from sktabembed._columns.numbers import DateColumn, NumberColumn
 from sktabembed._columns.profiles import DAY
 from sktabembed._columns.roles import Column
-from sktabembed._columns.table import RawColumn, Table
+from sktabembed._columns.table import RawColumn, Table, pick
 
 YEARS = range(1900, 2100)
 MONTH_STARTS = unix_seconds(np.arange(str(YEARS.start), str(YEARS.stop + 2), dtype="M8[M]"))
@@ -38,17 +38,15 @@ class PeriodColumn(DateColumn):
     stamp: float = 0.0
     """The seconds from a period's start to that day or, if negative, from its end."""
 
-    @property
-    def stamps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The periods' starts and the last one's end, and the date that stands for each period."""
-        starts = MONTH_STARTS[self.first_month :: self.n_months]
-        return starts, (starts[1:] if self.stamp < 0 else starts[:-1]) + self.stamp
-
     def read(self, column: RawColumn) -> np.ndarray:
-        seconds, (starts, stamps) = super().read(column), self.stamps
-        places = starts.searchsorted(seconds, "right") - 1
-        is_inside = (places >= 0) & (places < len(stamps))
-        return np.where(is_inside, stamps.take(places, mode="clip"), seconds)
+        return self.stamped(super().read(column))
+
+    def stamped(self, seconds: Any) -> Any:
+        """Return the date that stands for each time's period. Times outside all periods stay."""
+        starts = MONTH_STARTS[self.first_month :: self.n_months]
+        stamps = (starts[1:] if self.stamp < 0 else starts[:-1]) + self.stamp
+        found = pick(np.r_[np.nan, stamps, np.nan], np.searchsorted(starts, seconds, "right"))
+        return np.where(found > -np.inf, found, seconds)
 
 
 @dataclass
@@ -107,11 +105,6 @@ def with_periods(roles: list[Column], table: Table, constrained: Collection[int]
             if is_whole(np.floor(raw.values / ticks), *UNIX_RANGE):
                 roles[j] = NumberedDate(raw.name, ticks=ticks)
     return roles
-
-
-def pick(table: np.ndarray, positions: Any) -> Any:
-    """Return ``table[positions]``, also where those are values of an ONNX graph."""
-    return table[positions] if isinstance(positions, np.ndarray) else positions.pick(table)
 
 
 def is_whole(values: np.ndarray, low: float = -np.inf, high: float = np.inf) -> bool:

@@ -72,6 +72,11 @@ class Table:
         return frame
 
 
+def pick(table: np.ndarray, positions: Any) -> Any:
+    """Return ``table[positions]``, also where those are values of an ONNX graph."""
+    return table[positions] if isinstance(positions, np.ndarray) else positions.pick(table)
+
+
 def join_tables(tables: list[Table]) -> Table:
     """Stack the rows of tables that have the same columns."""
     return Table(list(map(join_columns, *(table.columns for table in tables))), tables[0].labels)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sktabembed._columns.roles import Column
+from sktabembed._columns.table import pick
 from sktabembed._features.cycles import DAY, WEEKDAY_OFFSET, DateCycles
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
@@ -48,12 +48,6 @@ def calendar_keys() -> dict[str, tuple[np.ndarray, np.ndarray]]:
         "month_end": (until.clip(max=7), month),
         "last_working_day": (np.is_busday(DAYS) * np.busday_count(DAYS, ends).clip(max=5), month),
     } | weeks
-
-
-def day_numbers(seconds: Any) -> Any:
-    """Return each time's place among the ``DAYS``, or -1."""
-    days = np.floor(seconds / DAY) - FIRST_DAY
-    return np.where((days > -1) & (days < len(DAYS)), days, -1).astype(np.int64)
 
 
 @dataclass
@@ -103,15 +97,20 @@ class CalendarEffects(FeatureStep):
         return [Feature(f"{columns[j].name}_{kind}_effect", (j,)) for kind in self.effects]
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
-        days = day_numbers(self.clock.local(table)) if self.effects else np.empty(0, int)
+        days = self._days(table) if self.effects else np.empty(0, int)
         tables = self.by_day if folds is None else self._crossed
-        return [np.where(days < 0, 0.0, tables[kind][days]) for kind in self.effects]
+        return [np.where(days < 0, 0.0, pick(tables[kind], days)) for kind in self.effects]
+
+    def _days(self, table: TypedTable) -> np.ndarray:
+        """Return each row's place among the ``DAYS``, or -1."""
+        days = np.floor(self.clock.local(table) / DAY) - FIRST_DAY
+        return np.where((days > -1) & (days < len(DAYS)), days, -1).astype(np.int64)
 
     def _measure(
         self, table: TypedTable, target: Supervision, kinds: list[str]
     ) -> dict[str, float]:
         """Set the effects of these ``kinds``, and return how clearly each of them predicts."""
-        used = ((days := day_numbers(self.clock.local(table))) >= 0) & (target.weights > 0)
+        used = ((days := self._days(table)) >= 0) & (target.weights > 0)
         days, of_row, n_rows = np.unique(days[used], return_inverse=True, return_counts=True)
         if len(days) < MIN_DAYS and not self.effects:
             return {}

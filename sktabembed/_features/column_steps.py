@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -56,10 +56,6 @@ class StringParts(FeatureStep):
 
     is_listed = True
 
-    @property
-    def string_columns(self) -> Sequence[int]:
-        return (self.column,)
-
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         texts, codes = table.strings(self.column)
         self.pattern, n_rows = number_pattern(texts), np.bincount(codes)
@@ -91,6 +87,11 @@ class StringParts(FeatureStep):
         return [part[codes] for part in parts]
 
 
+def reads_strings(step: FeatureStep, j: int) -> bool:
+    """Whether the step looks inside the strings of column ``j``."""
+    return isinstance(step, StringParts | TextNumbers) and step.column == j
+
+
 def _find(pattern: str, texts: list[str]) -> list[list[str]]:
     """Return every text's first match, then its second, and so on, with "" if it has none."""
     # Tuples of strings, unlike lists, do not keep the garbage collector busy.
@@ -109,9 +110,6 @@ class LevelRanks(FeatureStep):
     column: int
     scale: CategoryColumn
     """The declared levels in their order, so that a level's code is its rank."""
-
-    def fit(self, table: TypedTable, target: Supervision | None) -> None:
-        """Learn nothing: the dtype already gives the order."""
 
     def features(self, columns: list[Column]) -> list[Feature]:
         return [Feature(f"{self.scale.name}_rank", (self.column,))]

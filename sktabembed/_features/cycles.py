@@ -8,10 +8,11 @@ import numpy as np
 from sktabembed._columns.cells import read_cells
 from sktabembed._columns.dates import clock_changes
 from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.profiles import DAY
 from sktabembed._columns.roles import Column
+from sktabembed._columns.table import pick
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
-DAY = 86_400.0
 PERIODS = {"time_of_day": DAY, "weekday": 7 * DAY, "time_of_year": 365.2425 * DAY}
 # Unix time starts on a Thursday. Weeks start on a Monday, which keeps the weekend in one piece.
 WEEKDAY_OFFSET = 3
@@ -61,13 +62,15 @@ class DateCycles(FeatureStep):
         seconds = self.local(table) if self.cycles else table[self.column]
         return [position_in(cycle, seconds) for cycle in self.cycles]
 
-    def local(self, table: TypedTable) -> np.ndarray:
+    def local(self, table: Any) -> np.ndarray:
         """Return what the local clock shows, as seconds since 1970."""
         seconds, known = table[self.column], np.array(self.offsets)
         if not known.size:
             return seconds
         if self.changes:
-            return seconds + known[np.searchsorted(self.changes[1:], seconds, "right")]
+            return seconds + pick(known, np.searchsorted(self.changes[1:], seconds, "right"))
+        if not isinstance(seconds, np.ndarray):  # A graph is fed the offsets.
+            return seconds + table.input(self.offset_name)
         written = self._written_offsets(table)
         if known.size == 1:  # Any offset but that of summer or winter time is a conversion.
             is_local = (written != 0) & (np.abs(written - known) <= SUMMER_TIME)
@@ -118,7 +121,7 @@ def count_parts(cycle: str, seconds: np.ndarray) -> np.ndarray:
     return np.bincount(parts.astype(int), minlength=N_PARTS[cycle])
 
 
-def position_in(cycle: str, seconds: Any) -> Any:
+def position_in(cycle: str, seconds: np.ndarray) -> np.ndarray:
     if cycle == "weekday":
         return (np.floor(seconds / DAY) + WEEKDAY_OFFSET) % 7
     return seconds % PERIODS[cycle] / PERIODS[cycle]

@@ -15,6 +15,7 @@ from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._features.background import Background
+from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.steps import Feature, FeatureStep, TypedTable
 from sktabembed.preprocessing import FeatureScaler
 
@@ -199,7 +200,7 @@ class TableEncoder:
     @property
     def direct_columns(self) -> list[int]:
         """The positions of the columns that are used directly as features."""
-        replaced = {j for step in self.steps for j in step.replaced}
+        replaced = {step.column for step in self.steps if isinstance(step, LevelStatistics)}
         replaced |= {j for j, c in enumerate(self.columns) if getattr(c, "levels", None) == []}
         used = (j for j, column in enumerate(self.columns) if not isinstance(column, IgnoredColumn))
         return [j for j in used if j not in replaced]

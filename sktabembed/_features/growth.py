@@ -24,7 +24,7 @@ from sktabembed._columns.roles import (
 )
 from sktabembed._columns.table import RawColumn, Table, join_columns
 from sktabembed._features.background import N_BACKGROUND_ROWS, Background
-from sktabembed._features.column_steps import choose_steps, choose_text_steps
+from sktabembed._features.column_steps import choose_steps, choose_text_steps, reads_strings
 from sktabembed._features.columnwise import ColumnwiseEncoder
 from sktabembed._features.cycles import PERIODS, DateCycles
 from sktabembed._features.derived.arithmetic import Deviation
@@ -274,7 +274,7 @@ def _add_column(
     is_constrained = bool(encoder.signs and encoder.signs[j])
     steps = [] if is_constrained else choose_steps(columns, reading.category_encoding)
     steps = [step for step in steps if not isinstance(step, LevelStatistics)]
-    if not any(j in s.string_columns and s.features(columns) for s in encoder.steps):
+    if not any(reads_strings(s, j) and s.features(columns) for s in encoder.steps):
         steps += choose_text_steps(typed, reading.text_features)
     for step in steps:
         step.fit(typed, None)

@@ -1,14 +1,14 @@
 """Columns of many levels: target statistics of wide categories, and codes for repeated numbers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.roles import Column
+from sktabembed._columns.table import pick
 from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
 
 MAX_ONE_HOT = 64
@@ -31,10 +31,6 @@ class LevelStatistics(FeatureStep):
     def __post_init__(self) -> None:
         self._sums: LevelSums | None = None
         self._n_streamed = np.zeros(0, dtype=int)
-
-    @property
-    def replaced(self) -> Sequence[int]:
-        return (self.column,)
 
     @property
     def has_frequent_levels(self) -> bool:
@@ -91,10 +87,11 @@ class LevelStatistics(FeatureStep):
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         codes = table[self.column]
         if folds is None or self._sums is None:
-            numbers = self.statistics[codes]
+            numbers = pick(self.statistics, codes)
         else:
             numbers = self._sums.out_of_fold(codes, folds)
-        return list(numbers.T) + [self.recodes[codes]] * self.has_frequent_levels
+        features = [numbers[:, i] for i in range(self.statistics.shape[1])]
+        return [*features, pick(self.recodes, codes)] if self.has_frequent_levels else features
 
     def _category(self, table: TypedTable) -> CategoryColumn:
         return cast(CategoryColumn, table.columns[self.column])
@@ -195,10 +192,10 @@ class LevelSums:
         return np.stack([self.statistics(without=fold) for fold in range(N_FOLDS)])
 
 
-def find(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+def find(keys: np.ndarray, values: Any) -> Any:
     """Return the position of each value among the sorted ``keys``, or -1 if it is absent."""
-    positions = np.searchsorted(keys, values).clip(max=len(keys) - 1)
-    return np.where(keys[positions] == values, positions, -1)
+    positions = np.searchsorted(keys[1:], values, "right")
+    return np.where(pick(keys, positions) == values, positions, -1)
 
 
 def _count_levels(codes: np.ndarray, n_levels: int) -> np.ndarray:

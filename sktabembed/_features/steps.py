@@ -1,6 +1,6 @@
 """The base class of feature steps, and the types that they work with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,26 +80,15 @@ class Supervision:
 class FeatureStep:
     """Makes features from columns. What it learns at fit is fixed from then on.
 
-    A step is stored by its entry in ``_storage.records.RECORDS``, and exported by its entry in
-    ``_onnx.steps.WRITERS``.
+    A step is stored by its entry in ``_storage.records.RECORDS``. It is exported by running
+    ``transform`` on a graph's values, unless it reads raw columns: see ``_onnx.features``.
     """
 
     is_listed = False
     """Whether ``derived_features_`` lists its features. A column's usual encoding is not listed."""
 
-    @property
-    def replaced(self) -> Sequence[int]:
-        """The columns that reach the network only through this step."""
-        return ()
-
-    @property
-    def string_columns(self) -> Sequence[int]:
-        """The columns whose strings it reads, rather than their numbers or codes."""
-        return ()
-
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         """Learn from the rows in memory, and fix the features. ``partial_fit`` gives no target."""
-        raise NotImplementedError
 
     def refitted(self, table: TypedTable, target: Supervision) -> "FeatureStep | None":
         """Return a copy with the same features, learnt from other weights on the same rows.

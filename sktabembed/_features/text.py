@@ -7,7 +7,7 @@ the characters counts them all, here and in an ONNX graph.
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
@@ -155,10 +155,6 @@ class TextNumbers(FeatureStep):
     def __post_init__(self) -> None:
         self._by_fold: np.ndarray | None = None
         self._ridges: Ridges | None = None
-
-    @property
-    def string_columns(self) -> Sequence[int]:
-        return (self.column,)
 
     def fit(self, table: TypedTable, target: Supervision | None) -> None:
         self.n_characters, self.narrows = MAX_CHARACTERS, True

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from sktabembed._columns.levels import UNSEEN
-from sktabembed._columns.periods import pick
+from sktabembed._columns.table import pick
 from sktabembed._features.calendar import CalendarEffects
 from sktabembed._features.derived.combinations import Combinations, hash_rows
 from sktabembed._features.encoder import Encoded

@@ -82,20 +82,13 @@ class Graph:
         tables as ``padded`` lays them out, and the length that they are padded to.
         """
         size = 2 ** max(1, (max(map(len, tables)) - 1).bit_length())
-        entries = self._constant(padded(tables, size, np.inf))
+        entries = self._constant(padded(tables, size, np.nan))
         position = self.op("Expand", size * np.arange(len(tables)), self.op("Shape", values))
         for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:
             further = self.op("Add", position, step)
             reached = self.op("GreaterOrEqual", values, self.op("Gather", entries, further))
             position = self.op("Where", reached, further, position)
         return position, size
-
-    def find(self, values: str, keys: np.ndarray) -> str:
-        """Return the position of each value among the sorted ``keys``, or -1 if it is absent."""
-        values = self.stack([values])
-        position, size = self.search(values, [keys])
-        found = self.op("Equal", values, self.op("Gather", padded([keys], size, np.nan), position))
-        return self.op("Squeeze", self.op("Where", found, position, -1), [1])
 
     def interpolate(self, values: str, knots: list[np.ndarray]) -> str:
         """Apply ``numpy.interp`` to each column, with the knots for that column."""

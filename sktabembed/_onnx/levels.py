@@ -9,9 +9,12 @@ from sktabembed._columns.cells import MISSING, MISSING_SPELLINGS, is_missing, nu
 from sktabembed._columns.levels import SPACING, UNSEEN, CategoryColumn
 from sktabembed._columns.notation import is_plain_number
 from sktabembed._columns.table import RawColumn
+from sktabembed._features.level_statistics import find
 from sktabembed._onnx.graph import STRING, Graph
+from sktabembed._onnx.values import Value
 
 WIDE_OFFSET = 0xFEE0  # From an ASCII character to its full-width form.
+NO_TEXT = np.array([MISSING], dtype=object)
 BOOLEANS = {"False": 0.0, "True": 1.0}
 MISSING_PATTERN = (
     rf"(?i){SPACING}*({'|'.join(map(re.escape, sorted(MISSING_SPELLINGS)))}){SPACING}*"
@@ -35,7 +38,7 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
         keys = sorted({*column.levels, *column.padded, *floats, MISSING})
         codes = look_up(graph, strings, dict(zip(keys, codes_of(keys).tolist(), strict=True)))
         is_new = graph.op("Equal", codes, UNSEEN)
-        new = graph.op("Where", is_new, strings, np.array([MISSING], dtype=object))
+        new = graph.op("Where", is_new, strings, NO_TEXT)
         spellings = sorted([*written, "true", "false", "yes", "no", "1", "0"], key=len)
         respelt = _match(graph, new, {text: column.loose_code(text) for text in spellings})
         missing = graph.op("RegexFullMatch", new, pattern=MISSING_PATTERN)
@@ -43,7 +46,8 @@ def level_codes(graph: Graph, column: CategoryColumn) -> str:
         return graph.op("Where", is_new, respelt, codes)
     values, numbers = graph.input(column.name), _with_float32_forms(numbers)
     *known, missing_code = codes_of([*map(number_text, numbers.tolist()), MISSING])
-    codes = graph.op("Gather", [*known, UNSEEN], graph.find(values, numbers))
+    positions = find(np.r_[numbers, np.nan], Value(graph, values))  # There may be no numbers.
+    codes = graph.op("Gather", [*known, UNSEEN], positions.name)
     return graph.op("Where", graph.is_nan(values), missing_code, codes)
 
 

@@ -1,6 +1,7 @@
 """The steps that look inside strings, as ONNX operations.
 
 Standard ONNX cannot split a string into characters, so these use onnxruntime's ``Tokenizer``.
+The ``texts`` end in a spare row, which the results lack.
 """
 
 from typing import Any
@@ -8,42 +9,28 @@ from typing import Any
 import numpy as np
 
 from sktabembed._columns.cells import MISSING
-from sktabembed._columns.levels import UNSEEN, CategoryColumn
-from sktabembed._columns.roles import Column
 from sktabembed._columns.text import LETTERS, normalize_character
 from sktabembed._features.column_steps import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text import DECIMALS, TextNumbers
-from sktabembed._onnx.graph import DOUBLE, RUNTIME_DOMAIN, STRING, Graph
-from sktabembed._onnx.levels import MISSING_PATTERN, look_up
+from sktabembed._onnx.graph import DOUBLE, RUNTIME_DOMAIN, Graph
+from sktabembed._onnx.levels import look_up
+from sktabembed._onnx.values import Value
 
 # The code points to normalise. Surrogates have no UTF-8, and later characters stay as they are.
 NORMALIZED = (range(1, 0xD800), range(0xE000, 0x20000))
 
 
-def read_strings(graph: Graph, column: Column, codes: str | None) -> str:
-    """Return the column's strings: "" if missing, and known levels spelt as they were at fit."""
-    strings = graph.input(column.name, STRING)
-    if isinstance(column, CategoryColumn):
-        levels = graph.op("Gather", np.array(column.levels, dtype=object), codes)
-        strings = graph.op("Where", graph.op("Equal", codes, UNSEEN), strings, levels)
-    is_missing = graph.op("RegexFullMatch", strings, pattern=MISSING_PATTERN)
-    return graph.op("Where", is_missing, np.array([MISSING], dtype=object), strings)
-
-
-def text_numbers(graph: Graph, step: TextNumbers, strings: dict[int, str]) -> list[str]:
+def text_numbers(graph: Graph, step: TextNumbers, texts: str) -> list[Value]:
     if not step.directions.size:
         return []
     # Row by row, since a batch's counts would be a dense matrix of rows by terms.
-    texts = _with_spare_row(graph, strings[step.column])
     values = graph.for_each_string(texts, lambda g, text: _project(g, step, text))
-    values = graph.op("Mul", graph.op("Slice", values, [0], [-1]), 10.0**DECIMALS)
-    values = graph.op("Div", graph.op("Round", values), 10.0**DECIMALS)
-    return [graph.op("Gather", values, i, axis=1) for i in range(step.directions.shape[1])]
+    found: Any = Value(graph, graph.op("Slice", values, [0], [-1]))
+    found = np.rint(found * 10.0**DECIMALS) / 10.0**DECIMALS
+    return [found[:, i] for i in range(step.directions.shape[1])]
 
 
-def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> list[str]:
-    texts = _with_spare_row(graph, strings[step.column])
-
+def string_parts(graph: Graph, step: StringParts, texts: str) -> list[Value]:
     def matches(pattern: str, positions: list[int], filler: str) -> list[str]:
         if not positions:
             return []
@@ -59,12 +46,8 @@ def string_parts(graph: Graph, step: StringParts, strings: dict[int, str]) -> li
         look_up(graph, run, {level: code for code, level in enumerate(levels)})
         for run, levels in zip(runs, step.levels, strict=True)
     ]
-    return [graph.op("Slice", part, [0], [-1]) for part in parts]
-
-
-def _with_spare_row(graph: Graph, strings: str) -> str:
-    """Append an empty string, since onnxruntime's operations on text fail on zero rows."""
-    return graph.op("Concat", strings, np.array([MISSING], dtype=object), axis=0)
+    pairs = zip(parts, "f" * len(numbers) + "i" * len(runs), strict=True)
+    return [Value(graph, graph.op("Slice", part, [0], [-1]), kind) for part, kind in pairs]
 
 
 def _as_number(graph: Graph, texts: str) -> str:

@@ -16,7 +16,7 @@ from sktabembed._features.derived.combinations import Combinations
 from sktabembed._features.level_statistics import ValueLevels
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._onnx.graph import Graph
-from sktabembed._onnx.steps import WRITERS
+from sktabembed._onnx.values import Value
 
 NAN = np.nan
 
@@ -44,9 +44,9 @@ def applied(step, table, columns):
         is_category = column.role == "category"
         feed[column.name] = new[j].astype(np.int64 if is_category else np.float64)
         kind = TensorProto.INT64 if is_category else TensorProto.DOUBLE
-        inputs[j] = graph.input(column.name, kind)
-    for i, value in enumerate(WRITERS[type(step)](graph, step, inputs)):
-        graph.output(f"feature{i}", graph.cast(value, TensorProto.DOUBLE), TensorProto.DOUBLE, ())
+        inputs[j] = Value(graph, graph.input(column.name, kind), "i" if is_category else "f")
+    for i, value in enumerate(step.transform(TypedTable(table.columns, None, inputs), None)):
+        graph.output(f"feature{i}", value.astype(float).name, TensorProto.DOUBLE, ())
     served = onnxruntime.InferenceSession(graph.finish().SerializeToString()).run(None, feed)
     features = step.transform(new, None)
     np.testing.assert_array_equal(served, features)

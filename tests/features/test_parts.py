@@ -77,3 +77,14 @@ def test_parts_are_learnt_stored_and_served(tmp_path, n_numbers, role):
         (served,) = session.run(None, {"seat": np.array(seats, dtype=object)})
         np.testing.assert_allclose(served, model.predict(pd.DataFrame({"seat": seats})), atol=1e-5)
     assert session.run(None, {"seat": np.array([], dtype=object)})[0].size == 0
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")
+def test_a_category_whose_levels_are_all_rare_is_served_by_its_parts(tmp_path, quick):
+    X = pd.DataFrame({"seat": [f"{'ABC'[i % 3]}/{i}" for i in range(60)] * 2})
+    model = TanhEmbedMLPRegressor(**quick).fit(X, np.arange(120) % 7)
+    assert model.column_roles_ == {"seat": "category"}
+    model.to_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (served,) = session.run(None, {"seat": X["seat"].to_numpy(object)})
+    np.testing.assert_allclose(served, model.predict(X), atol=1e-5)

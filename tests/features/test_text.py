@@ -20,6 +20,7 @@ from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
 from sktabembed._columns.roles import TextColumn, infer_roles, learn_columns
 from sktabembed._columns.table import read_table
 from sktabembed._columns.text import normalize_text
+from sktabembed._features.column_steps import StringParts
 from sktabembed._features.steps import Supervision, TypedTable
 from sktabembed._features.text import MAX_CHARACTERS, TermCounter, TextNumbers, find_terms
 from sktabembed.inspection import ordered_share
@@ -148,7 +149,8 @@ def test_text_features_says_which_columns_are_read(quick):
     def reading(**parameters):
         model = TanhEmbedMLPRegressor(**quick, **parameters).fit(X, y)
         steps = model._model.encoder.steps
-        return list(model.column_roles_.values()), [s.column for s in steps if s.string_columns]
+        texts = [s.column for s in steps if isinstance(s, StringParts | TextNumbers)]
+        return list(model.column_roles_.values()), texts
 
     assert reading(text_features=None) == (["ignored", "category", "category"], [])
     assert reading(text_features=["size"]) == (["ignored", "category", "text"], [2])

@@ -12,7 +12,6 @@ from sktabembed import TanhEmbedMLPRegressor
 from sktabembed._features.steps import FeatureStep
 from sktabembed._model.foreign import OriginalColumns
 from sktabembed._model.pack import Neighbors
-from sktabembed._onnx.steps import WRITERS
 from sktabembed._storage.models import write_model
 from sktabembed._storage.records import RECORDS
 
@@ -108,7 +107,6 @@ def test_a_model_is_written_with_the_keys_of_the_format():
     assert set(pack["architecture"]["members"][0]) == set(MEMBER_KEYS.split())
 
 
-def test_every_feature_step_can_be_stored_and_exported():
+def test_every_feature_step_can_be_stored():
     steps = set(FeatureStep.__subclasses__())
-    assert steps == set(WRITERS)
     assert steps <= set(RECORDS.values())

@@ -14,6 +14,8 @@ import torch
 import sktabembed
 from sktabembed._columns.roles import Column, TextColumn
 from sktabembed._features.steps import FeatureStep
+from sktabembed._onnx.features import GraphRows
+from sktabembed._onnx.graph import Graph
 from sktabembed._storage.file import FORMAT, read_tree
 
 HERE = Path(__file__).parent
@@ -72,6 +74,10 @@ def test_the_latest_stored_models_have_every_kind_of_column_and_feature_step():
     encoders = [model._model.encoder for model in models]
     found = {type(part) for own in encoders for part in [*own.columns, *own.steps]}
     assert found >= {*FeatureStep.__subclasses__(), *get_args(Column), TextColumn}
+    for encoder in encoders:  # So every step can be exported.
+        rows = GraphRows(Graph(), encoder.columns)
+        for step in encoder.steps:
+            assert len(rows.features(step)) == len(step.features(encoder.columns))
 
 
 def test_every_format_has_stored_models():

@@ -7,6 +7,7 @@ import numpy as np
 
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.roles import Column
+from sktabembed._columns.table import pick
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 
 OPERATIONS = {"/": np.divide, "-": np.subtract, "*": np.multiply}
@@ -67,7 +68,8 @@ class Deviation(FeatureStep):
 
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         with np.errstate(over="ignore"):
-            return [(table[self.number] - self.means[table[self.category]]).clip(-LARGEST, LARGEST)]
+            deviations = table[self.number] - pick(self.means, table[self.category])
+        return [deviations.clip(-LARGEST, LARGEST)]
 
 
 def level_means(values: np.ndarray, codes: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
@@ -81,4 +83,4 @@ def level_means(values: np.ndarray, codes: np.ndarray, weights: np.ndarray, n: i
 def calculate(operator: str, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Apply the operator in float64. Adding 0 turns -0 into 0 before a division."""
     with np.errstate(all="ignore"):
-        return np.asarray(OPERATIONS[operator](left, np.add(right, 0.0, dtype=np.float64)))
+        return OPERATIONS[operator](left, np.add(right, 0.0, dtype=np.float64))

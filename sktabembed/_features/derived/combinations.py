@@ -8,6 +8,7 @@ from scipy.optimize import nnls
 
 from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import Column
+from sktabembed._columns.table import pick
 from sktabembed._features.level_statistics import LevelSums, find
 from sktabembed._features.steps import N_FOLDS, Feature, FeatureStep, Supervision, TypedTable
 
@@ -92,11 +93,13 @@ class Combinations(FeatureStep):
     def transform(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
         found = self._find(table)
         values = self._look_up(found, folds)
-        if self.parts and (is_unseen := found < 0).any():
-            pairs = zip(self.part_weights, self.parts, strict=True)
-            total = sum(w * np.transpose(part.transform(table, folds)[1:]) for w, part in pairs)
-            values[:, 1:] = np.where(is_unseen[:, None], total, values[:, 1:])
-        return list(values.T)
+        features = [values[:, i] for i in range(self.values.shape[1])]
+        if self.parts and np.any(is_unseen := found < 0):
+            parts = [part.transform(table, folds) for part in self.parts]
+            for i in range(1, len(features)):
+                total = sum(w * part[i] for w, part in zip(self.part_weights, parts, strict=True))
+                features[i] = np.where(is_unseen, total, features[i]).astype(np.float32)
+        return features
 
     def _tabulate(self, table: TypedTable, target: Supervision) -> None:
         """Compute the ``values`` from all the rows, and again leaving out each fold in turn."""
@@ -125,8 +128,8 @@ class Combinations(FeatureStep):
 
     def _look_up(self, found: np.ndarray, folds: np.ndarray | int | None) -> np.ndarray:
         if folds is None or not self._by_fold.size:
-            return np.asarray(self.values[found])
-        return np.asarray(self._by_fold[folds, found])
+            return pick(self.values, found)
+        return self._by_fold[folds, found]
 
     def _find(self, table: TypedTable) -> np.ndarray:
         if (key := id(self.keys)) not in table.found:  # The entry keeps this id from being reused.
@@ -153,8 +156,8 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
 
 def rounded(values: np.ndarray, scale: float) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.asarray(np.rint(np.multiply(values, scale, dtype=np.float64)))
+        return np.rint(np.multiply(values, scale, dtype=np.float64))
 
 
 def is_whole(values: np.ndarray) -> np.ndarray:
-    return np.asarray((np.floor(values) == values) & (np.abs(values) <= MAX_WHOLE))
+    return (np.floor(values) == values) & (np.abs(values) <= MAX_WHOLE)

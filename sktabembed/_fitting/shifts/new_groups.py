@@ -10,6 +10,7 @@ from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import NumberColumn
 from sktabembed._columns.roles import IgnoredColumn
 from sktabembed._data.reading import FitData
+from sktabembed._features.column_steps import reads_strings
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.steps import MIN_STORED_ROWS, TypedTable
 from sktabembed._fitting.context import FitContext
@@ -94,7 +95,7 @@ def _error_between_values(values: np.ndarray, target: np.ndarray) -> tuple[np.nd
 
 def _may_fall_back(encoder: TableEncoder, j: int) -> bool:
     """Not if the column's words are read, since they tell about an unknown level too."""
-    column, has_words = encoder.columns[j], any(j in step.string_columns for step in encoder.steps)
+    column, has_words = encoder.columns[j], any(reads_strings(step, j) for step in encoder.steps)
     return isinstance(column, CategoryColumn) and len(column.levels) >= MIN_LEVELS and not has_words
 
 
