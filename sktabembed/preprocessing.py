@@ -1,5 +1,6 @@
 """Transformers for numerical columns. The estimators use them, and they also stand alone."""
 
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.cluster import KMeans
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
@@ -53,9 +55,6 @@ class NumericalTransformer(TransformerMixin, BaseEstimator):
                 "it as missing, or clip the column to a finite range."
             )
         return values
-
-    def _input_names(self, input_features: Any) -> np.ndarray:
-        return OneToOneFeatureMixin.get_feature_names_out(self, input_features)
 
 
 def _refuse_other_kinds(X: Any, owner: str) -> None:
@@ -152,7 +151,11 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
         """Return one column's knots, or its centre and scale."""
         if self.method in ("quantile", "normal"):
             return (_damped_ranks if self.method == "quantile" else _middle_ranks)(values)
-        return (_midrange if self.method == "minmax" else _median_and_spread)(values)
+        low, high = values.min() / 2, values.max() / 2
+        if self.method == "minmax":
+            return low + high, (high - low) or 1.0
+        lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75])
+        return median, (upper - lower) or (high - low) or 1.0
 
     def _adopt(self, scales: list[Any]) -> "FeatureScaler":
         """Set the fitted attributes from what ``_measure`` gave for each column."""
@@ -163,11 +166,13 @@ class FeatureScaler(OneToOneFeatureMixin, NumericalTransformer):
             self.center_, self.scale_ = np.array(scales).T
         return self
 
-    def _only(self, columns: list[int]) -> "FeatureScaler":
-        """Return the scaler of some of the columns."""
+    def _scales(self, columns: Iterable[int]) -> list[Any]:
+        """Return what ``_measure`` gave for these columns."""
         ranked = self.method in ("quantile", "normal")
-        scales = [self.knots_[j] if ranked else (self.center_[j], self.scale_[j]) for j in columns]
-        return FeatureScaler(self.method)._adopt(scales)
+        return [self.knots_[j] if ranked else (self.center_[j], self.scale_[j]) for j in columns]
+
+    def _only(self, columns: list[int]) -> "FeatureScaler":
+        return FeatureScaler(self.method)._adopt(self._scales(columns))
 
     def _scale(self, values: Any) -> Any:
         """Transform an array that is already checked, which is far quicker for a single row."""
@@ -231,16 +236,6 @@ def _middle_ranks(values: np.ndarray) -> np.ndarray:
     quantiles = np.quantile(np.repeat(*_count_distinct(values)), levels)
     distinct, position = np.unique(quantiles, return_inverse=True)
     return np.array([distinct, np.bincount(position, levels) / np.bincount(position)])
-
-
-def _midrange(values: np.ndarray) -> tuple[float, float]:
-    low, high = values.min() / 2, values.max() / 2
-    return low + high, (high - low) or 1.0
-
-
-def _median_and_spread(values: np.ndarray) -> tuple[float, float]:
-    lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75])
-    return median, (upper - lower) or _midrange(values)[1]
 
 
 class PiecewiseLinearEncoder(NumericalTransformer):
@@ -325,7 +320,8 @@ class PiecewiseLinearEncoder(NumericalTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the outputs ``<column>_bin<index>``."""
-        counts = zip(self._input_names(input_features), self.n_bins_, strict=True)
+        names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        counts = zip(names, self.n_bins_, strict=True)
         return np.array([f"{name}_bin{t}" for name, n in counts for t in range(n)], dtype=object)
 
     def _check_parameters(self) -> None:
@@ -415,7 +411,9 @@ class SpearmanKMeans(NumericalTransformer):
         """Group the columns; ``y`` is ignored."""
         check_n_groups(self.n_groups)
         values = self._read(X, reset=True)
-        self.correlation_ = _spearman(values)
+        ranks = pd.DataFrame(values).rank()
+        self.correlation_ = cosine_similarity((ranks - ranks.mean()).fillna(0).to_numpy().T)
+        np.fill_diagonal(self.correlation_, 1)
         n_distinct = len(np.unique(self.correlation_.round(9), axis=0))
         n_groups = min(count_groups(self.n_groups, values.shape[1]), n_distinct)
         seed = np.random.RandomState() if self.random_state is None else self.random_state
@@ -435,7 +433,7 @@ class SpearmanKMeans(NumericalTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the outputs ``spearmankmeans<group>``."""
-        self._input_names(input_features)
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # Only to check them.
         return np.array([f"spearmankmeans{g}" for g in range(self.n_groups_)], dtype=object)
 
 
@@ -449,13 +447,3 @@ def check_n_groups(n_groups: Any) -> None:
 def count_groups(n_groups: float, n_features: int) -> int:
     wanted = n_groups if isinstance(n_groups, Integral) else n_groups * n_features
     return max(1, min(int(wanted), n_features))
-
-
-def _spearman(values: np.ndarray) -> np.ndarray:
-    ranks = pd.DataFrame(values).rank()
-    centred = (ranks - ranks.mean()).fillna(0).to_numpy()
-    norms = np.linalg.norm(centred, axis=0)
-    normalized = centred / np.where(norms > 0, norms, 1)
-    correlation = normalized.T @ normalized
-    np.fill_diagonal(correlation, 1)
-    return correlation

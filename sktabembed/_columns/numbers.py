@@ -42,6 +42,7 @@ class ParsedColumn:
     """The stray texts that were common at fit, commonest first."""
     strays: str | None = field(default=None, kw_only=True)
     """The kind of stray text that ``fit`` saw, if any. More of that kind counts as missing."""
+    profile: NumberProfile | None = field(default=None, kw_only=True)
 
     def drop_rare_words(self, column: RawColumn, min_rows: int) -> None:
         cells = read_cells(column)
@@ -86,7 +87,6 @@ class NumberColumn(ParsedColumn):
     unsure_mark: str | None = None
     """The mark, if every text at fit was like 1,234. Its two readings differ only by a factor,
     which a model ignores. Later values are refused if they show that the other one was meant."""
-    profile: NumberProfile | None = None
 
     role = "number"
 
@@ -210,8 +210,6 @@ class NumberColumn(ParsedColumn):
 
 @dataclass
 class DurationColumn(ParsedColumn):
-    profile: NumberProfile | None = None
-
     role = "number"
 
     def read(self, column: RawColumn) -> np.ndarray:
@@ -237,7 +235,6 @@ class DateColumn(ParsedColumn):
     """The format of the text at fit. Unambiguous dates are accepted in any format."""
     first_year: int = dates.FIRST_YEAR
     """The start of the hundred years in which a year of two digits lies."""
-    profile: NumberProfile | None = None
     reads_years: bool = False
     """If not, bare years and periods outside 1900 to 2099 were stray text at fit, and stay so."""
 

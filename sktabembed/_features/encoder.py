@@ -4,7 +4,7 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,6 +31,7 @@ MAX_SCALED_ROWS = 500_000
 MAX_COMPARED_ROWS = 1000
 
 Item = TypeVar("Item")
+Arrays = list[np.ndarray]
 # A feature and a counter, since ``partial_fit`` may give a feature several inputs.
 Identity = tuple[Feature, int]
 
@@ -95,29 +96,25 @@ class TableEncoder:
     ) -> Encoded:
         """Learn how to scale the features of the fitted ``steps``, and encode ``table``."""
         numbers, codes = self._read(table, folds)
-        self.frequencies = [np.bincount(c[c != UNSEEN]) / len(c) for c in codes.T]
+        self.frequencies = [np.bincount(c[c != UNSEEN]) / len(c) for c in codes]
         self.medians = np.full(len(numbers), np.nan)
         self.add_missing_flags(numbers)
         self.add_numbers(dict(enumerate(numbers)), scaling, table.min_rows)
         for j, column in enumerate(self.columns):
             if isinstance(column, IgnoredColumn):
                 self.note_constant(j, table.raw.columns[j], table.min_rows)
-        return self._encode(numbers, codes, dtype)
+        return self.from_features(numbers, codes, len(table), dtype)
 
     def transform(
         self, table: Table, dtype: DTypeLike = np.float32, folds: np.ndarray | None = None
     ) -> Encoded:
         """Encode more rows. Those that will be trained on need ``folds``."""
-        return self.encode(TypedTable(self.columns, table), dtype, folds)
-
-    def encode(
-        self, table: TypedTable, dtype: DTypeLike = np.float32, folds: np.ndarray | None = None
-    ) -> Encoded:
-        return self._encode(*self._read(table, folds), dtype)
+        features = self._read(TypedTable(self.columns, table), folds)
+        return self.from_features(*features, len(table), dtype)
 
     def read_features(self, table: TypedTable) -> dict[Feature, np.ndarray]:
         """Return each feature's values, before any scaling."""
-        return dict(zip(self._features(), self._values(table, None), strict=True))
+        return dict(zip(self.numbers + self.categories, chain(*self._read(table)), strict=True))
 
     def add_missing_flags(self, numbers: list[np.ndarray]) -> None:
         """Give an indicator to each column that has none, if it has missing values."""
@@ -137,7 +134,7 @@ class TableEncoder:
         if self.embedded:
             methods = {part: getattr(self.scalers.get(part), "method", None) for part in methods}
         methods["binary"] = "minmax"
-        scales = {part: _scales(self.scalers.get(part)) for part in methods}
+        scales = {part: s._scales(range(s.n_features_in_)) for part, s in self.scalers.items()}
         for i, values in added.items():
             known = values[~np.isnan(values)]
             two_valued = ((known == known.min()) | (known == known.max())).all()
@@ -154,9 +151,9 @@ class TableEncoder:
                     scale = FeatureScaler(method)._measure(known)
                     if isinstance(scale, np.ndarray):
                         scale = _blurred(scale, known, min_rows)
-                    scales[part].insert(place, scale)
+                    scales.setdefault(part, []).insert(place, scale)
         for part, method in methods.items():
-            if scales[part] and method:
+            if part in scales:
                 self.scalers[part] = FeatureScaler(method)._adopt(scales[part])
 
     def note_constant(self, j: int, column: RawColumn, min_rows: int) -> None:
@@ -195,7 +192,7 @@ class TableEncoder:
 
     def unscaled(self, table: Table) -> np.ndarray:
         """Return all the numbers in their original units, with NaN for missing values."""
-        return _stack(self._read(TypedTable(self.columns, table), None)[0], slice(0, len(table)))
+        return _stack(self._read(TypedTable(self.columns, table))[0], slice(0, len(table)))
 
     @property
     def direct_columns(self) -> list[int]:
@@ -280,18 +277,15 @@ class TableEncoder:
         ]
         return direct + [feature for step in self.steps for feature in step.features(self.columns)]
 
-    def _values(self, table: TypedTable, folds: np.ndarray | None) -> list[np.ndarray]:
+    def _read(self, table: TypedTable, folds: np.ndarray | None = None) -> tuple[Arrays, Arrays]:
         made = [values for step in self.steps for values in step.transform(table, folds)]
-        return [table[j] for j in self.direct_columns] + made
+        return self.arrange([table[j] for j in self.direct_columns] + made)
 
-    def _read(
-        self, table: TypedTable, folds: np.ndarray | None
-    ) -> tuple[list[np.ndarray], np.ndarray]:
-        numbers, codes = self.arrange(self._values(table, folds))
-        return numbers, np.array(codes, dtype=np.int32).reshape(-1, len(table)).T.copy()
-
-    def _encode(self, features: list[np.ndarray], codes: np.ndarray, dtype: DTypeLike) -> Encoded:
-        n_rows, n_binary = len(codes), len(self.binary)
+    def from_features(
+        self, features: Arrays, codes: Arrays, n_rows: int, dtype: DTypeLike = np.float32
+    ) -> Encoded:
+        """Encode the values of the ``numbers`` and the ``categories``."""
+        n_binary = len(self.binary)
         numbers = np.empty((n_rows, len(self.embedded)), dtype)
         skip = np.empty_like(numbers) if "skip" in self.scalers else numbers
         flags = np.zeros((n_rows, self.n_flags), dtype)
@@ -306,7 +300,8 @@ class TableEncoder:
             flags[rows, :n_binary] = self._scaled("binary", filled[:, self.binary])
             indicators = missing[:, self.with_missing]
             flags[rows, n_binary : n_binary + indicators.shape[1]] = indicators
-        return Encoded(numbers, skip, flags, codes)
+        stacked = np.array(codes, dtype=np.int32).reshape(-1, n_rows).T.copy()
+        return Encoded(numbers, skip, flags, stacked)
 
     def _scaled(self, part: str, values: np.ndarray, only: list[int] | None = None) -> np.ndarray:
         """Scale the values of one of the ``scalers``, or ``only`` those at some positions in it."""
@@ -314,15 +309,6 @@ class TableEncoder:
             values = (scaler if only is None else scaler._only(only))._scale(values)
         limit = MAX_FLAG if part == "binary" else MAX_SCALED
         return values.clip(-limit, limit)
-
-
-def _scales(scaler: FeatureScaler | None) -> list[Any]:
-    """Return each column's scale, as ``FeatureScaler._adopt`` takes them."""
-    if scaler is None:
-        return []
-    if hasattr(scaler, "knots_"):
-        return list(scaler.knots_)
-    return list(zip(scaler.center_, scaler.scale_, strict=True))
 
 
 def _blurred(knots: np.ndarray, values: np.ndarray, min_rows: int) -> np.ndarray:

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.cells import read_cells
+from sktabembed._columns.cells import FEW_VALUES, read_cells
 from sktabembed._columns.levels import UNSEEN, CategoryColumn
 from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.roles import (
-    FEW_VALUES,
     Column,
     IgnoredColumn,
     check_ordered,
@@ -30,7 +29,7 @@ from sktabembed._features.cycles import PERIODS, DateCycles
 from sktabembed._features.derived.arithmetic import Deviation
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
-from sktabembed._features.steps import MIN_STORED_ROWS, Feature, TypedTable, features_of
+from sktabembed._features.steps import MIN_STORED_ROWS, Feature, TypedTable
 
 # The most rows of rare levels that are remembered for a column. The oldest are forgotten first.
 MAX_PENDING_ROWS = 100_000
@@ -278,9 +277,7 @@ def _add_column(
         steps += choose_text_steps(typed, reading.text_features)
     for step in steps:
         step.fit(typed, None)
-    made = features_of(steps, typed, None)
-    if not isinstance(column, IgnoredColumn) and getattr(column, "levels", None) != []:
-        made[Feature(column.name, (j,), isinstance(column, CategoryColumn))] = typed[j]
+    made = TableEncoder(columns, encoder.labelled, steps).read_features(typed)
     if made:
         encoder.columns[j] = column
         encoder.steps += steps
@@ -322,13 +319,8 @@ def reencoded(encoded: Encoded, old: TableEncoder, new: TableEncoder, table: Tab
     once = new.read_features(TypedTable(new.columns, Table(columns, table.labels)))
     values |= {f: value.repeat(n_rows) for f, value in once.items() if f.sources[0] in constants}
     values |= _unscaled(encoded, old)
-    result = new.blank(n_rows)
-    for part, where, matrix in new.scale_features(values):
-        getattr(result, part)[:, where] = matrix
-    for place, i in enumerate(new.with_missing, len(new.binary)):
-        result.flags[:, place] = np.isnan(values[numbers[i]])
-    for place, feature in enumerate(new.categories):
-        result.codes[:, place] = values[feature]
+    codes = [values[f] for f in new.categories]
+    result = new.from_features([values[f] for f in numbers], codes, n_rows)
     for (part, before), after in zip(old.identities.items(), new.identities.values(), strict=True):
         positions = {key: i for i, key in enumerate(after)}
         where = [positions[key] for key in before]

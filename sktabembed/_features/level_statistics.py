@@ -98,8 +98,7 @@ class LevelStatistics(FeatureStep):
 
     def _add(self, table: TypedTable, target: Supervision) -> "LevelSums":
         self._sums = self._sums or LevelSums(target.signal.shape[1])
-        n_levels = len(self._category(table).levels)
-        self._sums.add(n_levels, table[self.column], target.signal, target.weights, target.folds)
+        self._sums.add(len(self._category(table).levels), table[self.column], target)
         return self._sums
 
 
@@ -142,22 +141,15 @@ class LevelSums:
         self.sums = np.zeros((n_signals, N_FOLDS, 0))
         self.squares = np.zeros((n_signals, N_FOLDS))
 
-    def add(
-        self,
-        n_levels: int,
-        codes: np.ndarray,
-        signal: np.ndarray,
-        weights: np.ndarray,
-        folds: np.ndarray,
-    ) -> None:
+    def add(self, n_levels: int, codes: np.ndarray, target: Supervision) -> None:
         if more := n_levels - self.totals.shape[1]:
             self.totals = np.pad(self.totals, [(0, 0), (0, more)])
             self.sums = np.pad(self.sums, [(0, 0), (0, 0), (0, more)])
-        weights = np.where(codes >= 0, weights, 0)
+        weights, folds = np.where(codes >= 0, target.weights, 0), target.folds
         # ``add.at`` is quick only with one index, and values of the sums' own dtype.
         slots = folds.astype(np.int64) * n_levels + codes
         np.add.at(self.totals.reshape(-1), slots, weights.astype(np.float64))
-        for sums, squares, values in zip(self.sums, self.squares, signal.T, strict=True):
+        for sums, squares, values in zip(self.sums, self.squares, target.signal.T, strict=True):
             np.add.at(sums.reshape(-1), slots, (weights * values).astype(np.float64))
             squares += np.bincount(folds, weights * values**2, N_FOLDS)
 

@@ -106,7 +106,7 @@ class Combinations(FeatureStep):
         found = self._find(table)
         signal = target.signal[:, : MAX_STATISTICS * self.uses_target]
         sums = LevelSums(signal.shape[1])
-        sums.add(len(self.keys), found, signal, target.weights, target.folds)
+        sums.add(len(self.keys), found, replace(target, signal=signal))
         examples = np.zeros(len(self.keys) + 1, dtype=int)  # A row that has each key.
         examples[found] = np.arange(len(found))
         in_parts = [part._find(table)[examples[:-1]] for part in self.parts]

@@ -1,6 +1,7 @@
 """Choose derived features on half of a sample, and keep those that help on the other half."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import islice, product
 from typing import Any
 
@@ -221,7 +222,7 @@ class Screening:
     def _level_effects(self, levels: np.ndarray) -> np.ndarray:
         """Encode a category for the trees by its mean target, out of fold if it has many levels."""
         target, sums = self.target, LevelSums(1)
-        sums.add(levels.max() + 1, levels, target.signal[:, :1], target.weights, target.folds)
+        sums.add(levels.max() + 1, levels, replace(target, signal=target.signal[:, :1]))
         if levels.max() >= MAX_ONE_HOT:
             return sums.out_of_fold(levels, target.folds)[:, 0]
         return sums.statistics()[levels, 0]
