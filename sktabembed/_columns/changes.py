@@ -83,13 +83,6 @@ def compare_numbers(profile: NumberProfile, values: np.ndarray) -> Comparison:
     return Comparison(then, now, profile.n_rows or USUAL_ROWS, values.size)
 
 
-def compare_times(profile: NumberProfile, values: np.ndarray) -> Comparison:
-    """Compare a time column, which may move on: only earlier and missing times are a change."""
-    found = compare_numbers(profile, values)
-    then, now = (np.array([s[0], s[1:-1].sum(), 0, s[-1]]) for s in (found.then, found.now))
-    return replace(found, then=then, now=now)
-
-
 def compare_levels(column: CategoryColumn, profile: LevelProfile, raw: RawColumn) -> Comparison:
     bins, is_new, is_written = level_bins(column, profile, raw)
     counted = is_written if profile.is_hashed else is_written & ~is_new

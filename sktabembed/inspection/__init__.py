@@ -153,21 +153,14 @@ class DriftDisplay(Display):
         kinds = (is_drifted, "C3", "Drifted"), (~is_drifted, "0.7", "Small, or within chance")
         for marks, color, name in kinds:
             if marks.any():
-                ax.barh(places[marks], report["distance"][marks], color=color, label=name)
-        for place, row in zip(places[is_drifted], report[is_drifted].itertuples(), strict=True):
-            is_inside = row.distance > 0.7
-            ax.annotate(
-                f"effect {float(f'{row.effect:.3g}'):+,g}",
-                (row.distance, place),
-                (-4 if is_inside else 4, 0),
-                textcoords="offset points",
-                ha="right" if is_inside else "left",
-                va="center",
-                color="white" if is_inside else None,
-            )
+                bars = ax.barh(places[marks], report["distance"][marks], color=color, label=name)
+                if marks is is_drifted:
+                    texts = [f"effect {float(f'{e:.3g}'):+,g}" for e in report["effect"][marks]]
+                    ax.bar_label(bars, texts, padding=4)
         ax.set_yticks(places, report.index.map(as_written))
         ax.yaxis.set_inverted(True)
-        ax.set(xlim=(0, 1), xlabel="Jensen-Shannon distance from the training rows")
+        ax.set(xticks=np.linspace(0, 1, 6), xlim=(0, 1.25))  # With space for the effects.
+        ax.set_xlabel("Jensen-Shannon distance from the training rows")
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False)
 
 

@@ -1,6 +1,7 @@
 """Which columns of new rows differ from the training rows, and what that does to predictions."""
 
 from calendar import day_name
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,13 @@ from sktabembed._columns.changes import (
     compare_levels,
     compare_numbers,
     compare_texts,
-    compare_times,
     level_bins,
 )
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
-from sktabembed._columns.roles import Column, IgnoredColumn, TextColumn
+from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import RawColumn, Table
 from sktabembed._features.cycles import PERIODS, DateCycles, count_parts
 from sktabembed._features.steps import TypedTable
@@ -93,9 +93,13 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
             distances[j], drifted[j] = sure[cycle], cycle
     effects, changes = np.full(len(columns), np.nan), [""] * len(columns)
     measured = mean_effects(model, table, list(drifted)) if drifted else ()
+    has_two_classes = np.shape(getattr(estimator, "classes_", ())) == (2,)
     for (j, cycle), effect in zip(drifted.items(), measured, strict=True):
-        effects[j] = effect[-1] if _has_two_classes(estimator) else effect[np.abs(effect).argmax()]
-        changes[j] = _describe(columns[j], table.columns[j], found[j][cycle], cycle)
+        effects[j] = effect[-1] if has_two_classes else effect[np.abs(effect).argmax()]
+        then, now = found[j][cycle].then, found[j][cycle].now
+        place = int(np.argmax(now - then))
+        label = _label(columns[j], table.columns[j], place, len(now), cycle)
+        changes[j] = f"{label}: {then[place]:.0%} to {now[place]:.0%}"
     report = {
         "distance": distances,
         "drifted": np.isin(np.arange(len(columns)), list(drifted)),
@@ -103,10 +107,6 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
         "change": changes,
     }
     return pd.DataFrame(report, pd.Index([column.name for column in columns], name="column"))
-
-
-def _has_two_classes(estimator: Any) -> bool:
-    return np.shape(getattr(estimator, "classes_", ())) == (2,)
 
 
 def _moving_columns(model: Model, table: Table) -> list[int]:
@@ -147,27 +147,22 @@ def _compare(column: Any, raw: RawColumn, is_time: bool) -> Comparison:
             f"This model holds no distribution of column {column.name!r}, since an earlier version "
             "of sktabembed fitted it. Refit it, to have drift reports."
         )
-    if isinstance(column, TextColumn):
-        assert column.profile is not None
+    if column.role == "text":
         return compare_texts(column.profile, raw)
-    if isinstance(column, CategoryColumn):
-        assert column.profile is not None
+    if column.role == "category":
         return compare_levels(column, column.profile, raw)
-    compare = compare_times if is_time else compare_numbers
-    return compare(column.profile, column.read(raw).astype(np.float64))
+    found = compare_numbers(column.profile, column.read(raw).astype(np.float64))
+    # A time may move on, so only earlier and missing times are a change.
+    then, now = (np.array([s[0], s[1:-1].sum(), 0, s[-1]]) for s in (found.then, found.now))
+    return replace(found, then=then, now=now) if is_time else found
 
 
-def _describe(column: Column, raw: RawColumn, found: Comparison, cycle: str) -> str:
-    place, n_bins = int(np.argmax(found.now - found.then)), len(found.now)
-    if cycle:
-        label = day_name[place] if cycle == "weekday" else f"hour {place}"
-    else:
-        label = "missing" if place == n_bins - 1 else _label(column, raw, place, n_bins)
-    return f"{label}: {found.then[place]:.0%} to {found.now[place]:.0%}"
-
-
-def _label(column: Column, raw: RawColumn, place: int, n_bins: int) -> str:
+def _label(column: Column, raw: RawColumn, place: int, n_bins: int, cycle: str) -> str:
     """Say which values a bin holds."""
+    if cycle:
+        return day_name[place] if cycle == "weekday" else f"hour {place}"
+    if place == n_bins - 1:
+        return "missing"
     is_new = place == n_bins - 2
     if isinstance(column, IgnoredColumn):
         return "unfamiliar words" if is_new else "common words"

@@ -22,8 +22,6 @@ from sktabembed._runtime import default_modes
 
 # For each column of learned_thresholds, the value of w * x + b, taking w as positive.
 EXTENTS = {"outer_low": -1.0, "low": -0.5, "threshold": 0.0, "high": 0.5, "outer_high": 1.0}
-
-
 MAX_PROBE_ROWS = 20_000
 
 
@@ -98,13 +96,7 @@ class Embedded:
         scaler = self.encoder.scalers.get("numbers")
         if scaler is None:
             return scaled
-        return scaler.inverse_transform(self._widened(self.alone(position, scaled)))[:, position]
-
-    def alone(self, position: int, values: np.ndarray) -> np.ndarray:
-        """Return rows in which every other feature is missing."""
-        rows = np.full((len(values), len(self.names)), np.nan)
-        rows[:, position] = values
-        return rows
+        return scaler._only([position]).inverse_transform(scaled[:, None])[:, 0]
 
     @torch.no_grad()
     @default_modes()
@@ -119,14 +111,9 @@ class Embedded:
 
     def scale(self, values: np.ndarray) -> np.ndarray:
         """Scale the values as the network reads them, followed by the derived features."""
-        values = self._widened(values)
-        filled = np.where(np.isnan(values), self.encoder.medians[self.encoder.embedded], values)
+        filled = np.tile(self.encoder.medians[self.encoder.embedded], (len(values), 1))
+        np.copyto(filled[:, : len(self.features)], values, where=~np.isnan(values))
         return self.encoder._scaled("numbers", filled)
-
-    def _widened(self, values: np.ndarray) -> np.ndarray:
-        """Append the derived features, as missing."""
-        n_derived = len(self.encoder.embedded) - len(self.features)
-        return np.pad(values, [(0, 0), (0, n_derived)], constant_values=np.nan)
 
 
 def feature_embedding(
@@ -146,7 +133,8 @@ def feature_embedding(
     """
     embedded = Embedded(estimator, member)
     position, points = embedded.position(feature), _as_numbers(values)
-    vectors = embedded.embed(embedded.alone(position, points))[:, position]
+    rows = np.where(np.arange(len(embedded.names)) == position, points[:, None], np.nan)
+    vectors = embedded.embed(rows)[:, position]
     return pd.DataFrame(vectors, index=pd.Index(points, name=embedded.names[position]))
 
 

@@ -123,14 +123,15 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             return_estimator=True,
             error_score="raise",
         )["estimator"]
-        folds = zip(self.estimators_, splits, strict=True)
-        weights = params.get("sample_weight")
-        scores = [_score(scorer, model, X, y, weights, held) for model, (_, held) in folds]
-        self.fold_scores_ = np.array(scores)
+        n_rows, weights = len(np.asarray(y)), params.get("sample_weight")
+        held = [np.arange(n_rows)[rows] for _, rows in splits]
+        folds = list(zip(self.estimators_, held, strict=True))
+        self.fold_scores_ = np.array([_score(scorer, m, X, y, weights, rows) for m, rows in folds])
         if is_classifier(self):
             self._multilabel = type_of_target(y) == "multilabel-indicator"
             self.classes_ = label_classes(np.shape(y)[1]) if self._multilabel else np.unique(y)
-        self.oof_prediction_ = self._out_of_fold(X, len(np.asarray(y)), splits)
+        predictions = [self._output(model, _safe_indexing(X, rows)) for model, rows in folds]
+        self.oof_prediction_ = out_of_fold_mean(n_rows, held, predictions)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -208,12 +209,6 @@ class FoldEnsemble(MetaEstimatorMixin, BaseEstimator):
             return list(GroupKFold(self.cv).split(X, y, groups)), left
         cv = check_cv(self.cv, y, classifier=is_classifier(self))
         return list(cv.split(X, y, groups)), left
-
-    def _out_of_fold(self, X: Any, n_rows: int, splits: list[Any]) -> np.ndarray:
-        held = [np.arange(n_rows)[rows] for _, rows in splits]
-        parts = zip(self.estimators_, held, strict=True)
-        predictions = [self._output(model, _safe_indexing(X, rows)) for model, rows in parts]
-        return out_of_fold_mean(n_rows, held, predictions)
 
     @each_warning_once()
     def _mean(self, X: Any) -> np.ndarray:

@@ -182,7 +182,12 @@ def search_space(estimator: Any, source: str = "compact") -> dict[str, Any]:
         if isinstance(embedding, kind) or isinstance(architecture.backbone, kind):
             space |= part
     if source == "embedding_paper" and isinstance(embedding, BinnedEmbedding):
-        space |= _bin_space(embedding)
+        if embedding.strategy == "target":
+            space["embedding__min_samples_leaf"] = Range(1, 128)
+            space["embedding__min_impurity_decrease"] = Range(1e-9, 1e-2, log=True)
+        if getattr(embedding, "order_penalty", 0):
+            cosine = isinstance(embedding, PiecewiseLinearEmbedding)
+            space["embedding__order_penalty"] = Range(0.01, 100.0 if cosine else 1.0)
     if not hasattr(embedding, "d_embedding"):
         space.pop("embedding__d_embedding", None)
     flat = not hasattr(estimator, "backbone")
@@ -210,17 +215,6 @@ def _lists_allowed() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Choices for a categorical distribution")
         yield
-
-
-def _bin_space(embedding: Any) -> Space:
-    space: Space = {}
-    if embedding.strategy == "target":
-        space["embedding__min_samples_leaf"] = Range(1, 128)
-        space["embedding__min_impurity_decrease"] = Range(1e-9, 1e-2, log=True)
-    if embedding.order_penalty:
-        cosine = isinstance(embedding, PiecewiseLinearEmbedding)
-        space["embedding__order_penalty"] = Range(0.01, 100.0 if cosine else 1.0)
-    return space
 
 
 def _distribution(values: Range | list[Any]) -> Any:
