@@ -13,19 +13,15 @@ import numpy as np
 MAX_BINS, MAX_BLOCKS, MAX_WIDTH = 1_000_000, 1000, 100_000
 
 
-def check_integer(name: str, value: Any, minimum: int = 1, *, also: Collection[Any] = ()) -> None:
+def check_integer(
+    name: str, value: Any, minimum: int = 1, *, limit: float = math.inf, also: Collection[Any] = ()
+) -> None:
+    """Require an integer. A ``limit`` refuses a huge network before it is slowly built."""
     if _is_among(value, also):
         return
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         refuse(name, value, f"an integer of at least {minimum}", also)
-
-
-def check_size(
-    name: str, value: Any, limit: int, *, minimum: int = 1, also: Collection[Any] = ()
-) -> None:
-    """Require an integer up to ``limit``, before a huge network is slowly built."""
-    check_integer(name, value, minimum, also=also)
-    if isinstance(value, Integral) and int(value) > limit:
+    if int(value) > limit:
         raise ValueError(f"{name} is {int(value):,}, and the limit is {limit:,}. Lower it.")
 
 
@@ -47,9 +43,10 @@ def check_number(
         refuse(name, value, f"a number {lower}{upper}", also)
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(name: str, value: Any, choices: Collection[Any], other: str = "") -> None:
+    """Require one of the ``choices``. ``other`` describes what else the caller has allowed."""
     if not _is_among(value, choices):
-        refuse(name, value, "", choices)
+        refuse(name, value, other, choices)
 
 
 def check_flag(name: str, value: Any) -> None:
@@ -62,7 +59,7 @@ Auto = Literal["auto"]
 RandomSeed = Annotated[Any, "int, RandomState, Generator or None"]
 Splits = Annotated[Any, '"auto", int, splitter, list of index pairs or None']
 Count = Annotated[int, check_integer]
-BlockCount = Annotated[int, partial(check_size, limit=MAX_BLOCKS)]
+BlockCount = Annotated[int, partial(check_integer, limit=MAX_BLOCKS)]
 Positive = Annotated[float, partial(check_number, positive=True)]
 NonNegative = Annotated[float, check_number]
 DropoutRate = Annotated[float, partial(check_number, below=1)]

@@ -35,7 +35,6 @@ from sktabembed._parameters import (
     built_in_fields,
     check_fields,
     check_integer,
-    check_size,
 )
 
 __all__ = ["MLP", "BackboneInfo", "FTTransformer", "RealMLP", "ResNet", "TabM", "TabR"]
@@ -101,7 +100,7 @@ class Backbone(BaseEstimator):
 
 def _check_widths(name: str, value: Any, also: Any) -> None:
     widths = as_list(value)
-    check_size(f"The length of {name}", len(widths), MAX_BLOCKS, minimum=0)
+    check_integer(f"The length of {name}", len(widths), 0, limit=MAX_BLOCKS)
     for width in widths or [value]:
         check_integer(f"Each of {name}", width)
 
@@ -270,7 +269,7 @@ class TabR(Backbone):
 
     d_block: Count = 64
     """Width of the keys, and between the blocks."""
-    n_encoder_blocks: Annotated[int, partial(check_size, limit=MAX_BLOCKS, minimum=0)] = 0
+    n_encoder_blocks: Annotated[int, partial(check_integer, limit=MAX_BLOCKS, minimum=0)] = 0
     """Residual blocks before the lookup. Every stored row goes through them at every step."""
     n_blocks: BlockCount = 1
     """Residual blocks after the lookup."""

@@ -28,18 +28,18 @@ from sktabembed._nn.periodic import PeriodicWaves
 from sktabembed._nn.rebuilt import Rebuilt
 from sktabembed._nn.tanh import TanhSteps
 from sktabembed._parameters import (
+    MAX_BINS,
     MAX_WIDTH,
     Auto,
     Count,
     NonNegative,
     Positive,
     as_list,
+    check_choice,
     check_fields,
     check_integer,
     check_number,
-    check_size,
     is_sequence,
-    refuse,
 )
 from sktabembed.preprocessing import (
     PiecewiseLinearEncoder,
@@ -60,7 +60,7 @@ __all__ = [
 
 
 Layers = Literal["L0", "L", "L0R", "LR", "LRLR"]
-Width = Annotated[int, partial(check_size, limit=MAX_WIDTH)]
+Width = Annotated[int, partial(check_integer, limit=MAX_WIDTH)]
 SCHEMES = ("private", "shared", "correlation", "order", "bins")
 
 
@@ -152,8 +152,7 @@ class Embedding(BaseEstimator):
         check_n_groups(self.n_groups)
         if is_sequence(self.sharing) or hasattr(self.sharing, "fit"):
             return
-        if not isinstance(self.sharing, str) or self.sharing not in SCHEMES:
-            refuse("sharing", self.sharing, "a list of group labels, a grouper", SCHEMES)
+        check_choice("sharing", self.sharing, SCHEMES, "a list of group labels, a grouper")
         if self.sharing == "bins" and getattr(self, "strategy", None) != "target":
             raise ValueError(
                 "sharing='bins' groups features by their number of target-aware bins, so it needs "
@@ -166,7 +165,7 @@ class Embedding(BaseEstimator):
     def _pack(self, spec: EmbeddingSpec, plan: Plan) -> nn.Module:
         raise NotImplementedError
 
-    def _groups(self, sample: Sample, bin_counts: np.ndarray | None = None) -> list[int]:
+    def _groups(self, sample: Sample, bin_counts: Any = None) -> list[int]:
         """Return each feature's group, numbered in the order of the groups' first features."""
         sharing, n_groups, n_features = self.sharing, self.n_groups, sample.info.n_features
         if is_sequence(sharing):
@@ -176,10 +175,8 @@ class Embedding(BaseEstimator):
         elif sharing == "shared":
             labels = np.zeros(n_features)
         elif sharing in ("order", "bins"):
-            order = np.arange(n_features)
-            if sharing == "bins" and bin_counts is not None:
-                order = np.argsort(bin_counts, kind="stable")
-            labels = np.empty(n_features)
+            keys = bin_counts if sharing == "bins" else np.arange(n_features)
+            order, labels = np.argsort(keys, kind="stable"), np.empty(n_features)
             blocks = np.array_split(order, count_groups(n_groups, n_features))
             for group, block in enumerate(blocks):
                 labels[block] = group
@@ -359,23 +356,25 @@ class PeriodicEmbedding(Embedding):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BinnedEmbedding(Embedding):
-    n_bins: int = 48
+    n_bins: Annotated[int, partial(check_integer, limit=MAX_BINS)] = 48
     """As in :class:`~sktabembed.preprocessing.PiecewiseLinearEncoder`, like the next three."""
     strategy: Literal["quantile", "target"] = "quantile"
     """With ``"target"``, each member finds its bins on the rows that it trains on, and
     ``sharing="bins"`` can group the features by their number of bins."""
-    min_samples_leaf: int | Auto = "auto"
-    min_impurity_decrease: float = 1e-4
-
-    def _check(self) -> None:
-        self._encoder(classes=False)._check_parameters()
-        super()._check()
+    min_samples_leaf: Count | Auto = "auto"
+    min_impurity_decrease: NonNegative = 1e-4
 
     def _plan(self, sample: Sample) -> Plan:
         X, y = sample.info.X, sample.info.y
         if X is None:
             raise ValueError(f"{type(self).__name__} finds its bins in info.X, which is None.")
-        encoder = self._encoder(classes=sample.info.is_classification)
+        encoder = PiecewiseLinearEncoder(
+            self.n_bins,
+            self.strategy,
+            min_samples_leaf=self.min_samples_leaf,
+            min_impurity_decrease=self.min_impurity_decrease,
+            target_type="classes" if sample.info.is_classification else "continuous",
+        )
         if self.strategy == "target" and y is not None:
             # A member's bins must not depend on its validation targets.
             members = [encoder.fit(X[rows], y[rows]).bin_edges_ for rows in sample.member_rows]
@@ -386,15 +385,6 @@ class BinnedEmbedding(Embedding):
         for member, feature in np.ndindex(sizes.shape):
             padded[member, feature, : sizes[member, feature]] = members[member][feature]
         return {"groups": self._groups(sample, sizes.mean(axis=0)), "edges": padded}
-
-    def _encoder(self, *, classes: bool) -> PiecewiseLinearEncoder:
-        return PiecewiseLinearEncoder(
-            self.n_bins,
-            self.strategy,
-            min_samples_leaf=self.min_samples_leaf,
-            min_impurity_decrease=self.min_impurity_decrease,
-            target_type="classes" if classes else "continuous",
-        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

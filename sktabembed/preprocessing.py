@@ -21,15 +21,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from sktabembed._parameters import (
-    MAX_BINS,
-    Auto,
-    check_choice,
-    check_integer,
-    check_number,
-    check_size,
-    refuse,
-)
+from sktabembed._parameters import MAX_BINS, Auto, check_choice, check_integer, check_number, refuse
 
 __all__ = ["FeatureScaler", "PiecewiseLinearEncoder", "SpearmanKMeans"]
 
@@ -296,7 +288,11 @@ class PiecewiseLinearEncoder(NumericalTransformer):
 
     def fit(self, X: Any, y: Any = None) -> "PiecewiseLinearEncoder":
         """Find each column's edges; ``y`` is needed for ``strategy="target"`` only."""
-        self._check_parameters()
+        check_integer("n_bins", self.n_bins, limit=MAX_BINS)
+        check_choice("strategy", self.strategy, ("quantile", "target"))
+        check_integer("min_samples_leaf", self.min_samples_leaf, also=["auto"])
+        check_number("min_impurity_decrease", self.min_impurity_decrease)
+        check_choice("target_type", self.target_type, ("auto", "continuous", "classes"))
         if self.strategy == "target" and y is None:
             raise ValueError(
                 "strategy='target' requires y to be passed, but the target y is None. Call "
@@ -323,13 +319,6 @@ class PiecewiseLinearEncoder(NumericalTransformer):
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         counts = zip(names, self.n_bins_, strict=True)
         return np.array([f"{name}_bin{t}" for name, n in counts for t in range(n)], dtype=object)
-
-    def _check_parameters(self) -> None:
-        check_size("n_bins", self.n_bins, MAX_BINS)
-        check_choice("strategy", self.strategy, ("quantile", "target"))
-        check_integer("min_samples_leaf", self.min_samples_leaf, also=["auto"])
-        check_number("min_impurity_decrease", self.min_impurity_decrease)
-        check_choice("target_type", self.target_type, ("auto", "continuous", "classes"))
 
     def _tree_and_target(self, values: np.ndarray, y: Any) -> tuple[Any, np.ndarray]:
         target = check_array(y, ensure_2d=False, dtype=None, input_name="y")

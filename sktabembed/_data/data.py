@@ -11,13 +11,7 @@ import sklearn
 from pandas.api.types import is_numeric_dtype
 
 from sktabembed._columns.table import Table, read_table
-from sktabembed._targets.objective import (
-    Objective,
-    add_offset,
-    offset_weights,
-    read_offset,
-    remove_offset,
-)
+from sktabembed._targets.objective import Objective, add_offset, read_offset
 from sktabembed._targets.reading import read_weights
 from sktabembed._targets.task import TargetSummary, Task, class_totals
 
@@ -94,8 +88,16 @@ def with_offset(data: Data, offset: Any, objective: Objective, suffix: str = "")
         )
     check_same_order(data.X, suffix, offset=offset)
     values = read_offset(offset, len(data.y), objective, "offset" + suffix)
-    y = remove_offset(data.y, values, objective.link, suffix)
-    weights = data.weights * offset_weights(values, objective.power)
+    is_empty = np.isneginf(values)
+    if (rows := np.flatnonzero(is_empty & data.y.reshape(len(values), -1).any(axis=1))).size:
+        raise ValueError(
+            f"offset{suffix} is -inf, which is no exposure, in {rows.size} rows whose y{suffix} is "
+            f"positive, first at position {rows[0]}. Drop them, or give them some exposure."
+        )
+    if is_empty.all():
+        raise ValueError(f"offset{suffix} is -inf in every row. Give some row an exposure.")
+    y = add_offset(data.y, -np.where(is_empty, 0, values), objective.link)
+    weights = data.weights * (np.exp((2 - objective.power) * values) if objective.power else 1.0)
     return replace(data, y=y, weights=weights, offset=values)
 
 

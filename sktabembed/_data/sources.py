@@ -18,17 +18,6 @@ class Chunk(NamedTuple):
     """Where the rows come from, for messages."""
 
 
-class Source:
-    """A table that can be read again and again, with its rows in the same order."""
-
-    names: list[Any] | None
-    """The labels of its columns; an array has none."""
-
-    def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
-        """Yield every row once, in chunks that are not empty, with these columns or all."""
-        raise NotImplementedError
-
-
 @contextmanager
 def named_in_errors(origin: str) -> Iterator[None]:
     try:
@@ -42,18 +31,7 @@ def rows_per_chunk(n_columns: int) -> int:
     return max(1, CHUNK_CELLS // max(n_columns, 8))
 
 
-def open_source(X: Any) -> Source | None:
-    if isinstance(X, np.memmap) and X.ndim == 2 and X.size:
-        return MemmapSource(X)
-    # A module that is not yet imported cannot have made X.
-    if isinstance(X, getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())):
-        return ArrowSource(X)
-    if isinstance(X, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())):
-        return DaskSource(X)
-    return None
-
-
-class MemmapSource(Source):
+class MemmapSource:
     names = None
 
     def __init__(self, array: np.memmap) -> None:
@@ -71,7 +49,7 @@ class MemmapSource(Source):
             yield Chunk(rows, f"the rows from {start:,} on")
 
 
-class DaskSource(Source):
+class DaskSource:
     def __init__(self, frame: Any) -> None:
         self.frame, self.names = frame, list(frame.columns)
 
@@ -105,7 +83,7 @@ def _selected(rows: Any, names: list[Any]) -> Any:
     return rows[names]
 
 
-class ArrowSource(Source):
+class ArrowSource:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         self.names = _column_names(dataset.schema)
@@ -169,6 +147,22 @@ class ArrowSource(Source):
                 parts = getattr(fragment, "split_by_row_group", [fragment].copy)()
             for part in parts:
                 yield _origin(fragment), part, {"schema": schema}
+
+
+# Each can be read again and again, with its rows in the same order. ``names`` are its columns'
+# labels, and ``chunks`` yields every row once, in chunks that are not empty.
+Source = MemmapSource | DaskSource | ArrowSource
+
+
+def open_source(X: Any) -> Source | None:
+    if isinstance(X, np.memmap) and X.ndim == 2 and X.size:
+        return MemmapSource(X)
+    # A module that is not yet imported cannot have made X.
+    if isinstance(X, getattr(sys.modules.get("pyarrow.dataset"), "Dataset", ())):
+        return ArrowSource(X)
+    if isinstance(X, getattr(sys.modules.get("dask.dataframe"), "DataFrame", ())):
+        return DaskSource(X)
+    return None
 
 
 def _fragments(dataset: Any) -> list[Any]:

@@ -198,11 +198,8 @@ def _summary(piece: Data, log1p: bool) -> tuple[np.ndarray, ...]:
     """Return two targets with the piece's mean and variance, their weights, and its range."""
     fit = ValueTransform.fit(piece.y, piece.weights, Objective("squared_error", log1p=log1p))
     y, weights = piece.y.reshape(len(piece.y), -1), np.full(2, piece.weights.sum() / 2)
-    return (
-        fit.decode(np.outer([-1, 1], np.ones(y.shape[1]))),
-        weights,
-        np.stack([y.min(0), y.max(0)]),
-    )
+    values = fit.decode(np.outer([-1, 1], np.ones(y.shape[1])))
+    return values, weights, np.stack([y.min(0), y.max(0)])
 
 
 def _join(pieces: list[Data]) -> Data:

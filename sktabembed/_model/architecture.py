@@ -21,7 +21,7 @@ from sktabembed._nn.linear import LinearLines
 from sktabembed._nn.members import PerMember
 from sktabembed._nn.monotone import Constraints, MonotoneBranch
 from sktabembed._nn.network import Network
-from sktabembed._parameters import MAX_WIDTH, check_choice, check_size, refuse
+from sktabembed._parameters import MAX_WIDTH, check_choice, check_integer, refuse
 from sktabembed._runtime import global_seed, use_one_thread_after_fork
 from sktabembed._warnings import warn
 from sktabembed.backbones import BackboneDefaults, BackboneInfo
@@ -118,7 +118,7 @@ class Architecture:
         check_choice("type_embedding", self.type_embedding, fusions)
         positions = (None, "pre_add", "pre_concat", "post_add", "post_concat")
         check_choice("positional_embedding", self.positional_embedding, positions)
-        check_size("d_pos", self.d_pos, MAX_WIDTH, also=["auto"])
+        check_integer("d_pos", self.d_pos, limit=MAX_WIDTH, also=["auto"])
         if self.d_pos != "auto" and self.positional_embedding is None:
             raise ValueError(f"d_pos={self.d_pos} needs a positional_embedding. Choose one.")
         if self._position("post") and not (self.reads_tokens and is_built_in(self.backbone)):

@@ -114,8 +114,8 @@ class Objective:
 
 
 def check_loss(loss: Any, names: list[str]) -> None:
-    if not callable(loss) and not (isinstance(loss, str) and loss in names):
-        refuse("loss", loss, "a callable", names)
+    if not callable(loss):
+        check_choice("loss", loss, names, "a callable")
 
 
 def read_offset(offset: Any, n_rows: int, loss: Any, argument: str = "offset") -> np.ndarray:
@@ -138,21 +138,3 @@ def add_offset(values: np.ndarray, offset: np.ndarray | None, link: str) -> np.n
     if offset is None:
         return values
     return np.asarray(values.T * np.exp(offset) if link == "log" else values.T + offset).T
-
-
-def remove_offset(y: np.ndarray, offset: np.ndarray, link: str, suffix: str = "") -> np.ndarray:
-    """Return what the targets would be with an offset of 0."""
-    is_empty = np.isneginf(offset)
-    if (rows := np.flatnonzero(is_empty & y.reshape(len(y), -1).any(axis=1))).size:
-        raise ValueError(
-            f"offset{suffix} is -inf, which is no exposure, in {rows.size} rows whose y{suffix} is "
-            f"positive, first at position {rows[0]}. Drop them, or give them some exposure."
-        )
-    if is_empty.all():
-        raise ValueError(f"offset{suffix} is -inf in every row. Give some row an exposure.")
-    return add_offset(y, -np.where(is_empty, 0, offset), link)
-
-
-def offset_weights(offset: np.ndarray, power: float) -> np.ndarray:
-    """Return the factors on the rows' weights, for a loss of this variance power."""
-    return np.exp((2 - power) * offset) if power else np.ones(len(offset))

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._parameters import check_choice, check_flag, check_number, refuse
+from sktabembed._parameters import check_choice, check_flag, check_number
 from sktabembed._targets.objective import Objective
 from sktabembed._targets.reading import check_target_count, read_labels, read_values
 from sktabembed._targets.transforms import ClassTransform, TargetTransform, ValueTransform
@@ -57,10 +57,8 @@ class Regression:
             raise ValueError(f"The last row of {argument} is the total of the others. Drop it.")
         return values
 
-    def check_chunk(
-        self, y: np.ndarray, classes: Any, known: TargetTransform | None
-    ) -> TargetSummary:
-        """Check the targets of a call of ``partial_fit`` against those of the earlier calls."""
+    def check_chunk(self, y: np.ndarray, classes: Any, known: Any) -> TargetSummary:
+        """Check the targets of ``partial_fit`` against the ``known`` transform, if there is one."""
         if known is not None:
             check_target_count(y, known.n_outputs // known.n_quantiles)
         return TargetSummary()
@@ -88,10 +86,8 @@ class Classification:
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
                 check_number(f"class_weight[{label!r}]", weight)
-        elif self.class_weight is None or isinstance(self.class_weight, str):
-            check_choice("class_weight", self.class_weight, ("balanced", None))
         else:
-            refuse("class_weight", self.class_weight, "a dict by label", ["balanced", None])
+            check_choice("class_weight", self.class_weight, ("balanced", None), "a dict by label")
 
     @property
     def calibrates(self) -> bool:
@@ -101,16 +97,37 @@ class Classification:
     def read(self, y: Any, n_rows: int, argument: str) -> np.ndarray:
         return read_labels(y, n_rows, argument)
 
-    def check_chunk(
-        self, y: np.ndarray, classes: Any, known: TargetTransform | None
-    ) -> TargetSummary:
-        """Check the labels of a call of ``partial_fit`` against ``classes`` and earlier calls."""
+    def check_chunk(self, y: np.ndarray, classes: Any, known: Any) -> TargetSummary:
+        """Check the labels of ``partial_fit`` against ``classes`` and the ``known`` transform."""
         if isinstance(self.class_weight, str):
             raise ValueError(
                 "class_weight='balanced' needs all of y, and partial_fit sees a part. Pass a dict, "
                 "as in dict(zip(classes, compute_class_weight('balanced', classes=classes, y=y)))."
             )
-        return TargetSummary(declare_classes(y, classes, cast(ClassTransform | None, known)))
+        if known is not None:
+            check_target_count(y, len(known.classes) if known.multilabel else 1)
+        if y.ndim > 1:
+            return TargetSummary()
+        if classes is not None:
+            labels = np.unique(read_labels(list(classes), len(classes), "classes"))
+            if known is not None and not pd.Index(labels).equals(pd.Index(known.classes)):
+                raise ValueError(
+                    f"classes={labels.tolist()} is not the same as on the first call, which had "
+                    f"{known.classes.tolist()}. Leave it out, or start afresh."
+                )
+        elif known is not None:
+            labels = known.classes
+        else:
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit. List every label that any "
+                "chunk may have."
+            )
+        if (strangers := y[pd.Index(labels).get_indexer(y) < 0]).size:
+            raise ValueError(
+                f"y has the label {strangers.tolist()[0]!r}, which is not among the classes "
+                f"{labels.tolist()[:20]}. Drop those rows, or start afresh with it in classes."
+            )
+        return TargetSummary(pd.Series(1.0, index=labels))
 
     def target_transform(
         self, y: np.ndarray, weights: np.ndarray, trained: np.ndarray | slice, whole: TargetSummary
@@ -126,37 +143,6 @@ Task = Regression | Classification
 def class_totals(y: np.ndarray, weights: np.ndarray) -> pd.Series:
     """Return the total weight of each class."""
     return pd.Series(weights).groupby(y).sum()
-
-
-def declare_classes(y: np.ndarray, classes: Any, known: ClassTransform | None) -> pd.Series | None:
-    """Check a chunk of ``partial_fit`` against ``classes``, and against the ``known`` ones.
-
-    Return a total of 1 for every class, or ``None`` for a multilabel target.
-    """
-    if known is not None:
-        check_target_count(y, len(known.classes) if known.multilabel else 1)
-    if y.ndim > 1:
-        return None
-    if classes is not None:
-        labels = np.unique(read_labels(list(classes), len(classes), "classes"))
-        if known is not None and not pd.Index(labels).equals(pd.Index(known.classes)):
-            raise ValueError(
-                f"classes={labels.tolist()} is not the same as on the first call, which had "
-                f"{known.classes.tolist()}. Leave it out, or start afresh."
-            )
-    elif known is not None:
-        labels = known.classes
-    else:
-        raise ValueError(
-            "classes must be passed on the first call to partial_fit. List every label that any "
-            "chunk may have."
-        )
-    if (strangers := y[pd.Index(labels).get_indexer(y) < 0]).size:
-        raise ValueError(
-            f"y has the label {strangers.tolist()[0]!r}, which is not among the classes "
-            f"{labels.tolist()[:20]}. Drop those rows, or start afresh with it in classes."
-        )
-    return pd.Series(1.0, index=labels)
 
 
 def default_task(*, has_classes: bool) -> Task:

@@ -12,7 +12,9 @@ from sklearn.model_selection import cross_validate
 from sklearn.pipeline import make_pipeline
 
 from sktabembed import TanhEmbedMLPClassifier, TanhEmbedMLPRegressor
-from sktabembed._targets.objective import Objective, offset_weights, remove_offset
+from sktabembed._data.data import read_data, with_offset
+from sktabembed._targets.objective import Objective
+from sktabembed._targets.task import Regression
 from sktabembed._training.losses import row_loss_of
 from sktabembed.model_selection import FoldEnsemble
 
@@ -31,12 +33,11 @@ def policies():
 @given(st.sampled_from(LOSSES), st.floats(0.01, 50), st.floats(-3, 3), st.floats(-3, 3))
 def test_the_loss_of_a_weighted_rate_is_half_the_deviance_with_the_offset(loss, y, output, offset):
     objective = Objective.for_regression(loss[0], None, loss[1])
-    rate = remove_offset(np.array([y]), np.array([offset]), "log")
+    data = with_offset(read_data([[0]], [y], None, Regression(objective)), [offset], objective)
     row_loss = row_loss_of(objective, None, None, torch.device("cpu"))
-    found = row_loss(torch.tensor([output], dtype=torch.float64), torch.tensor(rate)).item()
+    found = row_loss(torch.tensor([output], dtype=torch.float64), torch.tensor(data.y)).item()
     expected = mean_tweedie_deviance([y], [np.exp(output + offset)], power=objective.power) / 2
-    weight = offset_weights(np.array([offset]), objective.power)[0]
-    assert found * weight == pytest.approx(expected, abs=1e-8)
+    assert found * data.weights[0] == pytest.approx(expected, abs=1e-8)
 
 
 @pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
