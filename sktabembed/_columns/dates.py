@@ -14,18 +14,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.notation import MAX_DATE_LENGTH, is_iso_date, is_plain_number
+from sktabembed._columns.notation import (
+    MAX_DATE_LENGTH,
+    MONTH_NUMBERS,
+    is_iso_date,
+    is_plain_number,
+)
 
 FIRST_YEAR = 1969
 # Read as a number, this format loses zeros: 08.2020 becomes 8.202.
 MONTH_DOT_YEAR = "%m.%Y"
 SHORT_MONTH, YEAR_PAIR = "%b %y", "%Y/next year"
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    spelling: number
-    for number, name in enumerate(_MONTHS.split(), 1)
-    for spelling in (name, name[:3], name[:4] if number == 9 else name)
-}
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "est": -5, "edt": -4, "cst": -6}
 _ZONES |= {"cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _FIELD = r"(?:\d{1,4}(?:st|nd|rd|th)?|[a-z]{3,9})"
@@ -199,7 +198,7 @@ def _day(pattern: str, fields: list[str]) -> Day | None:
         return None
     parts = dict(zip(codes, fields, strict=True))
     year, day = parts.get("Y") or parts["y"], parts.get("d", "1")
-    month = parts.get("m") or str(_MONTH_NUMBERS.get(parts["b"], 0))
+    month = parts.get("m") or str(MONTH_NUMBERS.get(parts["b"], 0))
     if len(year) != (4 if "Y" in parts else 2) or not (year + month + day).isdecimal():
         return None
     # Versions such as 10.4.2 and 1.13.10 are no dates.

@@ -33,10 +33,13 @@ _ISO_DATE = re.compile(
     r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d{4}-\d\d-\d\d"
     r"(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?)?"
 )
-_MONTH = (
-    r"(?<![a-z])(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])"
-)
+_MONTHS = "january february march april may june july august september october november december"
+MONTH_NUMBERS = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3], name[:4] if number == 9 else name)
+}
+_MONTH = rf"(?<![a-z])(?:{'|'.join(MONTH_NUMBERS)})(?![a-z])"
 # Matches, in a short text: three numbers, a month's name beside a number, or a time.
 _DATE_LIKE = re.compile(
     rf"^\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}(?![\d.-])|\d\W?{_MONTH}|{_MONTH}\W{{0,2}}\d"

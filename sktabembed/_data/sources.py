@@ -89,7 +89,7 @@ class ArrowSource:
         self.names = _column_names(dataset.schema)
 
     def chunks(self, names: list[Any] | None = None) -> Iterator[Chunk]:
-        names = names or self.names or []
+        names, schema = names or self.names, self._common_schema()
         options = {
             "columns": names,
             "batch_size": rows_per_chunk(len(names)),
@@ -97,11 +97,20 @@ class ArrowSource:
             "fragment_readahead": 0,
             "use_threads": False,
         }
-        for origin, reader, extra in self._readers(self._common_schema()):
-            with _reading(origin):
-                for batch in reader.to_batches(**options, **extra):
-                    if batch.num_rows:
-                        yield Chunk(batch, origin)
+        if fragments := _fragments(self.dataset):
+            options["schema"] = schema
+        elif changed := [f.name for f in schema if f not in self.dataset.schema]:
+            raise ValueError(
+                f"The files have different types for the columns {changed}, and a filtered "
+                "dataset would cut all to the first file's. Give the dataset a schema= that "
+                "suits all, or leave out the filter."
+            )
+        for fragment in fragments or [self.dataset]:
+            with _reading(origin := _origin(fragment)):
+                # Reading a whole parquet file at once would keep all its bytes until the end.
+                for part in getattr(fragment, "split_by_row_group", [fragment].copy)():
+                    batches = part.to_batches(**options)
+                    yield from (Chunk(batch, origin) for batch in batches if batch.num_rows)
 
     def _common_schema(self) -> Any:
         """Compare the files' columns, and return a schema that suits them all.
@@ -130,23 +139,6 @@ class ArrowSource:
                 others = pa.schema(found.field(f.name) for f in inferred)
                 schema = pa.unify_schemas([schema, others], promote_options="permissive")
         return schema
-
-    def _readers(self, schema: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-        fragments = _fragments(self.dataset)
-        if not fragments:
-            if changed := [f.name for f in schema if f not in self.dataset.schema]:
-                raise ValueError(
-                    f"The files have different types for the columns {changed}, and a filtered "
-                    "dataset would cut all to the first file's. Give the dataset a schema= that "
-                    "suits all, or leave out the filter."
-                )
-            yield "the dataset", self.dataset, {}
-        for fragment in fragments:
-            # Reading a whole parquet file at once would keep all its bytes until the end.
-            with _reading(_origin(fragment)):
-                parts = getattr(fragment, "split_by_row_group", [fragment].copy)()
-            for part in parts:
-                yield _origin(fragment), part, {"schema": schema}
 
 
 # Each can be read again and again, with its rows in the same order. ``names`` are its columns'

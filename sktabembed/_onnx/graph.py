@@ -79,10 +79,10 @@ class Graph:
         """Binary-search each column of ``values`` in the sorted table for that column.
 
         Returns the position of the last entry that is not larger (or of the first entry), in the
-        tables as ``padded`` lays them out, and the length that they are padded to.
+        tables as ``_padded`` lays them out, and the length that they are padded to.
         """
         size = 2 ** max(1, (max(map(len, tables)) - 1).bit_length())
-        entries = self._constant(padded(tables, size, np.nan))
+        entries = self._constant(_padded(tables, size, np.nan))
         position = self.op("Expand", size * np.arange(len(tables)), self.op("Shape", values))
         for step in 2 ** np.arange(size.bit_length() - 1)[::-1]:
             further = self.op("Add", position, step)
@@ -98,7 +98,7 @@ class Graph:
         position, size = self.search(values, sources)
         slopes = [np.diff(image) / np.diff(source) for source, image in knots]
         source, image, slope = (
-            self.op("Gather", padded(tables, size, 0), position)
+            self.op("Gather", _padded(tables, size, 0), position)
             for tables in (sources, images, slopes)
         )
         return self.op("Add", image, self.op("Mul", slope, self.op("Sub", values, source)))
@@ -146,6 +146,6 @@ class Graph:
         return name
 
 
-def padded(tables: list[np.ndarray], size: int, filler: float) -> np.ndarray:
+def _padded(tables: list[np.ndarray], size: int, filler: float) -> np.ndarray:
     """Pad each table to ``size``, and join them end to end."""
     return np.concatenate([np.r_[table, np.full(size - len(table), filler)] for table in tables])

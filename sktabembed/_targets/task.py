@@ -119,8 +119,8 @@ class Classification:
             labels = known.classes
         else:
             raise ValueError(
-                "classes must be passed on the first call to partial_fit. List every label that any "
-                "chunk may have."
+                "classes must be passed on the first call to partial_fit. List every label that "
+                "any chunk may have."
             )
         if (strangers := y[pd.Index(labels).get_indexer(y) < 0]).size:
             raise ValueError(

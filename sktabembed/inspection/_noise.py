@@ -73,7 +73,11 @@ def noise_scores(
     spreads = {j: np.nanstd(reference.get(j, values)) for j, values in numbers.items()}
     rng, records = check_random_state(random_state), []
     for kind, rate, repeat in itertools.product(as_list(noise), rates, range(n_repeats)):
-        noisy = {j: _corrupt(v, kind, rate, spreads[j], rng) for j, v in numbers.items()}
+        noisy, n_rows = {}, len(table)
+        for j, values in numbers.items():
+            spread = spreads[j] if kind == "gaussian" else 0
+            others = rng.permutation(values) if kind == "swap" else rng.normal(0, spread, n_rows)
+            noisy[j] = np.where(rng.random_sample(n_rows) < rate, others, values)
         rows = _with_columns(X, noisy)
         for name, model in models.items():
             score = check_scoring(model, scoring)(model, rows, y)
@@ -85,16 +89,6 @@ def _numbers(table: Table) -> dict[int, np.ndarray]:
     columns = enumerate(table.columns)
     numbers = {j: c.values.astype(np.float64) for j, c in columns if c.values.dtype.kind in "iuf"}
     return {j: values for j, values in numbers.items() if not np.isnan(values).all()}
-
-
-def _corrupt(
-    values: np.ndarray, kind: str, rate: float, spread: float, rng: np.random.RandomState
-) -> np.ndarray:
-    if kind == "swap":
-        replacements = rng.permutation(values)
-    else:
-        replacements = rng.normal(0, spread if kind == "gaussian" else 0, len(values))
-    return np.where(rng.random_sample(len(values)) < rate, replacements, values)
 
 
 def _with_columns(X: Any, columns: dict[int, np.ndarray]) -> Any:

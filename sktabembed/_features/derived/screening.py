@@ -23,7 +23,7 @@ from sktabembed._features.derived.proposals import Columns, to_bins, to_levels
 from sktabembed._features.derived.residuals import Proposal, Residuals
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelSums, ValueLevels
 from sktabembed._features.steps import FeatureStep, Supervision, TypedTable
-from sktabembed._parameters import check_choice, is_sequence, refuse
+from sktabembed._parameters import check_choice, is_sequence
 
 OPERATORS = {"ratios": "/", "differences": "-", "products": "*"}
 KINDS = (*OPERATORS, "deviations", "counts", "crosses", "codes")
@@ -55,12 +55,10 @@ MIN_SMOOTHNESS = 0.5
 
 def check_kinds(derived_features: Any) -> tuple[str, ...]:
     """Return the kinds that the parameter ``derived_features`` stands for."""
-    if derived_features is None:
-        return ()
-    if isinstance(derived_features, str) and derived_features == "auto":
-        return KINDS
     if not is_sequence(derived_features):
-        refuse("derived_features", derived_features, f"a list from {list(KINDS)}", ["auto", None])
+        rule = f"a list from {list(KINDS)}"
+        check_choice("derived_features", derived_features, ["auto", None], rule)
+        return KINDS if derived_features else ()
     for kind in derived_features:
         check_choice("Each of derived_features", kind, KINDS)
     return tuple(derived_features)
