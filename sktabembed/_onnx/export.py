@@ -13,14 +13,7 @@ from sktabembed._onnx.graph import DOUBLE, INT64, Graph, check_size
 from sktabembed._onnx.predictors import write_predictor
 from sktabembed._onnx.values import Value
 from sktabembed._storage.file import Place, write_bytes
-from sktabembed._targets.transforms import (
-    LOG1P_RANGE,
-    MAX_ASINH,
-    MIN_PROBABILITY,
-    ClassTransform,
-    Threshold,
-    ValueTransform,
-)
+from sktabembed._targets.transforms import ClassTransform, Threshold, ValueTransform
 
 
 def export(model: Model, path: Place) -> None:
@@ -59,18 +52,14 @@ def _predict_standardized(graph: Graph, model: Model) -> Any:
 
 
 def _decode_values(graph: Graph, values: Any, transform: ValueTransform) -> None:
-    targets = np.arange(transform.n_outputs) // transform.n_quantiles
-    if transform.asinh_targets:
-        rise = np.exp(np.clip(values, -MAX_ASINH, MAX_ASINH))
-        values = np.where(np.isin(targets, transform.asinh_targets), (rise - 1 / rise) / 2, values)
-    values = values * transform.scale[targets] + transform.center[targets]
-    if transform.log1p:
-        values = np.exp(np.clip(values, *LOG1P_RANGE)) - 1
+    values = transform.unscaled(values)
     if transform.has_offset:
         offset = Value(graph, graph.input(graph.unused_name("offset")))[:, None]
         values = values * np.exp(offset) if transform.link == "log" else values + offset
     if any(transform.signs):
-        values = np.where(values * np.take(transform.signs, targets) < 0, 0.0, values)
+        values = np.where(
+            values * np.repeat(transform.signs, transform.n_quantiles) < 0, 0.0, values
+        )
     shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
     graph.output("prediction", graph.op("Reshape", values.name, [-1, *shape]), DOUBLE, shape)
 
@@ -79,13 +68,10 @@ def _decode_classes(
     graph: Graph, scores: Any, transform: ClassTransform, threshold: Threshold
 ) -> None:
     shape = (transform.classes.size,)
+    scores = transform.decode(scores) if transform.link == "sigmoid" else scores
     if transform.multilabel:
         graph.output("label", (scores > 0.5).astype(np.int64).name, INT64, shape)
     else:
-        if transform.link == "sigmoid":
-            # Clipped as in predict, or a certain answer would reach a threshold of 1.
-            scores = np.clip(scores, MIN_PROBABILITY, 1 - MIN_PROBABILITY)
-            scores = np.column_stack([1 - scores, scores])
         if threshold is None:
             chosen = graph.op("ArgMax", scores.name, axis=1, keepdims=0)
         else:

@@ -43,6 +43,9 @@ class Value(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **_: Any) -> Any:
         if ufunc is np.add and np.isscalar(arguments[1]) and arguments[1] == 0:
             return np.where(self == 0, 0, self)  # It turns -0 into 0, but a runtime may drop it.
+        if ufunc in (np.expm1, np.sinh):  # Runtimes lack them for float64.
+            rise = self.op("Exp", self)
+            return rise - 1 if ufunc is np.expm1 else (rise - 1 / rise) / 2
         return self.op(OPERATIONS[ufunc.__name__], *arguments)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:

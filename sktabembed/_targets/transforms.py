@@ -87,12 +87,18 @@ class ValueTransform:
 
     def decode(self, scaled: np.ndarray) -> np.ndarray:
         """Return values of shape (n_rows, n_targets, n_quantiles), without axes of length 1."""
-        values = scaled.astype(np.float64).reshape(len(scaled), -1, self.n_quantiles)
-        limited = values[:, self.asinh_targets].clip(-MAX_ASINH, MAX_ASINH)
-        values[:, self.asinh_targets] = np.sinh(limited)
-        values = self.unlogged(values * self.scale[:, None] + self.center[:, None])
-        values = values.reshape(len(values), *(size for size in values.shape[1:] if size > 1))
+        shape = (size for size in (self.center.size, self.n_quantiles) if size > 1)
+        values = self.unscaled(scaled.astype(np.float64).reshape(len(scaled), -1))
+        values = values.reshape(len(values), *shape)
         return values if self.has_offset else self.with_signs(values)
+
+    def unscaled(self, values: np.ndarray) -> np.ndarray:
+        """Undo ``encode`` for each output. It also writes the ONNX graph."""
+        targets = np.arange(self.n_outputs) // self.n_quantiles
+        if self.asinh_targets:
+            widened = np.sinh(np.clip(values, -MAX_ASINH, MAX_ASINH))
+            values = np.where(np.isin(targets, self.asinh_targets), widened, values)
+        return self.unlogged(values * self.scale[targets] + self.center[targets])
 
     def with_offset(self, decoded: np.ndarray, offset: np.ndarray | None) -> np.ndarray:
         return self.with_signs(add_offset(decoded, offset, self.link))
@@ -184,7 +190,7 @@ class ClassTransform:
         if self.multilabel:
             return probabilities
         if self.link == "sigmoid":
-            return np.hstack([1 - probabilities, probabilities])
+            return np.column_stack([1 - probabilities, probabilities])
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def labels(self, probabilities: np.ndarray, threshold: Threshold = None) -> np.ndarray:
