@@ -7,6 +7,7 @@ from sklearn import config_context
 from sklearn.tree import ExtraTreeRegressor
 
 from sktabembed._features.level_statistics import LevelSums
+from sktabembed._features.steps import Supervision
 from sktabembed._fitting.rows import Prepared
 from sktabembed._model.trees import Forest
 
@@ -84,7 +85,7 @@ def level_values(rows: Prepared, train: np.ndarray, n_slopes: int = 0) -> list[n
     signal = np.hstack([signal, signal[:, :1] * rows.encoded.numbers[train, :n_slopes]])
     for codes, shares in zip(rows.encoded.codes.T, rows.encoder.frequencies, strict=True):
         sums = LevelSums(signal.shape[1])
-        sums.add(len(shares), codes[train], signal, weights, one_fold)
+        sums.add(len(shares), codes[train], Supervision(signal, weights, one_fold))
         effects = sums.statistics()
         direction = np.linalg.svd(effects, full_matrices=False)[2][0]
         line = effects @ (direction * np.sign(direction[np.abs(direction).argmax()]))

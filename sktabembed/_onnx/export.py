@@ -57,9 +57,8 @@ def _decode_values(graph: Graph, values: Any, transform: ValueTransform) -> None
         offset = Value(graph, graph.input(graph.unused_name("offset")))[:, None]
         values = values * np.exp(offset) if transform.link == "log" else values + offset
     if any(transform.signs):
-        values = np.where(
-            values * np.repeat(transform.signs, transform.n_quantiles) < 0, 0.0, values
-        )
+        signs = np.repeat(transform.signs, transform.n_quantiles)
+        values = np.where(values * signs < 0, 0.0, values)
     shape = transform.decode(np.zeros((1, transform.n_outputs))).shape[1:]
     graph.output("prediction", graph.op("Reshape", values.name, [-1, *shape]), DOUBLE, shape)
 

@@ -42,7 +42,8 @@ class Value(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **_: Any) -> Any:
         if ufunc is np.add and np.isscalar(arguments[1]) and arguments[1] == 0:
-            return np.where(self == 0, 0, self)  # It turns -0 into 0, but a runtime may drop it.
+            # That turns -0 into 0, but a runtime may optimise it away.
+            return self.op("Where", self == 0, 0, self)
         if ufunc in (np.expm1, np.sinh):  # Runtimes lack them for float64.
             rise = self.op("Exp", self)
             return rise - 1 if ufunc is np.expm1 else (rise - 1 / rise) / 2
@@ -88,7 +89,7 @@ class Value(NDArrayOperatorsMixin):
 
     def clip(self, low: float, high: float) -> Any:
         """Unlike the Min and Max of ``np.clip``, comparisons keep a NaN in every runtime."""
-        return np.where(self < low, low, np.where(self > high, high, self))
+        return self.op("Where", self < low, low, self.op("Where", self > high, high, self))
 
     def astype(self, dtype: type) -> "Value":
         if (kind := np.dtype(dtype).kind) == self.kind:
