@@ -7,6 +7,7 @@ customer's rows, so only rows that have moved to where ``fit`` had few get a war
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc, rel_entr
@@ -76,14 +77,25 @@ class Comparison:
         return np.asarray(chdtrc(1, statistic.clip(min=0)))
 
 
-def compare_numbers(profile: NumberProfile, values: np.ndarray) -> Comparison:
+def compare(column: Any, raw: RawColumn, *, is_time: bool = False) -> Comparison:
+    """Compare a column that has a profile. For a time, only earlier and missing values count."""
+    if column.role == "category":
+        return _compare_levels(column, column.profile, raw)
+    if column.role == "text":
+        return _compare_texts(column.profile, raw)
+    found = _compare_numbers(column.profile, column.read(raw).astype(np.float64))
+    then, now = (np.array([s[0], s[1:-1].sum(), 0, s[-1]]) for s in (found.then, found.now))
+    return replace(found, then=then, now=now) if is_time else found
+
+
+def _compare_numbers(profile: NumberProfile, values: np.ndarray) -> Comparison:
     known = values[~np.isnan(values)]
     then = _with_last_bin(_shares(np.array(profile.counts or [0, 1, 0])), profile.missing)
     now = _with_last_bin(_shares(profile.count_rounded(known)), 1 - known.size / values.size)
     return Comparison(then, now, profile.n_rows or USUAL_ROWS, values.size)
 
 
-def compare_levels(column: CategoryColumn, profile: LevelProfile, raw: RawColumn) -> Comparison:
+def _compare_levels(column: CategoryColumn, profile: LevelProfile, raw: RawColumn) -> Comparison:
     bins, is_new, is_written = level_bins(column, profile, raw)
     counted = is_written if profile.is_hashed else is_written & ~is_new
     counts = np.bincount(bins[counted], minlength=len(profile.counts) + 1)
@@ -107,7 +119,7 @@ def level_bins(
     return bins, codes == UNSEEN, cells.is_written
 
 
-def compare_texts(profile: TextProfile, raw: RawColumn) -> Comparison:
+def _compare_texts(profile: TextProfile, raw: RawColumn) -> Comparison:
     cells = read_cells(raw)
     familiar = profile.familiar_share(cells.written) if cells.written else 0.0
     then = _with_last_bin(np.array([profile.familiar, 1 - profile.familiar]), profile.missing)
@@ -163,7 +175,7 @@ def _change(column: Column, raw: RawColumn, is_time: bool, ranges: bool) -> str 
     except ValueError:  # This is only a sample. Reading all the rows will raise the error.
         return None
     known = values[~np.isnan(values)]
-    found = compare_numbers(profile, values)
+    found = _compare_numbers(profile, values)
     # Text that is present but in another unit or format is reported when it is parsed.
     if (emptied := _emptied(found)) and len(read_cells(raw).written) <= known.size:
         return emptied
@@ -188,7 +200,7 @@ def _emptied(found: Comparison) -> str | None:
 
 def _change_of_levels(column: CategoryColumn, raw: RawColumn) -> str | None:
     profile = column.profile or LevelProfile(missing=0.0, singletons=0.0)
-    cells, found = read_cells(raw), compare_levels(column, profile, raw)
+    cells, found = read_cells(raw), _compare_levels(column, profile, raw)
     if column.profile and (emptied := _emptied(found)):
         return emptied
     if cells.written_counts.sum() < MIN_ROWS / 2 or len(cells.written) < 2:
@@ -222,7 +234,7 @@ def _form(text: str) -> str:
 
 
 def _change_of_text(raw: RawColumn, profile: TextProfile) -> str | None:
-    cells, found = read_cells(raw), compare_texts(profile, raw)
+    cells, found = read_cells(raw), _compare_texts(profile, raw)
     if emptied := _emptied(found):
         return emptied
     if len(cells.written) < MIN_ROWS or profile.familiar < 0.2:

@@ -1,23 +1,14 @@
 """Which columns of new rows differ from the training rows, and what that does to predictions."""
 
 from calendar import day_name
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktabembed._columns.changes import (
-    MAX_DATE_DISTANCE,
-    MAX_LEAP,
-    Comparison,
-    compare_levels,
-    compare_numbers,
-    compare_texts,
-    level_bins,
-)
+from sktabembed._columns.changes import MAX_LEAP, Comparison, compare, level_bins
 from sktabembed._columns.levels import CategoryColumn
-from sktabembed._columns.numbers import DateColumn
+from sktabembed._columns.numbers import MAX_DATE_DISTANCE, DateColumn
 from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
 from sktabembed._columns.roles import Column, IgnoredColumn
@@ -78,11 +69,14 @@ def drift_report(estimator: Any, X: Any, *, min_distance: float = 0.1) -> pd.Dat
     model, table = estimator._fitted, estimator._read(X, is_chunk=True)
     columns, table = model.encoder.columns, table.take(sample_rows(len(table), MAX_COUNTED_ROWS))
     typed, moving = TypedTable(columns, table), _moving_columns(model, table)
-    found = {
-        j: {"": _compare(column, table.columns[j], j in moving)}
-        for j, column in enumerate(columns)
-        if column.role != "ignored"
-    }
+    found = {}
+    for j, column in ((j, c) for j, c in enumerate(columns) if c.role != "ignored"):
+        if not getattr(column.profile, "n_rows", 0):
+            raise ValueError(
+                f"This model holds no distribution of column {column.name!r}, since an earlier "
+                "version of sktabembed fitted it. Refit it, to have drift reports."
+            )
+        found[j] = {"": compare(column, table.columns[j], is_time=j in moving)}
     for step in (step for step in model.encoder.steps if isinstance(step, DateCycles)):
         found[step.column] |= _compare_cycles(step, typed)
     rate, distances, drifted = FALSE_ALARM_RATE / len(found), np.full(len(columns), np.nan), {}
@@ -139,22 +133,6 @@ def _compare_cycles(step: DateCycles, table: TypedTable) -> dict[str, Comparison
             shares = np.divide(then, sum(then)), now / now.sum()
             found[cycle] = Comparison(*shares, sum(then), now.sum())
     return found
-
-
-def _compare(column: Any, raw: RawColumn, is_time: bool) -> Comparison:
-    if column.profile is None or not column.profile.n_rows:
-        raise ValueError(
-            f"This model holds no distribution of column {column.name!r}, since an earlier version "
-            "of sktabembed fitted it. Refit it, to have drift reports."
-        )
-    if column.role == "text":
-        return compare_texts(column.profile, raw)
-    if column.role == "category":
-        return compare_levels(column, column.profile, raw)
-    found = compare_numbers(column.profile, column.read(raw).astype(np.float64))
-    # A time may move on, so only earlier and missing times are a change.
-    then, now = (np.array([s[0], s[1:-1].sum(), 0, s[-1]]) for s in (found.then, found.now))
-    return replace(found, then=then, now=now) if is_time else found
 
 
 def _label(column: Column, raw: RawColumn, place: int, n_bins: int, cycle: str) -> str:

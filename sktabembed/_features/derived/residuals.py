@@ -50,7 +50,7 @@ class Residuals:
     def __init__(self, target: Supervision, n_choosing: int, groups: np.ndarray | None) -> None:
         self.signal, self.folds = target.signal.T.astype(np.float64), target.folds
         self.weights = target.weights / target.weights.mean()
-        self.n_choosing, self.groups = n_choosing, groups
+        self.target, self.n_choosing, self.groups = target, n_choosing, groups
         self.is_binary = bool(np.isin(self.signal, (0, 1)).all())
         mean = np.average(self.signal, axis=1, weights=self.weights)[:, None]
         start = special.logit(mean.clip(1e-6, 1 - 1e-6)) if self.is_binary else mean

@@ -97,22 +97,16 @@ def derive_steps(
     sample = Supervision(target.signal[rows, :MAX_STATISTICS], target.weights[rows], folds)
     residuals = Residuals(sample, n_choosing, None if groups is None else groups[rows])
     columns = {j: (table.columns[j], table[j][rows]) for j in usable}
-    return Screening(columns, sample, residuals, max_levels).run(
-        kinds, int(share * MAX_COMPUTED), barred
-    )
+    return Screening(columns, residuals, max_levels).run(kinds, int(share * MAX_COMPUTED), barred)
 
 
 class Screening:
     """Screens derived features on the best of the ``columns``, each a role and sampled values."""
 
     def __init__(
-        self,
-        columns: dict[int, tuple[Any, np.ndarray]],
-        target: Supervision,
-        residuals: Residuals,
-        max_levels: int,
+        self, columns: dict[int, tuple[Any, np.ndarray]], residuals: Residuals, max_levels: int
     ) -> None:
-        self.target, self.residuals, self.max_levels = target, residuals, max_levels
+        self.target, self.residuals, self.max_levels = residuals.target, residuals, max_levels
         self.is_large = max_levels > MAX_ONE_HOT
         """Whether there are rows enough for fractions and dates to be levels too."""
         self.numbers: Columns = {}
