@@ -21,8 +21,7 @@ from sktabembed._columns.text import (
     number_pattern,
     share_words,
 )
-from sktabembed._features.calendar import CalendarEffects
-from sktabembed._features.cycles import DateCycles
+from sktabembed._features.calendar import CalendarEffects, DateCycles
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.steps import Feature, FeatureStep, Supervision, TypedTable
 from sktabembed._features.text import TextNumbers

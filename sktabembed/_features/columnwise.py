@@ -5,7 +5,7 @@ from scipy.ndimage import uniform_filter1d
 
 from sktabembed._columns.table import Table
 from sktabembed._features.background import N_QUANTILES, Background
-from sktabembed._features.cycles import DateCycles
+from sktabembed._features.calendar import DateCycles
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.steps import MIN_STORED_ROWS, TypedTable, features_of
 

@@ -23,10 +23,10 @@ from sktabembed._columns.roles import (
 )
 from sktabembed._columns.table import RawColumn, Table, join_columns
 from sktabembed._features.background import N_BACKGROUND_ROWS, Background
+from sktabembed._features.calendar import PERIODS, DateCycles
 from sktabembed._features.column_steps import choose_steps, choose_text_steps, reads_strings
 from sktabembed._features.columnwise import ColumnwiseEncoder
-from sktabembed._features.cycles import PERIODS, DateCycles
-from sktabembed._features.derived.arithmetic import Deviation
+from sktabembed._features.derived.steps import Deviation
 from sktabembed._features.encoder import Encoded, TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics
 from sktabembed._features.steps import MIN_STORED_ROWS, Feature, TypedTable

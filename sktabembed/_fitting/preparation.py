@@ -18,13 +18,11 @@ from sktabembed._data.reading import FitData
 from sktabembed._data.splits import Split, assign_folds, find_copies, positions
 from sktabembed._data.streaming import Stream
 from sktabembed._data.timeline import declared_time, find_timeline
-from sktabembed._features.calendar import CalendarEffects
+from sktabembed._features.calendar import CalendarEffects, DateCycles
 from sktabembed._features.column_steps import choose_steps, choose_text_steps
 from sktabembed._features.columnwise import ColumnwiseEncoder
-from sktabembed._features.cycles import DateCycles
-from sktabembed._features.derived.combinations import Combinations
-from sktabembed._features.derived.proposals import unscreened_steps
-from sktabembed._features.derived.screening import derive_steps
+from sktabembed._features.derived.screening import derive_steps, unscreened_steps
+from sktabembed._features.derived.steps import Combinations
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import MAX_ONE_HOT, LevelStatistics
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable

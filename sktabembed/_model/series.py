@@ -17,7 +17,7 @@ import pandas as pd
 from sktabembed._columns.levels import UNSEEN
 from sktabembed._columns.table import pick
 from sktabembed._features.calendar import CalendarEffects
-from sktabembed._features.derived.combinations import Combinations, hash_rows
+from sktabembed._features.derived.steps import Combinations, hash_rows
 from sktabembed._features.encoder import Encoded
 from sktabembed._features.steps import MIN_STORED_ROWS, FeatureStep, TypedTable
 from sktabembed._model.trees import Forest

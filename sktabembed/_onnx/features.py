@@ -13,9 +13,8 @@ from sktabembed._features.encoder import MAX_FLAG, MAX_SCALED, TableEncoder
 from sktabembed._features.steps import FeatureStep
 from sktabembed._features.text import TextNumbers
 from sktabembed._model.trees import Forest
-from sktabembed._onnx.columns import read_column
+from sktabembed._onnx.columns import MISSING_PATTERN, NO_TEXT, level_codes, read_column
 from sktabembed._onnx.graph import DOUBLE, FLOAT, INT32, INT64, STRING, Graph
-from sktabembed._onnx.levels import MISSING_PATTERN, NO_TEXT, level_codes
 from sktabembed._onnx.predictors import write_forest
 from sktabembed._onnx.text import string_parts, text_numbers
 from sktabembed._onnx.values import Value

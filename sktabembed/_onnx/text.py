@@ -12,8 +12,8 @@ from sktabembed._columns.cells import MISSING
 from sktabembed._columns.text import LETTERS, normalize_character
 from sktabembed._features.column_steps import MAX_OF_A_KIND, StringParts
 from sktabembed._features.text import DECIMALS, TextNumbers
+from sktabembed._onnx.columns import look_up
 from sktabembed._onnx.graph import DOUBLE, RUNTIME_DOMAIN, Graph
-from sktabembed._onnx.levels import look_up
 from sktabembed._onnx.values import Value
 
 # The code points to normalise. Surrogates have no UTF-8, and later characters stay as they are.

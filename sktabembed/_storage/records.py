@@ -14,11 +14,9 @@ from sktabembed._columns.periods import NumberedDate, PeriodColumn
 from sktabembed._columns.profiles import LevelProfile, NumberProfile, TextProfile
 from sktabembed._columns.roles import IgnoredColumn, TextColumn
 from sktabembed._features.background import Background
-from sktabembed._features.calendar import CalendarEffects
+from sktabembed._features.calendar import CalendarEffects, DateCycles
 from sktabembed._features.column_steps import LevelRanks, OtherUnits, StringParts, WordFlags
-from sktabembed._features.cycles import DateCycles
-from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
-from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.derived.steps import Arithmetic, Combinations, Deviation
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._features.level_statistics import LevelStatistics, ValueLevels
 from sktabembed._features.steps import FeatureStep

@@ -13,7 +13,7 @@ from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.profiles import DAY, MAX_COUNTED_ROWS, sample_rows
 from sktabembed._columns.roles import Column, IgnoredColumn
 from sktabembed._columns.table import RawColumn, Table
-from sktabembed._features.cycles import PERIODS, DateCycles, count_parts
+from sktabembed._features.calendar import PERIODS, DateCycles, count_parts
 from sktabembed._features.steps import TypedTable
 from sktabembed._model.importances import mean_effects
 from sktabembed._model.model import Model

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
-from sktabembed._features.cycles import DateCycles
+from sktabembed._features.calendar import DateCycles
 from sktabembed._features.steps import TypedTable
 
 MOMENTS = pd.date_range("2019-01-01", periods=60, freq="24593min")

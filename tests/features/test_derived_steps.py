@@ -10,9 +10,7 @@ from onnx import TensorProto
 
 from sktabembed._columns.roles import infer_roles, learn_columns
 from sktabembed._columns.table import read_table
-from sktabembed._features.derived import combinations
-from sktabembed._features.derived.arithmetic import Arithmetic, Deviation
-from sktabembed._features.derived.combinations import Combinations
+from sktabembed._features.derived.steps import Arithmetic, Combinations, Deviation
 from sktabembed._features.level_statistics import ValueLevels
 from sktabembed._features.steps import N_FOLDS, Supervision, TypedTable
 from sktabembed._onnx.graph import Graph
@@ -113,7 +111,7 @@ def test_no_target_reaches_the_features_of_its_own_fold(fold, seed):
 
 
 def test_only_the_most_frequent_combinations_are_stored(monkeypatch):
-    monkeypatch.setattr(combinations, "MAX_COMBINATIONS", 2)
+    monkeypatch.setattr("sktabembed._features.derived.steps.MAX_COMBINATIONS", 2)
     step = Combinations([0], uses_target=False)
     table = fitted(step, {"code": [1, 2, 2, 3, 3, 3]})
     assert applied(step, table, {"code": [1, 2, 3]}).tolist() == [[0, 2, 3]]

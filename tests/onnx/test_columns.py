@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from sktabembed import TabEmbedRegressor
 from sktabembed._columns.levels import CategoryColumn
 from sktabembed._columns.table import RawColumn
+from sktabembed._onnx.columns import level_codes
 from sktabembed._onnx.graph import Graph
-from sktabembed._onnx.levels import level_codes
 from sktabembed.backbones import MLP
 
 pytestmark = pytest.mark.skipif(torch.__version__ < "2.7", reason="to_onnx needs torch 2.7")

@@ -14,7 +14,7 @@ from sktabembed._columns.periods import NumberedDate
 from sktabembed._columns.profiles import DAY
 from sktabembed._data.timeline import IN_ORDER, MONTH
 from sktabembed._features.calendar import CalendarEffects
-from sktabembed._features.derived.combinations import MODULUS, Combinations
+from sktabembed._features.derived.steps import MODULUS, Combinations
 from sktabembed._features.steps import MIN_STORED_ROWS
 from sktabembed._fitting.core import TRUSTED_LATER_ROWS, Blend
 from sktabembed._fitting.forests import boosted_nodes, join_trees
