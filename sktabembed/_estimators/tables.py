@@ -25,13 +25,14 @@ from sktabembed._columns.numbers import DateColumn
 from sktabembed._columns.table import Table, read_table
 from sktabembed._compat import BaseEstimator, require
 from sktabembed._data.reading import HOLDOUT_CALL
-from sktabembed._estimators.explaining import explain, feature_importances
 from sktabembed._estimators.report import column_report, report_html
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._fitting.fit import FitResult
 from sktabembed._fitting.plan.portfolio import PORTFOLIO, Portfolio
 from sktabembed._fitting.plan.stored import plan_frame
 from sktabembed._model.devices import device_or_cpu
+from sktabembed._model.explaining import explain
+from sktabembed._model.importances import feature_importances
 from sktabembed._model.model import Model
 from sktabembed._parameters import Auto, RandomSeed
 from sktabembed._storage.file import Place

@@ -16,8 +16,8 @@ from sktabembed._fitting.rows import Prepared
 from sktabembed._model.architecture import TABLES, Architecture
 from sktabembed._nn.members import weights_of
 from sktabembed._parameters import refuse
-from sktabembed._storage.checkpoints import CURE, read_checkpoint, write_checkpoint
 from sktabembed._storage.models import write_architecture
+from sktabembed._storage.state import CURE, read_checkpoint, write_checkpoint
 from sktabembed._training.trainer import Trainer
 
 NAME = "checkpoint.safetensors"

@@ -18,13 +18,12 @@ from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.plan.stored import as_planned, write_plan
 from sktabembed._fitting.preparation import prepare, with_roles
 from sktabembed._fitting.shifts.backtest import run_backtest
-from sktabembed._fitting.shifts.later import add_later_rows, add_time_ranges
-from sktabembed._fitting.shifts.moving_on import add_holdout_history
+from sktabembed._fitting.shifts.later import add_holdout_history, add_later_rows, add_time_ranges
 from sktabembed._fitting.shifts.new_groups import add_new_groups, training_share
 from sktabembed._model.devices import choose_device
 from sktabembed._model.model import Model
-from sktabembed._storage.checkpoints import stored_plan
 from sktabembed._storage.models import rebuilt
+from sktabembed._storage.state import stored_plan
 from sktabembed._training.observers import check_callbacks, progress_bar
 from sktabembed._warnings import each_warning_once
 

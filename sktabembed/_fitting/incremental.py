@@ -32,7 +32,7 @@ from sktabembed._fitting.fit import FitResult, start
 from sktabembed._fitting.plan.plan import Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
 from sktabembed._fitting.preparation import prepare, with_roles
-from sktabembed._fitting.shifts.moving_on import moved_on
+from sktabembed._fitting.shifts.later import moved_on
 from sktabembed._model.growth import MAX_GROWN_ONE_HOT, grow_pack
 from sktabembed._model.model import Model
 from sktabembed._model.pack import Pack

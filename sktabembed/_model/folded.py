@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sktabembed._features.encoder import Encoded
-from sktabembed._nn.network import Network
-from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
+from sktabembed._nn.network import Network, TanhMLP, as_tanh_mlp
 
 # A larger table would take too much memory.
 MAX_VALUES = 2**23

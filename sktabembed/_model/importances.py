@@ -26,6 +26,10 @@ MAX_VALUES, MIN_ROWS = 200_000, 128
 N_ROWS = 2048
 
 
+class NoImportancesError(AttributeError, ValueError):
+    """An AttributeError, so that ``hasattr`` is false, whose message gives the reason."""
+
+
 @dataclass(frozen=True)
 class Shuffles:
     """Pairs of rows for a ``RowMixer``. Each array starts with the axes (n_members, n_pairs)."""
@@ -75,7 +79,18 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     return totals
 
 
-def background_importances(model: Predictor, share: float = 1.0) -> np.ndarray:
+def feature_importances(model: Model) -> np.ndarray:
+    if (totals := model.importances) is None:
+        try:
+            models = zip(model.weights, model.predictors.values(), strict=True)
+            totals = np.sum([w * background_importances(p, w) for w, p in models], 0)
+        except ValueError as error:
+            raise NoImportancesError(*error.args) from None
+    totals = totals.clip(min=0)
+    return np.asarray(totals / (totals.sum() or 1))
+
+
+def background_importances(model: Predictor, share: float) -> np.ndarray:
     """Return importances without validation rows, from background rows and their predictions.
 
     On a wide table, fewer rows are used, and a predictor with a small ``share`` gets fewer still.

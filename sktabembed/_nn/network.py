@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from itertools import accumulate, chain, pairwise
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from sktabembed._nn.backbone import PackedBackbone
 from sktabembed._nn.bins import Binned
-from sktabembed._nn.inputs import Batch, Inputs
+from sktabembed._nn.inputs import Batch, Inputs, OneHot
 from sktabembed._nn.members import PerMember
 from sktabembed._nn.mlp import PackedMLP
 from sktabembed._nn.monotone import MonotoneBranch
@@ -122,6 +122,37 @@ class Network(nn.Module):
             }
             for (factor, decays), parameters in groups.items()
         ]
+
+
+class TanhMLP(NamedTuple):
+    """An MLP that reads, in this order: embedded numbers, the skip, flags, one-hot categories."""
+
+    mlp: PackedMLP
+    embedding: TanhSteps | None
+    """It is interpolated between knots. A table without numbers has none."""
+    projection: list[Tensor]
+    """The weight and the bias that make components of the skip, if there are any."""
+    has_skip: bool
+    level_shares: list[Tensor]
+    """For each category, its levels' shares of the rows, which centre the one-hot inputs."""
+
+
+def as_tanh_mlp(network: Network) -> TanhMLP | None:
+    """Unpack the network if it is of the kind that has a compiled step and a folded form."""
+    inputs, mlp, embedding = network.inputs, network.backbone, network.embedding
+    one_hot = dict(inputs.plain).get("codes")
+    if not (
+        isinstance(mlp, PackedMLP)
+        and (embedding is None or (isinstance(embedding, TanhSteps) and embedding.n_knots))
+        and (one_hot is None or type(one_hot) is OneHot)
+        and set(inputs.tokens) <= {"numbers"}
+        and "numbers" not in inputs.plain
+        and not (inputs.fusions or inputs.mixer or network.monotone)
+    ):
+        return None
+    projection = [] if inputs.projection is None else [*inputs.projection.parameters()]
+    shares = [] if one_hot is None else [*one_hot.shares.split(one_hot.widths)]
+    return TanhMLP(mlp, embedding, cast(list[Tensor], projection), "skip" in inputs.plain, shares)
 
 
 def apply_link(outputs: Tensor, link: str, n_quantiles: int = 1) -> Tensor:

@@ -18,8 +18,7 @@ from sktabembed._features.encoder import TableEncoder
 from sktabembed._model.pack import Pack
 from sktabembed._model.trees import Forest, Trees
 from sktabembed._nn.inputs import Batch
-from sktabembed._nn.network import MAX_LOG
-from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
+from sktabembed._nn.network import MAX_LOG, TanhMLP, as_tanh_mlp
 from sktabembed._onnx.graph import DOUBLE, INT64, OPSET, Graph
 from sktabembed._runtime import default_modes
 

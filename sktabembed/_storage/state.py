@@ -1,8 +1,9 @@
-"""Turn a fitted estimator into plain data and back, for both pickle and ``save``."""
+"""Store an estimator, for pickle or ``save``, or a checkpoint. Read either in any format."""
 
 import inspect
 import os
 from collections.abc import Iterator, Mapping, MutableSequence, Set, ValuesView
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sktabembed._compat import OUTPUT_CONFIG, stored_arguments
 from sktabembed._model.architecture import TABLES
 from sktabembed._model.model import Model
 from sktabembed._storage import format1, format2, format3
-from sktabembed._storage.file import FORMAT, Place, write_tree
+from sktabembed._storage.file import FORMAT, Place, read_tree, write_tree
 from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.records import State
 from sktabembed.preprocessing import SpearmanKMeans
@@ -37,6 +38,7 @@ BIT_GENERATORS = {
 }
 GENERATORS = {"Generator": np.random.Generator, "RandomState": np.random.RandomState}
 CLASS = "$class"
+CURE = "Delete that file to start afresh, or give each fit a checkpoint_dir of its own."
 
 
 def model_to_state(model: Model) -> State:
@@ -124,3 +126,30 @@ def _generator(kind: str, state: dict[str, Any]) -> Any:
     bits = BIT_GENERATORS[state["bit_generator"]]()
     bits.state = state
     return GENERATORS[kind](bits)
+
+
+def write_checkpoint(path: Path, state: State) -> None:
+    write_tree(path, state | {"format": FORMAT})
+
+
+def read_checkpoint(path: Path) -> State:
+    """Return the checkpoint's state, upgraded to the current format."""
+    try:
+        state = read_tree(path)
+    except ValueError as error:
+        raise ValueError(f"The checkpoint {path} cannot be read. {CURE}") from error
+    if "training" not in state:
+        raise ValueError(f"{path} is not a checkpoint. {CURE}")
+    for number in range(state.get("format", 1), FORMAT):
+        state = UPGRADES[number].upgrade_checkpoint(state)
+    return state
+
+
+def stored_plan(state: State, n_rows: int) -> State:
+    """Return a checkpoint's plan. That of an upgraded one may still depend on the ``n_rows``."""
+    plan = state["plan"]
+    if "holdouts" not in plan["folds"]:
+        return dict(plan)
+    folds = dict(plan["folds"])
+    count = next(int(count) for most, count in folds.pop("holdouts") if n_rows <= most)
+    return dict(plan, folds=folds | {"n_holdouts": count})

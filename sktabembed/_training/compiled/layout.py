@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from sktabembed._nn.layers import Dense
-from sktabembed._nn.network import Network
-from sktabembed._nn.tanh_mlp import TanhMLP, as_tanh_mlp
+from sktabembed._nn.network import Network, TanhMLP, as_tanh_mlp
 from sktabembed._training.muon import muon_weights
 from sktabembed._training.step import BETA_1, OptimizerSettings
 
