@@ -4,35 +4,24 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sktabembed._columns.changes import warn_of_changes
 from sktabembed._columns.profiles import RowSample
-from sktabembed._columns.table import Table
 from sktabembed._data.data import check_same_order, check_target_names, names_of
 from sktabembed._data.sources import DaskSource, Source, named_in_errors, open_source
 from sktabembed._data.streaming import check_names, read_columns, select
-from sktabembed._model.model import Model
+from sktabembed._estimators.tables import TableEstimator
 from sktabembed._parameters import as_list
 from sktabembed._storage.state import BY_ROW
 from sktabembed._warnings import each_warning_once
 
 
-class FittedEstimator(Protocol):
-    """What this module needs of an estimator."""
-
-    @property
-    def _fitted(self) -> Model: ...
-    def _read(self, X: Any, *, is_chunk: bool = False) -> Table: ...
-    def _predict(self, table: Table) -> np.ndarray: ...
-    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame: ...
-
-
 @each_warning_once()
-def apply(estimator: FittedEstimator, method: str, X: Any) -> Any:
+def apply(estimator: TableEstimator, method: str, X: Any) -> Any:
     """Return what the estimator's ``method``, a function of a ``Table``, gives for all of ``X``."""
     source = open_source(X)
     if source is None:
@@ -46,7 +35,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
     """Let a Dask DataFrame bypass the ``set_output`` wrapper, which would compute it."""
 
     @functools.wraps(transform)
-    def dispatched(self: FittedEstimator, X: Any) -> Any:
+    def dispatched(self: TableEstimator, X: Any) -> Any:
         is_lazy = isinstance(open_source(X), DaskSource)
         return apply(self, "_represent", X) if is_lazy else transform(self, X)
 
@@ -55,7 +44,7 @@ def keeps_dask_lazy(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 @each_warning_once()
 def predictions_and_truth(
-    estimator: FittedEstimator, X: Any, y: Any, weights: Any
+    estimator: TableEstimator, X: Any, y: Any, weights: Any
 ) -> tuple[np.ndarray, Any, Any]:
     """Return predictions, targets and weights. For a chunked ``X``, the last two may be names."""
     source, targets = open_source(X), estimator._fitted.target_names
@@ -86,7 +75,7 @@ def _is_named(value: Any, names: list[Any]) -> bool:
 
 
 def _in_chunks(
-    estimator: FittedEstimator, method: str, source: Source, extras: Sequence[list[Any]] = ()
+    estimator: TableEstimator, method: str, source: Source, extras: Sequence[list[Any]] = ()
 ) -> list[np.ndarray]:
     """Return what ``method`` gives, then the values of each list of columns in ``extras``."""
     features, parts, sample = _fitted_names(estimator, source), [], RowSample()
@@ -103,7 +92,7 @@ def _in_chunks(
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | None:
+def _fitted_names(estimator: TableEstimator, source: Source) -> list[Any] | None:
     """Return the fitted columns' labels in the source, which may hold other columns too."""
     encoder = estimator._fitted.encoder
     labels = {str(label): label for label in source.names or ()}
@@ -115,7 +104,7 @@ def _fitted_names(estimator: FittedEstimator, source: Source) -> list[Any] | Non
     return [labels[column.name] for column in encoder.columns]
 
 
-def _lazily(estimator: FittedEstimator, method: str, source: DaskSource) -> Any:
+def _lazily(estimator: TableEstimator, method: str, source: DaskSource) -> Any:
     frame = source.select(_fitted_names(estimator, source) or [])
     # The workers get a copy, which a later fit cannot change, less what only training needs.
     shipped = copy.copy(estimator)

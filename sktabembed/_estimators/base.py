@@ -18,7 +18,6 @@ from sktabembed._data.sources import open_source
 from sktabembed._estimators.applying import apply, keeps_dask_lazy
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.cross_fitting import cross_fit
-from sktabembed._fitting.finishing.threshold import kept_threshold
 from sktabembed._fitting.fit import FitResult, fit_model
 from sktabembed._fitting.incremental import fit_chunk
 from sktabembed._fitting.plan.spec import Spec
@@ -185,15 +184,7 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         check_choice("representation", self.representation, REPRESENTATIONS)
         # The presets and the general estimators each declare derived_features, with their default.
         names = [*(field.name for field in fields(EmbeddingEstimator)), "derived_features"]
-        parameters = {name: getattr(self, name) for name in names}
-        return Spec.checked(
-            self._task(),
-            parameters,
-            architecture=self._architecture(),
-            automatic=self._automatic(),
-            decision_threshold=getattr(self, "decision_threshold", None),
-            portfolio=self._portfolio,
-        )
+        return self._spec_of(names, architecture=self._architecture(), automatic=self._automatic())
 
     def _automatic(self) -> frozenset[str] | None:
         """Return the parameters that each pack of a mix may choose, or ``None`` if it is no mix."""
@@ -218,9 +209,6 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
             self._check_columns(data.table, old.encoder)
         history, progress = getattr(self, "history_", []), getattr(self, "_progress", {})
         result = fit_chunk(spec, data, classes, old=old, history=history, progress=progress)
-        model = result.model
-        model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
-        result.report.update(oof_prediction_=None, oof_score_=np.nan)  # Nothing is held out.
         self._adopt(result, first=old is None)
 
     def _represent(self, table: Table) -> np.ndarray:

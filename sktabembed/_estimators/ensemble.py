@@ -15,7 +15,6 @@ from sktabembed._estimators.regressor import PredictsValues
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._fitting.fit import FitResult, fit_model
 from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES
-from sktabembed._fitting.plan.spec import Spec
 from sktabembed._parameters import Splits, check_choice, is_sequence, refuse
 from sktabembed._targets.objective import Objective, PlainLoss
 from sktabembed._targets.task import Classification, Regression
@@ -56,13 +55,8 @@ class Ensemble(CandidateReport, TableEstimator):
                 "An ensemble needs X in memory. Load it, or a sample of it; or fit a "
                 "TanhEmbedMLPRegressor or TanhEmbedMLPClassifier, which read it in chunks."
             )
-        spec = Spec.checked(
-            self._task(),
-            {field.name: getattr(self, field.name) for field in fields(Ensemble)},
-            estimators=self._checked_estimators(),
-            decision_threshold=getattr(self, "decision_threshold", None),
-            portfolio=self._portfolio,
-        )
+        names = [field.name for field in fields(Ensemble)]
+        spec = self._spec_of(names, estimators=self._checked_estimators())
         return fit_model(spec, {}, **arguments, in_memory=True)
 
     def predict_candidates(self, X: Any) -> dict[str, np.ndarray]:

@@ -1,12 +1,13 @@
 """The table of the public estimators, and ``load``, which opens one from a file."""
 
 import inspect
+import os
 import re
 from typing import Any
 
 from sktabembed._compat import hide_dataclasses
 from sktabembed._docstrings import complete_docstrings
-from sktabembed._storage.file import Place, check_place, name_of, read_tree
+from sktabembed._storage.file import Place, check_place, read_tree
 from sktabembed._storage.state import parameter_from_state, public_attributes
 from sktabembed._version import __version__
 
@@ -47,6 +48,8 @@ def load(path: Place) -> Any:
         If the file is truncated, damaged, of another kind, or from a newer version.
     """
     check_place(path, "read")
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", None)
+    name = name or f"this {type(path).__name__}"
     try:
         tree = read_tree(path)
         if "training" in tree:
@@ -60,10 +63,10 @@ def load(path: Place) -> Any:
             estimator.set_output(**tree["output"])
         estimator.__setstate__(parameters | attributes | {"_model": tree["model"]})
     except ValueError as error:
-        raise ValueError(f"Cannot load {name_of(path)}: {error}.") from error
+        raise ValueError(f"Cannot load {name}: {error}.") from error
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as error:
         raise ValueError(
-            f"Cannot load {name_of(path)}: it does not describe a model that sktabembed "
+            f"Cannot load {name}: it does not describe a model that sktabembed "
             f"{__version__} knows ({error!r}). If a later version wrote it, upgrade."
         ) from error
     return estimator

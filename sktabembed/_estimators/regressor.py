@@ -194,7 +194,10 @@ def _bounds(model: Model, table: Table, coverage: float, offset: np.ndarray | No
             ratios = margin_ratios(standardized, transform, predicted / scales)
         squares = _squared_margins(model, piece, encoded, standardized, ratios, coverage)
         parts.append(predicted[..., None] + scales[..., None] * np.sqrt(squares) * [-1, 1])
-    bounds = intervals.widened_to_counts(transform.unlogged(np.concatenate(parts)))
+    bounds = transform.unlogged(np.concatenate(parts))
+    if intervals.has_counts:  # A count stands for what rounds to it, so 0.3 must take in the 0.
+        low, high = bounds[..., 0], bounds[..., 1]
+        bounds = np.stack([np.minimum(low, low.round()), np.maximum(high, high.round())], axis=-1)
     bounds = transform.with_signs(bounds.clip(min=0) if transform.link == "log" else bounds)
     return bounds[:, 0] if transform.n_outputs == 1 else bounds
 

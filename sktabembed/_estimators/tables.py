@@ -29,6 +29,7 @@ from sktabembed._estimators.report import column_report, report_html
 from sktabembed._features.encoder import TableEncoder
 from sktabembed._fitting.fit import FitResult
 from sktabembed._fitting.plan.portfolio import PORTFOLIO, Portfolio
+from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.plan.stored import plan_frame
 from sktabembed._model.devices import device_or_cpu
 from sktabembed._model.explaining import explain
@@ -38,7 +39,6 @@ from sktabembed._parameters import Auto, RandomSeed
 from sktabembed._storage.file import Place
 from sktabembed._storage.state import model_to_state, restore, save
 from sktabembed._targets.task import Task
-from sktabembed._version import __version__
 
 # The keywords by which other libraries take validation data.
 FOREIGN_KEYWORDS = ("eval_set", "validation_data", "valid_sets", "X_valid", "y_valid", "eval_X")
@@ -207,7 +207,7 @@ class TableEstimator(OutOfFoldReport, TableReader):
             raise ValueError(f"save() cannot store your own class {name}. Use pickle or joblib.")
         if callable(parameters.get("decision_threshold")):  # A file holds no code, but its result.
             parameters["decision_threshold"] = self._fitted.threshold
-        save(path, name, __version__, parameters, self.__getstate__())
+        save(path, name, parameters, self.__getstate__())
 
     def to_onnx(self, path: Place) -> None:
         """Write one ONNX graph from raw columns to predictions, to serve without torch.
@@ -371,15 +371,18 @@ class TableEstimator(OutOfFoldReport, TableReader):
     def _fit(self, **arguments: Any) -> FitResult:
         raise NotImplementedError
 
+    def _spec_of(self, names: list[str], **others: Any) -> Spec:
+        parameters = {name: getattr(self, name) for name in names}
+        parameters["decision_threshold"] = getattr(self, "decision_threshold", None)
+        return Spec.checked(self._task(), parameters, portfolio=self._portfolio, **others)
+
     def _adopt(self, result: FitResult, *, first: bool = True) -> None:
         """Set the fitted attributes; ``first`` is false for a later call of ``partial_fit``."""
         if first:
             self.__dict__.pop("_progress", None)
             self._note_columns(result.table)
-        if result.progress is not None:
-            self._progress = result.progress
         roles = {column.name: column.role for column in result.model.encoder.columns}
-        self.__dict__.update(result.report, column_roles_=roles, _model=result.model)
+        self.__dict__.update(result.attributes, column_roles_=roles, _model=result.model)
 
     def _refuse_foreign(self, method: str) -> None:
         if names := self._fitted.foreign_names:

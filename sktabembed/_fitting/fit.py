@@ -1,6 +1,6 @@
 """``fit``, for the default model and for the ensemble, stage by stage."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sktabembed._clock import Deadline
@@ -33,10 +33,8 @@ class FitResult:
     model: Model
     table: Table
     """The columns as the user passed them."""
-    report: dict[str, Any] = field(default_factory=dict)
-    """The fitted attributes that the model does not hold."""
-    progress: dict[str, Any] | None = None
-    """The training state that the next call of ``partial_fit`` resumes from."""
+    attributes: dict[str, Any]
+    """What the estimator keeps besides the model."""
 
 
 @each_warning_once()

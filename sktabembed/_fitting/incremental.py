@@ -28,6 +28,7 @@ from sktabembed._fitting.candidates.networks import (
 from sktabembed._fitting.candidates.starts import new_network
 from sktabembed._fitting.context import FitContext
 from sktabembed._fitting.finishing.reports import weights_report
+from sktabembed._fitting.finishing.threshold import kept_threshold
 from sktabembed._fitting.fit import FitResult, start
 from sktabembed._fitting.plan.plan import Plan, make_plan
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
@@ -39,7 +40,6 @@ from sktabembed._model.pack import Pack
 from sktabembed._nn.members import load_weights, weights_of
 from sktabembed._nn.network import NetworkGroup
 from sktabembed._storage.models import network_parameters, rebuilt
-from sktabembed._targets.objective import Objective
 from sktabembed._targets.transforms import TargetTransform, ValueTransform
 from sktabembed._training.batches import DeviceRows, Shuffled
 from sktabembed._training.losses import row_loss_of
@@ -142,7 +142,9 @@ def fit_chunk(
     progress["pending"] = pending.keys
     model = rebuilt(model, context.device)
     model = moved_on(old, model, data.take(usable)) if old else model
-    return FitResult(model, data.table, report, progress)
+    model.threshold = kept_threshold(spec.decision_threshold, old, model.target_transform)
+    report |= {"oof_prediction_": None, "oof_score_": np.nan}  # Nothing is held out.
+    return FitResult(model, data.table, report | {"_progress": progress})
 
 
 def _started(spec: Spec, data: Data, context: FitContext) -> tuple[Model, Plan]:
@@ -249,9 +251,11 @@ def _check_unchanged(spec: Spec, old: Model, data: Data) -> None:
     signs = read_signs(spec.features.monotonic_cst, data.table)
     if signs != (old.encoder.signs or [0] * len(signs)):
         changed.append("monotonic_cst")
-    transform = old.target_transform
-    if isinstance(transform, ValueTransform) and not _suits(spec.task.objective, transform):
-        changed.append("loss")
+    if isinstance(transform := old.target_transform, ValueTransform):
+        loss, fixed = spec.task.objective, ["link", "n_quantiles", "log1p"]
+        is_same = all(getattr(loss, name) == getattr(transform, name) for name in fixed)
+        if not is_same or (transform.asinh_targets and not loss.is_robust):
+            changed.append("loss")
     if changed:
         raise ValueError(
             f"partial_fit goes on with the fitted network, and {changed[0]} has been changed "
@@ -261,13 +265,6 @@ def _check_unchanged(spec: Spec, old: Model, data: Data) -> None:
     # New levels are ordinary, so categories are left out.
     columns = [IgnoredColumn(c.name) if c.role == "category" else c for c in old.encoder.columns]
     warn_of_changes(columns, data.table, time_column=old.time_column)
-
-
-def _suits(objective: Objective, transform: ValueTransform) -> bool:
-    """Whether this loss is compatible with the fitted target transform."""
-    same = (objective.link, objective.n_quantiles) == (transform.link, transform.n_quantiles)
-    same &= objective.log1p == transform.log1p
-    return same and (objective.is_robust or not transform.asinh_targets)
 
 
 def _wider_scale(transform: TargetTransform, y: np.ndarray) -> np.ndarray | None:

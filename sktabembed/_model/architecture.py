@@ -165,9 +165,14 @@ class Architecture:
         if self.embeds_each_feature and encoder.embedded:
             if is_built_in(self.embedding):
                 self.plan = self.embedding._plan(sample) | self.plan
-                self._warn_of_interchangeable_tokens()
             else:
                 self.custom["embedding"], self.d = _user_embeddings(self.embedding, sample)
+        groups = self.plan.get("groups", [])
+        if self.reads_tokens and len(set(groups)) < len(groups) and not self._position("pre"):
+            warn(
+                "A Transformer cannot tell apart features that share an embedding. Use "
+                "positional_embedding='pre_add', or sharing='private'."
+            )
         if self.positional_embedding == "pre_add" and self._d_position != self.d:
             raise ValueError(
                 f"positional_embedding='pre_add' adds to tokens of width {self.d}, and d_pos is "
@@ -305,14 +310,6 @@ class Architecture:
             inputs.mixer = Mixer(dense, self.embedding.activation)
             input_features = list(range(width))
         return inputs, input_features
-
-    def _warn_of_interchangeable_tokens(self) -> None:
-        groups = self.plan["groups"]
-        if self.reads_tokens and len(set(groups)) < len(groups) and not self._position("pre"):
-            warn(
-                "A Transformer cannot tell apart features that share an embedding. Use "
-                "positional_embedding='pre_add', or sharing='private'."
-            )
 
 
 def _checked(network: Network) -> Network:

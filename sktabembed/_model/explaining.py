@@ -100,7 +100,11 @@ def explain(model: Model, table: Table) -> Bunch:
         rest = model.predict_standardized(table.take(rows)) - bases[rows] - values[rows].sum(axis=1)
         (bases if model.later.column is None else values[:, model.later.column])[rows] += rest
     if isinstance(transform := model.target_transform, ValueTransform):
-        values, bases = _in_target_units(values, bases, transform)
+        # Rescale to the target's units, by the transform's slope from the base to the prediction.
+        rises = values.sum(axis=1)
+        rises[np.abs(rises) < 1e-6] = 1e-6
+        bases, ends = (transform.decode(one).reshape(rises.shape) for one in (bases, bases + rises))
+        values = values * ((ends - bases) / rises)[:, None]
     if values.shape[2] == 1:
         values, bases = values[..., 0], bases[..., 0]
     return Bunch(
@@ -119,31 +123,13 @@ def _standardized_values(model: Model, table: Table) -> tuple[np.ndarray, np.nda
         values[rows], bases[rows] = _standardized_values(model.fallback.model, table.take(rows))
     if model.mean_prediction is None:
         return values, bases
-    return _from_the_mean(values, bases, model.mean_prediction)
-
-
-def _from_the_mean(
-    values: np.ndarray, bases: np.ndarray, mean: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move the base from the background rows' mean prediction to the training rows'.
-
-    They differ where the background rows pull apart columns that go together, such as a start and
-    an end. Those columns get large values, so the difference is shared in proportion to the values.
-    """
+    # Move the base from the background rows' mean prediction to the training rows'. They differ
+    # where the background pulls apart columns that go together, such as a start and an end. Those
+    # columns get large values, so the difference is shared in proportion to the values.
     sizes = np.abs(values)
     totals = sizes.sum(axis=1)
-    shifts = np.where(totals > 0, bases - mean, 0)
+    shifts = np.where(totals > 0, bases - model.mean_prediction, 0)
     return values + sizes * (shifts / np.where(totals > 0, totals, 1))[:, None], bases - shifts
-
-
-def _in_target_units(
-    values: np.ndarray, bases: np.ndarray, transform: ValueTransform
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rescale to the target's units, by the transform's slope from the base to the prediction."""
-    rises = values.sum(axis=1)
-    rises[np.abs(rises) < 1e-6] = 1e-6
-    start, end = (transform.decode(ends).reshape(bases.shape) for ends in (bases, bases + rises))
-    return values * ((end - start) / rises)[:, None], start
 
 
 def _raw_values(table: Table) -> np.ndarray:

@@ -32,13 +32,6 @@ class Intervals:
         """Return the predicted size of each error, which the ``scores`` were divided by."""
         return self.forest.predict(with_predictions(encoded, standardized)) ** 2 + self.floor
 
-    def widened_to_counts(self, bounds: np.ndarray) -> np.ndarray:
-        """A count stands for the values that round to it, so a bound of 0.3 must take in the 0."""
-        if not self.has_counts:
-            return bounds
-        low, high = bounds[..., 0], bounds[..., 1]
-        return np.stack([np.minimum(low, low.round()), np.maximum(high, high.round())], axis=-1)
-
     def tails(self, coverage: float) -> np.ndarray:
         """Return the scores below and above 0 that cover this share of errors: (n_targets, 2)."""
         levels = [(1 - coverage) / 2, (1 + coverage) / 2]

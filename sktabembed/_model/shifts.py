@@ -107,16 +107,14 @@ class TimeRange:
     change: np.ndarray
     """How far each standardised output moved in one of the range's ``N_ERAS``."""
 
-    def eras_beyond(self, table: TypedTable) -> np.ndarray:
-        """Return how far each row is past the range or, if negative, before it."""
-        times = table[self.column].astype(np.float64)
-        gaps = np.nan_to_num(times - times.clip(self.low, self.high)) / (self.high - self.low)
-        return np.where(np.isin(times, self.placeholders), 0, N_ERAS * gaps)
-
 
 def variance_beyond(ranges: list[TimeRange], later: Later | None, table: TypedTable) -> np.ndarray:
     """Return what lying outside a range adds, if a trend or a random walk went on out there."""
-    eras = {one.column: one.eras_beyond(table) for one in ranges}
+    eras = {}  # How far each row is past a range or, if negative, before it.
+    for one in ranges:
+        times = table[one.column].astype(np.float64)
+        gaps = np.nan_to_num(times - times.clip(one.low, one.high)) / (one.high - one.low)
+        eras[one.column] = np.where(np.isin(times, one.placeholders), 0, N_ERAS * gaps)
     # In the backtest, the other columns ran on with the time, so as much of that is allowed for.
     tested = np.maximum(eras.get(later.column, 0), 0) if later and later.column is not None else 0
     variances = np.zeros((len(table), 1))

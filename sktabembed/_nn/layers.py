@@ -11,6 +11,9 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
     "tanh": torch.tanh,
+    "selu": F.selu,
+    "mish": F.mish,
+    "identity": torch.positive,
 }
 MOMENTUM = 0.1
 # torch gives matrix products to MKL, which leaves AVX-512 unused on AMD's processors. Convolutions

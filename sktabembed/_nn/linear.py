@@ -30,6 +30,5 @@ class LinearLines(Featurewise):
         weight = self.by_feature(self.weight)[:, None]
         if self.bias is None:
             return self.trailing(weight * x[..., None])
-        return self.trailing(
-            torch.addcmul(self.by_feature(self.bias)[:, None], weight, x[..., None])
-        )
+        bias = self.by_feature(self.bias)[:, None]
+        return self.trailing(torch.addcmul(bias, weight, x[..., None]))

@@ -44,9 +44,7 @@ class TripletPenalty(nn.Module):
         self._draws = Generator().manual_seed(draw_seed(spec.rng))
 
     def forward(self, vectors: Tensor, sizes: Tensor, n_rows: int) -> Tensor:
-        source: dict[str, Any] = (
-            {"device": sizes.device} if sizes.is_cuda else {"generator": self._draws}
-        )
+        source: Any = {"device": sizes.device} if sizes.is_cuda else {"generator": self._draws}
         draws = torch.rand(3, *sizes.shape, n_rows, **source)
         triplets = (draws.to(sizes.device, non_blocking=True) * sizes[..., None]).long()
         points = self.norm(self.projection(vectors))

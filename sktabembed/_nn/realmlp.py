@@ -1,17 +1,15 @@
 """The network of RealMLP, of Holzmüller, Grinsztajn and Steinwart."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from sktabembed._nn.backbone import BackboneSpec, PackedBackbone
-from sktabembed._nn.layers import Dropout
+from sktabembed._nn.layers import ACTIVATIONS, Dropout
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"selu": F.selu, "mish": F.mish}
 # A neuron's bias is initialised from a random mixture of this many rows.
 N_MIXED_ROWS = 5
 # A neuron whose standard deviation is below this counts as constant, and is not rescaled.

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from sktabembed._nn.featurewise import EmbeddingSpec, Featurewise
 from sktabembed._nn.layers import ACTIVATIONS, interpolate
 
-OUTER_ACTIVATIONS = ACTIVATIONS | {"identity": torch.positive}
-
 
 class TanhSteps(Featurewise):
     """``tanh(weight * x + bias)``, and with ``mixed`` then ``outer(steps @ mix + mix_bias)``.
@@ -95,7 +93,7 @@ class TanhSteps(Featurewise):
     def _evaluate(self, x: Tensor, weight: Tensor, bias: Tensor, *second: Tensor) -> Tensor:
         z = torch.addcmul(bias, weight, x)
         x = torch.where(self.is_periodic, z.sin(), z.tanh()) if any(self.n_periodic) else z.tanh()
-        return OUTER_ACTIVATIONS[self.outer](x @ second[0] + second[1]) if second else x
+        return ACTIVATIONS[self.outer](x @ second[0] + second[1]) if second else x
 
     @torch.no_grad()
     def _start_waves(self, spec: EmbeddingSpec, sigmas: list[float]) -> None:

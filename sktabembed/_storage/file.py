@@ -178,13 +178,6 @@ def _digest(tensors: dict[str, np.ndarray], format_number: int) -> str:
     return digest.hexdigest()
 
 
-def name_of(place: Place) -> str:
-    """Return a name for the path or file object, for messages."""
-    if isinstance(place, str | os.PathLike):
-        return os.fspath(place)
-    return str(getattr(place, "name", None) or f"this {type(place).__name__}")
-
-
 def write_bytes(place: Place, content: bytes) -> None:
     check_place(place, "write")
     if not isinstance(place, str | os.PathLike):

@@ -1,11 +1,9 @@
 """Upgrade what was stored in format 1 to format 2."""
 
-from typing import Any
-
 import joblib
 import numpy as np
 
-State = dict[str, Any]
+from sktabembed._storage.records import State
 
 # The keys that format 2 renamed.
 RENAMED = {

@@ -4,13 +4,11 @@ Format 2 did not store how the members differ, so its defaults are written down 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
 from sktabembed._storage import format1
-
-State = dict[str, Any]
+from sktabembed._storage.records import State
 
 # Member i had item i of each list, cycling if the list is shorter.
 MEMBERS: dict[str, list[float]] = {

@@ -1,8 +1,6 @@
 """Upgrade what was stored in format 3 to format 4."""
 
-from typing import Any
-
-State = dict[str, Any]
+from sktabembed._storage.records import State
 
 TRAINING = ("batch_size", "learning_rate", "weight_decay")
 MIN_FOLDS = 5

@@ -72,9 +72,8 @@ def write_predictor(predictor: Predictor) -> State:
     if isinstance(predictor, Trees):
         return {"kind": "trees"} | write_fields(predictor, "encoder")
     if isinstance(predictor, ForeignModels):
-        return {"kind": "foreign", "estimators": predictor.estimators} | write_fields(
-            predictor.encoder
-        )
+        columns = write_fields(predictor.encoder)
+        return {"kind": "foreign", "estimators": predictor.estimators} | columns
     return write_fields(predictor, "encoder", "target_transform", "network") | {
         "kind": "networks",
         "architecture": write_architecture(predictor.architecture),
@@ -146,8 +145,6 @@ def _write_description(part: str, description: Any) -> State:
     name, kind = next(item for item in TABLES[part].items() if isinstance(description, item[1]))
     # The plan holds the groups that `sharing` produced, so that parameter need not be stored.
     names = [field.name for field in fields(kind) if field.name != "sharing"]
-    return {"kind": name, "parameters": {n: _plain(getattr(description, n)) for n in names}}
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    values = {n: getattr(description, n) for n in names}
+    values |= {n: v.tolist() for n, v in values.items() if isinstance(v, np.generic | np.ndarray)}
+    return {"kind": name, "parameters": values}

@@ -17,6 +17,7 @@ from sktabembed._storage import format1, format2, format3
 from sktabembed._storage.file import FORMAT, Place, read_tree, write_tree
 from sktabembed._storage.models import read_model, write_model
 from sktabembed._storage.records import State
+from sktabembed._version import __version__
 from sktabembed.preprocessing import SpearmanKMeans
 
 # For each format, the module that upgrades an estimator or a checkpoint to the next format.
@@ -57,12 +58,16 @@ def restore(state: State, device: torch.device) -> State:
     return state | {"_model": read_model(state["_model"], device)}
 
 
-def save(path: Place, name: str, version: str, parameters: State, state: State) -> None:
+def save(path: Place, name: str, parameters: State, state: State) -> None:
     """Write the ``state`` of a fitted estimator whose class has this ``name``."""
+    if not isinstance(listed := parameters.get("estimators", ""), str):
+        # Of a user's estimator in an ensemble, only the name is kept.
+        names = [item if isinstance(item, str) else (item[0], None) for item in listed]
+        parameters = parameters | {"estimators": names}
     tree = {
         "class": name,
-        "version": version,
-        "parameters": parameters_to_state(parameters),
+        "version": __version__,
+        "parameters": parameter_to_state(parameters),
         "attributes": {k: v for k, v in public_attributes(state).items() if k not in BY_ROW},
         "model": state["_model"],
         "progress": state.get("_progress"),
@@ -74,14 +79,6 @@ def save(path: Place, name: str, version: str, parameters: State, state: State) 
 def public_attributes(state: State) -> State:
     """Keep the fitted attributes, whose names end in an underscore."""
     return {name: v for name, v in state.items() if name.endswith("_") and not name.startswith("_")}
-
-
-def parameters_to_state(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Return plain parameters. Only the name of a user's estimator in an ensemble is kept."""
-    if not isinstance(listed := parameters.get("estimators", ""), str):
-        names = [item if isinstance(item, str) else (item[0], None) for item in listed]
-        parameters = parameters | {"estimators": names}
-    return {key: parameter_to_state(value) for key, value in parameters.items()}
 
 
 def parameter_to_state(value: Any) -> Any:
@@ -118,14 +115,10 @@ def parameter_from_state(state: Any) -> Any:
     if CLASS not in state:
         return items
     if state[CLASS] in GENERATORS:
-        return _generator(state[CLASS], **items)
+        bits = BIT_GENERATORS[items["state"]["bit_generator"]]()
+        bits.state = items["state"]
+        return GENERATORS[state[CLASS]](bits)
     return CLASSES[state[CLASS]](**items)
-
-
-def _generator(kind: str, state: dict[str, Any]) -> Any:
-    bits = BIT_GENERATORS[state["bit_generator"]]()
-    bits.state = state
-    return GENERATORS[kind](bits)
 
 
 def write_checkpoint(path: Path, state: State) -> None:

@@ -79,13 +79,6 @@ def users_loss(outputs: Tensor, target: Tensor, function: RowLoss) -> Tensor:
     return losses.reshape(*shape, -1).mean(-1)
 
 
-def in_target_units(
-    outputs: Tensor, target: Tensor, loss: RowLoss, zero: Tensor, scale: Tensor
-) -> Tensor:
-    """Apply ``loss`` on the target's scale. Subtracting the standardised ``zero`` keeps 0 exact."""
-    return loss((outputs - zero) * scale, (target - zero) * scale)
-
-
 def row_loss_of(
     objective: Objective,
     transform: TargetTransform,
@@ -100,7 +93,8 @@ def row_loss_of(
         assert isinstance(transform, ValueTransform)
         scaling = transform.encode(np.zeros((1, transform.n_outputs)))[0], transform.scale
         zero, scale = (torch.tensor(part, dtype=torch.float32, device=device) for part in scaling)
-        return partial(in_target_units, loss=wrapped, zero=zero, scale=scale)
+        # Subtracting the standardised zero keeps a target of 0 exact.
+        return lambda outputs, target: wrapped((outputs - zero) * scale, (target - zero) * scale)
     if loss == "tweedie":
         return partial(tweedie, power=objective.power)
     if loss == "quantile":

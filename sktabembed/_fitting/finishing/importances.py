@@ -69,7 +69,11 @@ def _importances(blend: Blend) -> np.ndarray:
     n_blocks = min(len(rows.encoder.columns), MAX_BLOCKS)
     n_pairs = np.clip(MAX_VALUES // (2 * rows.encoded.n_features * n_blocks), MIN_PAIRS, MAX_PAIRS)
     n_pairs, trained = min(n_pairs, PAIRS_PER_ROW * len(rows.target)), np.arange(rows.n_trained)
-    surprise = _surprise(rows)
+    # How unusual each target is: the rarity of its class, or its squared distance from the mean.
+    if rows.target_transform.link == "softmax":
+        surprise = 1 / np.bincount(rows.target[:, 0])[rows.target[:, 0]]
+    else:
+        surprise = np.square(rows.target - rows.target.mean(0), dtype=np.float64).sum(1) + 1e-12
 
     def draw(index: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """Draw unusual targets more often, with less weight, or a rare cause would be missed."""
@@ -106,13 +110,6 @@ def _rises(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
     except MixedRowsError as error:
         warn(f"The importances leave out an estimator. {error}")
         return np.zeros(len(mixer.model.encoder.columns))
-
-
-def _surprise(rows: Prepared) -> np.ndarray:
-    """Return each target's squared distance from the mean, or the rarity of its class."""
-    if rows.target_transform.link == "softmax":
-        return np.asarray(1 / np.bincount(rows.target[:, 0])[rows.target[:, 0]])
-    return np.asarray(np.square(rows.target - rows.target.mean(0), dtype=np.float64).sum(1) + 1e-12)
 
 
 def _mean_prediction(model: Model, rows: Prepared, weights: np.ndarray, limit: int) -> np.ndarray:

@@ -42,8 +42,13 @@ def report_on(blend: Blend) -> dict[str, Any]:
             f"scoring={spec.scoring!r} cannot score the out-of-fold predictions, as a logarithm "
             "cannot take negative values. Choose another scorer, or scoring=None."
         )
-    candidates = _candidates_out_of_fold(blend).items()
-    return report | {"candidate_oof_": {name: _by_raw_row(rows, one) for name, one in candidates}}
+    each = {name: one.out_of_fold for name, one in blend.run.fitted.items()}
+    timeline, forecasts = rows.raw.timeline, blend.forecasts
+    if forecasts and blend.model.backtest and timeline and timeline.is_declared:  # As the blend's.
+        each = {name: np.full_like(one, np.nan) for name, one in each.items()}
+        for name, one in each.items():
+            one[forecasts.index] = forecasts.predictions.get(name, np.nan)
+    return report | {"candidate_oof_": {name: _by_raw_row(rows, one) for name, one in each.items()}}
 
 
 def weights_report(model: Model) -> dict[str, Any]:
@@ -89,17 +94,6 @@ def _warn_of_missing_candidates(blend: Blend, runner: Queue) -> None:
                 f"The backtest has no result for {one.name!r}, so its weight is not tested on "
                 "later rows. If there is a time_limit, raise it."
             )
-
-
-def _candidates_out_of_fold(blend: Blend) -> dict[str, np.ndarray]:
-    """Return the candidates' predictions, for the rows that the blend has them for."""
-    predictions = {name: one.out_of_fold for name, one in blend.run.fitted.items()}
-    timeline, forecasts = blend.rows.raw.timeline, blend.forecasts
-    if forecasts and blend.model.backtest and timeline and timeline.is_declared:
-        predictions = {name: np.full_like(one, np.nan) for name, one in predictions.items()}
-        for name, one in predictions.items():
-            one[forecasts.index] = forecasts.predictions.get(name, np.nan)
-    return predictions
 
 
 def _by_raw_row(rows: Prepared, predicted: np.ndarray) -> np.ndarray | None:

@@ -1,6 +1,5 @@
 """Lay out a pack's tensors as flat arrays, and fill the record that tells the kernel of them."""
 
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -71,6 +70,9 @@ class FlatPack:
         self.values = self._flatten(network)
         self.averages = self.values if averaged is network else self._flatten(averaged)
         self.means, self.squares = zeros(2, *self.values.shape)
+        views = self._views(self.means), self._views(self.squares)
+        self.moments = list(zip(dict(network.named_parameters()), *views, strict=True))
+        """Each parameter's name, and views of its two moments."""
         self.fields = _describe(network, parts, self.edges)
         # Dropout masks are windows on this, as in ``_nn.layers.Dropout``.
         size = 2 * max_rows * self.fields["widths"][1:-1].sum() + 4096
@@ -83,11 +85,6 @@ class FlatPack:
         fill(self.jobs, self.fields, arrays | {"means": self.means, "squares": self.squares})
         self.jobs["dropout"] = np.resize(parts.mlp.dropout.rate, m)
         self.jobs["n_tanh"] = self.jobs["n_neurons"] - getattr(parts.embedding, "n_periodic", 0)
-
-    def moments(self) -> Iterator[tuple[str, Tensor, Tensor]]:
-        """Yield each parameter's name, and views of its two moments."""
-        names = dict(self.network.named_parameters())
-        return zip(names, self._views(self.means), self._views(self.squares), strict=True)
 
     def step_muon(self, member: int, gradient: np.ndarray, rate: float) -> None:
         """Update a member's weights that the kernel leaves to Muon, from its flat ``gradient``."""

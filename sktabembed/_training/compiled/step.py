@@ -86,7 +86,7 @@ class CompiledStep(Step):
         self.moments = {
             f"packs.{i}.{name}": {"step": count, "exp_avg": mean, "exp_avg_sq": square}
             for i, pack in enumerate(packs)
-            for name, mean, square in pack.moments()
+            for name, mean, square in pack.moments
         }
         if is_watched:
             self.optimizer = adamw_for(network, settings, self.moments)
