@@ -225,3 +225,17 @@ def test_small_chunks_below_the_floor_of_a_logarithm_add_up_to_end_it(multiplyin
     weights = [model.partial_fit(X[:1], low).plan_["weight"][1] for _ in range(3)]
     assert weights[:2] == pytest.approx([before, before])
     assert weights[2] < before / 10
+
+
+@pytest.mark.filterwarnings("ignore:Column .* runs from")
+def test_a_pack_that_has_lost_its_logarithm_leaves_later_rows_to_the_others(multiplying, use_mix):
+    use_mix([Recipe("plain", MEMBERS), Recipe("log", MEMBERS, takes_logarithm=True)])
+    X, y, _ = multiplying
+    X = pd.DataFrame(X).add_prefix("x")
+    X["day"] = pd.Timestamp("2024") + pd.to_timedelta(np.sort(X["x2"].abs()) * 100, "D")
+    model = TanhEmbedMLPRegressor(max_epochs=10, random_state=0).fit(X, y)
+    assert model.backtest_ is not None
+    model.partial_fit(X[:5], np.full(5, y.min() - 2 * y.std()))
+    assert model.plan_["weight"][1] < 0.02
+    inside, later = (X.assign(day=pd.Timestamp(day)) for day in ("2024-03-01", "2025-01-01"))
+    assert model.score(later, y) > model.score(inside, y) - 0.03

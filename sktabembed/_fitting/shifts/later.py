@@ -242,6 +242,8 @@ def moved_on(old: Model, new: Model, chunk: Data) -> Model:
     if old.later is None or old.later.column is None or not np.array_equal(before, after):
         return new
     later, transform, table = copy.deepcopy(old.later), new.target_transform, chunk.table
+    if not np.allclose(new.weights, old.weights):  # A pack has lost its curve, and so its weight.
+        later.weights = new.weights
     typed, truth = Rows(new.encoder.columns, table), _standardized(transform, chunk)
     horizons = old.horizons(table)
     # A stray date would end the forecast.
