@@ -17,6 +17,7 @@ from sktabembed._data.streaming import check_names, read_columns, select
 from sktabembed._estimators.tables import TableEstimator
 from sktabembed._parameters import as_list
 from sktabembed._storage.state import BY_ROW
+from sktabembed._targets.transforms import ClassTransform
 from sktabembed._warnings import each_warning_once
 
 
@@ -110,7 +111,7 @@ def _lazily(estimator: TableEstimator, method: str, source: DaskSource) -> Any:
     shipped = copy.copy(estimator)
     for name in vars(shipped).keys() & {"callbacks", "_progress", *BY_ROW}:
         del shipped.__dict__[name]
-    empty = estimator._empty_result(method)
+    empty = _empty_result(estimator, method)
 
     # Not a partial, since Dask would identify a user's dataclass in it by its fields alone.
     def on_partition(rows: pd.DataFrame) -> Any:
@@ -122,3 +123,19 @@ def _lazily(estimator: TableEstimator, method: str, source: DaskSource) -> Any:
         return pd.DataFrame(values.reshape(len(rows), -1), rows.index, empty.columns)
 
     return frame.map_partitions(on_partition, meta=empty, enforce_metadata=False)
+
+
+def _empty_result(estimator: Any, method: str) -> pd.Series | pd.DataFrame:
+    """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
+    if method == "_represent":
+        return pd.DataFrame(columns=estimator.get_feature_names_out(), dtype=np.float32)
+    transform, names = estimator._fitted.target_transform, estimator._fitted.target_names
+    if isinstance(transform, ClassTransform):
+        if method == "_predict" and not transform.multilabel:
+            return pd.Series(transform.public_classes, name="prediction").iloc[:0]
+        dtype = np.int64 if method == "_predict" else np.float64
+        return pd.DataFrame(columns=list(map(str, transform.classes)), dtype=dtype)
+    if (width := transform.n_outputs) == 1:
+        return pd.Series(name="prediction", dtype=np.float64)
+    labels = names if len(names) == width else list(map(str, range(width)))
+    return pd.DataFrame(columns=labels, dtype=np.float64)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
-import pandas as pd
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 
@@ -216,11 +215,6 @@ class EmbeddingEstimator(TrainingReport, TransformerMixin, TableEstimator):
         runs = [partial(p.run, partial(p.represent, representation=kind)) for p in model.packs]
         pieces = (model.encoder.transform(table.take(rows)) for rows in model.pieces(table))
         return np.concatenate([np.hstack([run(encoded) for run in runs]) for encoded in pieces])
-
-    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        if method == "_represent":
-            return pd.DataFrame(columns=self.get_feature_names_out(), dtype=np.float32)
-        return super()._empty_result(method)
 
     def _architecture(self) -> Architecture:
         """Return the embedding and the backbone that the parameters describe."""

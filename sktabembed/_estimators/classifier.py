@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-import pandas as pd
 from sklearn.utils import Tags
 
 from sktabembed._columns.table import Table
@@ -92,16 +91,6 @@ class PredictsClasses(ClassifierMixin, TableEstimator):
 
     def _probabilities(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
-
-    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        names = list(map(str, self._class_transform.classes))
-        if method == "_probabilities":
-            return pd.DataFrame(columns=names, dtype=np.float64)
-        if method != "_predict":
-            return super()._empty_result(method)
-        if self._class_transform.multilabel:
-            return pd.DataFrame(columns=names, dtype=np.int64)
-        return pd.Series(self.classes_, name="prediction").iloc[:0]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -394,14 +394,6 @@ class TableEstimator(OutOfFoldReport, TableReader):
     def _predict(self, table: Table) -> np.ndarray:
         return self._fitted.predict(table)
 
-    def _empty_result(self, method: str) -> pd.Series | pd.DataFrame:
-        """Return the labels and dtypes of what ``method`` gives for a Dask DataFrame."""
-        width, names = self._fitted.target_transform.n_outputs, self._fitted.target_names
-        if width == 1:
-            return pd.Series(name="prediction", dtype=np.float64)
-        labels = names if len(names) == width else list(map(str, range(width)))
-        return pd.DataFrame(columns=labels, dtype=np.float64)
-
     def _read(self, X: Any, *, is_chunk: bool = False) -> Table:
         """Read rows to predict on. A whole table, unlike a chunk, is checked for drift too."""
         model, table = self._fitted, self._match(X, self._fitted.encoder)

@@ -54,7 +54,14 @@ class Checkpoint:
 
     def claim(self, rows: Prepared, plan: dict[str, Any]) -> None:
         """Tie the checkpoint to these rows and their plan, or refuse it if it is for other rows."""
-        if self.state.setdefault("data", digest := _digest(rows)) != digest:
+        raw = rows.raw
+        digest = Digest().add(rows.origins, np.empty(0) if raw.groups is None else raw.groups)
+        for split in rows.splits:
+            digest.add(np.sort(split.train), split.held)
+        for data in filter(None, (raw.data, raw.holdout)):
+            digest.add(data.table, data.y, data.sample_weights)
+        digest.add(str(raw.stream and raw.stream.digest))
+        if self.state.setdefault("data", str(digest)) != str(digest):
             raise ValueError(
                 f"The checkpoint {self.path} was written for other data, or other splits of it. "
                 + CURE
@@ -82,16 +89,6 @@ class Checkpoint:
 
     def write(self, training: dict[str, Any]) -> None:
         write_checkpoint(self.path, self.state | {"training": training})
-
-
-def _digest(rows: Prepared) -> str:
-    raw = rows.raw
-    digest = Digest().add(rows.origins, np.empty(0) if raw.groups is None else raw.groups)
-    for split in rows.splits:
-        digest.add(np.sort(split.train), split.held)
-    for data in filter(None, (raw.data, raw.holdout)):
-        digest.add(data.table, data.y, data.sample_weights)
-    return str(digest.add(str(raw.stream and raw.stream.digest)))
 
 
 def _hash(value: Any, depth: int = 5) -> str:

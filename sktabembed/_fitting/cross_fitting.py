@@ -14,7 +14,6 @@ from sktabembed._fitting.forests import level_values
 from sktabembed._fitting.plan.plan import make_plan
 from sktabembed._fitting.plan.spec import Spec
 from sktabembed._fitting.preparation import prepare
-from sktabembed._fitting.rows import Prepared
 from sktabembed._model.trees import tree_inputs
 
 N_NETWORKS = 5
@@ -64,18 +63,12 @@ def fit_encoding(
     context = start(spec)
     spec, raw = read(spec, context, X=X, y=y, groups=groups, in_memory=True)
     rows = prepare(make_plan(spec, raw, context), raw, context)
-    numbers = _level_numbers(rows)
-    return rows.encoder, numbers, tree_inputs(rows.encoded, numbers)
-
-
-def _level_numbers(rows: Prepared) -> list[np.ndarray]:
-    """Give each level one number: the rank of its effect, if both halves of the rows agree.
-
-    Otherwise that order is mostly noise and would leak the targets, so the levels keep their codes.
-    """
+    # A level gets the rank of its effect, if both halves of the rows agree. Otherwise that order is
+    # mostly noise and would leak the targets, so the levels keep their codes.
     index = np.arange(rows.n_trained)
     halves = (level_values(rows, index[rows.folds % 2 == half], N_SLOPES) for half in (0, 1))
-    return [
+    numbers = [
         ranks if abs(np.corrcoef(first, second)[0, 1]) >= MIN_AGREEMENT else np.sort(ranks)
         for ranks, first, second in zip(level_values(rows, index, N_SLOPES), *halves, strict=True)
     ]
+    return rows.encoder, numbers, tree_inputs(rows.encoded, numbers)

@@ -55,11 +55,8 @@ class RowMixer:
 
     def __init__(self, model: Predictor) -> None:
         self.model, encoder = model, model.encoder
-        self.converter: Any = (
-            ColumnwiseEncoder(encoder)
-            if isinstance(encoder, TableEncoder)
-            else PooledValues(encoder)
-        )
+        kind: Any = ColumnwiseEncoder if isinstance(encoder, TableEncoder) else PooledValues
+        self.converter = kind(encoder)
         self.n_members = len(model.member_weights)
 
     def background(self, n_rows: int) -> np.ndarray:

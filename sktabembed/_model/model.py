@@ -120,8 +120,7 @@ class Model:
 
     def new_groups(self, table: Table) -> np.ndarray:
         """Return the rows that the ``fallback`` predicts, which may be none."""
-        if self.fallback is None:
-            return np.empty(0, dtype=np.intp)
+        assert self.fallback is not None
         codes = TypedTable(self.encoder.columns, table)[self.fallback.column]
         return np.flatnonzero(is_unknown(codes))
 

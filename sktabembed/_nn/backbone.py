@@ -50,8 +50,7 @@ class PackedBackbone(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Return the mean output of the heads, of shape ``(m, n, d_out)``."""
-        outputs: Tensor = self.head(self.hidden(x))
-        return outputs.mean(2)
+        return self.head(self.hidden(x)).mean(2)
 
 
 class WrappedBackbone(PackedBackbone):
@@ -62,5 +61,4 @@ class WrappedBackbone(PackedBackbone):
         self.members, self.head = members, nn.Identity()
 
     def hidden(self, x: Tensor) -> Tensor:
-        outputs: Tensor = self.members(x)
-        return outputs[:, :, None]
+        return self.members(x)[:, :, None]

@@ -49,8 +49,7 @@ class Binned(Featurewise):
         """Return each member's weighted ordering penalty, if there is one."""
         if self.ordering is None:
             return None
-        penalties: Tensor = self.ordering(self.weight, self.table_sizes, n_rows)
-        return penalties
+        return self.ordering(self.weight, self.table_sizes, n_rows)
 
     def _bins(self, columns: Tensor) -> Tensor:
         """Find the bin of each value of ``(m, k, n)``."""

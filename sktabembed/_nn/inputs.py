@@ -42,8 +42,6 @@ class Inputs(nn.Module):
         Applied to all the tokens, in order.
     """
 
-    projection: nn.Module | None
-
     def __init__(
         self,
         tokens: dict[str, nn.Module],
@@ -56,7 +54,7 @@ class Inputs(nn.Module):
         self.tokens, self.plain = nn.ModuleDict(tokens), nn.ModuleDict(plain)
         self.skip_line, self.fusions, self.flat = skip_line, nn.Sequential(*fusions), flat
         self.mixer: nn.Module | None = None
-        self.projection = None
+        self.projection: nn.Module | None = None
         """Makes *components*: linear combinations of ``skip``, embedded like further numbers."""
         self.constraints: Any = None
         """With monotone constraints, the ``Constraints`` that zero the constrained features."""

@@ -28,8 +28,7 @@ class Unpacked(nn.Module):
         self.packed = packed
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.packed(x[None])[0]
-        return output
+        return self.packed(x[None])[0]
 
 
 def member_state(module: nn.Module, member: int) -> list[Tensor]:

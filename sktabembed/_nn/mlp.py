@@ -53,8 +53,7 @@ class PackedMLP(PackedBackbone):
         activation = ACTIVATIONS[self.activation]
         for layer in layers:
             x = layer(self.dropout(activation(x)))
-        hidden: Tensor = self.dropout(activation(x))
-        return hidden
+        return self.dropout(activation(x))
 
     def freeze(self) -> None:
         """Precompute what depends only on the parameters, once they are final."""
@@ -78,8 +77,7 @@ class PackedMLP(PackedBackbone):
 
     def keys(self, x: Tensor) -> Tensor:
         # Use the first layer: neighbours in deeper layers would only repeat the prediction.
-        keys: Tensor = self.layers[0](x, self.input_weight())
-        return keys
+        return self.layers[0](x, self.input_weight())
 
 
 def _thin_out(weight: Tensor, spec: BackboneSpec) -> None:

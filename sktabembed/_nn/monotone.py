@@ -41,10 +41,8 @@ class Constraints(nn.Module):
 
     def hide(self, batch: Batch) -> Batch:
         """Return the batch with its constrained features set to zero."""
-        numbers, flags = (1 - self.signs.abs()).split(self.widths)
-        return Batch(
-            batch.numbers * numbers, batch.skip * numbers, batch.flags * flags, batch.codes
-        )
+        free, flags = (1 - self.signs.abs()).split(self.widths)
+        return Batch(batch.numbers * free, batch.skip * free, batch.flags * flags, batch.codes)
 
     def pick(self, batch: Batch) -> list[Tensor]:
         """Return the constrained features times their signs, for ``numbers`` and for ``skip``."""
@@ -116,5 +114,4 @@ class MonotoneBranch(nn.Module):
         return torch.cat([gated, x], dim=3)
 
     def forward(self, numbers: Tensor, skip: Tensor, free: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.hidden(numbers, skip, free))
-        return outputs
+        return self.head(self.hidden(numbers, skip, free))

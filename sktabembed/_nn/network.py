@@ -49,12 +49,6 @@ class Network(nn.Module):
         return next(self.parameters()).device
 
     @property
-    def needs_global_seed(self) -> bool:
-        """Whether some part takes random numbers from torch's global generator."""
-        parts = (getattr(part, "draws_globally", False) for part in self.modules())
-        return self.device.type == "cuda" or any(parts)
-
-    @property
     def retrieves(self) -> bool:
         return isinstance(self.backbone, PackedTabR)
 
@@ -209,8 +203,7 @@ class NetworkGroup(nn.Module):
     def forward(self, batch: Batch, identities: Tensor | None = None) -> Tensor:
         def run(network: Network, members: slice) -> Tensor:
             rows = Batch._make(part[members] for part in batch)
-            outputs: Tensor = network(rows, None if identities is None else identities[members])
-            return outputs
+            return network(rows, None if identities is None else identities[members])
 
         passes = [partial(run, *pair) for pair in zip(self.networks, self.slices, strict=True)]
         return torch.cat(as_branches(passes, self.device))

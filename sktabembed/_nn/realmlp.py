@@ -91,5 +91,4 @@ class PackedRealMLP(PackedBackbone):
         return x[:, :, None]
 
     def keys(self, x: Tensor) -> Tensor:
-        keys: Tensor = self.layers[0](x * self.scale)
-        return keys
+        return self.layers[0](x * self.scale)

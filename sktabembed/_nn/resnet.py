@@ -37,5 +37,4 @@ class PackedResNet(PackedBackbone):
         x = self.first(x)
         for block in self.blocks:
             x = x + block(x)
-        normalised: Tensor = self.norm(x)
-        return normalised.relu()[:, :, None]
+        return self.norm(x).relu()[:, :, None]

@@ -161,15 +161,13 @@ class PackedTabR(PackedBackbone):
         widened = self._widened(stored) if self.frozen_widened is None else self.frozen_widened
         pairs = self.dropout((of_neighbors(widened) + self.widen(keys)[:, :, None]).relu_())
         corrections = (shares[:, :, None] @ pairs)[:, :, 0] @ self.narrow
-        labels: Tensor = self.labels(shares, self.context.targets[index])
-        return encoded + labels + corrections
+        return encoded + self.labels(shares, self.context.targets[index]) + corrections
 
     def predict(self, x: Tensor) -> Tensor:
         """Return the last hidden layer, from what ``retrieve`` gave."""
         for block in self.blocks:
             x = x + block(x)
-        normalised: Tensor = self.norm(x)
-        return normalised.relu()[:, :, None]
+        return self.norm(x).relu()[:, :, None]
 
     def nearest(
         self, keys: Tensor, stored: Tensor, identities: Tensor | None

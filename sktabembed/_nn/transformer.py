@@ -66,8 +66,7 @@ class Block(nn.Module):
         """Update, and return, only the ``wanted`` tokens."""
         normalised = self.norm(x)
         x = x[:, :, wanted] + self.dropout(self.attention(normalised[:, :, wanted], normalised))
-        updated: Tensor = x + self.dropout(self.ffn(x))
-        return updated
+        return x + self.dropout(self.ffn(x))
 
 
 class PackedTransformer(PackedBackbone):
@@ -114,5 +113,4 @@ class PackedTransformer(PackedBackbone):
         if self.position is not None:
             x = self.position(x)
         # The ReLU comes before the mean, or a positional vector would be a mere constant.
-        normalised: Tensor = self.norm(x)
-        return normalised.relu().mean(2, keepdim=True)
+        return self.norm(x).relu().mean(2, keepdim=True)

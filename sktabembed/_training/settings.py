@@ -9,7 +9,7 @@ from sktabembed._training.step import OptimizerSettings, State
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings:
+class TrainSettings(OptimizerSettings):
     """Training parameters, with every ``"auto"`` but that of ``patience`` resolved."""
 
     n_epochs: int
@@ -21,7 +21,6 @@ class TrainSettings:
     earlier_steps: int = 0
     """How many steps earlier calls of ``partial_fit`` have taken."""
     learning_rate: float
-    optimizer: OptimizerSettings
     schedule: str
     warm_up_steps: int = 0
     """Unless the schedule is constant, the rate also rises over this many steps."""

@@ -174,8 +174,7 @@ class AutogradStep(Step):
                 averaged.copy_(current)
 
     def predict(self, batch: Batch) -> Tensor:
-        outputs: Tensor = self.averaged.eval()(batch)
-        return outputs
+        return self.averaged.eval()(batch)
 
     def _set_rate(self, rate: float) -> None:
         self._rate = rate

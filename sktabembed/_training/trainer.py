@@ -87,7 +87,8 @@ class Trainer:
         with self.step.running(), ExitStack() as stack:
             # A cycle of references would hold the rows, on a GPU too, long after the fit.
             stack.callback(delattr, self.net, "trainer")
-            if any(pack.needs_global_seed for pack in network.networks):
+            draws = any(getattr(part, "draws_globally", False) for part in network.modules())
+            if draws or network.device.type == "cuda":
                 stack.enter_context(global_seed(seed, network.device))
             self._show_progress()
             self.net.partial_fit(self.batches)
@@ -101,7 +102,7 @@ class Trainer:
             "max_epochs_": self.schedule.n_epochs,
             "batch_size_": self.batches.batch_size,
             "learning_rate_": settings.learning_rate,
-            "weight_decay_": settings.optimizer.weight_decay,
+            "weight_decay_": settings.weight_decay,
             "precision_": "bfloat16" if self.step.uses_bfloat16 else "float32",
             "training_step_": self.step.name,
         }
@@ -214,7 +215,7 @@ class Trainer:
             network.device.type == "cpu"
             and all(map(is_supported, network.networks))
             and not (settings.needs_bfloat16 or settings.runs_users_code)
-            and settings.optimizer.max_gradient_norm is None
+            and settings.max_gradient_norm is None
             and not any(map(reads_gradients, settings.callbacks))
             and network.n_members * n_steps >= MIN_COMPILED_STEPS
             and (settings.deadline.seconds_left >= MIN_COMPILING_SECONDS or COMPILED in sys.modules)
@@ -228,7 +229,7 @@ class Trainer:
             )
             return None
         batch_size = min(batches.batch_size, batches.n_rows)
-        options = settings.optimizer, batch_size, settings.seed, bool(settings.callbacks)
+        options = settings, batch_size, settings.seed, bool(settings.callbacks)
         return compiled.CompiledStep(network, self.averaged, row_loss, *options)
 
     def _autograd_step(self, loss: MemberLoss) -> Step:
@@ -238,7 +239,7 @@ class Trainer:
             network,
             self.averaged,
             loss,
-            settings.optimizer,
+            settings,
             replays=network.device.type == "cuda" and can_record and not settings.callbacks,
             on_gradients=self._show_gradients if settings.callbacks else None,
         )

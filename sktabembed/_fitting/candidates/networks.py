@@ -27,7 +27,6 @@ from sktabembed._training.batches import Batches, DeviceRows, Shuffled, Spill, S
 from sktabembed._training.holdout import Holdout
 from sktabembed._training.losses import row_loss_of
 from sktabembed._training.settings import TrainSettings
-from sktabembed._training.step import OptimizerSettings
 from sktabembed._training.trainer import Trainer
 
 # A target is modelled on a logarithm from this skewness. Predictions may then go MARGIN standard
@@ -183,12 +182,10 @@ def train_settings(
         max_epochs=training.max_epochs,
         min_gain=training.min_gain,
         learning_rate=training.learning_rate,
-        optimizer=OptimizerSettings(
-            embedding_rate=getattr(architecture.embedding, "learning_rate_factor", 1.0),
-            weight_decay=training.weight_decay,
-            beta_2=training.beta_2,
-            max_gradient_norm=architecture.defaults.max_gradient_norm,
-        ),
+        embedding_rate=getattr(architecture.embedding, "learning_rate_factor", 1.0),
+        weight_decay=training.weight_decay,
+        beta_2=training.beta_2,
+        max_gradient_norm=architecture.defaults.max_gradient_norm,
         schedule=training.schedule,
         warm_up_steps=architecture.defaults.warm_up_steps,
         ema_decay=training.ema_decay,

@@ -222,9 +222,7 @@ def _widening(rows: Prepared, model: Model, index: np.ndarray, predicted: np.nda
     low, high = np.abs(intervals.tails(MATCHED_COVERAGE)).T
     reach = np.where(scores > 0, high, low).clip(min=(low + high) / 10 + 1e-12)
     factors = weighted_quantiles(np.abs(scores) / reach, data.sample_weights[rows.origins[index]])
-    return np.asarray(np.quantile(factors, MATCHED_COVERAGE, axis=0) ** 2 - 1).clip(
-        min=MIN_WIDENING
-    )
+    return np.maximum(np.quantile(factors, MATCHED_COVERAGE, axis=0) ** 2 - 1, MIN_WIDENING)
 
 
 def add_holdout_history(blend: Blend, context: FitContext) -> None:
