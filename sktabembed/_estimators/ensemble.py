@@ -66,9 +66,9 @@ class Ensemble(CandidateReport, TableEstimator):
         predict. What ``predict`` adds for later rows and for new groups is left out.
         """
         model, table = self._fitted, self._read(X)
-        pieces = ([*model.predict_each(table.take(rows))] for rows in model.pieces(table))
-        joined = (np.concatenate(parts, dtype=np.float64) for parts in zip(*pieces, strict=True))
-        return dict(zip(model.predictors, map(model.target_transform.decode, joined), strict=True))
+        names, decode = list(model.predictors), model.target_transform.decode
+        pieces = [dict(model.predict_each(table.take(rows), names)) for rows in model.pieces(table)]
+        return {n: decode(np.concatenate([p[n] for p in pieces], dtype=np.float64)) for n in names}
 
     @property
     def leaderboard_(self) -> pd.DataFrame:

@@ -61,8 +61,8 @@ FAR_SHARE, FAR_TARGET = 0.2, 20
 # A pack stops modelling the target's logarithm once that leaves this much squared error, on
 # targets below its floor, in about the last MIN_RESTART_ROWS rows.
 MAX_UNREACHED = 0.01
-# It then keeps this share of its weight.
-LOST_CURVE_SHARE = 1e-3
+# The other packs then take over, and each gains this weight, in case they had none.
+SPARE_WEIGHT = 1e-3
 
 
 def fit_chunk(
@@ -189,9 +189,10 @@ def _continued(
     share = min(1, (old.n_fitted_rows or len(table)) / len(table))
     n_steps = progress.get("n_steps", round(share * FULL_DECAY_STEPS))
     progress = progress | {"n_steps": _rewound(n_steps, n_novel, len(table))}
-    packs, weights = {}, old.weights.copy()
+    packs, weights = {}, old.weights
     tensors: dict[str, Any] = {part: {} for part in TENSORS if part in progress}
     target, before = transform.encode(pending.y), progress.get("unreached", 0.0)
+    is_lost = np.zeros(len(weights), dtype=bool)
     for number, (name, known) in enumerate(zip(old.predictors, old.packs, strict=True)):
         if curve := known.architecture.curve:
             depth, ceiling = curve
@@ -202,7 +203,7 @@ def _continued(
             is_usual = spec.task.objective.loss == "squared_error" and scale is None
             if not (is_usual and progress["unreached"] <= MAX_UNREACHED):
                 # Its weights suit only the curve, so the other packs, if any, take over.
-                curve, weights[number] = [], LOST_CURVE_SHARE * weights[number]
+                curve, is_lost[number] = [], True
             known = replace(known, architecture=replace(known.architecture, curve=curve))
         prefix = f"packs.{number}."
         state = {part: _named_within(prefix, progress[part]) for part in tensors}
@@ -210,6 +211,8 @@ def _continued(
         packs[name].network.to(context.device).autocasts = context.allows_bfloat16
         for part in tensors:
             tensors[part] |= {prefix + key: tensor for key, tensor in state[part].items()}
+    if is_lost.any():
+        weights = np.where(is_lost, SPARE_WEIGHT**2, weights + SPARE_WEIGHT)
     # The intervals, the importances and the mean prediction described the old networks.
     kept = {name: getattr(old, name) for name in KEPT}
     model = Model(encoder, transform, dict(packs), weights / weights.sum(), **kept)

@@ -10,7 +10,7 @@ from sktabembed._targets.reading import effective_rows
 from sktabembed._targets.transforms import MIN_PROBABILITY, TargetTransform, ValueTransform
 
 # The ridge for each model is (RIDGE + RIDGE_ROWS / n_rows) times the best model's squared error.
-RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 4, 1e-12
+RIDGE, RIDGE_ROWS, MIN_RIDGE = 0.0005, 8, 1e-12
 # The most output values on which weights are chosen.
 MAX_VALUES = 500_000
 # The rounds of reweighted least squares that fit weights for another loss.

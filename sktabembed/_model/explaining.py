@@ -112,7 +112,7 @@ def explain(model: Model, table: Table) -> Bunch:
 def _standardized_values(model: Model, table: Table) -> tuple[np.ndarray, np.ndarray]:
     values = np.zeros((len(table), len(table.columns), model.target_transform.n_outputs))
     bases = np.zeros_like(values[:, 0])
-    for weight, predictor in zip(model.weights, model.predictors.values(), strict=True):
+    for weight, predictor in model.weighted:
         its_values, its_bases = _shapley_values(predictor, table)
         values += weight * its_values
         bases += weight * its_bases

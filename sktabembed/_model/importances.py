@@ -82,8 +82,7 @@ def loss_increases(mixer: RowMixer, shuffles: Shuffles) -> np.ndarray:
 def feature_importances(model: Model) -> np.ndarray:
     if (totals := model.importances) is None:
         try:
-            models = zip(model.weights, model.predictors.values(), strict=True)
-            totals = np.sum([w * background_importances(p, w) for w, p in models], 0)
+            totals = np.sum([w * background_importances(p, w) for w, p in model.weighted], 0)
         except ValueError as error:
             raise NoImportancesError(*error.args) from None
     totals = totals.clip(min=0)
@@ -113,7 +112,7 @@ def mean_effects(model: Model, table: Table, columns: list[int]) -> np.ndarray:
     table = table.take(np.resize(rng.permutation(len(table)), N_ROWS))
     actual = model.predict_standardized(table)
     usual, restored = np.zeros(actual.shape), np.zeros((len(columns), *actual.shape))
-    for weight, predictor in zip(model.weights, model.predictors.values(), strict=True):
+    for weight, predictor in model.weighted:
         before, *after = _predictions(predictor, table, columns)
         usual += weight * before
         restored += weight * (np.array(after) - before)

@@ -1,6 +1,6 @@
 """A fitted model: a weighted mean of predictors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +68,13 @@ class Model:
         return [one for one in self.predictors.values() if isinstance(one, Pack)]
 
     @property
+    def weighted(self) -> list[tuple[float, Predictor]]:
+        """The predictors that have any weight, each after its weight."""
+        return [
+            (w, one) for w, one in zip(self.weights, self.predictors.values(), strict=True) if w
+        ]
+
+    @property
     def foreign_names(self) -> list[str]:
         return [name for name, one in self.predictors.items() if isinstance(one, ForeignModels)]
 
@@ -86,8 +93,9 @@ class Model:
         if self.later is not None:
             horizons = self.horizons(table)
             weights = np.where(horizons[:, None] > 0, self.later.weights[:, None, None], weights)
-        for predicted, weight in zip(self.predict_each(table, encoded), weights, strict=True):
-            total = total + weight * predicted
+        used = {name: w for name, w in zip(self.predictors, weights, strict=True) if w.any()}
+        for name, predicted in self.predict_each(table, used, encoded):
+            total = total + used[name] * predicted
         if self.fallback and (rows := self.new_groups(table)).size:
             total[rows] = self.fallback.model.predict_standardized(table.take(rows))
         if self.later is None:
@@ -95,13 +103,16 @@ class Model:
         typed = Rows(self.encoder.columns, table)
         return self.later.predict(typed, total, horizons, self.target_transform)
 
-    def predict_each(self, table: Table, encoded: Encoded | None = None) -> Iterator[np.ndarray]:
-        """Yield each predictor's standardised predictions. Each encoder runs only once."""
+    def predict_each(
+        self, table: Table, names: Iterable[str], encoded: Encoded | None = None
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each name with its predictor's standardised predictions. Each encoder runs once."""
         inputs: dict[int, Any] = {} if encoded is None else {id(self.encoder): encoded}
-        for predictor in self.predictors.values():
+        for name in names:
+            predictor = self.predictors[name]
             if (key := id(predictor.encoder)) not in inputs:
                 inputs[key] = predictor.encoder.transform(table)
-            yield predictor.predict(inputs[key])
+            yield name, predictor.predict(inputs[key])
 
     def horizons(self, table: Table) -> np.ndarray:
         if self.later is None:

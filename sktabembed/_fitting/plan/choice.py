@@ -11,7 +11,13 @@ from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.row_sources import MAX_ROWS
 from sktabembed._fitting.candidates.trees import MAX_OUTPUTS, Boosting, ExtraTrees
 from sktabembed._fitting.context import Candidate
-from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, SMALL_ROWS, BuiltIn, Recipe
+from sktabembed._fitting.plan.portfolio import (
+    FEW_ROWS,
+    PORTFOLIO_NAMES,
+    SMALL_ROWS,
+    BuiltIn,
+    Recipe,
+)
 from sktabembed._fitting.plan.scaling import bounded, scaled
 from sktabembed._fitting.plan.spec import MEAN_LOSSES, Folds, Spec, resolve_auto
 from sktabembed._members import first_members
@@ -67,22 +73,18 @@ def _mix_for(spec: Spec, raw: FitData, is_dated: bool) -> tuple[int, list[Recipe
     portfolio, effort = spec.portfolio, spec.portfolio.efforts[spec.effort]
     n_rows, n_columns = raw.n_rows, len(raw.data.table.columns)
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
-    if n_rows <= effort.min_rows:
-        _, count, n_packs = next(row for row in portfolio.sizes if size <= row[0])
-        recipes = portfolio.dated_mix if is_dated else portfolio.mix
-    else:
-        size = size if n_rows > SMALL_ROWS else n_rows
-        _, count, recipes = next(row for row in effort.mixes if size <= row[0])
-        n_packs = len(recipes)
-        if is_dated and n_packs > 1:
-            names = {recipe.name for recipe in portfolio.dated_mix}
-            recipes = [r for r in recipes if r.is_deep or r.name in names]
+    count = effort.mix_for(size)[0]
+    recipes = effort.mix_for(size if n_rows > SMALL_ROWS else n_rows)[1]
+    if is_dated and len(recipes) > 1:
+        deep = [r for r in recipes if r.is_deep]
+        recipes = [*deep * (n_rows > SMALL_ROWS), *portfolio.dated_mix[: len(recipes) - len(deep)]]
     if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
+        first, n_packs = recipes[0], len(recipes)
         if n_rows < ROWS_PER_COLUMN * n_columns:
-            recipes = portfolio.mix if 2 * n_rows >= n_columns else portfolio.wide_mix
+            first = (portfolio.dated_mix if 2 * n_rows >= n_columns else portfolio.wide_mix)[0]
             n_packs = n_packs if n_packs == 1 else max(n_packs, MIN_WIDE_PACKS)
-        recipes = [recipes[0], *portfolio.wide_mix[1:]]
-    recipes = [r for r in recipes[:n_packs] if r.rows != "distilled" or _can_distil(spec, raw)]
+        recipes = [first, *portfolio.wide_mix[1:n_packs]]
+    recipes = [r for r in recipes if r.rows != "distilled" or _can_distil(spec, raw)]
     # Only a fold that every pack holds out can show that the shallow ones deserve little weight.
     is_compared = raw.holdout is not None or (spec.n_members == "auto" and isinstance(spec.cv, str))
     if recipes[0].is_deep and not is_compared:
@@ -124,9 +126,9 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
 
     usual = list(portfolio.usual)
     trees = [c for c in usual if not isinstance(c, Networks)]
-    if spec.effort != "medium" or raw.n_rows > SMALL_ROWS:
+    if spec.effort != "medium" or raw.n_rows > FEW_ROWS:
         count, recipes = _mix_for(replace(spec, cv="auto"), raw, is_dated)
-        first, *others = (r.pack().with_members(3 * count) for r in recipes)
+        first, *others = (r.pack().with_members(2 * count) for r in recipes)
         usual = [first, *(c for one in trees for c in bounded(one, raw.n_rows, n_outputs)), *others]
     elif len(raw.data.table.columns) > WIDE_COLUMNS:
         usual = [*portfolio.wide, *trees]

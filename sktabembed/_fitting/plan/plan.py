@@ -14,7 +14,7 @@ from sktabembed._fitting.candidates.networks import Networks, Training
 from sktabembed._fitting.candidates.runners import Queue, Together
 from sktabembed._fitting.context import Candidate, FitContext
 from sktabembed._fitting.plan.choice import choose_candidates, choose_packs, share_members
-from sktabembed._fitting.plan.portfolio import PORTFOLIO_NAMES, SMALL_ROWS
+from sktabembed._fitting.plan.portfolio import FEW_ROWS, PORTFOLIO_NAMES, SMALL_ROWS
 from sktabembed._fitting.plan.scaling import scaled_features, scaled_training
 from sktabembed._fitting.plan.spec import Spec, resolve_auto
 from sktabembed._fitting.rows import RowPlan, marks_of
@@ -32,8 +32,8 @@ MIN_STEPS, MAX_SMALL_EPOCHS = 400, 80
 # A schedule may grow to 8 times the backbone's epochs (4 times above USUAL_ROWS), and until a
 # member has seen MAX_ROWS_SEEN rows.
 MAX_GROWTH, MAX_LARGE_GROWTH, MAX_ROWS_SEEN = 8, 4, 20_000_000
-# Larger batches make fewer steps. Up to MAX_FINE_ROWS, a regression gains from more of them.
-SMALL_BATCH_ROWS, MAX_FINE_ROWS = 3000, 100_000
+# Larger batches make fewer steps. From FEW_ROWS up to this many, a regression gains from more.
+MAX_FINE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -163,8 +163,6 @@ def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training
     can_grow = has_holdout and spec.schedule == "trapezoid"
     n_batches = math.ceil(n_member_rows / batch_size)
     first, longest = usual_epochs(defaults, n_rows, n_batches, can_grow, fits_detail)
-    if pack.is_scaled and effort.epochs < 1:
-        first, longest = (math.ceil(effort.epochs * epochs) for epochs in (first, longest))
     first = chosen("n_epochs", first, "max_epochs")
     rate = defaults.learning_rate
     if spec.task.has_classes or objective.link == "log":
@@ -189,7 +187,7 @@ def _training(pack: Networks, plan: Plan, raw: FitData, n_rows: int) -> Training
 
 
 def usual_batch_size(n_rows: int) -> int:
-    if n_rows <= SMALL_BATCH_ROWS:
+    if n_rows <= FEW_ROWS:
         return 64
     return 256 if n_rows <= 30_000 else 512
 
@@ -206,7 +204,7 @@ def usual_epochs(
     It ``fits_detail`` if it predicts values, for new rows that are like the training ones.
     """
     epochs: float = defaults.max_epochs * min(1, (USUAL_ROWS / n_rows) ** (1 / 3))
-    if fits_detail and SMALL_BATCH_ROWS < n_rows <= MAX_FINE_ROWS:
+    if fits_detail and FEW_ROWS < n_rows <= MAX_FINE_ROWS:
         epochs *= defaults.detail_factor
     planned = round(max(epochs, MIN_EPOCHS, min(MIN_STEPS / n_batches, MAX_SMALL_EPOCHS)))
     growth = MAX_GROWTH if n_rows <= USUAL_ROWS else MAX_LARGE_GROWTH

@@ -19,8 +19,9 @@ BuiltIn = Networks | Boosting | ExtraTrees
 
 # The values of ``estimators`` that stand for many candidates.
 PORTFOLIO_NAMES = ("auto", "neural")
-# Up to this many rows, deep packs, Muon and further features gain nothing.
-SMALL_ROWS = 7000
+# Up to FEW_ROWS, batches are so small that Muon would take most of a step, and it gains little.
+# Beyond SMALL_ROWS, the batch, the epochs and the deep packs grow with the rows.
+FEW_ROWS, SMALL_ROWS = 3000, 7000
 # The parameters that a recipe may set.
 MIXED = frozenset(
     ["hidden_layer_sizes", "activation", "sparse_first_layer", "learning_rate", "weight_decay"]
@@ -157,8 +158,9 @@ RECIPES = {
         recipe(
             "distilled",
             [192, 64],
-            (32, 64, 6),
-            (1, 4),
+            (64, 128, 8),
+            (2, 4),
+            periodic=0.5,
             dropouts=(0, 0),
             activation="relu",
             decay_factor=0.1,
@@ -172,15 +174,6 @@ RECIPES = {
             powers=(0.25, 0.5),
             decay_factor=3,
             starts_from_lasso=True,
-        ),
-        recipe(
-            "light",
-            [128, 64],
-            SMALL,
-            (1, 3),
-            periodic=0.25,
-            dropouts=(0.05, 0.1),
-            takes_logarithm=True,
         ),
         recipe(
             "deep",
@@ -230,31 +223,28 @@ class Effort:
 
     mixes: Sequence[tuple[float, int, Sequence[Recipe]]]
     """For up to this many rows: the members of each pack, and the packs."""
-    min_rows: int = 0
-    """Up to this many rows, the portfolio's ``mix`` and ``usual`` candidates serve instead."""
     size: float = 1
     """A factor on the widths of the deep packs' layers and embeddings."""
     epochs: float = 1
-    """A factor on the length of a schedule."""
+    """A factor on the length of a schedule, beyond ``SMALL_ROWS``."""
     max_rows_seen: int = 8_000_000
     """A schedule grows until a member has seen this many rows."""
     screened_rows: int = 500_000
+
+    def mix_for(self, n_rows: float) -> tuple[int, Sequence[Recipe]]:
+        return next((count, recipes) for most, count, recipes in self.mixes if n_rows <= most)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Portfolio:
     """What a plan chooses from. Each list has the most useful first, and may be cut short."""
 
-    mix: Sequence[Recipe]
-    """The default model's packs on a small table."""
+    efforts: Mapping[str, Effort]
     wide_mix: Sequence[Recipe]
     dated_mix: Sequence[Recipe]
     """With a time column, the packs that did worst on later rows leave time for the backtest."""
-    sizes: Sequence[tuple[float, int, int]]
-    """For up to this many rows: the members of each pack, and the number of packs."""
-    efforts: Mapping[str, Effort]
     usual: Sequence[BuiltIn]
-    """The ensemble's candidates."""
+    """The ensemble's candidates. Beyond ``FEW_ROWS``, the effort's mix replaces its networks."""
     wide: Sequence[BuiltIn]
     """On a wide table these take the place of its usual networks."""
     further: Sequence[BuiltIn]
@@ -271,26 +261,21 @@ def _recipes(names: str) -> list[Recipe]:
     return [RECIPES[name] for name in names.split()]
 
 
-_MIX = _recipes(
-    "medium_components medium_log smooth tanh_mlp distilled large_components narrow_log"
-)
-_MUON_MIX = [
-    replace(one, optimizer="muon", rate_factor=0.7) if one.n_components else one
-    for one in _recipes("medium_components medium_log tanh_mlp large_components periodic")
-]
+_SMALL_MIX = _recipes("medium_components sharp_components medium_log smooth narrow_log")
+_MIX = _recipes("medium_components deep medium_log large_components distilled")
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _REALMLP = replace(
     tanh_mlp(), embedding=TanhEmbedding(slope=4), backbone=RealMLP(hidden_layer_sizes=[128] * 3)
 )
 # These lists come from ``benchmarks.portfolio``.
 PORTFOLIO = Portfolio(
-    mix=_MIX,
-    wide_mix=_WIDE_MIX,
-    dated_mix=_recipes("medium_components medium_log tanh_mlp narrow_log"),
-    sizes=[(5000, 4, 7), (12_000, 3, 7), (60_000, 2, 7), (math.inf, 2, 4)],
     efforts={
         "low": Effort(
-            mixes=[(60_000, 2, _recipes("light")), (math.inf, 1, _recipes("deep"))],
+            mixes=[
+                (FEW_ROWS, 4, _recipes("medium_components")),
+                (60_000, 1, _recipes("medium_components deep")),
+                (math.inf, 1, _recipes("deep")),
+            ],
             size=0.7,
             epochs=0.4,
             max_rows_seen=6_000_000,
@@ -298,17 +283,19 @@ PORTFOLIO = Portfolio(
         ),
         "medium": Effort(
             mixes=[
-                (20_000, 2, _MUON_MIX + _recipes("distilled narrow_log")),
-                (60_000, 2, _MUON_MIX),
+                (1500, 6, _SMALL_MIX),
+                (FEW_ROWS, 4, _SMALL_MIX + _recipes("distilled")),
+                (SMALL_ROWS, 3, _MIX),
+                (60_000, 2, _MIX),
                 (150_000, 2, _recipes("deep medium_components medium_log")),
                 (math.inf, 2, _recipes("deep medium_components")),
             ],
-            min_rows=SMALL_ROWS,
         ),
         "high": Effort(
             mixes=[
-                (SMALL_ROWS, 8, _MIX + _recipes("sharp_components")),
-                (60_000, 6, _MUON_MIX + _recipes("deep distilled narrow_log smooth")),
+                (1500, 8, _SMALL_MIX + _recipes("large_components periodic")),
+                (SMALL_ROWS, 8, _MIX + _recipes("periodic sharp_components tanh_mlp")),
+                (60_000, 6, _MIX + _recipes("periodic tanh_mlp")),
                 (math.inf, 4, _recipes("deep periodic medium_components")),
             ],
             size=2,
@@ -316,6 +303,8 @@ PORTFOLIO = Portfolio(
             max_rows_seen=16_000_000,
         ),
     },
+    wide_mix=_WIDE_MIX,
+    dated_mix=_recipes("medium_components medium_log tanh_mlp narrow_log"),
     usual=[
         RECIPES["medium_components"].pack(),
         Boosting("boosting"),

@@ -165,8 +165,7 @@ def _moved_through(
     table = whole.take(rows.origins[rng.integers(rows.n_trained, size=N_PROBES)])
     eras = np.digitize(times, np.linspace(np.nanmin(times), np.nanmax(times), N_ERAS + 1)[1:-1])
     parts = [k for k, _ in getattr(model.encoder.columns[j], "parts", {}).values()]
-    pairs = zip(model.weights, model.predictors.values(), strict=True)
-    ours = [(w, one) for w, one in pairs if w and not isinstance(one, ForeignModels)]
+    ours = [(w, one) for w, one in model.weighted if not isinstance(one, ForeignModels)]
     places, found = [], []
     for era in np.unique(eras[~np.isnan(times)]):
         donors = rng.choice(np.flatnonzero((eras == era) & ~np.isnan(times)), N_PROBES)
