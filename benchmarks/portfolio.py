@@ -23,7 +23,7 @@ from sktabembed._fitting.plan.portfolio import SMALL_ROWS
 from sktabembed._fitting.scores import mean_weights, row_losses
 
 # A list is chosen on all the tables, and one on each class of them, by its most training rows.
-SIZES = {"small": SMALL_ROWS, "large": np.inf}
+SIZES = {"tiny": 1500, "small": SMALL_ROWS, "large": np.inf}
 # Without published errors, the rivals are spread evenly over this range around the reference.
 SPREAD = 0.1
 # A win fades into a loss over about this difference in the logarithm of the error.

@@ -24,7 +24,7 @@ MAX_ROWS = 25_000
 # A candidate's cost is its time to fit, and then to predict this many rows.
 PREDICTED_ROWS = 20_000
 # Up to this many rows: this many of the five splits, and this many members for each candidate.
-EFFORT = ((2500, 4, 4), (8000, 2, 2), (np.inf, 1, 2))
+EFFORT = ((1500, 4, 4), (5000, 2, 4), (np.inf, 2, 2))
 
 
 @dataclass(frozen=True)

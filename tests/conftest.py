@@ -17,8 +17,10 @@ from sktabembed._fitting.candidates.networks import Networks
 from sktabembed._fitting.candidates.trees import Boosting
 from sktabembed._fitting.fit import read, start
 from sktabembed._fitting.plan.plan import make_plan
+from sktabembed._fitting.plan.portfolio import RECIPES
 from sktabembed._fitting.preparation import prepare
 from sktabembed._training import trainer
+from tests.mixes import with_mix
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -123,15 +125,13 @@ def use_portfolio(monkeypatch):
 @pytest.fixture
 def use_mix(use_portfolio):
     """Return a function that makes the default model these recipes, with so many members each."""
-    return lambda recipes, n_members=2: use_portfolio(
-        mix=recipes, dated_mix=recipes, sizes=[(np.inf, n_members, len(recipes))]
-    )
+    return lambda recipes, n_members=2: use_portfolio(**with_mix(recipes, n_members))
 
 
 @pytest.fixture
-def few_members(use_portfolio):
+def few_members(use_mix):
     """``n_members="auto"`` comes to two packs of two."""
-    use_portfolio(sizes=[(np.inf, 2, 2)])
+    use_mix([RECIPES["medium_components"], RECIPES["medium_log"]])
 
 
 @pytest.fixture

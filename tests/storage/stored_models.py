@@ -24,6 +24,7 @@ from sktabembed.backbones import MLP, FTTransformer, RealMLP, TabR
 from sktabembed.embeddings import PiecewiseLinearEmbedding, TanhEmbedding, TokenEmbedding
 from sktabembed.model_selection import FoldEnsemble
 from sktabembed.preprocessing import FeatureScaler, PiecewiseLinearEncoder, SpearmanKMeans
+from tests.mixes import with_mix
 
 
 def make_rows():
@@ -261,7 +262,7 @@ def fit_models(X, y):
     yield "monotone", constrained.fit(X, y, offset=X["id"] % 3 / 2)
     shifted, y_shifted = (part[20:] for part in make_shifted_rows())
     plain = Recipe("plain", MEMBERS, n_components=2, takes_logarithm=True)
-    with planning_from(dated_mix=[plain], mix=[plain], sizes=[(np.inf, 2, 1)]):
+    with planning_from(**with_mix([plain], 2)):
         model = sktabembed.TanhEmbedMLPRegressor(time_feature="week", random_state=0, **sizes)
         yield "shifts", model.fit(shifted, y_shifted)
     series = sktabembed.TanhEmbedMLPRegressor(**sizes, **small)

@@ -250,7 +250,7 @@ class Portfolio:
     further: Sequence[BuiltIn]
     """These run only if a time limit leaves time for them."""
     on_request: Sequence[BuiltIn]
-    """These store training rows, so they are fitted only if they are asked for by name."""
+    """These are fitted only if they are asked for by name: they store rows, or add too little."""
 
     @property
     def by_name(self) -> dict[str, BuiltIn]:
@@ -261,7 +261,7 @@ def _recipes(names: str) -> list[Recipe]:
     return [RECIPES[name] for name in names.split()]
 
 
-_SMALL_MIX = _recipes("medium_components sharp_components medium_log smooth narrow_log")
+_SMALL_MIX = _recipes("medium_components medium_log sharp_components tanh_mlp large_components")
 _MIX = _recipes("medium_components deep medium_log large_components distilled")
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _REALMLP = replace(
@@ -273,7 +273,7 @@ PORTFOLIO = Portfolio(
         "low": Effort(
             mixes=[
                 (FEW_ROWS, 4, _recipes("medium_components")),
-                (60_000, 1, _recipes("medium_components deep")),
+                (60_000, 2, _recipes("medium_components medium_log")),
                 (math.inf, 1, _recipes("deep")),
             ],
             size=0.7,
@@ -283,7 +283,7 @@ PORTFOLIO = Portfolio(
         ),
         "medium": Effort(
             mixes=[
-                (1500, 6, _SMALL_MIX),
+                (1500, 4, _SMALL_MIX + _recipes("smooth narrow_log")),
                 (FEW_ROWS, 4, _SMALL_MIX + _recipes("distilled")),
                 (SMALL_ROWS, 3, _MIX),
                 (60_000, 2, _MIX),
@@ -293,7 +293,7 @@ PORTFOLIO = Portfolio(
         ),
         "high": Effort(
             mixes=[
-                (1500, 8, _SMALL_MIX + _recipes("large_components periodic")),
+                (1500, 8, _SMALL_MIX + _recipes("smooth narrow_log periodic")),
                 (SMALL_ROWS, 8, _MIX + _recipes("periodic sharp_components tanh_mlp")),
                 (60_000, 6, _MIX + _recipes("periodic tanh_mlp")),
                 (math.inf, 4, _recipes("deep periodic medium_components")),
@@ -308,17 +308,19 @@ PORTFOLIO = Portfolio(
     usual=[
         RECIPES["medium_components"].pack(),
         Boosting("boosting"),
-        *(one.pack() for one in _recipes("large_components tanh_mlp")),
+        *(one.pack() for one in _recipes("large_components medium_log")),
         ExtraTrees("extra_trees", max_features=0.5),
-        *(one.pack() for one in _recipes("sharp_components narrow_log smooth distilled")),
+        *(one.pack() for one in _recipes("sharp_components narrow_log smooth tanh_mlp")),
+        ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
     ],
     wide=[one.pack() for one in _WIDE_MIX],
     further=[
-        ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
-        RECIPES["medium_log"].pack(),
-        Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
         Boosting("unscreened_boosting", features="unscreened"),
+        RECIPES["distilled"].pack(),
         Networks("realmlp", _REALMLP, {"n_epochs": 64, "max_epochs": 64}),
     ],
-    on_request=[Networks("neighbors", tanh_mlp(), features="plain", n_neighbors=16)],
+    on_request=[
+        Networks("neighbors", tanh_mlp(), features="plain", n_neighbors=16),
+        Boosting("shallow_boosting", max_leaves=5, learning_rate=0.08),
+    ],
 )

@@ -1,0 +1,34 @@
+"""Run another benchmark as on a processor without AVX-512: ``benchmarks.avx2 waiting --data DIR``.
+
+The clock, the caches and the number of vector units stay those of this processor.
+"""
+
+import os
+import runpy
+import sys
+
+SWITCHES = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
+
+
+def main() -> None:
+    os.environ.update(SWITCHES)  # The libraries read these when they are imported.
+    import torch
+    from llvmlite import binding
+
+    features = binding.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(("avx512", "amx"))})
+    vars(binding).update(get_host_cpu_features=lambda: features, get_host_cpu_name=lambda: "znver3")
+    vars(torch.cpu)["get_capabilities"] = dict
+    del sys.argv[0]
+    runpy.run_module(f"benchmarks.{sys.argv[0]}", run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
