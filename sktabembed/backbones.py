@@ -124,7 +124,7 @@ class MLP(Backbone):
         learning_rate=1e-2,
         weight_decay=0.2,
         max_epochs=50,
-        detail_factor=1.75,
+        detail_factor=1.5,
         can_be_monotone=True,
     )
 

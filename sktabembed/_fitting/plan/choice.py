@@ -117,7 +117,7 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
     names = [item for item in estimators if isinstance(item, str) and item in PORTFOLIO_NAMES]
     n_outputs, is_dated = _count_outputs(spec, raw), can_backtest(spec.cv, raw)
     has_trees = "auto" in names and n_outputs <= MAX_OUTPUTS
-    distils = not is_dated and _can_distil(spec, raw)
+    distils = not (has_trees or is_dated) and _can_distil(spec, raw)  # It stands in for trees.
 
     def is_allowed(c: BuiltIn) -> bool:
         is_wanted = (distils or c.rows != "distilled") if isinstance(c, Networks) else has_trees
@@ -169,11 +169,14 @@ def _is_hurried(spec: Spec) -> bool:
 
 
 def _can_distil(spec: Spec, raw: FitData) -> bool:
-    """The trees predict a mean, follow no constraint, and need the rows in memory."""
+    """The trees predict a mean, follow no constraint, and need the rows in memory.
+
+    A regression on many rows gains too little from them for the time of its longer schedule.
+    """
     return (
         spec.task.objective.loss in MEAN_LOSSES
         and not (raw.n_streamed or spec.is_constrained or _is_hurried(spec))
-        and MIN_DISTILLED_ROWS <= raw.n_rows <= MAX_ROWS
+        and MIN_DISTILLED_ROWS <= raw.n_rows <= (MAX_ROWS if spec.task.has_classes else SMALL_ROWS)
         and resolve_auto(spec.max_epochs, MIN_DISTILLED_EPOCHS) >= MIN_DISTILLED_EPOCHS
         and _count_outputs(spec, raw) <= MAX_OUTPUTS
     )

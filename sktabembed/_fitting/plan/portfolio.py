@@ -285,7 +285,7 @@ PORTFOLIO = Portfolio(
             mixes=[
                 (1500, 4, _SMALL_MIX + _recipes("smooth narrow_log")),
                 (FEW_ROWS, 4, _SMALL_MIX + _recipes("distilled")),
-                (SMALL_ROWS, 3, _MIX),
+                (12_000, 3, _MIX),
                 (60_000, 2, _MIX),
                 (150_000, 2, _recipes("deep medium_components medium_log")),
                 (math.inf, 2, _recipes("deep medium_components")),
@@ -310,13 +310,12 @@ PORTFOLIO = Portfolio(
         Boosting("boosting"),
         *(one.pack() for one in _recipes("large_components medium_log")),
         ExtraTrees("extra_trees", max_features=0.5),
-        *(one.pack() for one in _recipes("sharp_components narrow_log smooth tanh_mlp")),
+        *(one.pack() for one in _recipes("sharp_components narrow_log smooth tanh_mlp distilled")),
         ExtraTrees("unscreened_trees", max_features=0.3, features="unscreened"),
     ],
     wide=[one.pack() for one in _WIDE_MIX],
     further=[
         Boosting("unscreened_boosting", features="unscreened"),
-        RECIPES["distilled"].pack(),
         Networks("realmlp", _REALMLP, {"n_epochs": 64, "max_epochs": 64}),
     ],
     on_request=[
