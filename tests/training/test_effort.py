@@ -75,7 +75,7 @@ def test_no_size_jumps_between_thousands_of_rows_and_millions(effort):
 
 
 def test_a_small_table_has_no_deep_pack_and_a_large_one_begins_with_it(plan_of):
-    small, large = (summary_of(plan_of(TanhEmbedMLPRegressor(), n)) for n in (7000, LARGE))
+    small, large = (summary_of(plan_of(TanhEmbedMLPRegressor(), n)) for n in (3000, LARGE))
     assert {pack["optimizer"] for pack in small} == {"adamw"}
     assert (large[0]["name"], large[0]["optimizer"]) == ("deep", "muon")
 

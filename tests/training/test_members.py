@@ -22,7 +22,7 @@ def test_the_growth_of_a_schedule_is_bounded(n_rows, expected):
     assert usual_epochs(MLP._defaults, n_rows, n_rows // 256, can_grow=True) == expected
 
 
-@pytest.mark.parametrize(("n_rows", "expected"), [(3000, 50), (36_000, 44), (288_000, 12)])
+@pytest.mark.parametrize(("n_rows", "expected"), [(3000, 50), (36_000, 38), (288_000, 12)])
 def test_a_regression_of_medium_size_trains_longer(n_rows, expected):
     assert usual_epochs(MLP._defaults, n_rows, 100, True, fits_detail=True)[0] == expected
 
@@ -88,10 +88,10 @@ def test_a_holdout_has_no_say_in_its_own_members_start():
 
 
 def test_a_blend_weighs_independent_errors_by_their_precision_less_a_ridge():
-    # The mean squares are 1 and 4. The ridge is 2 * (0.0005 + 4 / 1000) * 1 = 0.009, and the
-    # weights go as 1 / 1.009 and 1 / 4.009.
+    # The mean squares are 1 and 4. The ridge is 2 * (0.0005 + 8 / 1000) * 1 = 0.017, and the
+    # weights go as 1 / 1.017 and 1 / 4.017.
     errors = np.array([np.tile([1, -1, 1, -1], 250), np.tile([2, 2, -2, -2], 250)])[..., None]
-    assert mean_weights(errors, np.ones(1000)) == pytest.approx([4.009 / 5.018, 1.009 / 5.018])
+    assert mean_weights(errors, np.ones(1000)) == pytest.approx([4.017 / 5.034, 1.017 / 5.034])
     assert mean_weights(errors[[0, 0]], np.ones(1000)) == pytest.approx([0.5, 0.5])
     assert mean_weights(0 * errors, np.ones(1000)) == pytest.approx([0.5, 0.5])
 

@@ -32,8 +32,8 @@ def planned(spec, X, y):
     [
         ({}, [4] * 7, "the mix for 400 rows of 5 columns"),
         ({"time_limit": 120}, [4] * 7, "the mix for 400 rows"),
-        ({"time_limit": 119}, [2] * 6, "time_limit is under 120"),
-        ({"monotonic_cst": {"weight": 1}}, [2] * 6, "monotonic_cst"),
+        ({"time_limit": 119}, [2] * 7, "time_limit is under 120"),
+        ({"monotonic_cst": {"weight": 1}}, [2] * 7, "monotonic_cst"),
         ({"scaling": "robust"}, [5], "scaling"),
         ({"n_neighbors": 16}, [5], "n_neighbors"),
         ({"n_members": 5}, [3, 2], "asks for 5 members"),

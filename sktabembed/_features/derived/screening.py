@@ -66,6 +66,9 @@ MIN_SCORE, MIN_SCORE_SHARE = 2.0, 0.4
 MIN_CROSS_GROWTH = 0.05
 # Fractions are rounded to the fewest decimals that keep this share of their values apart.
 MAX_DECIMALS, DISTINCT_SHARE = 6, 0.99
+# They can be levels if there are rows for this many. With fewer, their mean targets are so noisy
+# that they keep a network from learning a smooth effect.
+FRACTION_LEVELS = 256
 # Whole numbers are identifiers, which get no arithmetic, if the mean targets of neighbouring
 # values are less correlated than this.
 MIN_SMOOTHNESS = 0.5
@@ -256,7 +259,7 @@ class Screening:
     ) -> None:
         self.target, self.residuals, self.max_levels = residuals.target, residuals, max_levels
         self.is_large = max_levels > MAX_ONE_HOT
-        """Whether there are rows enough for fractions and dates to be levels too."""
+        """Whether there are rows enough for numbers and dates to be categories too."""
         self.numbers: Columns = {}
         self.dates: Columns = {}
         self.categories: Columns = {}
@@ -354,7 +357,7 @@ class Screening:
             return
         if is_whole(known).all():
             self.levels[j] = levels
-        elif self.is_large and (scale := _decimal_scale(distinct)):
+        elif self.max_levels > FRACTION_LEVELS and (scale := _decimal_scale(distinct)):
             self.levels[j], self.scales[j] = to_levels(rounded(values, scale)), scale
 
     def _level_effects(self, levels: np.ndarray) -> np.ndarray:
