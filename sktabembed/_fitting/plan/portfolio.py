@@ -262,7 +262,7 @@ def _recipes(names: str) -> list[Recipe]:
 
 
 _SMALL_MIX = _recipes("medium_components medium_log sharp_components tanh_mlp large_components")
-_MIX = _recipes("medium_components deep medium_log large_components distilled")
+_MIX = _recipes("medium_components deep medium_log large_components tanh_mlp distilled")
 _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _REALMLP = replace(
     tanh_mlp(), embedding=TanhEmbedding(slope=4), backbone=RealMLP(hidden_layer_sizes=[128] * 3)
@@ -294,8 +294,8 @@ PORTFOLIO = Portfolio(
         "high": Effort(
             mixes=[
                 (1500, 8, _SMALL_MIX + _recipes("smooth narrow_log periodic")),
-                (SMALL_ROWS, 8, _MIX + _recipes("periodic sharp_components tanh_mlp")),
-                (60_000, 6, _MIX + _recipes("periodic tanh_mlp")),
+                (SMALL_ROWS, 8, _MIX + _recipes("periodic sharp_components")),
+                (60_000, 6, _MIX + _recipes("periodic")),
                 (math.inf, 4, _recipes("deep periodic medium_components")),
             ],
             size=2,
