@@ -35,9 +35,9 @@ class TanhEmbedMLPRegressor(_regressor.Regressor, _presets.MLPPreset):
     """Regression with tanh embeddings in front of a multilayer perceptron.
 
     This is the one to start with: several small networks, trained side by side and averaged. Pass
-    it a frame as it is. Most people set only ``random_state``, ``time_limit`` (seconds for the
-    fit), ``loss``, ``categorical_features`` (for categories stored as numbers) and
-    ``time_feature`` (the column of dates, if later rows will be predicted).
+    it a frame as it is. Most people set only ``effort``, ``random_state``, ``time_limit`` (seconds
+    for the fit), ``loss`` and ``time_feature`` (the column of dates, if later rows will be
+    predicted).
 
     >>> from sklearn.datasets import make_friedman1
     >>> from sktabembed import TanhEmbedMLPRegressor
@@ -53,9 +53,9 @@ class TanhEmbedMLPClassifier(_classifier.Classifier, _presets.MLPPreset):
     """Classification with tanh embeddings in front of a multilayer perceptron.
 
     This is the one to start with: several small networks, trained side by side and averaged. Pass
-    it a frame as it is. Most people set only ``random_state``, ``time_limit`` (seconds for the
-    fit), ``loss``, ``categorical_features`` (for categories stored as numbers) and
-    ``time_feature`` (the column of dates, if later rows will be predicted).
+    it a frame as it is. Most people set only ``effort``, ``random_state``, ``time_limit`` (seconds
+    for the fit), ``loss`` and ``time_feature`` (the column of dates, if later rows will be
+    predicted).
 
     >>> from sklearn.datasets import load_iris
     >>> from sktabembed import TanhEmbedMLPClassifier

@@ -39,8 +39,9 @@ class Ensemble(CandidateReport, TableEstimator):
     share of the ``time_limit``, and a seed if its ``random_state`` is ``None``. Under
     ``monotonic_cst``, only the built-in candidates that support it are fitted."""
     cv: Splits = "auto"
-    """The folds that every candidate is fitted on. ``"auto"`` is eight shuffled ones, stratified
-    or in whole ``groups``. ``None`` holds out nothing, and the weights are then equal."""
+    """The folds that every candidate is fitted on. ``"auto"`` is eight shuffled ones, or six
+    or seven on a large table, stratified or in whole ``groups``. ``None`` holds out nothing, and
+    the weights are then equal."""
     scoring: Annotated[Any, "str, scorer or None"] = None
     """A scikit-learn scorer that ranks the candidates and chooses among blends. ``None`` is the
     negative loss, as for ``oof_score_``."""

@@ -175,6 +175,14 @@ def test_on_a_large_table_repeated_fractions_are_levels(kept, rng):
     assert "mean target by price" not in kept(X[:6000], y[:6000])
 
 
+def test_fractions_with_a_smooth_effect_are_levels_only_on_a_longer_table(kept, rng):
+    place = rng.integers(1000, size=30_000)
+    X = pd.DataFrame({"place": place / 100})
+    y = np.sin(place / 3) + rng.normal(size=30_000)
+    assert "mean target by place" in kept(X, y)
+    assert kept(X[:12_000], y[:12_000]) == []
+
+
 def test_a_weak_effect_of_rare_values_is_found_on_all_the_rows(kept, rng):
     code = rng.integers(10_000, size=150_000)
     X, y = pd.DataFrame({"code": code}), rng.normal(0, 0.15, 10_000)[code]

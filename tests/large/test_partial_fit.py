@@ -227,6 +227,15 @@ def test_small_chunks_below_the_floor_of_a_logarithm_add_up_to_end_it(multiplyin
     assert weights[2] < before / 10
 
 
+def test_a_pack_of_no_weight_takes_over_from_one_that_loses_its_logarithm(multiplying, use_mix):
+    use_mix([Recipe("plain", MEMBERS), Recipe("log", MEMBERS, takes_logarithm=True)])
+    X, y, _ = multiplying
+    model = TanhEmbedMLPRegressor(max_epochs=10, random_state=0).fit(X, y)
+    model._fitted.weights = np.array([0.0, 1])
+    model.partial_fit(X[:5], np.full(5, y.min() - 2 * y.std()))
+    assert model.plan_["weight"][0] > 0.99
+
+
 @pytest.mark.filterwarnings("ignore:Column .* runs from")
 def test_a_pack_that_has_lost_its_logarithm_leaves_later_rows_to_the_others(multiplying, use_mix):
     use_mix([Recipe("plain", MEMBERS), Recipe("log", MEMBERS, takes_logarithm=True)])

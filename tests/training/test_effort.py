@@ -105,6 +105,15 @@ def test_a_users_values_hold_at_every_effort(plan_of, effort):
         assert {name: getattr(pack.architecture.backbone, name) for name in network} == network
 
 
+@pytest.mark.parametrize("n_rows", [2000, 15_000])
+def test_rows_of_no_weight_count_for_nothing_in_the_plan(plan_of, n_rows):
+    X, y = table(3 * n_rows)
+    weighted = plan_of(TanhEmbedMLPRegressor(), X, y, np.arange(len(y)) < n_rows)
+    short = plan_of(TanhEmbedMLPRegressor(), X[:n_rows], y[:n_rows])
+    assert summary_of(weighted) == summary_of(short)
+    assert weighted.features.max_levels == short.features.max_levels
+
+
 def test_packs_that_share_no_fold_are_all_deep(plan_of):
     plan = plan_of(TanhEmbedMLPRegressor(cv=5), LARGE)
     assert [(pack.name, pack.n_members) for pack in plan.packs] == [("deep", 5)]

@@ -1,5 +1,6 @@
 """The default model is a mix of unlike packs, which acts as one model."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,6 +65,16 @@ def test_components_follow_a_direction_across_correlated_columns():
     model = fitted(X[:1000], y[:1000], derived_features=None, max_epochs=10)
     assert model.member_weights_[3:].sum() > 0.8
     assert model.score(X[1000:], y[1000:]) > 0.8
+
+
+def test_a_pack_that_earns_no_weight_is_not_run_but_stays_in_transform(use_mix, monkeypatch):
+    use_mix([RECIPES[1], replace(RECIPES[0], rate_factor=1e-6)])
+    X = np.random.default_rng(0).normal(size=(1500, 2))
+    model = fitted(X, X[:, 0], max_epochs=10)
+    assert model.plan_["weight"].tolist() == [1, 0]
+    assert model.transform(X).shape == (1500, 2 * 16 + 2 * 8)
+    monkeypatch.setattr(model._fitted.packs[1], "predict", None)
+    assert model.score(X, X[:, 0]) > 0.95
 
 
 def test_partial_fit_grows_every_pack_and_keeps_what_they_learnt(orders):

@@ -66,9 +66,9 @@ MIN_SCORE, MIN_SCORE_SHARE = 2.0, 0.4
 MIN_CROSS_GROWTH = 0.05
 # Fractions are rounded to the fewest decimals that keep this share of their values apart.
 MAX_DECIMALS, DISTINCT_SHARE = 6, 0.99
-# They can be levels if there are rows for this many. With fewer, their mean targets are so noisy
-# that they keep a network from learning a smooth effect.
-FRACTION_LEVELS = 256
+# One with a smooth effect is a level too only if the table has rows for this many levels. With
+# fewer, its mean targets are so noisy that they keep a network from learning that effect.
+SMOOTH_LEVELS = 256
 # Whole numbers are identifiers, which get no arithmetic, if the mean targets of neighbouring
 # values are less correlated than this.
 MIN_SMOOTHNESS = 0.5
@@ -259,7 +259,7 @@ class Screening:
     ) -> None:
         self.target, self.residuals, self.max_levels = residuals.target, residuals, max_levels
         self.is_large = max_levels > MAX_ONE_HOT
-        """Whether there are rows enough for numbers and dates to be categories too."""
+        """Whether there are rows enough for fractions and dates to be levels too."""
         self.numbers: Columns = {}
         self.dates: Columns = {}
         self.categories: Columns = {}
@@ -332,13 +332,13 @@ class Screening:
         means = [Proposal(Combinations([j]), self.levels[j]) for j in codes if j in self.numbers]
         return confirmed[:MAX_KEPT] + self._keep(means, codes)
 
-    def _is_identifier(self, j: int) -> bool:
-        """Whether the column's values tell much of the target, and their order little."""
+    def _is_identifier(self, j: int, least: float = 2) -> bool:
+        """Whether its values explain ``least`` times what chance does, and their order little."""
         _, levels, counts = np.unique(self.numbers[j], return_inverse=True, return_counts=True)
         ranks = rankdata(self.target.signal[:, 0])
         effects = np.bincount(levels, ranks - ranks.mean()) / np.sqrt(counts)
         explained = effects @ effects - (by_chance := len(effects) * ranks.var())
-        return bool(explained > max(2 * by_chance, effects[1:] @ effects[:-1] / MIN_SMOOTHNESS))
+        return bool(explained > max(least * by_chance, effects[1:] @ effects[:-1] / MIN_SMOOTHNESS))
 
     def _add(self, j: int, column: Any, values: np.ndarray) -> None:
         if isinstance(column, CategoryColumn):
@@ -357,8 +357,10 @@ class Screening:
             return
         if is_whole(known).all():
             self.levels[j] = levels
-        elif self.max_levels > FRACTION_LEVELS and (scale := _decimal_scale(distinct)):
-            self.levels[j], self.scales[j] = to_levels(rounded(values, scale)), scale
+        elif self.is_large and (scale := _decimal_scale(distinct)):
+            is_rough = j in self.numbers and self._is_identifier(j, least=0.5)
+            if is_rough or self.max_levels > SMOOTH_LEVELS:
+                self.levels[j], self.scales[j] = to_levels(rounded(values, scale)), scale
 
     def _level_effects(self, levels: np.ndarray) -> np.ndarray:
         """Encode a category for the trees by its mean target, out of fold if it has many levels."""

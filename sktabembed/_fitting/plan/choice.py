@@ -73,15 +73,15 @@ def _mix_for(spec: Spec, raw: FitData, is_dated: bool) -> tuple[int, list[Recipe
     portfolio, effort = spec.portfolio, spec.portfolio.efforts[spec.effort]
     n_rows, n_columns = raw.n_rows, len(raw.data.table.columns)
     size = n_rows * max(1, n_columns / USUAL_COLUMNS)
-    count = effort.mix_for(size)[0]
+    count = effort.mix_for(size)[0]  # Many columns cost members, but earn no deep packs.
     recipes = effort.mix_for(size if n_rows > SMALL_ROWS else n_rows)[1]
     if is_dated and len(recipes) > 1:
-        deep = [r for r in recipes if r.is_deep]
-        recipes = [*deep * (n_rows > SMALL_ROWS), *portfolio.dated_mix[: len(recipes) - len(deep)]]
+        deep = [r for r in recipes if r.is_deep and n_rows > SMALL_ROWS]
+        recipes = [*deep, *portfolio.dated_mix[: len(recipes) - len(deep)]]
     if n_columns > WIDE_COLUMNS:  # Its first pack is of the usual size if there are rows for that.
         first, n_packs = recipes[0], len(recipes)
         if n_rows < ROWS_PER_COLUMN * n_columns:
-            first = (portfolio.dated_mix if 2 * n_rows >= n_columns else portfolio.wide_mix)[0]
+            first = (effort.mix_for(0)[1] if 2 * n_rows >= n_columns else portfolio.wide_mix)[0]
             n_packs = n_packs if n_packs == 1 else max(n_packs, MIN_WIDE_PACKS)
         recipes = [first, *portfolio.wide_mix[1:n_packs]]
     recipes = [r for r in recipes if r.rows != "distilled" or _can_distil(spec, raw)]
@@ -133,10 +133,8 @@ def choose_candidates(spec: Spec, raw: FitData) -> tuple[list[Candidate], list[C
     elif len(raw.data.table.columns) > WIDE_COLUMNS:
         usual = [*portfolio.wide, *trees]
     usual = list(filter(is_allowed, usual))
-    if (
-        spec.time_limit
-    ):  # Extra trees give a fair model soonest, and a hurried network may give none.
-        usual.sort(key=lambda candidate: not isinstance(candidate, ExtraTrees))
+    if spec.time_limit:  # These give a fair model soonest, and a hurried network may give none.
+        usual.sort(key=lambda candidate: candidate.name != "extra_trees")
     wanted: dict[str, Candidate] = {}
     for item in estimators:
         if not isinstance(item, str):
