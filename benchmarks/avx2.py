@@ -1,8 +1,10 @@
 """Run another benchmark as on a processor without AVX-512: ``benchmarks.avx2 waiting --data DIR``.
 
-The clock, the caches and the number of vector units stay those of this processor.
+The clock, the caches and the number of vector units stay those of this processor. A process that
+the benchmark starts still compiles the training step for all of its instructions.
 """
 
+import argparse
 import os
 import runpy
 import sys
@@ -18,6 +20,9 @@ SWITCHES = {
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.avx2", description=__doc__)
+    parser.add_argument("command", nargs=argparse.PARSER, help="a benchmark, and its options")
+    sys.argv = parser.parse_args().command
     os.environ.update(SWITCHES)  # The libraries read these when they are imported.
     import torch
     from llvmlite import binding
@@ -26,7 +31,6 @@ def main() -> None:
     features.update({name: False for name in features if name.startswith(("avx512", "amx"))})
     vars(binding).update(get_host_cpu_features=lambda: features, get_host_cpu_name=lambda: "znver3")
     vars(torch.cpu)["get_capabilities"] = dict
-    del sys.argv[0]
     runpy.run_module(f"benchmarks.{sys.argv[0]}", run_name="__main__")
 
 

@@ -1,7 +1,9 @@
 """The benchmarks of speed and memory run, on small tables; their figures are not judged."""
 
 import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -80,3 +82,17 @@ def test_generated_tables(tmp_path, monkeypatch):
     assert pd.read_parquet(tmp_path / "market.parquet")["target"].mean() == pytest.approx(
         0.45, abs=0.05
     )
+
+
+def test_another_benchmark_runs_without_avx512():
+    code = (
+        "from benchmarks import avx2\n"
+        "avx2.runpy.run_module = lambda name, **_: print(name, *avx2.sys.argv[1:])\n"
+        "avx2.main()\n"
+        "import torch\n"
+        "from sktabembed._training.compiled import products\n"
+        "print(products.VECTOR, torch.backends.cpu.get_cpu_capability() == 'AVX512')"
+    )
+    command = [sys.executable, "-c", code, "waiting", "--data", "tables"]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert printed.splitlines() == ["benchmarks.waiting --data tables", "8 False"]

@@ -267,7 +267,8 @@ _WIDE_MIX = _recipes("narrow thin_dense linear_thin narrow_log thin_selective")
 _REALMLP = replace(
     tanh_mlp(), embedding=TanhEmbedding(slope=4), backbone=RealMLP(hidden_layer_sizes=[128] * 3)
 )
-# These lists come from ``benchmarks.portfolio``.
+# These lists follow ``benchmarks.portfolio``, whose differences below about 0.02 are noise. A pack
+# that predicts the mean of many quantiles, or that is distilled from boosting, gained no more.
 PORTFOLIO = Portfolio(
     efforts={
         "low": Effort(
