@@ -78,10 +78,11 @@ def plot(ours: pd.DataFrame, others: pd.DataFrame, path: Path) -> None:
     for name, (wins, seconds) in named.iterrows():
         ax.annotate(name, (seconds, wins), (5, 0), textcoords="offset points", size=8, color="C0")
     for name, (wins, seconds) in ours[["win rate", "CPU seconds"]].iterrows():
-        text = ax.annotate(name, (seconds, wins), (-8, 0), textcoords="offset points", size=9)
-        text.set(color="C3", ha="right", va="center")
+        gap, side = (8, "left") if seconds == ours["CPU seconds"].max() else (-8, "right")
+        text = ax.annotate(name, (seconds, wins), (gap, 0), textcoords="offset points", size=9)
+        text.set(color="C3", ha=side, va="center")
     ax.set(xscale="log", xlabel="Seconds to fit a table (geometric mean)", ylabel="Win rate")
-    ax.set_xlim(ours["CPU seconds"].min() / 400, 7 * others["seconds"].max())  # For the names.
+    ax.set_xlim(ours["CPU seconds"].min() / 400, 8 * others["seconds"].max())  # For the names.
     ax.xaxis.set_major_formatter("{x:,g}")
     figure.legend(loc="outside upper center", ncols=2, frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)
